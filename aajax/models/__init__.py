@@ -1,0 +1,1 @@
+"""One architecture family a file, found by name in `registry`."""

@@ -1,0 +1,28 @@
+"""A four-layer network that trains in seconds on one CPU core: the child of a quick search."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from aajax.models.layers import batch_norm, classify, conv
+
+
+class SmallNet(nn.Module):
+    classes: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        x = _space_to_depth(images.astype(self.dtype))
+        for width, stride in ((16, 1), (32, 2), (32, 1), (64, 2)):
+            x = nn.relu(batch_norm(conv(x, width, 3, stride), train))
+        return classify(x, self.classes)
+
+
+def _space_to_depth(x: jax.Array) -> jax.Array:
+    """Moves each 2x2 block into the channels: a quarter of the positions, and no pixel lost."""
+    x = jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)))
+    count, height, width, channels = x.shape
+    x = x.reshape(count, height // 2, 2, width // 2, 2 * channels).swapaxes(2, 3)
+    return x.reshape(count, height // 2, width // 2, 4 * channels)

@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real images, whose terms do not allow shipping them."""
+    folder = os.environ.get("AAJAX_TEST_DATA")
+    if not folder:
+        pytest.skip("AAJAX_TEST_DATA does not name a folder of real images")
+    return Path(folder).resolve()
