@@ -1,0 +1,82 @@
+"""The small, decoded copy of a dataset that a search keeps on its devices."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+from aajax.data.batch import read_resized
+from aajax.data.dataset import Dataset, Examples
+from aajax.data.splits import MAX_HELD_OUT, hold_out, subset
+from aajax.errors import InputError
+
+MAX_BYTES = 2 * 2**30
+MIXED_IMAGE_SIZE = 32
+
+
+@dataclass(frozen=True, eq=False)
+class SearchData:
+    train: Examples
+    validation: Examples
+    test: Examples
+    classes: int
+    fingerprint: dict[str, str]  # a hash of the pixels and labels of each split
+
+
+def reduce(dataset: Dataset, train_size: int) -> Dataset:
+    """The three disjoint splits of a search, none of them decoded yet."""
+    dataset = hold_out(dataset.for_search or dataset)
+    assert dataset.validation
+    assert dataset.test
+    if train_size < len(dataset.class_names):
+        raise InputError(
+            f"--train-size={train_size} is less than one image for each of the "
+            f"{len(dataset.class_names)} classes of {dataset.name}."
+        )
+    return replace(
+        dataset,
+        train=subset(dataset.train, train_size),
+        validation=subset(dataset.validation, MAX_HELD_OUT),
+        test=subset(dataset.test, MAX_HELD_OUT),
+    )
+
+
+def search_data(dataset: Dataset, train_size: int, image_size: int | None) -> SearchData:
+    """Decodes `reduce(dataset, train_size)`.
+
+    With no `image_size`, images keep their size if they share one, and otherwise become
+    `MIXED_IMAGE_SIZE` pixels square.
+    """
+    dataset = reduce(dataset, train_size)
+    if image_size is None and dataset.image_shape is not None:
+        shape = dataset.image_shape
+    else:
+        shape = (MIXED_IMAGE_SIZE if image_size is None else image_size,) * 2
+    _check_size(dataset, *shape)
+    examples = {
+        name: split.read() if shape == dataset.image_shape else read_resized(split, shape[0])
+        for name, split in dataset.splits.items()
+    }
+    return SearchData(
+        **examples,
+        classes=len(dataset.class_names),
+        fingerprint={name: _hash(split) for name, split in examples.items()},
+    )
+
+
+def _check_size(dataset: Dataset, height: int, width: int) -> None:
+    if height < 1:
+        raise InputError(f"--image-size must be at least 1, not {height}.")
+    count = sum(len(split) for split in dataset.splits.values())
+    size = count * height * width * dataset.channels
+    if size > MAX_BYTES:
+        raise InputError(
+            f"A search keeps its images on the device, at most {MAX_BYTES / 2**30:g} GiB of them. "
+            f"{count:,} images of {height}x{width} ({len(dataset.train):,} to train on) take "
+            f"{size / 2**30:.1f} GiB: lower --image-size or --train-size."
+        )
+
+
+def _hash(examples: Examples) -> str:
+    digest = hashlib.sha256(repr(examples.images.shape).encode())
+    digest.update(examples.images.data)
+    digest.update(examples.labels.data)
+    return digest.hexdigest()[:16]
