@@ -1,0 +1,51 @@
+"""The operations that are `Image.blend` of two pictures: the four enhancers and SamplePairing."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+
+def blend(start: jax.Array, end: jax.Array, factor: jax.Array) -> jax.Array:
+    """`start` at factor 0, `end` at 1, and beyond `end` above 1."""
+    origin = start.astype(jnp.float32)
+    # Pillow rounds the product and then the sum. XLA would fuse them into one rounding, which moves
+    # 0.3% of results by a level; this clip changes no result and keeps the two apart.
+    offset = jnp.clip(factor * (end.astype(jnp.float32) - origin), -256, 256)
+    return jnp.clip(origin + offset, 0, 255).astype(jnp.uint8)
+
+
+def grey(image: jax.Array) -> jax.Array:
+    """Pillow's mode L (ITU-R 601 luma), with one channel."""
+    if image.shape[-1] == 1:
+        return image
+    red, green, blue = (image[..., channel, None].astype(jnp.int32) for channel in range(3))
+    return ((19595 * red + 38470 * green + 7471 * blue + 32768) >> 16).astype(jnp.uint8)
+
+
+def mean_grey(image: jax.Array) -> jax.Array:
+    """The mean of `grey`, rounded half up. In uint32 the sum holds 2**24 pixels."""
+    pixels = image.shape[0] * image.shape[1]
+    total = jnp.sum(grey(image), dtype=jnp.uint32, keepdims=True)
+    return ((total + pixels // 2) // pixels).astype(jnp.uint8)
+
+
+def smooth(image: jax.Array) -> jax.Array:
+    """Pillow's SMOOTH filter: 3x3 ones with 5 in the centre. The border is left as it is."""
+    height, width, _ = image.shape
+    if min(height, width) < 3:
+        return image
+    levels = image.astype(jnp.uint16)
+    rows = levels[:-2] + levels[1:-1] + levels[2:]
+    total = rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] + 4 * levels[1:-1, 1:-1]
+    return image.at[1:-1, 1:-1].set(((total + 6) // 13).astype(jnp.uint8))
+
+
+# From an image and its partner in the batch, the start and end of each operation's blend.
+BLENDS: dict[str, Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]] = {
+    "Contrast": lambda image, partner: (mean_grey(image), image),
+    "Color": lambda image, partner: (grey(image), image),
+    "Brightness": lambda image, partner: (jnp.zeros_like(image), image),
+    "Sharpness": lambda image, partner: (smooth(image), image),
+    "SamplePairing": lambda image, partner: (image, partner),
+}

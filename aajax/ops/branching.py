@@ -1,0 +1,66 @@
+"""The CPU lowering: a loop with a real branch, so that an image pays only for what it drew."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from aajax.ops.blending import BLENDS, blend
+from aajax.ops.channels import colours, with_colours
+from aajax.ops.cutout import cutout
+from aajax.ops.geometry import WARPS, warp
+from aajax.ops.sharding import on_each_shard
+from aajax.ops.steps import Steps
+from aajax.ops.tone import CURVES, TABLES, look_up
+from aajax.policy.table import NO_OPERATION
+
+
+def run_branching(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.Array:
+    # Left to themselves, vmap would run every branch and sharding would gather the whole batch.
+    return on_each_shard(partial(_loop, operations=operations))(images, steps)
+
+
+def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.Array:
+    """Visits the steps that fired, in order, and rewrites each one's image in place."""
+    batch_axes, length = images.ndim - 3, steps.code.shape[-1]
+    steps = jax.tree.map(lambda field: lax.collapse(field, 0, batch_axes + 1), steps)
+    fired = steps.code != NO_OPERATION
+    (queue,) = jnp.nonzero(fired, size=len(fired))
+
+    # The five warps differ only in their coefficients, so one branch serves them all.
+    kinds = ["Rotate" if name in WARPS else name for name in operations]
+    branches = list(dict.fromkeys(kinds))
+    branch = jnp.array([branches.index(kind) for kind in kinds])[steps.code]
+
+    def run(name: str, images: jax.Array, index: jax.Array) -> jax.Array:
+        step = jax.tree.map(lambda field: _at(field, index), steps)
+        return _operate(name, _at(images, lax.div(index, length)), step)
+
+    def visit(turn: jax.Array, images: jax.Array) -> jax.Array:
+        index = _at(queue, turn)
+        image = lax.switch(_at(branch, index), [partial(run, b) for b in branches], images, index)
+        return lax.dynamic_update_index_in_dim(images, image, lax.div(index, length), 0)
+
+    flat = lax.collapse(images, 0, batch_axes)
+    return lax.fori_loop(0, jnp.sum(fired), visit, flat).reshape(images.shape)
+
+
+def _operate(name: str, image: jax.Array, step: Steps) -> jax.Array:
+    if name in WARPS:
+        return warp(image, step.coefficients, step.fill)
+    result = colours(image)
+    if name in CURVES:
+        result = CURVES[name](result, step.value)
+    elif name in TABLES:
+        result = look_up(result, TABLES[name](result))
+    elif name in BLENDS:
+        partner = result if step.partner is None else colours(step.partner)
+        result = blend(*BLENDS[name](result, partner), step.value)
+    elif name == "Cutout":
+        result = cutout(result, step.value, step.centre, colours(step.fill))
+    return with_colours(image, result)
+
+
+def _at(array: jax.Array, index: jax.Array) -> jax.Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)

@@ -1,0 +1,64 @@
+"""Keeping work on the device that holds the images, under vmap and under any sharding."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+from jax.experimental.custom_partitioning import SdyShardingRule, custom_partitioning
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+ArrayFunction = Callable[..., jax.Array]
+
+
+def on_auto_axes(function: ArrayFunction, like: jax.Array) -> ArrayFunction:
+    """Lets the compiler shard `function`'s inside, and gives its result the sharding of `like`.
+
+    On Explicit mesh axes, every gather and loop would otherwise have to state its sharding.
+    """
+    sharding = jax.typeof(like).sharding
+    if not sharding.mesh.explicit_axes:
+        return function
+    return jax.sharding.auto_axes(function, axes=sharding.mesh.explicit_axes, out_sharding=sharding)
+
+
+def on_each_shard(function: ArrayFunction, batch_axes: int = 1) -> ArrayFunction:
+    """Runs `function` on each device's own examples, with no traffic between devices.
+
+    Every array among its arguments, and its result, leads with the same `batch_axes` axes. A vmap
+    does not look inside: it puts one more such axis in front, which `function` must accept.
+    """
+
+    @custom_vmap
+    def mapped(*arguments: Any) -> jax.Array:
+        return _partitioned(function, batch_axes)(*arguments)
+
+    @mapped.def_vmap
+    def add_axis(size: int, batched: list[Any], *arguments: Any) -> tuple[jax.Array, bool]:
+        def with_axis(array: jax.Array, has_it: bool) -> jax.Array:
+            return array if has_it else jnp.broadcast_to(array, (size, *array.shape))
+
+        arguments = jax.tree.map(with_axis, arguments, tuple(batched))
+        return on_each_shard(function, batch_axes + 1)(*arguments), True
+
+    return mapped
+
+
+def _partitioned(function: ArrayFunction, batch_axes: int) -> ArrayFunction:
+    def sharding_rule(mesh: Mesh, operands: list[Any], results: list[Any]) -> SdyShardingRule:
+        """The batch axes are common to all arrays; every other axis is its array's own."""
+        factors = tuple(
+            tuple(f"b{axis}" if axis < batch_axes else f"a{n}_{axis}" for axis in range(array.rank))
+            for n, array in enumerate([*operands, *results])
+        )
+        return SdyShardingRule(factors[:-1], factors[-1:])
+
+    def partition(mesh: Mesh, arguments: Any, result: jax.ShapeDtypeStruct) -> tuple[Any, ...]:
+        sharding = NamedSharding(mesh, PartitionSpec(*result.sharding.spec[:batch_axes]))
+        return mesh, function, sharding, jax.tree.map(lambda _: sharding, arguments)
+
+    # The jit keeps the function's constants to itself, which custom_partitioning requires.
+    partitioned = custom_partitioning(lambda *arguments: jax.jit(function)(*arguments))
+    partitioned.def_partition(partition, sharding_rule=sharding_rule)
+    return partitioned
