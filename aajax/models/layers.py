@@ -3,31 +3,106 @@
 Each computes in its input's dtype and keeps its parameters in float32.
 """
 
+from typing import Literal
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from aajax.errors import InputError
+
+# "SAME" is TensorFlow's rule: where a stride makes the padding odd, the end gets the extra pixel.
+Padding = Literal["SAME", "VALID"] | int
+
 _HE_FAN_OUT = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
 
-def conv(x: jax.Array, width: int, size: int, stride: int = 1) -> jax.Array:
-    """A square convolution without bias, padded equally on all sides."""
+def conv(
+    x: jax.Array,
+    width: int,
+    size: int | tuple[int, int],
+    stride: int = 1,
+    padding: Padding | None = None,
+) -> jax.Array:
+    """A convolution without bias, by default padded by half its size on every side."""
+    rows, columns = (size, size) if isinstance(size, int) else size
     return nn.Conv(
         width,
-        (size, size),
+        (rows, columns),
         stride,
-        padding=size // 2,
+        padding=(rows // 2, columns // 2) if padding is None else padding,
         use_bias=False,
         kernel_init=_HE_FAN_OUT,
         dtype=x.dtype,
     )(x)
 
 
-def batch_norm(x: jax.Array, train: bool) -> jax.Array:
-    # Flax's default momentum, 0.99, leaves the statistics far behind in a short run.
-    return nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5, dtype=x.dtype)(x)
+def factorized_conv(x: jax.Array, width: int, stride: int) -> jax.Array:
+    """Two 1x1 convolutions a pixel apart, half the width each, so a stride skips fewer pixels."""
+    shifted = jnp.pad(x[:, 1:, 1:], ((0, 0), (0, 1), (0, 1), (0, 0)))
+    halves = conv(x, width // 2, 1, stride), conv(shifted, width - width // 2, 1, stride)
+    return jnp.concatenate(halves, axis=-1)
 
 
-def classify(x: jax.Array, classes: int) -> jax.Array:
-    """Float32 logits from the average over all positions."""
-    return nn.Dense(classes)(jnp.mean(x, axis=(1, 2), dtype=jnp.float32))
+def batch_norm(x: jax.Array, train: bool, epsilon: float = 1e-5, scale: float = 1.0) -> jax.Array:
+    """BatchNorm whose learned scale starts at `scale`."""
+    return nn.BatchNorm(
+        not train,
+        momentum=0.9,  # Flax's default, 0.99, leaves the statistics far behind in a short run.
+        epsilon=epsilon,
+        scale_init=nn.initializers.constant(scale),
+        dtype=x.dtype,
+    )(x)
+
+
+def max_pool(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
+    return nn.max_pool(x, (size, size), (stride, stride), _sides(padding))
+
+
+def average_pool(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
+    """The mean of the pixels in each window; padding does not count."""
+    return nn.avg_pool(
+        x.astype(jnp.float32),  # A running sum in bfloat16 would round at every term.
+        (size, size),
+        (stride, stride),
+        _sides(padding),
+        count_include_pad=False,
+    ).astype(x.dtype)
+
+
+def _sides(padding: Padding) -> str | list[tuple[int, int]]:
+    return padding if isinstance(padding, str) else [(padding, padding)] * 2
+
+
+def scale_images(x: jax.Array, factors: jax.Array) -> jax.Array:
+    """Multiplies each image of a batch by its own factor."""
+    return x * factors.astype(x.dtype)[:, None, None, None]
+
+
+@jax.custom_jvp
+def shake(x: jax.Array, forward: jax.Array, backward: jax.Array) -> jax.Array:
+    """Scales each image by its `forward` factor, and its gradient by its `backward` factor."""
+    return scale_images(x, forward)
+
+
+@shake.defjvp
+def _shake_jvp(
+    primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
+    x, forward, backward = primals
+    return scale_images(x, forward), scale_images(tangents[0], backward)
+
+
+def classify(x: jax.Array, classes: int, dropout: float = 0.0) -> jax.Array:
+    """Float32 logits from the average over all positions, less a `dropout` share of it."""
+    features = jnp.mean(x, axis=(1, 2), dtype=jnp.float32)
+    return nn.Dense(classes)(nn.Dropout(dropout, deterministic=False)(features))
+
+
+def require_size(images: jax.Array, least: int, architecture: str) -> None:
+    height, width = images.shape[1:3]
+    if min(height, width) < least:
+        raise InputError(
+            f"{architecture} needs images of at least {least}x{least} pixels, not "
+            f"{height}x{width}; raise --image-size or choose another architecture"
+        )
