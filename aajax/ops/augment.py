@@ -91,6 +91,8 @@ def _apply(
         exact = batch.dtype == jnp.uint8
         levels = batch if exact else forms.to_levels(batch, value_range)
         steps = plan_steps(levels, policy, choices, fill)
+        # Changes no value. Inside shard_map, a loop's input must vary by device as its output does.
+        levels |= jnp.zeros_like(steps.code[:, :1, None, None], jnp.uint8)
         result = lowering(levels, steps, policy.operations)
         if not exact:
             touched = jnp.any(steps.code != NO_OPERATION, axis=1)[:, None, None, None]

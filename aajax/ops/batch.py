@@ -1,5 +1,6 @@
 """The forms in which images arrive, checked and brought to the kernels' uint8."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -46,8 +47,11 @@ def with_images(batch: Any, images: jax.Array) -> Any:
     """`batch` with `images` in place of its own."""
     if not isinstance(batch, Mapping):
         return images
-    leaves, structure = jax.tree.flatten_with_path(batch, is_leaf=lambda node: node is not batch)
-    return structure.unflatten(images if path[0].key == "image" else x for path, x in leaves)
+    if not isinstance(batch, dict):
+        return type(batch)({**batch, "image": images})  # type: ignore[call-arg]
+    batch = copy.copy(batch)
+    batch["image"] = images
+    return batch
 
 
 def fill_colour(fill: Fill, channels: int) -> jax.Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 
 def blend(start: jax.Array, end: jax.Array, factor: jax.Array) -> jax.Array:
@@ -32,13 +33,14 @@ def mean_grey(image: jax.Array) -> jax.Array:
 
 def smooth(image: jax.Array) -> jax.Array:
     """Pillow's SMOOTH filter: 3x3 ones with 5 in the centre. The border is left as it is."""
-    height, width, _ = image.shape
-    if min(height, width) < 3:
-        return image
-    levels = image.astype(jnp.uint16)
-    rows = levels[:-2] + levels[1:-1] + levels[2:]
-    total = rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] + 4 * levels[1:-1, 1:-1]
-    return image.at[1:-1, 1:-1].set(((total + 6) // 13).astype(jnp.uint8))
+    height, width, channels = image.shape
+    # In the flattened image every neighbour is at a fixed offset, which vectorises far better.
+    padded = jnp.pad(image.ravel(), (width + 1) * channels).astype(jnp.uint16)
+    starts = [(row * width + column) * channels for row in range(3) for column in range(3)]
+    window = [padded[start : start + image.size] for start in starts]
+    smoothed = ((sum(window, 4 * window[4]) + 6) // 13).astype(jnp.uint8).reshape(image.shape)
+    y, x = (lax.broadcasted_iota(jnp.int32, image.shape, axis) for axis in (0, 1))
+    return jnp.where((y > 0) & (y < height - 1) & (x > 0) & (x < width - 1), smoothed, image)
 
 
 # From an image and its partner in the batch, the start and end of each operation's blend.

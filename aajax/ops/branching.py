@@ -33,14 +33,16 @@ def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.A
     branches = list(dict.fromkeys(kinds))
     branch = jnp.array([branches.index(kind) for kind in kinds])[steps.code]
 
-    def run(name: str, images: jax.Array, index: jax.Array) -> jax.Array:
-        step = jax.tree.map(lambda field: _at(field, index), steps)
-        return _operate(name, _at(images, lax.div(index, length)), step)
+    def run(name: str, image: jax.Array, index: jax.Array) -> jax.Array:
+        return _operate(name, image, jax.tree.map(lambda field: _at(field, index), steps))
 
     def visit(turn: jax.Array, images: jax.Array) -> jax.Array:
         index = _at(queue, turn)
-        image = lax.switch(_at(branch, index), [partial(run, b) for b in branches], images, index)
-        return lax.dynamic_update_index_in_dim(images, image, lax.div(index, length), 0)
+        owner = lax.div(index, length)
+        # Sliced inside a branch, the image would be fused into the kernels and slow them fourfold.
+        image = _at(images, owner)
+        image = lax.switch(_at(branch, index), [partial(run, b) for b in branches], image, index)
+        return lax.dynamic_update_index_in_dim(images, image, owner, 0)
 
     flat = lax.collapse(images, 0, batch_axes)
     return lax.fori_loop(0, jnp.sum(fired), visit, flat).reshape(images.shape)
@@ -53,7 +55,10 @@ def _operate(name: str, image: jax.Array, step: Steps) -> jax.Array:
     if name in CURVES:
         result = CURVES[name](result, step.value)
     elif name in TABLES:
-        result = look_up(result, TABLES[name](result))
+        # This always holds, but XLA cannot fuse across it. Otherwise it would work out the
+        # table's entry again for every pixel.
+        fired = step.code != NO_OPERATION
+        result = lax.cond(fired, look_up, lambda image, _: image, result, TABLES[name](result))
     elif name in BLENDS:
         partner = result if step.partner is None else colours(step.partner)
         result = blend(*BLENDS[name](result, partner), step.value)

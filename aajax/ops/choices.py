@@ -1,5 +1,6 @@
 """The random half of augmentation: what each image draws, before any pixel is touched."""
 
+import operator
 from functools import partial
 from numbers import Integral
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from aajax.ops.sharding import on_auto_axes
 from aajax.policy.table import Policy
 
 
@@ -47,9 +49,10 @@ def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     uniform = jax.random.uniform(rng, (count, policy.draws, 1 + 5 * length), jnp.float32)
     sub_policy = pick(uniform[..., 0], rows)
     each = uniform[..., 1:].reshape(count, policy.draws, length, 5)
+    rows_of = on_auto_axes(operator.getitem, like=uniform)
     return Choices(
         sub_policy=sub_policy,
-        fired=each[..., 0] < jnp.asarray(policy.probabilities, jnp.float32)[sub_policy],
+        fired=each[..., 0] < rows_of(policy.probabilities.astype(jnp.float32), sub_policy),
         sign=jnp.where(each[..., 1] < 0.5, -1, 1).astype(jnp.int32),
         centre=each[..., 2:4],
         partner=each[..., 4],

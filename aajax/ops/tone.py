@@ -30,18 +30,18 @@ def identity_table(channels: int) -> jax.Array:
 
 
 def look_up(image: jax.Array, table: jax.Array) -> jax.Array:
-    return jnp.take(table.ravel(), _table_positions(image), mode="clip")
+    return table.ravel().at[_table_positions(image)].get(mode="promise_in_bounds")
 
 
 def equalize_table(image: jax.Array) -> jax.Array:
     """Spreads each channel's cumulative histogram evenly, leaving out its highest level."""
-    height, width, channels = image.shape
-    counts = jnp.zeros(channels * 256, jnp.int32)
+    channels = image.shape[-1]
+    counts = jnp.zeros(channels * 256, jnp.uint32)
     counts = counts.at[_table_positions(image)].add(1, mode="promise_in_bounds")
     counts = counts.reshape(channels, 256)
     below = jnp.cumsum(counts, axis=1) - counts
-    below_highest = jnp.max(jnp.where(below < height * width, below, 0), axis=1, keepdims=True)
-    step = below_highest // 255
+    _, high = _extremes(image)
+    step = jnp.take_along_axis(below, high, axis=1, mode="promise_in_bounds") // 255
     spread = jnp.minimum((below + step // 2) // jnp.maximum(step, 1), 255)
     return jnp.where(step > 0, spread.astype(jnp.uint8), identity_table(channels))
 
@@ -49,13 +49,24 @@ def equalize_table(image: jax.Array) -> jax.Array:
 def autocontrast_table(image: jax.Array) -> jax.Array:
     """Stretches each channel so that its darkest level is 0 and its lightest 255."""
     identity = identity_table(image.shape[-1])
-    low = jnp.min(image, axis=(0, 1)).astype(jnp.int32)[:, None]
-    high = jnp.max(image, axis=(0, 1)).astype(jnp.int32)[:, None]
-    level = jnp.clip(identity.astype(jnp.int32), low, high)
+    low, high = _extremes(image)
+    level = jnp.clip(identity.astype(jnp.uint32), low, high)
     stretched, remainder = jnp.divmod((level - low) * 255, jnp.maximum(high - low, 1))
     falls_short = (jnp.asarray(_shortfalls())[low, high] >> (stretched // 15)) & 1
     stretched -= jnp.where(remainder == 0, falls_short, 0)
     return jnp.where(high > low, stretched.astype(jnp.uint8), identity)
+
+
+def _extremes(image: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each channel's lowest and highest level, in one sweep along the axis that vectorises."""
+    planes = image.reshape(-1, image.shape[-1]).T
+    low, high = lax.reduce(
+        (planes, planes),
+        (np.uint8(255), np.uint8(0)),
+        lambda one, other: (jnp.minimum(one[0], other[0]), jnp.maximum(one[1], other[1])),
+        dimensions=(1,),
+    )
+    return low.astype(jnp.uint32)[:, None], high.astype(jnp.uint32)[:, None]
 
 
 @cache
@@ -68,7 +79,7 @@ def _shortfalls() -> np.ndarray:
     low, high = np.indices((256, 256))
     span = np.maximum(high - low, 1)
     scale = 255 / span
-    marks = np.zeros((256, 256), np.int32)
+    marks = np.zeros((256, 256), np.uint32)
     for result in {*range(0, 256, 15), *range(0, 256, 17)}:
         above_low, remainder = np.divmod(result * span, 255)
         short = (remainder == 0) & ((low + above_low) * scale - low * scale < result)
@@ -77,7 +88,7 @@ def _shortfalls() -> np.ndarray:
 
 
 def _table_positions(image: jax.Array) -> jax.Array:
-    return image.astype(jnp.int32) + 256 * lax.broadcasted_iota(jnp.int32, image.shape, 2)
+    return image.astype(jnp.uint32) + 256 * lax.broadcasted_iota(jnp.uint32, image.shape, 2)
 
 
 CURVES: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {

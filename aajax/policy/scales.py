@@ -1,8 +1,8 @@
 """What a magnitude bin means in pixels, degrees, bits and factors.
 
-Every library reads "(Posterize, 0.4, 8)" differently, so a policy names its scale. A scale maps
-each operation to a function of the bin's level, 0 to 1. Levels are exact fractions, so that no
-truncation depends on a rounding error.
+Every library reads "(Posterize, 0.4, 8)" differently, so a policy names its scale. Most values
+follow the bin's level, 0 to 1, which is an exact fraction so that no truncation depends on a
+rounding error.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ class Scale:
 
     shear: Fraction
     degrees: int
-    translation: Callable[[int], Fraction]  # pixels, from the side along which the image moves
+    translation: Callable[[int, int, int], float]  # pixels, from magnitude, bins and the side
     cutout: Fraction  # of the shorter side
     factor: Callable[[int, int, int], float]  # from magnitude, bins and sign
     bits: Callable[[Fraction], int]
@@ -26,23 +26,19 @@ class Scale:
     reaches_one: bool = True  # whether the last bin is level 1, or one step short of it
 
 
-def _around_one(reach: float) -> Callable[[int, int, int], float]:
-    """1 ± an offset, rounded as torchvision's float32 `linspace` rounds it: from the nearer end."""
-
-    def factor(magnitude: int, bins: int, sign: int) -> float:
-        end = np.float32(reach)
-        step = float(end / np.float32(bins - 1))
-        from_end = float(end) - step * (bins - 1 - magnitude)
-        return 1 + sign * float(np.float32(step * magnitude if magnitude < bins // 2 else from_end))
-
-    return factor
+def _linspace(end: float, magnitude: int, bins: int) -> float:
+    """A value of torchvision's float32 `linspace` from 0, which steps from the nearer end."""
+    end = float(np.float32(end))
+    step = float(np.float32(end / (bins - 1)))
+    value = step * magnitude if magnitude < bins // 2 else end - step * (bins - 1 - magnitude)
+    return float(np.float32(value))
 
 
 # Table 7, which gives its ranges for images of 331 pixels.
 _PAPER = Scale(
     shear=Fraction(3, 10),
     degrees=30,
-    translation=lambda side: Fraction(150 * side, 331),
+    translation=lambda magnitude, bins, side: 150 * side * magnitude // (331 * (bins - 1)),
     cutout=Fraction(60, 331),
     factor=lambda magnitude, bins, sign: 0.1 + 1.8 * magnitude / (bins - 1),
     bits=lambda level: 4 + round(4 * level),
@@ -51,7 +47,7 @@ _PAPER = Scale(
 # The authors' released code, for images of 32 pixels.
 _AUTHORS = replace(
     _PAPER,
-    translation=lambda side: Fraction(10 * side, 32),
+    translation=lambda magnitude, bins, side: 10 * side * magnitude // (32 * bins),
     cutout=Fraction(20, 32),
     factor=lambda magnitude, bins, sign: 0.1 + 1.8 * magnitude / bins,
     bits=lambda level: 4 - int(4 * level),
@@ -60,7 +56,7 @@ _AUTHORS = replace(
 )
 _TORCHVISION = replace(
     _PAPER,
-    factor=_around_one(0.9),
+    factor=lambda magnitude, bins, sign: 1 + sign * _linspace(0.9, magnitude, bins),
     bits=lambda level: 8 - round(4 * level),
     threshold=lambda level: 255 * (1 - level),
 )
@@ -69,8 +65,8 @@ _WIDE = replace(
     _TORCHVISION,
     shear=Fraction(99, 100),
     degrees=135,
-    translation=lambda side: Fraction(32),
-    factor=_around_one(0.99),
+    translation=lambda magnitude, bins, side: _linspace(32, magnitude, bins),
+    factor=lambda magnitude, bins, sign: 1 + sign * _linspace(0.99, magnitude, bins),
     bits=lambda level: 8 - round(6 * level),
 )
 
@@ -87,9 +83,9 @@ def physical_value(
         case "ShearX" | "ShearY":
             return float(sign * rules.shear * level)
         case "TranslateX":
-            return sign * int(rules.translation(width) * level)
+            return sign * int(rules.translation(magnitude, bins, width))
         case "TranslateY":
-            return sign * int(rules.translation(height) * level)
+            return sign * int(rules.translation(magnitude, bins, height))
         case "Rotate":
             return float(sign * rules.degrees * level)
         case "Solarize":

@@ -1,0 +1,188 @@
+"""`augment` gives the eager result inside each of JAX's transformations, and stays cheap there."""
+
+import re
+from contextlib import nullcontext
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_array_equal
+
+import aajax
+from tests.ops.samples import always, random_chains, varied_images
+
+KEY = jax.random.key(0)
+KEYS = jax.random.split(KEY, 4)
+# One operation of each kind, which compiles faster than all sixteen.
+KINDS = ("Rotate", "Equalize", "Solarize", "Sharpness", "Cutout", "SamplePairing")
+POLICY = random_chains(operations=KINDS)
+BATCHES = varied_images(32, 18, 16).reshape(4, 8, 18, 16, 3)
+COLLECTIVES = r"all-gather|all-to-all|all-reduce|collective-permute"
+
+axis_types = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
+
+
+def augment(images, key, policy=POLICY):
+    return aajax.augment(images, policy, key)
+
+
+def fresh_jit(function, **options):
+    """A jit that no earlier test has traced under another lowering."""
+    return jax.jit(lambda *arguments: function(*arguments), **options)
+
+
+def one_by_one():
+    return np.stack([augment(batch, key) for batch, key in zip(BATCHES, KEYS, strict=True)])
+
+
+def sharded(array, axis_type, spec=("data",), shape=(4, 1)):
+    mesh = jax.make_mesh(shape, ("data", "model"), axis_types=(axis_type,) * 2)
+    return jax.device_put(array, NamedSharding(mesh, P(*spec)))
+
+
+@pytest.mark.parametrize(
+    "mapped",
+    [
+        jax.vmap,
+        jax.pmap,
+        lambda f: lambda *xs: jax.lax.scan(lambda _, x: (None, f(*x)), None, xs)[1],
+    ],
+    ids=["vmap", "pmap", "scan"],
+)
+def test_mapped(lowering, mapped):
+    assert_array_equal(mapped(fresh_jit(augment))(BATCHES, KEYS), one_by_one())
+
+
+def test_vmap_over_policies_inside_pmap(lowering):
+    policies = [random_chains(seed, operations=KINDS) for seed in range(3)]
+    stack = jax.tree.map(lambda *leaves: np.stack(leaves), *policies)
+    each_policy = jax.vmap(augment, in_axes=(None, None, 0))
+    result = jax.pmap(each_policy, in_axes=(0, 0, None))(BATCHES, KEYS, stack)
+    assert_array_equal(np.array(result)[3], [augment(BATCHES[3], KEYS[3], p) for p in policies])
+
+
+def test_nested_vmap_over_single_images(lowering):
+    keys = jax.random.split(KEY, BATCHES.shape[:2])
+    result = jax.vmap(jax.vmap(augment))(BATCHES, keys)
+    assert_array_equal(result[2], list(map(augment, BATCHES[2], keys[2])))
+
+
+def test_vmap_keeps_the_cpu_branch():
+    program = jax.jit(jax.vmap(augment)).lower(BATCHES, KEYS).compile().as_text()
+    assert re.search(r"conditional\(.*branch_computations=\{([^,}]+,){5}", program)
+
+
+@pytest.mark.parametrize("shared_images", [False, True])
+def test_shard_map(lowering, shared_images):
+    mesh = jax.make_mesh((4,), ("data",), axis_types=(AxisType.Auto,))
+    mapped = jax.shard_map(
+        lambda images, keys: augment(images[0], keys[0])[None],
+        mesh=mesh,
+        in_specs=(P() if shared_images else P("data"), P("data")),
+        out_specs=P("data"),
+    )
+    batches = BATCHES[[0] * 4] if shared_images else BATCHES
+    assert_array_equal(jax.jit(mapped)(BATCHES, KEYS), list(map(augment, batches, KEYS)))
+
+
+@axis_types
+@pytest.mark.parametrize("mesh_is_set", [False, True])
+def test_sharded_batch_stays_where_it_is(lowering, axis_type, mesh_is_set):
+    images = sharded(np.concatenate(BATCHES), axis_type)
+    with jax.set_mesh(images.sharding.mesh) if mesh_is_set else nullcontext():
+        program = fresh_jit(augment).lower(images, KEY).compile()
+        result = program(images, KEY)
+    assert result.sharding.is_equivalent_to(images.sharding, 4)
+    assert not re.search(COLLECTIVES, program.as_text())
+    # Each shard is its own batch, so SamplePairing's partners come from it.
+    choices = jax.tree.map(lambda x: x.reshape(4, 8, *x.shape[1:]), aajax.draw(POLICY, KEY, 32))
+    expected = jax.vmap(lambda b, c: aajax.apply(b, POLICY, c))(BATCHES, choices)
+    assert_array_equal(result, np.concatenate(expected))
+
+
+@axis_types
+@pytest.mark.parametrize("spec", [("data",), ("data", "model"), ()], ids=str)
+def test_other_shardings_eagerly(lowering, axis_type, spec):
+    policy = POLICY.without("SamplePairing")
+    plain = np.float32(np.concatenate(BATCHES) / 255)
+    images = sharded(plain, axis_type, spec, shape=(2, 2))
+    result = augment(images, KEY, policy)
+    assert_array_equal(result, augment(plain, KEY, policy))
+    assert result.sharding.is_equivalent_to(images.sharding, 4)
+
+
+@axis_types
+def test_vmap_over_a_sharded_axis(lowering, axis_type):
+    batches = sharded(BATCHES, axis_type)
+    result = jax.jit(jax.vmap(augment))(batches, sharded(KEYS, axis_type))
+    assert_array_equal(result, one_by_one())
+    assert result.sharding.is_equivalent_to(batches.sharding, 5)
+
+
+@pytest.mark.parametrize("axis_type", [None, AxisType.Auto, AxisType.Explicit], ids=str)
+def test_every_image_draws_its_own_sub_policy(lowering, axis_type):
+    policy = aajax.Policy.from_sub_policies([[("Invert", 1.0, 0)], [("Invert", 0.0, 0)]])
+    black = np.zeros((256, 4, 4, 3), np.uint8)
+    images = black if axis_type is None else sharded(black, axis_type)
+    white = np.asarray(fresh_jit(augment)(images, KEY, policy))[:, 0, 0, 0] == 255
+    assert 96 <= white.sum() <= 160
+    assert len({shard.tobytes() for shard in white.reshape(4, -1)}) == 4
+
+
+def test_keys_and_policies_share_one_trace():
+    traces = []
+
+    @jax.jit
+    def step(images, policy, key):
+        traces.append(None)
+        return aajax.augment(images, policy, key)
+
+    policies = [random_chains(seed, rows=5, operations=KINDS) for seed in range(20)]
+    results = [step(BATCHES[0], p, jax.random.key(seed)) for seed, p in enumerate(policies)]
+    assert len(traces) == 1
+    assert len({np.asarray(result).tobytes() for result in results}) == 20
+
+
+def test_eager_calls_compile_once(caplog):
+    augment(BATCHES[0], KEY)
+    other_policy, other_key = random_chains(1, operations=KINDS), KEYS[1]
+    with jax.log_compiles():
+        augment(BATCHES[1], other_key, other_policy)
+    assert "Compiling" not in caplog.text
+
+
+def test_temporary_memory_is_linear_in_pixels(lowering):
+    def temporary_bytes(side):
+        images = jax.ShapeDtypeStruct((16, side, side, 3), jnp.uint8)
+        program = fresh_jit(augment).lower(images, KEY, random_chains()).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    assert 3 < temporary_bytes(128) / temporary_bytes(64) < 4.5
+
+
+@pytest.mark.parametrize(("platform", "branches"), [("cpu", True), ("cuda", False), ("tpu", False)])
+def test_the_platform_chooses_the_lowering(platform, branches):
+    traced = fresh_jit(augment).trace(BATCHES[0], KEY)
+    program = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert ("call @_loop" in program) == branches
+
+
+def test_gradients_pass_by_and_not_through():
+    images = np.float32(BATCHES[0] / 255)
+
+    def loss(weight, images):
+        return weight * augment(images, KEY, always("Invert")).mean()
+
+    by_weight, by_images = jax.grad(loss, argnums=(0, 1))(1.0, images)
+    assert by_weight == pytest.approx(1 - images.mean(), rel=1e-4)
+    assert not by_images.any()
+
+
+def test_strict_promotion_and_x64_change_nothing(lowering):
+    images, policy = np.float32(BATCHES[0] / 255), random_chains()
+    expected = augment(images, KEY, policy)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"), jax.enable_x64():
+        assert_array_equal(augment(images, KEY, policy), expected, strict=True)

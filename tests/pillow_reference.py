@@ -1,0 +1,115 @@
+"""AutoAugment by Pillow itself, with the magnitudes written out afresh. It uses no aajax code."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageOps
+
+# What torchvision printed from the `_augmentation_space` of its three transforms.
+TORCHVISION = json.loads((Path(__file__).parent / "fixtures/torchvision.json").read_text())
+
+ENHANCERS = ("Contrast", "Color", "Brightness", "Sharpness")
+
+
+def argument(name, m, sign, scale, bins, height, width):
+    side = width if name == "TranslateX" else height
+    kind = name.rstrip("XY") if name not in ENHANCERS else "Enhance"
+    top = bins - 1
+    values = {
+        "Shear": sign * 0.3 * m / top,
+        "Translate": sign * (side * 150 * m // (331 * top)),
+        "Rotate": sign * 30 * m / top,
+        "Cutout": min(height, width) * 60 * m // (331 * top),
+        "SamplePairing": 0.4 * m / top,
+    }
+    if scale == "paper":
+        values["Enhance"] = 0.1 + 0.2 * m
+        values["Posterize"] = (4, 4, 5, 5, 6, 6, 7, 7, 8, 8)[m]
+        values["Solarize"] = 256 * m / 9
+    elif scale == "authors":
+        values["Shear"] = sign * 0.03 * m
+        values["Translate"] = sign * (side * m // 32)
+        values["Rotate"] = sign * 3 * m
+        values["Cutout"] = min(height, width) * m // 16
+        values["Enhance"] = 0.1 + 0.18 * m
+        values["Posterize"] = (4, 4, 4, 3, 3, 2, 2, 2, 1, 1)[m]
+        values["Solarize"] = 256 - int(25.6 * m)
+    else:
+        printed = TORCHVISION[f"{scale} {bins}"]
+        values["Enhance"] = 1 + sign * printed["Color"][m]
+        values["Posterize"] = printed["Posterize"][m]
+        values["Solarize"] = printed["Solarize"][m]
+        if scale == "wide":
+            values["Shear"] = sign * 0.033 * m
+            values["Translate"] = sign * int(printed["TranslateX"][m])
+            values["Rotate"] = sign * printed["Rotate"][m]
+    return values.get(kind)
+
+
+def operate(array, name, value, fill=128, centre=None, partner=None):
+    """One operation on an HWC array. Alpha is warped as a grey image and filled with 0."""
+    if array.shape[-1] == 4:
+        partner = None if partner is None else partner[..., :3]
+        colours, alpha = operate(array[..., :3], name, value, fill, centre, partner), array[..., 3:]
+        if name.startswith(("Shear", "Translate", "Rotate")):
+            alpha = operate(alpha, name, value, fill=0)
+        return np.concatenate([colours, alpha], axis=-1)
+    fill = tuple(np.broadcast_to(fill, array.shape[-1]).tolist())
+    partner = None if partner is None else to_pillow(partner)
+    result = operate_on_pillow(to_pillow(array), name, value, fill, centre, partner)
+    return np.asarray(result).reshape(array.shape)
+
+
+def operate_on_pillow(image, name, value, fill, centre=None, partner=None):
+    def affine(*matrix):
+        return image.transform(image.size, Image.AFFINE, matrix, Image.NEAREST, fillcolor=fill)
+
+    match name:
+        case "ShearX":
+            return affine(1, value, 0, 0, 1, 0)
+        case "ShearY":
+            return affine(1, 0, 0, value, 1, 0)
+        case "TranslateX":
+            return affine(1, 0, value, 0, 1, 0)
+        case "TranslateY":
+            return affine(1, 0, 0, 0, 1, value)
+        case "Rotate":
+            return image.rotate(value, Image.NEAREST, fillcolor=fill)
+        case "AutoContrast" | "Invert" | "Equalize":
+            return getattr(ImageOps, name.lower())(image)
+        case "Solarize" | "Posterize":
+            return getattr(ImageOps, name.lower())(image, value)
+        case "Contrast" | "Color" | "Brightness" | "Sharpness":
+            return getattr(ImageEnhance, name)(image).enhance(value)
+        case "Cutout":
+            top, left = centre[0] - value // 2, centre[1] - value // 2
+            covered = image.copy()
+            covered.paste(fill, (left, top, left + value, top + value))
+            return covered
+        case "SamplePairing":
+            return Image.blend(image, partner, value)
+        case "Identity":
+            return image
+    raise ValueError(name)
+
+
+def to_pillow(array):
+    return Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array)
+
+
+def replay(images, policy, choices, fill=128):
+    """What `aajax.apply` must give, following the documented meaning of `Choices`."""
+    images, table = np.asarray(images), policy.sub_policies
+    sub_policy, fired, sign, centre, partner = map(np.asarray, choices)
+    count, height, width, _ = images.shape
+    results = images.copy()
+    for i, draw in np.ndindex(sub_policy.shape):
+        for place, (name, _, m) in enumerate(table[sub_policy[i, draw]]):
+            at = i, draw, place
+            if fired[at]:
+                value = argument(name, m, int(sign[at]), policy.scale, policy.bins, height, width)
+                pixel = (centre[at] * np.float32([height, width])).astype(int).tolist()
+                other = images[(i + 1 + int(partner[at] * np.float32(count - 1))) % count]
+                results[i] = operate(results[i], name, value, fill, pixel, other)
+    return results

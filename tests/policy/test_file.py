@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import aajax
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/policy_format_1.json"
+GOOD = '{"format": 1, "scale": "paper",\n"sub_policies": [[["Rotate", 0.7, 2]]]}'
+
+
+def test_format_1_still_opens():
+    policy = aajax.load_policy(FIXTURE)
+    assert policy.sub_policies == [[("Rotate", 0.7, 2), ("Invert", 0.1, 7)], [("Identity", 1, 0)]]
+    assert (policy.scale, policy.bins, policy.draws) == ("torchvision", 31, 2)
+
+
+@pytest.mark.parametrize("name", ["cifar10", "imagenet", "randaugment", "trivialaugment"])
+def test_round_trip(name, tmp_path):
+    aajax.load_policy(name).save(str(tmp_path / "p.json"))
+    assert aajax.load_policy(tmp_path / "p.json") == aajax.load_policy(name)
+
+
+def test_defaults_are_left_out(tmp_path):
+    aajax.Policy.from_sub_policies([[("Rotate", 0.7, 2)]]).save(tmp_path / "p.json")
+    assert json.loads((tmp_path / "p.json").read_text()) == json.loads(GOOD)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        GOOD.encode("utf-8-sig"),
+        GOOD.encode("utf-16"),
+        GOOD.replace("\n", "\r\n").encode(),
+        GOOD.replace("Rotate", "ROTATE").encode(),
+        GOOD.replace("2]", "2.0]").replace(": 1,", ": 1.0,").encode(),
+    ],
+    ids=["byte-order mark", "UTF-16", "CRLF", "capitals", "2.0"],
+)
+def test_edited_files_load_the_same(content, tmp_path):
+    (tmp_path / "p.json").write_bytes(content)
+    assert aajax.load_policy(tmp_path / "p.json").sub_policies == [[("Rotate", 0.7, 2)]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (GOOD[:-1], "not valid JSON.*line 2"),
+        ("[" * 100_000, "not valid JSON"),
+        ("[]", "JSON object"),
+        (GOOD.replace('"format": 1', '"format": 2'), "format is 2.*newer aajax"),
+        (GOOD.replace('"scale"', '"scales"'), "unknown key 'scales'"),
+        (GOOD.replace('"scale": "paper",', ""), "'scale' is missing"),
+        (GOOD.replace('"scale"', '"scale": "wide", "scale"'), "'scale' appears twice"),
+        (GOOD.replace("Rotate", "Rotat"), r"sub_policies\[0\]\[0\].*did you mean Rotate"),
+        (GOOD.replace("0.7", "null"), "probability must be a number"),
+        (GOOD + " " * 2**20, "at most 1,048,576 bytes"),
+    ],
+    ids=range(10),
+)
+def test_wrong_files_are_refused_by_name(text, message, tmp_path):
+    (tmp_path / "p.json").write_text(text)
+    with pytest.raises(ValueError, match=rf"p\.json: .*{message}"):
+        aajax.load_policy(tmp_path / "p.json")
+
+
+def test_an_unknown_name_lists_the_known():
+    with pytest.raises(ValueError, match=r"'cifar'.*cifar10, svhn, imagenet"):
+        aajax.load_policy("cifar")
