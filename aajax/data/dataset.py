@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +29,8 @@ class Store(ABC):
     """The height, width and channels of every image, if they are held decoded."""
 
     @abstractmethod
-    def open(self, row: int) -> Image.Image: ...
+    def open(self, row: int, detail: int | None = None) -> Image.Image:
+        """One image. With `detail` it may come smaller, but with no side shorter than that."""
 
     @abstractmethod
     def digest(self, rows: np.ndarray) -> bytes:
@@ -38,6 +41,11 @@ class Store(ABC):
         return np.stack([to_array(self.open(row)) for row in rows])
 
 
+def spread(rows: np.ndarray, count: int = 1000) -> np.ndarray:
+    """At most `count` rows from all over, to hash in place of a large set."""
+    return rows[:: math.ceil(len(rows) / count) or 1]
+
+
 class ArrayStore(Store):
     """Images that are a uint8 NHWC array, in memory or mapped from a file."""
 
@@ -45,7 +53,7 @@ class ArrayStore(Store):
         self._images = images
         self.shape = images.shape[1:]
 
-    def open(self, row: int) -> Image.Image:
+    def open(self, row: int, detail: int | None = None) -> Image.Image:
         return to_pillow(self._images[row])
 
     def digest(self, rows: np.ndarray) -> bytes:
@@ -86,8 +94,8 @@ class Split:
         indices = np.asarray(indices, np.intp)
         return Split(self.store, self.rows[indices], self.labels[indices])
 
-    def open(self, index: int) -> Image.Image:
-        return self.store.open(int(self.rows[index]))
+    def open(self, index: int, detail: int | None = None) -> Image.Image:
+        return self.store.open(int(self.rows[index]), detail)
 
     def image(self, index: int) -> np.ndarray:
         """One image at its own size: uint8, HWC."""
@@ -106,9 +114,10 @@ class _JoinedStore(Store):
         self._first, self._second = first, second
         self.shape = first.store.shape if first.store.shape == second.store.shape else None
 
-    def open(self, row: int) -> Image.Image:
-        count = len(self._first)
-        return self._first.open(row) if row < count else self._second.open(row - count)
+    def open(self, row: int, detail: int | None = None) -> Image.Image:
+        if row < len(self._first):
+            return self._first.open(row, detail)
+        return self._second.open(row - len(self._first), detail)
 
     def digest(self, rows: np.ndarray) -> bytes:
         return b"".join(part.digest() for _, part in self._parts(rows))
@@ -142,6 +151,20 @@ class Dataset:
     test: Split | None = None
     skipped: tuple[Path, ...] = ()  # unreadable files that were left out on request
     for_search: Dataset | None = None  # the part that a search draws on, if not the whole
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        class_names: Iterable[str],
+        channels: int,
+        image_shape: tuple[int, int] | None,
+        splits: Mapping[str, Split],
+    ) -> Dataset:
+        """From whichever of the three splits there are, by name."""
+        train = splits.get("train") or next(iter(splits.values())).take([])
+        validation, test = splits.get("validation") or None, splits.get("test") or None
+        return cls(name, tuple(class_names), channels, image_shape, train, validation, test)
 
     @property
     def splits(self) -> dict[str, Split]:

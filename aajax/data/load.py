@@ -1,17 +1,35 @@
 """From the text of `--dataset` to a dataset."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from aajax.data import paper
 from aajax.data.dataset import Dataset
 from aajax.data.demo import load_demo
+from aajax.data.folder import load_folder
 from aajax.data.npz import load_npz
+from aajax.data.tfds import load_tfds, resolve_data_dir
 from aajax.errors import InputError
+
+NAMES = ("demo", *paper.NAMES)
 
 
 def load_dataset(spec: str, data_dir: Path | None = None, skip_unreadable: bool = False) -> Dataset:
+    """Loads one of `NAMES`, `tfds:NAME`, a folder of images or an .npz file.
+
+    Only the datasets in `NAMES` are given those names, so a name is safe to choose a recipe by.
+    """
     if spec == "demo":
         return load_demo()
+    if spec in paper.NAMES:
+        return paper.load_paper(spec, resolve_data_dir(data_dir), skip_unreadable)
+    if spec.startswith("tfds:"):
+        return load_tfds(spec.removeprefix("tfds:"), resolve_data_dir(data_dir))
     path = Path(spec).expanduser()
-    if path.is_file():
-        return load_npz(path)
-    raise InputError(f"--dataset={spec} is not an .npz file or demo.")
+    if not spec or not path.exists():
+        raise InputError(
+            f"--dataset={spec}: there is no such folder or .npz file, and it is not tfds:NAME or "
+            f"one of {', '.join(NAMES)}."
+        )
+    dataset = load_folder(path, skip_unreadable) if path.is_dir() else load_npz(path)
+    return replace(dataset, name=f"{dataset.name}_local") if dataset.name in NAMES else dataset

@@ -55,15 +55,8 @@ def _load(archive: zipfile.ZipFile, name: str) -> Dataset:
     if "train" in splits and len(class_names) < 2:
         raise InputError(f"every image is of class {class_names[0]}; it takes two classes or more.")
     _, height, width, channels = images[0].shape
-    return Dataset(
-        name,
-        class_names,
-        channels,
-        (height, width) if len({x.shape[1:] for x in images}) == 1 else None,
-        train=splits.get("train") or next(iter(splits.values())).take([]),
-        validation=splits.get("validation"),
-        test=splits.get("test"),
-    )
+    same_size = len({x.shape[1:] for x in images}) == 1
+    return Dataset.of(name, class_names, channels, (height, width) if same_size else None, splits)
 
 
 def _find_keys(keys: Iterable[str]) -> dict[str, tuple[str, str]]:

@@ -3,8 +3,12 @@
 import hashlib
 from dataclasses import dataclass, replace
 
-from aajax.data.batch import read_resized
-from aajax.data.dataset import Dataset, Examples
+import numpy as np
+
+from aajax.data.crops import CROPS, centre_crop
+from aajax.data.dataset import Dataset, Examples, Split
+from aajax.data.parallel import thread_map
+from aajax.data.pixels import to_array
 from aajax.data.splits import MAX_HELD_OUT, hold_out, subset
 from aajax.errors import InputError
 
@@ -52,7 +56,7 @@ def search_data(dataset: Dataset, train_size: int, image_size: int | None) -> Se
         shape = (MIXED_IMAGE_SIZE if image_size is None else image_size,) * 2
     _check_size(dataset, *shape)
     examples = {
-        name: split.read() if shape == dataset.image_shape else read_resized(split, shape[0])
+        name: split.read() if shape == dataset.image_shape else _read_resized(split, shape[0])
         for name, split in dataset.splits.items()
     }
     return SearchData(
@@ -60,6 +64,15 @@ def search_data(dataset: Dataset, train_size: int, image_size: int | None) -> Se
         classes=len(dataset.class_names),
         fingerprint={name: _hash(split) for name, split in examples.items()},
     )
+
+
+def _read_resized(split: Split, size: int) -> Examples:
+    detail = round(CROPS["none"].detail * size)
+
+    def read(index: int) -> np.ndarray:
+        return to_array(centre_crop(split.open(index, detail), size))
+
+    return Examples(np.stack(list(thread_map(read, range(len(split))))), split.labels)
 
 
 def _check_size(dataset: Dataset, height: int, width: int) -> None:

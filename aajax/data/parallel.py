@@ -1,0 +1,38 @@
+"""Decoding on every core. Pillow releases the GIL for most of its work, so threads come first."""
+
+import os
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+THREADS_PER_PROCESS = 4  # the GIL is held for part of each image, so more need more processes
+_BLOCK = 1024
+
+
+def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Like `map`, on threads, with a bounded number of items in flight."""
+    with ThreadPoolExecutor(min(CORES, 4 * THREADS_PER_PROCESS)) as pool:
+        for start in range(0, len(items), _BLOCK):
+            yield from pool.map(function, items[start : start + _BLOCK])
+
+
+def prefetch(
+    function: Callable[[int], R], start: int, stop: int, *, ahead: int, processes: int
+) -> Generator[R, None, None]:
+    """`function` of each number in turn, computed about `ahead` calls before it is needed."""
+    import grain  # slow to import, and data in memory never needs it
+
+    threads = min(CORES, THREADS_PER_PROCESS)
+    options = grain.ReadOptions(threads, max(ahead // processes, 2 * threads))
+    results = grain.MapDataset.range(start, stop).map(function).to_iter_dataset(options)
+    if processes > 1:
+        results = results.mp_prefetch(grain.MultiprocessingOptions(num_workers=processes))
+    iterator = iter(results)
+    try:
+        yield from iterator
+    finally:
+        iterator.close()
