@@ -14,6 +14,7 @@ from aajax.models.layers import (
     classify,
     conv,
     factorized_conv,
+    he_normal,
     max_pool,
     require_size,
     scale_images,
@@ -164,8 +165,7 @@ class Cell(nn.Module):
             stride,
             feature_group_count=x.shape[-1],
             use_bias=False,
-            # Each filter feeds one channel, but Flax's fan-out would count them all.
-            kernel_init=nn.initializers.variance_scaling(2.0, "fan_in", "normal"),
+            kernel_init=he_normal(size * size),  # Each filter feeds one channel.
             dtype=x.dtype,
         )
         return self._norm(conv(depthwise(nn.relu(x)), self.width, 1))

@@ -3,18 +3,30 @@
 Each computes in its input's dtype and keeps its parameters in float32.
 """
 
+import math
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from aajax.errors import InputError
 
 # "SAME" is TensorFlow's rule: where a stride makes the padding odd, the end gets the extra pixel.
 Padding = Literal["SAME", "VALID"] | int
 
-_HE_FAN_OUT = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+
+def he_normal(fan: int) -> Callable[..., jax.Array]:
+    """Normal weights of variance 2 / `fan` (He et al. 2015)."""
+
+    def draw(key: jax.Array, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> jax.Array:
+        # Flat, because the same numbers in four dimensions compile several times slower on a CPU.
+        flat = jax.random.normal(key, (math.prod(shape),), dtype)
+        return (flat * jnp.sqrt(jnp.array(2 / fan, dtype))).reshape(shape)
+
+    return draw
 
 
 def conv(
@@ -32,7 +44,7 @@ def conv(
         stride,
         padding=(rows // 2, columns // 2) if padding is None else padding,
         use_bias=False,
-        kernel_init=_HE_FAN_OUT,
+        kernel_init=he_normal(rows * columns * width),
         dtype=x.dtype,
     )(x)
 
