@@ -1,0 +1,1 @@
+"""The command line: flags to typed settings, progress, and errors without tracebacks."""

@@ -1,0 +1,76 @@
+"""Flags that several commands share, and the types of their values."""
+
+import argparse
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from aajax.data.dataset import Dataset
+from aajax.data.load import NAMES, load_dataset
+from aajax.train.progress import Progress
+
+Settings = TypeVar("Settings", bound=Any)
+
+
+def whole_number(least: int, most: int = 10**6) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(
+                f"expected a whole number from {least} to {most:,}, got {text!r}"
+            )
+        return int(text)
+
+    return parse
+
+
+def rate(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number of 0 or more, got {text!r}")
+    return float(text)
+
+
+def path(text: str) -> Path:
+    """Shells leave the tilde of `--flag=~/folder` alone."""
+    return Path(text).expanduser()
+
+
+def add_data_flags(parser: argparse.ArgumentParser, default: str | None) -> None:
+    add = parser.add_argument_group("data").add_argument
+    add(
+        "--dataset",
+        default=default,
+        help=f"an .npz file, a folder of images, tfds:NAME, or one of {', '.join(NAMES)}",
+    )
+    add("--data-dir", type=path, help="where tensorflow-datasets keeps its data")
+    add("--skip-unreadable", action="store_true", help="leave out unreadable files of a folder")
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("baseline preprocessing").add_argument
+    add("--image-size", type=whole_number(1, 4096), metavar="N", help="make images N pixels square")
+    add("--flip", action=argparse.BooleanOptionalAction, help="mirror half of the images")
+    add(
+        "--pad", type=whole_number(0, 256), metavar="N", help="pad by N pixels, then crop at random"
+    )
+    add("--cutout", type=whole_number(0, 4096), metavar="N", help="cover a square of N pixels")
+    add = parser.add_argument_group("run").add_argument
+    add("--workdir", type=path, help="the run's folder (default: under runs/); a run there resumes")
+    add("--seed", type=whole_number(0, 2**31 - 1), metavar="N", help="default: 0")
+
+
+def overridden(settings: Settings, **values: Any) -> Settings:
+    """`settings` with the values of those flags that were given."""
+    return replace(settings, **{name: value for name, value in values.items() if value is not None})
+
+
+def run_flags(flags: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(flags, name) for name in ("image_size", "flip", "pad", "cutout", "seed")}
+
+
+def dataset_from(flags: argparse.Namespace, progress: Progress) -> Dataset:
+    dataset = load_dataset(flags.dataset, flags.data_dir, flags.skip_unreadable)
+    if dataset.skipped:
+        progress.say(f"Skipped {len(dataset.skipped):,} unreadable, such as {dataset.skipped[0]}")
+    return dataset

@@ -1,0 +1,46 @@
+"""The `aajax` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from aajax.cli import search
+from aajax.cli.console import Console
+from aajax.cluster.devices import use_every_core
+from aajax.errors import InputError
+
+_COMMANDS = {"search": search}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command. A user's mistake gives one message and exit status 2."""
+    parser = _Parser(prog="aajax", description="AutoAugment in JAX.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        summary = str(module.__doc__).partition(": ")[2]
+        # Abbreviations would stop working whenever a flag is added.
+        module.add_flags(
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
+    console = Console()
+    try:
+        flags = parser.parse_args(arguments)
+        use_every_core()
+        _COMMANDS[flags.command].run(flags, console)
+    except (InputError, OSError) as error:
+        return _stop(console, f"error: {error}", 2)
+    except KeyboardInterrupt:
+        return _stop(console, "interrupted; the same command resumes", 130)
+    return 0
+
+
+def _stop(console: Console, message: str, status: int) -> int:
+    console.close()
+    print(f"aajax: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,88 @@
+"""What happens to a batch on the device: the paper's baseline preprocessing around the policy."""
+
+from dataclasses import dataclass
+
+import dm_pix as pix
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aajax.ops.augment import augment
+from aajax.ops.batch import from_levels, to_levels
+from aajax.ops.channels import colours, with_colours
+from aajax.ops.cutout import cutout
+from aajax.policy.table import Policy
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """In training: flip, pad and crop, colour jitter and the policy on uint8; standardise; Cutout.
+
+    Attributes:
+        mean: of each channel, in 0..1.
+        std: of each channel, in 0..1.
+        flip: whether half of the images are mirrored left to right.
+        pad: pixels of the mean colour on every side, before a random crop to the old size.
+        colour_jitter: whether colours get Inception's random distortions.
+        cutout: the side of a square that is set to the mean colour; 0 for none.
+    """
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    flip: bool = False
+    pad: int = 0
+    colour_jitter: bool = False
+    cutout: int = 0
+
+    def for_training(self, images: jax.Array, policy: Policy | None, key: jax.Array) -> jax.Array:
+        baseline_key, policy_key, cutout_key = jax.random.split(key, 3)
+        images = jax.vmap(self._baseline)(images, jax.random.split(baseline_key, len(images)))
+        if policy is not None:
+            images = augment(images, policy, policy_key)
+        inputs = self.standardise(images)
+        if self.cutout:
+            count, height, width, channels = inputs.shape
+            centres = jax.random.randint(cutout_key, (count, 2), 0, np.array([[height, width]]))
+            cover = jax.vmap(cutout, in_axes=(0, None, 0, None))
+            inputs = cover(inputs, self.cutout, centres, jnp.zeros(channels, inputs.dtype))
+        return inputs
+
+    def standardise(self, images: jax.Array) -> jax.Array:
+        """uint8 images as the model's input. Evaluation does nothing else."""
+        mean, std = (255 * np.array([[[values]]], np.float32) for values in (self.mean, self.std))
+        return (images.astype(jnp.float32) - mean) / std
+
+    def describe(self) -> str:
+        stages = {
+            "flip": self.flip,
+            f"pad {self.pad} and crop": self.pad,
+            "colour jitter": self.colour_jitter,
+            "standardise": True,
+            f"Cutout {self.cutout}": self.cutout,
+        }
+        return ", ".join(stage for stage, used in stages.items() if used)
+
+    def _baseline(self, image: jax.Array, key: jax.Array) -> jax.Array:
+        flip_key, crop_key, colour_key = jax.random.split(key, 3)
+        if self.flip:
+            image = jnp.asarray(pix.random_flip_left_right(flip_key, image))
+        if self.pad:
+            height, width, _ = image.shape
+            # dm-pix pads with zeros. uint8 wraps around, so the mean comes off and on exactly.
+            mean = np.round(255 * np.array([[self.mean]])).astype(np.uint8)
+            padded = pix.pad_to_size(image - mean, height + 2 * self.pad, width + 2 * self.pad)
+            image = jnp.asarray(pix.random_crop(crop_key, padded, image.shape)) + mean
+        if self.colour_jitter:
+            image = with_colours(image, _jitter(colours(image), colour_key))
+        return image
+
+
+def _jitter(levels: jax.Array, key: jax.Array) -> jax.Array:
+    """Inception's four distortions, with TensorFlow-Slim's ranges, in the first of its orders."""
+    keys = jax.random.split(key, 4)
+    image = from_levels(levels, (0, 1), jnp.dtype(jnp.float32))
+    result = jnp.clip(pix.random_brightness(keys[0], image, 32 / 255), 0, 1)
+    if levels.shape[-1] == 3:
+        result = jnp.asarray(pix.random_saturation(keys[1], result, 0.5, 1.5))
+        result = jnp.asarray(pix.random_hue(keys[2], result, 0.2))
+    return to_levels(jnp.asarray(pix.random_contrast(keys[3], result, 0.5, 1.5)), (0, 1))

@@ -1,0 +1,1 @@
+"""The paper's search: an LSTM controller, taught by PPO with the accuracy of child models."""

@@ -1,0 +1,1 @@
+"""Training: one step for children and final models, and the loop around it for the latter."""

@@ -1,0 +1,114 @@
+"""A run's folder: `config.json`, which says what the run is, and the check that it still is."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import aajax
+from aajax.errors import InputError
+from aajax.files import write_atomically
+
+FORMAT = 1
+
+_LIBRARIES = ("jax", "flax", "optax", "numpy", "dm-pix", "pillow")
+_OUTPUTS = ("checkpoints", "metrics.jsonl", "policy.json", "trials.jsonl", "verdict.json")
+
+
+def default_workdir(name: str, settings: Mapping[str, Any], ignored: Collection[str]) -> Path:
+    """A folder under runs/ that the same settings find again."""
+    fixed = sorted(item for item in _flattened(settings) if item[0] not in ignored)
+    return Path("runs") / f"{name}-{hashlib.sha256(json.dumps(fixed).encode()).hexdigest()[:6]}"
+
+
+def open_workdir(
+    workdir: Path,
+    command: str,
+    settings: Mapping[str, Any],
+    fingerprint: Mapping[str, str],
+    *,
+    may_rise: Collection[str] = (),
+    may_change: Collection[str] = (),
+) -> list[str]:
+    """Starts a run, or checks that the one in `workdir` is this one. Returns any warnings.
+
+    Nested settings are named with dots in `may_rise` and `may_change`.
+    """
+    versions = {"aajax": aajax.__version__} | {name: version(name) for name in _LIBRARIES}
+    config = {"format": FORMAT, "command": command, "settings": settings, "data": fingerprint}
+    warnings = []
+    if (workdir / "config.json").exists():
+        stored = read_config(workdir, command)
+        _check_same_data(workdir, stored["data"], fingerprint)
+        _check_same_settings(workdir, stored["settings"], settings, may_rise, may_change)
+        warnings = [
+            f"this run began with {name} {old} and continues with {versions[name]}"
+            for name, old in stored["versions"].items()
+            if versions.get(name, old) != old
+        ]
+        versions = stored["versions"]
+    elif found := [name for name in _OUTPUTS if (workdir / name).exists()]:
+        raise InputError(f"{workdir} has {found[0]} but no config.json; choose another --workdir")
+    workdir.mkdir(parents=True, exist_ok=True)
+    write_json(workdir / "config.json", config | {"versions": versions})
+    (workdir / "checkpoints").mkdir(exist_ok=True)
+    return warnings
+
+
+def read_config(workdir: Path, command: str) -> dict[str, Any]:
+    path = workdir / "config.json"
+    try:
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    keys = {"format", "command", "settings", "data", "versions"}
+    if isinstance(config, dict) and config.get("format", FORMAT) != FORMAT:
+        raise InputError(f"{path} has format {config['format']!r}; this aajax reads {FORMAT}")
+    if not isinstance(config, dict) or keys - config.keys() or config["command"] != command:
+        raise InputError(f"{workdir} is not a workdir of `aajax {command}`; choose another")
+    return config
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_atomically(path, json.dumps(content, indent=2).encode() + b"\n")
+
+
+def _check_same_data(workdir: Path, old: Mapping[str, str], new: Mapping[str, str]) -> None:
+    if changed := [split for split in {**old, **new} if old.get(split) != new.get(split)]:
+        raise InputError(
+            f"the data has changed since the run in {workdir} began ({', '.join(changed)}); give "
+            "it the same --dataset at the same sizes, or choose another --workdir"
+        )
+
+
+def _check_same_settings(
+    workdir: Path,
+    stored: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    may_rise: Collection[str],
+    may_change: Collection[str],
+) -> None:
+    old, new = dict(_flattened(stored)), dict(_flattened(settings))
+    changed = [
+        f"{name} was {old.get(name)} and is now {new.get(name)}"
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+        and name not in may_change
+        and not (name in may_rise and new[name] > old[name])
+    ]
+    if changed:
+        raise InputError(
+            f"{workdir} holds a run with other settings: {'; '.join(changed)}. "
+            "Use those settings, or choose another --workdir"
+        )
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted names with their values as JSON would give them back."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, json.loads(json.dumps(value))
