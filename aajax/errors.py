@@ -1,5 +1,9 @@
-"""The one exception that tells a user's mistake from a fault in aajax."""
+"""The failures that are not faults in aajax. The command line prints only their messages."""
 
 
 class InputError(ValueError):
-    """A file, flag or argument that cannot be used. The command line prints only its message."""
+    """A file, flag or argument that cannot be used."""
+
+
+class DivergedError(RuntimeError):
+    """Training that can no longer give a result, because its numbers are not finite."""

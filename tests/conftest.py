@@ -12,6 +12,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _share_compilations(tmp_path_factory):
+    """Many tests, and the commands that they start, build the same programs."""
+    folder = str(tmp_path_factory.mktemp("compilations"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real images, whose terms do not allow shipping them."""

@@ -40,15 +40,15 @@ class Console(Progress):
 
     def begin(self, stage: str, total: int, unit: str, done: int = 0) -> None:
         self._stage, self._total, self._unit = stage, total, unit
-        self._done, self._note = done, ""
+        self._done, self._note, self._images = done, "", 0
         self._shown = time.monotonic()
         self._first: tuple[float, float] | None = None
 
     def working(self, under_way: float) -> None:
         self._show(self._done + under_way, _SILENCE_SECONDS)
 
-    def advance(self, finished: int, note: str = "") -> None:
-        self._done, self._note = self._done + finished, note
+    def advance(self, finished: int, note: str = "", images: int = 0) -> None:
+        self._done, self._note, self._images = self._done + finished, note, images
         if self._done < self._total:
             self._show(self._done, _LINE_SECONDS)
         else:
@@ -69,7 +69,12 @@ class Console(Progress):
 
     def _line(self, position: float) -> str:
         parts = [f"{self._stage}: {self._done:,}/{self._total:,} {self._unit}", self._note]
-        if self._first and self._first[1] < position < self._total:
+        if self._first and self._first[1] < position:
             pace = (time.monotonic() - self._first[0]) / (position - self._first[1])
-            parts.append(f"{duration(pace * (self._total - position))} left")
+            if self._images:
+                parts.append(
+                    f"{self._images / pace:,.{0 if self._images / pace >= 10 else 1}f} images/s"
+                )
+            if position < self._total:
+                parts.append(f"{duration(pace * (self._total - position))} left")
         return ", ".join(filter(None, parts))

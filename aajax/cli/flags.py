@@ -41,6 +41,7 @@ def add_data_flags(parser: argparse.ArgumentParser, default: str | None) -> None
     add(
         "--dataset",
         default=default,
+        required=default is None,
         help=f"an .npz file, a folder of images, tfds:NAME, or one of {', '.join(NAMES)}",
     )
     add("--data-dir", type=path, help="where tensorflow-datasets keeps its data")

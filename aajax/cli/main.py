@@ -5,12 +5,12 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from aajax.cli import search
+from aajax.cli import evaluate, search, train
 from aajax.cli.console import Console
 from aajax.cluster.devices import use_every_core
-from aajax.errors import InputError
+from aajax.errors import DivergedError, InputError
 
-_COMMANDS = {"search": search}
+_COMMANDS = {"search": search, "train": train, "evaluate": evaluate}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _COMMANDS[flags.command].run(flags, console)
     except (InputError, OSError) as error:
         return _stop(console, f"error: {error}", 2)
+    except DivergedError as error:
+        return _stop(console, f"error: {error}", 1)
     except KeyboardInterrupt:
         return _stop(console, "interrupted; the same command resumes", 130)
     return 0

@@ -110,7 +110,8 @@ def _plan(config: SearchConfig, data: SearchData, learner: Learner) -> dict[str,
     seeds = config.verdict_seeds
     return {
         "data": f"{count:,} training, {len(data.validation.labels):,} validation and "
-        f"{len(data.test.labels):,} test images, {height}x{width}x{channels}, {data.classes} classes",
+        f"{len(data.test.labels):,} test images, {height}x{width}x{channels}, "
+        f"{data.classes} classes",
         "baseline": learner.preprocessing.describe(),
         "policies": f"{config.samples:,} samples, {config.samples_per_update} an update, from "
         f"{len(config.operations)} operations on the {config.scale} scale",

@@ -11,8 +11,8 @@ from jax import lax
 from aajax.ops import batch as forms
 from aajax.ops.branching import run_branching
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
-from aajax.ops.shared_passes import run_shared_passes
 from aajax.ops.sharding import on_auto_axes
+from aajax.ops.shared_passes import run_shared_passes
 from aajax.ops.steps import Steps, plan_steps
 from aajax.policy.table import NO_OPERATION, Policy
 

@@ -34,7 +34,9 @@ _QUICK = SearchConfig(
     samples_per_update=8,
     train_size=1000,
     child_arch="small",
-    child=Optimisation(epochs=80, batch_size=50, learning_rate=0.1, weight_decay=2e-3, warmup=0.05),
+    child=Optimisation(
+        epochs=80, batch_size=50, learning_rate=0.1, weight_decay=2e-3, warmup_epochs=4
+    ),
     # The paper's rate needs thousands of rewards to move the controller.
     controller=PPOSettings(learning_rate=0.005),
     # Masks and per-image pipelines cannot use SamplePairing.

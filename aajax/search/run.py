@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import flax.serialization
 import jax
@@ -13,7 +13,7 @@ from aajax.data.dataset import Split
 from aajax.data.preprocessing import Preprocessing
 from aajax.data.reduced import SearchData
 from aajax.data.stream import channel_statistics
-from aajax.errors import InputError
+from aajax.errors import DivergedError
 from aajax.files import write_atomically
 from aajax.models.registry import build_model
 from aajax.policy.table import Policy
@@ -28,6 +28,8 @@ from aajax.train.step import Learner
 from aajax.train.workdir import write_json
 
 JOINED = 5  # the best policies, whose sub-policies make up the result
+
+Work = TypeVar("Work")
 
 
 def child_learner(config: SearchConfig, data: SearchData) -> Learner:
@@ -110,7 +112,7 @@ class Search:
         numbers, size = range(self._config.samples), self._config.samples_per_update
         return [numbers[start : start + size] for start in numbers[::size]]
 
-    def _rounds(self, work: list) -> list[list]:
+    def _rounds(self, work: list[Work]) -> list[list[Work]]:
         size = len(self.devices)
         return [work[start : start + size] for start in range(0, len(work), size)]
 
@@ -146,7 +148,7 @@ class Search:
         return finished
 
     def _as_policy(self, table: Table) -> Policy:
-        """With its rows repeated up to the result's size, so the verdict needs no new compilation."""
+        """With its rows repeated up to the result's size, so one compilation serves all."""
         rows = table * (JOINED * SUB_POLICIES // len(table))
         return Policy.from_sub_policies(rows, self._config.scale, operations=self._space.operations)
 
@@ -155,5 +157,5 @@ def join_best(trials: Sequence[Trial]) -> Table:
     """The sub-policies of the best trials, best first. The earlier trial wins a tie."""
     ranked = sorted((t for t in trials if t.status == "ok"), key=lambda t: (-t.reward, t.trial))
     if not ranked:
-        raise InputError("every child diverged, so there is no policy; try another --child-arch")
+        raise DivergedError("every child diverged, so there is no policy; try another --child-arch")
     return [row for trial in ranked[:JOINED] for row in trial.sub_policies]

@@ -1,4 +1,4 @@
-"""Whether the found policy helps: fresh children, scored on test images that the search never saw."""
+"""Whether the found policy helps: fresh children, scored on images the search never saw."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -7,14 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from aajax.errors import InputError
+from aajax.files import write_atomically
 
 
 def append_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
     """Returns once the records are on the disk."""
     with path.open("ab") as file:
-        file.write("".join(json.dumps(record) + "\n" for record in records).encode())
+        file.write(_encoded(records))
         file.flush()
         os.fsync(file.fileno())
+
+
+def replace_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    write_atomically(path, _encoded(records))
 
 
 def recover_lines(path: Path) -> list[Any]:
@@ -34,3 +39,7 @@ def recover_lines(path: Path) -> list[Any]:
         with path.open("ab") as file:
             file.write(b"\n")
     return records
+
+
+def _encoded(records: Iterable[Mapping[str, Any]]) -> bytes:
+    return "".join(json.dumps(record) + "\n" for record in records).encode()

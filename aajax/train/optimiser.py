@@ -13,9 +13,9 @@ class Optimisation:
     """The defaults are those of the authors' CIFAR code.
 
     Attributes:
-        schedule: "cosine" falls to zero; "steps" divides by 10 after 1/3, 2/3 and 8/9 of the run;
+        schedule: "cosine" falls to zero; "steps" divides by 10 at each of `drop_epochs`;
             "exponential" multiplies by 0.97 every 2.4 epochs.
-        warmup: the share of the run over which the rate rises from zero.
+        warmup_epochs: the rate rises from zero for this long, but for at most a tenth of a cosine.
         weight_decay: added to the gradient, before the clip.
         decay_everything: whether biases and BatchNorm's parameters decay too.
         average_decay: if set, the model that is evaluated is a moving average of the weights.
@@ -27,26 +27,39 @@ class Optimisation:
     weight_decay: float
     optimiser: Literal["nesterov", "rmsprop"] = "nesterov"
     schedule: Literal["cosine", "steps", "exponential"] = "cosine"
-    warmup: float = 0.0
+    drop_epochs: tuple[int, ...] = (30, 60, 80)
+    warmup_epochs: float = 0.0
     decay_everything: bool = True
     clip_norm: float | None = 5.0
     label_smoothing: float = 0.0
     average_decay: float | None = None
 
+    def describe(self) -> str:
+        shape = {
+            "cosine": "cosine to 0",
+            "steps": f"divided by 10 at epochs {', '.join(map(str, self.drop_epochs))}",
+            "exponential": "times 0.97 every 2.4 epochs",
+        }[self.schedule]
+        warmup = " after a warm-up" if self.warmup_epochs else ""
+        rate = f"rate {self.learning_rate:g}{warmup}, {shape}"
+        return f"{self.optimiser}, {rate}, weight decay {self.weight_decay:g}"
+
 
 def learning_rate_schedule(settings: Optimisation, steps_per_epoch: int) -> optax.Schedule:
-    total = settings.epochs * steps_per_epoch
+    total, warmup = settings.epochs * steps_per_epoch, settings.warmup_epochs * steps_per_epoch
+    if settings.schedule == "cosine":
+        warmup = min(warmup, total / 10)
 
     def schedule(step: Any) -> jax.Array:
         match settings.schedule:
             case "cosine":
                 decay = (1 + jnp.cos(jnp.pi * step / total)) / 2
             case "steps":
-                drops = jnp.array([total * ninths // 9 for ninths in (3, 6, 8)])
+                drops = jnp.array([epoch * steps_per_epoch for epoch in settings.drop_epochs])
                 decay = 0.1 ** jnp.sum(step >= drops)
             case "exponential":
                 decay = 0.97 ** jnp.floor(step / (2.4 * steps_per_epoch))
-        rise = jnp.minimum((step + 1) / max(settings.warmup * total, 1), 1)
+        rise = jnp.minimum((step + 1) / max(warmup, 1), 1)
         return settings.learning_rate * rise * decay
 
     return schedule

@@ -8,8 +8,8 @@ class Progress:
     def working(self, under_way: float) -> None:
         """Work worth this many units is under way, and none of it is finished."""
 
-    def advance(self, finished: int, note: str = "") -> None:
-        """This many more units are finished."""
+    def advance(self, finished: int, note: str = "", images: int = 0) -> None:
+        """This many more units are finished. If each took `images`, their speed is shown."""
 
     def say(self, message: str) -> None:
         """Something happened that should stay on the screen."""

@@ -29,15 +29,18 @@ def open_workdir(
     settings: Mapping[str, Any],
     fingerprint: Mapping[str, str],
     *,
+    inputs: Mapping[str, Any] | None = None,
     may_rise: Collection[str] = (),
     may_change: Collection[str] = (),
 ) -> list[str]:
     """Starts a run, or checks that the one in `workdir` is this one. Returns any warnings.
 
-    Nested settings are named with dots in `may_rise` and `may_change`.
+    Nested settings are named with dots in `may_rise` and `may_change`. `inputs` describes the
+    data for whoever uses the model; like the versions, it is stored once, when the run starts.
     """
     versions = {"aajax": aajax.__version__} | {name: version(name) for name in _LIBRARIES}
-    config = {"format": FORMAT, "command": command, "settings": settings, "data": fingerprint}
+    config = {"format": FORMAT, "command": command, "versions": versions, "data": fingerprint}
+    config |= {"inputs": inputs} if inputs else {}
     warnings = []
     if (workdir / "config.json").exists():
         stored = read_config(workdir, command)
@@ -48,11 +51,11 @@ def open_workdir(
             for name, old in stored["versions"].items()
             if versions.get(name, old) != old
         ]
-        versions = stored["versions"]
+        config = stored
     elif found := [name for name in _OUTPUTS if (workdir / name).exists()]:
         raise InputError(f"{workdir} has {found[0]} but no config.json; choose another --workdir")
     workdir.mkdir(parents=True, exist_ok=True)
-    write_json(workdir / "config.json", config | {"versions": versions})
+    write_json(workdir / "config.json", config | {"settings": settings})
     (workdir / "checkpoints").mkdir(exist_ok=True)
     return warnings
 

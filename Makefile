@@ -1,0 +1,30 @@
+# Every target makes the environment that it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint benchmark
+
+demo: .venv/demo.installed
+	$(BIN)/python launch/search.py --dataset=demo --samples=40
+
+test: .venv/dev.installed
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+test-slow: .venv/dev.installed
+	$(BIN)/pytest -m slow
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/demo.installed
+	$(BIN)/python benchmarks/augment.py $(IMAGES)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aajax needs Python 3.11 or later; try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,94 @@
+"""`aajax train`: train one of the paper's models, on its datasets or on your own."""
+
+import argparse
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from aajax.cli import flags as shared
+from aajax.cli.console import Console
+from aajax.cluster.devices import compute_dtype, describe
+from aajax.data.crops import CROPS
+from aajax.data.dataset import Dataset
+from aajax.train.loop import Trainer
+from aajax.train.prepare import prepare_training, splits_for_training
+from aajax.train.recipes import Recipe, choose_recipe, with_batch_size, with_preprocessing
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    shared.add_data_flags(parser, default="cifar10")
+    shared.add_run_flags(parser)
+    add = parser.add_argument_group("training (defaults come from the recipe)").add_argument
+    count = shared.whole_number(1)
+    add("--arch", metavar="NAME", help="such as wrn-28-10, shake-shake-96 or resnet200")
+    add("--policy", help="a name, a file or none (default: the dataset's published one)")
+    add("--epochs", type=count, metavar="N")
+    add("--batch-size", type=count, metavar="N", help="the recipe's rate is scaled to match")
+    add("--learning-rate", type=shared.rate, metavar="RATE")
+    add("--weight-decay", type=shared.rate, metavar="DECAY")
+    add("--schedule", choices=("cosine", "steps", "exponential"), help="of the learning rate")
+    add("--preprocessing", choices=CROPS, help="how training images are cut from larger ones")
+    add("--with-validation", action="store_true", help="train on the validation images too")
+    add("--group-size", type=count, metavar="N", help="images that BatchNorm normalises together")
+    add("--micro-batch", type=count, metavar="N", help="images on a device at once, to save memory")
+    add("--tensorboard", action="store_true", help="also write metrics for TensorBoard")
+
+
+def run(flags: argparse.Namespace, console: Console) -> None:
+    dataset = splits_for_training(shared.dataset_from(flags, console), flags.with_validation)
+    recipe = recipe_from(flags, dataset)
+    trainer, workdir, warnings = prepare_training(recipe, dataset, flags.workdir)
+
+    console.say(f"Training {recipe.arch} on {dataset.name}")
+    console.table(_plan(recipe, dataset, trainer) | {"workdir": str(workdir)})
+    if trainer.start_step:
+        console.table({"resuming": f"from step {trainer.start_step:,}"})
+    for warning in warnings:
+        console.table({"warning": warning})
+
+    results = trainer.run(console, flags.tensorboard)
+    console.say(f"\nThe model is in {workdir}")
+    for line in results:
+        console.say(
+            "{split}: top-1 {top1:.2%}, top-5 {top5:.2%}, on {count:,} images".format(**line)
+        )
+
+
+def recipe_from(flags: argparse.Namespace, dataset: Dataset) -> Recipe:
+    recipe = choose_recipe(dataset.name, dataset.image_shape, flags.arch)
+    recipe = shared.overridden(recipe, group_size=flags.group_size)
+    batch_size = flags.batch_size or min(recipe.optimisation.batch_size, len(dataset.train))
+    recipe = with_batch_size(recipe, batch_size)
+    if flags.preprocessing:
+        recipe = with_preprocessing(recipe, flags.preprocessing)
+    names = ("epochs", "learning_rate", "weight_decay", "schedule")
+    optimisation = shared.overridden(recipe.optimisation, **{n: getattr(flags, n) for n in names})
+    return shared.overridden(
+        replace(recipe, optimisation=optimisation, with_validation=flags.with_validation),
+        policy=flags.policy,
+        micro_batch=flags.micro_batch,
+        **shared.run_flags(flags),
+    )
+
+
+def _plan(recipe: Recipe, dataset: Dataset, trainer: Trainer) -> dict[str, str]:
+    sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
+    height, width = (recipe.image_size,) * 2 if recipe.image_size else dataset.image_shape or ()
+    crop = "" if recipe.crop == "none" else f"{recipe.crop} crop, "
+    learner, layout, optimisation = trainer.learner, trainer.layout, recipe.optimisation
+    devices = f"{describe(trainer.devices)}, {np.dtype(compute_dtype())}"
+    devices += f", {layout.groups * layout.group_size} images each at a time"
+    if layout.turns > 1:
+        devices += f", accumulated over {layout.turns} turns"
+    if idle := jax.local_device_count() - layout.devices:
+        devices += f"; {idle} idle, for want of groups (see --batch-size and --group-size)"
+    return {
+        "data": f"{sizes} images, at {height}x{width}, {len(dataset.class_names):,} classes",
+        "baseline": crop + learner.preprocessing.describe(),
+        "policy": recipe.policy,
+        "length": f"{optimisation.epochs:,} epoch(s), {learner.total_steps:,} steps of "
+        f"{optimisation.batch_size:,} images, in BatchNorm groups of {recipe.group_size}",
+        "optimiser": optimisation.describe(),
+        "devices": devices,
+    }

@@ -1,0 +1,40 @@
+import sys
+
+import pytest
+
+import aajax.cli.console
+from aajax.cli.console import Console, duration
+
+
+def run_a_stage(monkeypatch):
+    """Ten units of 20 seconds, of which two were done before."""
+    clock = [0.0]
+    monkeypatch.setattr(aajax.cli.console.time, "monotonic", lambda: clock[0])
+    console = Console()
+    console.begin("train", 10, "steps", done=2)
+    clock[0] += 500  # compiling
+    for _ in range(8):
+        clock[0] += 20
+        console.advance(1, "loss 1.0", images=4000)
+
+
+def test_plain_lines_give_speed_and_time_left(monkeypatch, capsys):
+    run_a_stage(monkeypatch)
+    output = capsys.readouterr().out.splitlines()
+    assert output[2] == "train: 5/10 steps, loss 1.0, 200 images/s, 100 seconds left"
+    assert output[-1] == "train: 10/10 steps, loss 1.0, 200 images/s"
+
+
+def test_a_terminal_gets_one_changing_line(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    run_a_stage(monkeypatch)
+    output = capsys.readouterr().out
+    assert (output.count("\n"), output.count("\r")) == (1, 8)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [(0.2, "a second"), (90, "90 seconds"), (150, "2.5 minutes"), (9e5, "10 days")],
+)
+def test_durations(seconds, text):
+    assert duration(seconds) == text

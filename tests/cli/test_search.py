@@ -1,0 +1,122 @@
+import json
+import shutil
+
+import pytest
+
+import aajax
+from aajax.cli.main import main
+from aajax.search.children import Children
+from tests.cli.commands import ROOT, kill_when, lines, refusal
+from tests.stripes import save_stripes
+
+SMALL = ["--samples=10", "--samples-per-update=4", "--child-epochs=30", "--verdict-seeds=2"]
+
+
+def command(data, workdir, *flags):
+    return ["search", f"--dataset={data}", f"--workdir={workdir}", *SMALL, *flags]
+
+
+@pytest.fixture(scope="module")
+def unbroken(stripes_file, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("unbroken")
+    assert main(command(stripes_file, workdir)) == 0
+    return workdir
+
+
+def test_what_a_search_leaves_and_says(unbroken, stripes_file, capsys):
+    trials = lines(unbroken / "trials.jsonl")
+    keys = {"trial", "update", "stage", "epochs", "seed", "status", "sub_policies", "reward"}
+    assert [set(trial) for trial in trials] == [keys] * 10
+    assert max(trial["reward"] for trial in trials) > 0.5
+    assert len(aajax.load_policy(unbroken / "policy.json").sub_policies) == 25
+    arms = json.loads((unbroken / "verdict.json").read_text())["arms"]
+
+    assert main(command(stripes_file, unbroken)) == 0
+    output = capsys.readouterr().out
+    assert "96 training, 61 validation and 53 test images" in output
+    assert str(unbroken / "policy.json") in output
+    assert all(f"{arms[arm]['mean']:.1%}" in output for arm in ("none", "random", "found"))
+    assert not {"\r", "\x1b"} & set(output)
+
+
+def test_a_killed_search_resumes_and_repeats_nothing(
+    unbroken, stripes_file, tmp_path, monkeypatch, capsys
+):
+    workdir, trained, train = tmp_path / "run", [], Children.train
+    log = workdir / "trials.jsonl"
+    kill_when(lambda: log.exists() and log.stat().st_size, command(stripes_file, workdir), tmp_path)
+    finished = len(lines(log))
+    assert 0 < finished < 10
+
+    def spy(self, policies, seeds, split, **options):
+        trained.extend(seeds if split == "validation" else [])
+        return train(self, policies, seeds, split, **options)
+
+    monkeypatch.setattr(Children, "train", spy)
+    assert main(command(stripes_file, workdir)) == 0
+    assert " for the verdict" in capsys.readouterr().out
+    assert trained == [trial["seed"] for trial in lines(log)[finished:]]
+    for name in ("trials.jsonl", "policy.json", "verdict.json"):
+        assert (workdir / name).read_text() == (unbroken / name).read_text()
+
+
+def test_seeds_0_0_and_1(unbroken, stripes_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in (0, 1):
+        flags = [f"--seed={seed}", "--samples=4", "--verdict-seeds=0"]
+        assert main(["search", f"--dataset={stripes_file}", *SMALL, *flags]) == 0
+    same, other = (lines(path) for path in sorted(tmp_path.glob("runs/*/trials.jsonl")))
+    assert same == lines(unbroken / "trials.jsonl")[:4]
+    assert all(a["sub_policies"] != b["sub_policies"] for a, b in zip(same, other, strict=True))
+    assert not list(tmp_path.glob("runs/*/verdict.json"))
+
+
+def test_changes_are_refused_by_name_and_lose_nothing(unbroken, stripes_file, tmp_path, capsys):
+    before = {path: path.read_bytes() for path in unbroken.glob("*.json*")}
+    other_data = save_stripes(tmp_path / "stripes.npz", seed=1)
+    assert "the data has changed" in refusal(command(other_data, unbroken), capsys)
+    for flag, message in [
+        ("--child-epochs=31", "child.epochs was 30 and is now 31"),
+        ("--samples=9", "samples was 10 and is now 9"),
+        ("--flip", "flip was False and is now True"),
+    ]:
+        assert message in refusal(command(stripes_file, unbroken, flag), capsys)
+    assert {path: path.read_bytes() for path in unbroken.glob("*.json*")} == before
+
+
+def test_a_workdir_of_format_1_extends_and_old_versions_only_warn(tmp_path, capsys):
+    workdir = shutil.copytree(ROOT / "tests/fixtures/search_format_1", tmp_path / "run")
+    config = json.loads((workdir / "config.json").read_text())
+    config["versions"]["jax"] = "0.0.1"
+    (workdir / "config.json").write_text(json.dumps(config))
+    stored = lines(workdir / "trials.jsonl")
+    data = ROOT / "tests/fixtures/stripes.npz"
+    assert main(command(data, workdir, "--samples=5", "--verdict-seeds=1")) == 0
+    assert "began with jax 0.0.1" in capsys.readouterr().out
+    assert lines(workdir / "trials.jsonl")[:-1] == stored
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--samples=0", "--samples: expected a whole number from 1"),
+        ("--sample=3", "unrecognized arguments"),
+        ("--exclude=Invert,Rotat", "did you mean Rotate"),
+        ("--child-arch=wrn-41-2", "6n + 4"),
+        ("--child-arch=inception-v4", "12"),
+        ("--dataset=missing.npz", "no such folder or .npz"),
+        ("--train-size=2", "--train-size=2"),
+    ],
+)
+def test_mistakes_end_with_one_message_and_no_workdir(
+    flag, message, stripes_file, tmp_path, capsys
+):
+    assert message in refusal(command(stripes_file, tmp_path / "run", flag), capsys)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("name", "content"), [("policy.json", "{}"), ("config.json", '{"a": 1}')])
+def test_other_files_are_not_overwritten(name, content, stripes_file, tmp_path, capsys):
+    (tmp_path / name).write_text(content)
+    assert "choose another" in refusal(command(stripes_file, tmp_path), capsys)
+    assert (tmp_path / name).read_text() == content

@@ -1,0 +1,192 @@
+import json
+import re
+import shutil
+import statistics
+import struct
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+from tensorboardX.proto.event_pb2 import Event
+
+from aajax.cli.main import main
+from aajax.train import load_model
+from aajax.train.data_parallel import DataParallelStep
+from tests.cli.commands import ROOT, kill_when, lines, refusal
+
+SMALL = ["--arch=small", "--epochs=40", "--batch-size=32", "--group-size=8", "--schedule=steps"]
+POLICY = ROOT / "tests/fixtures/policy_format_1.json"
+
+
+def command(data, workdir, *flags):
+    return [
+        "train",
+        f"--dataset={data}",
+        f"--workdir={workdir}",
+        f"--policy={POLICY}",
+        *SMALL,
+        *flags,
+    ]
+
+
+def assert_same_weights(one, other):
+    jax.tree.map(
+        np.testing.assert_array_equal, load_model(one).variables, load_model(other).variables
+    )
+
+
+@pytest.fixture(scope="module")
+def unbroken(stripes_file, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("unbroken")
+    assert main(command(stripes_file, workdir, "--tensorboard")) == 0
+    return workdir
+
+
+def test_training_learns_and_scores_every_image(unbroken):
+    first, *_, validation, test = lines(unbroken / "metrics.jsonl")
+    assert test["loss"] < first["loss"] / 2
+    assert (validation["split"], validation["count"]) == ("validation", 61)
+    assert (test["split"], test["count"], test["step"], test["top5"]) == ("test", 53, 120, 1)
+    assert test["top1"] > 0.7
+
+
+def test_tensorboard_has_the_same_losses(unbroken):
+    (path,) = (unbroken / "tensorboard").iterdir()
+    content, losses = path.read_bytes(), {}
+    while content:  # a record is its length, a checksum, the event and a checksum
+        (length,) = struct.unpack_from("<Q", content)
+        event, content = Event.FromString(content[12 : 12 + length]), content[16 + length :]
+        for value in event.summary.value:
+            if value.tag == "train/loss":
+                losses[event.step] = value.simple_value
+    assert losses == pytest.approx(
+        {r["step"]: r["loss"] for r in lines(unbroken / "metrics.jsonl")}
+    )
+
+
+def test_a_killed_run_resumes_to_the_same_bits(unbroken, stripes_file, tmp_path, capsys):
+    metrics = tmp_path / "run/metrics.jsonl"
+    arguments = command(stripes_file, metrics.parent)
+    kill_when(lambda: metrics.exists() and metrics.read_text().count("\n") > 5, arguments, tmp_path)
+    assert main(arguments) == 0
+    assert 0 < int(re.search(r"resuming +from step (\d+)", capsys.readouterr().out)[1]) < 120
+    assert metrics.read_text() == (unbroken / "metrics.jsonl").read_text()
+    assert_same_weights(metrics.parent, unbroken)
+
+
+def test_more_epochs_extend_a_run_where_the_schedule_allows(
+    unbroken, stripes_file, tmp_path, capsys
+):
+    assert main(command(stripes_file, tmp_path / "steps", "--epochs=7")) == 0
+    assert main(command(stripes_file, tmp_path / "steps")) == 0
+    assert_same_weights(tmp_path / "steps", unbroken)
+
+    cosine = command(stripes_file, tmp_path / "cosine", "--schedule=cosine")
+    assert main([*cosine, "--epochs=1"]) == 0
+    assert "epochs was 1 and is now 40" in refusal(cosine, capsys)
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
+    stripes_file, tmp_path, monkeypatch, capsys
+):
+    step = DataParallelStep.__call__
+
+    def poisoned(self, state, batch):
+        if state.step == 7:
+            state = state._replace(variables=jax.tree.map(lambda x: x * np.nan, state.variables))
+        return step(self, state, batch)
+
+    monkeypatch.setattr(DataParallelStep, "__call__", poisoned)
+    assert main(command(stripes_file, tmp_path)) == 1
+    model = load_model(tmp_path)
+    assert (
+        f"nan at step 8, and the checkpoint of step {model.step} is kept" in capsys.readouterr().err
+    )
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(model.variables))
+
+
+def test_predictions_are_those_that_were_scored(unbroken, stripes_file, tmp_path):
+    model, data = load_model(unbroken), np.load(stripes_file)
+    probabilities = model.predict(data["test_images"])
+    right = np.array(model.class_names)[probabilities.argmax(axis=1)] == data["test_labels"]
+    assert right.mean() == lines(unbroken / "metrics.jsonl")[-1]["top1"]
+
+    Image.fromarray(data["test_images"][0]).save(tmp_path / "one.png")
+    wider = np.pad(data["test_images"][1], ((0, 0), (3, 3), (0, 0)))
+    np.testing.assert_allclose(
+        model.predict([tmp_path / "one.png", wider]), probabilities[:2], atol=1e-5
+    )
+    with pytest.raises(ValueError, match="uint8"):
+        model.predict(data["test_images"] / 255)
+
+
+def test_evaluate_gives_mean_and_spread_on_any_test_set(unbroken, tmp_path, stripes_file, capsys):
+    data, older = np.load(stripes_file), ROOT / "tests/fixtures/train_format_1"
+    kept = data["validation_labels"] != "across"  # so the classes are numbered differently
+    images, labels = data["validation_images"][kept], data["validation_labels"][kept]
+    np.savez(tmp_path / "new.npz", test_images=images, test_labels=labels)
+    accuracies = [
+        np.mean(np.array(model.class_names)[model.predict(images).argmax(axis=1)] == labels)
+        for model in map(load_model, (unbroken, older))
+    ]
+    assert main(["evaluate", str(unbroken), str(older), f"--dataset={tmp_path / 'new.npz'}"]) == 0
+    expected = f"top-1 {statistics.mean(accuracies):.2%} +- {statistics.stdev(accuracies):.2%}"
+    assert expected in capsys.readouterr().out
+
+
+def test_a_workdir_of_format_1_predicts_as_it_did_and_extends(tmp_path):
+    workdir = shutil.copytree(ROOT / "tests/fixtures/train_format_1", tmp_path / "run")
+    path, stored = ROOT / "tests/fixtures/stripes.npz", lines(workdir / "metrics.jsonl")
+    model, data = load_model(workdir), np.load(path)
+    predicted = np.array(model.class_names)[model.predict(data["test_images"]).argmax(axis=1)]
+    assert np.mean(predicted == data["test_labels"]) == stored[-1]["top1"]
+    assert main(command(path, workdir, "--epochs=11")) == 0
+    assert lines(workdir / "metrics.jsonl")[: len(stored)] == stored
+    assert load_model(workdir).step == 33
+
+
+def test_a_folder_of_photographs(real_data, tmp_path):
+    flags = [
+        "--arch=small",
+        "--image-size=24",
+        "--batch-size=16",
+        "--epochs=1",
+        "--preprocessing=inception",
+    ]
+    assert (
+        main(["train", f"--dataset={real_data / 'imagenette'}", f"--workdir={tmp_path}", *flags])
+        == 0
+    )
+    assert [(r["step"], r["count"]) for r in lines(tmp_path / "metrics.jsonl")] == [(15, 80)]
+    names = sorted(path.name for path in (real_data / "imagenette/train").iterdir())
+    assert json.loads((tmp_path / "config.json").read_text())["inputs"]["class_names"] == names
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--arch=resnet20", "resnet200"),
+        ("--policy=cifar", "cifar10, svhn"),
+        ("--batch-size=97", "lower --batch-size"),
+        ("--learning-rate=-1", "0 or more"),
+        ("--preprocessing=inception", "--image-size"),
+    ],
+)
+def test_mistakes_end_with_one_message_and_no_workdir(
+    flag, message, stripes_file, tmp_path, capsys
+):
+    assert message in refusal(command(stripes_file, tmp_path / "run", flag), capsys)
+    assert not (tmp_path / "run").exists()
+
+
+def test_another_policy_or_a_damaged_checkpoint_is_refused(
+    unbroken, stripes_file, tmp_path, capsys
+):
+    assert "policy was" in refusal(command(stripes_file, unbroken, "--policy=svhn"), capsys)
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    for path in (workdir / "checkpoints/120").rglob("d/*"):
+        path.write_bytes(b"")
+    assert "checkpoints/120; move it away" in refusal(
+        command(stripes_file, workdir, "--epochs=41"), capsys
+    )

@@ -1,0 +1,89 @@
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import aajax
+from aajax.data.dataset import Examples
+from aajax.data.reduced import SearchData
+from aajax.search.children import Children
+from aajax.search.config import preset_config
+from aajax.search.run import child_learner
+from tests.stripes import stripes
+
+QUICK = preset_config("quick", "stripes")
+CONFIG = replace(QUICK, child=replace(QUICK.child, epochs=20))
+CLEAR = stripes(301, seed=1, noise=5)
+# The test labels are all wrong, so a score shows which split it came from.
+DATA = SearchData(
+    stripes(100, noise=5), CLEAR, Examples(CLEAR.images, (CLEAR.labels + 1) % 3), 3, {}
+)
+
+
+def policy(*row):
+    return aajax.Policy.from_sub_policies(
+        [row], "wide", bins=31, operations=["Invert", "Posterize", "Rotate"]
+    )
+
+
+HARMLESS, HARMFUL = policy(("Invert", 0.5, 0)), policy(("Rotate", 1.0, 20))  # 90 degrees
+
+
+@pytest.fixture(scope="module")
+def children():
+    return Children(child_learner(CONFIG, DATA), DATA, jax.devices()[:3])
+
+
+def test_each_child_learns_under_its_own_policy(children):
+    harmless, harmful = children.train([HARMLESS, HARMFUL], [0, 0], "validation")
+    assert harmless > 0.9
+    assert harmful < 0.4  # it has learnt to call horizontal stripes vertical
+
+
+def test_children_are_scored_on_every_image_of_the_named_split(children):
+    (accuracy,) = children.train([HARMLESS], [0], "test")
+    assert accuracy < 0.1
+    (accuracy,) = children.train([HARMFUL], [0], "validation")
+    assert accuracy * 301 == pytest.approx(round(accuracy * 301), abs=1e-9)
+
+
+def test_a_child_ignores_its_device_and_neighbours(children):
+    noisy = policy(("Rotate", 0.5, 20))
+    three = children.train([HARMLESS, noisy, noisy], [0, 1, 2], "validation")
+    assert children.train([noisy], [2], "validation") == three[2:]
+    assert three[1] != three[2]
+
+
+def test_one_compilation_serves_every_policy(children, caplog):
+    children.train([HARMLESS], [0], "validation")
+    with jax.log_compiles():
+        children.train([policy(("Posterize", 0.3, 7)), HARMFUL], [5, 6], "test")
+    assert "Compiling" not in caplog.text
+
+
+def test_a_child_that_diverges_has_no_score():
+    config = replace(CONFIG, child=replace(CONFIG.child, epochs=3, learning_rate=1e30))
+    children = Children(child_learner(config, DATA), DATA, jax.devices()[:1])
+    assert children.train([HARMLESS], [0], "validation") == [None]
+
+
+def test_the_paper_preset():
+    cifar, svhn, imagenet = (
+        preset_config("paper", name) for name in ("cifar10", "svhn", "imagenet")
+    )
+    assert (cifar.samples, cifar.samples_per_update, len(cifar.operations)) == (15_000, 20, 16)
+    assert [config.train_size for config in (cifar, svhn, imagenet)] == [4000, 1000, 6000]
+    assert (cifar.child.epochs, cifar.child.learning_rate, cifar.child.weight_decay) == (
+        120,
+        0.01,
+        1e-4,
+    )
+    assert (cifar.flip, cifar.cutout, svhn.flip, svhn.cutout) == (True, 16, False, 0)
+    state = jax.eval_shape(
+        lambda key: child_learner(cifar, replace(DATA, classes=10)).init(key, (32, 32, 3)),
+        jax.random.key(0),
+    )
+    assert (
+        sum(np.prod(leaf.shape) for leaf in jax.tree.leaves(state.variables["params"])) == 2_243_546
+    )

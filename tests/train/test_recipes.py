@@ -1,0 +1,102 @@
+"""The docs' commands for the paper's results, and the settings that they resolve to."""
+
+import argparse
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from aajax.cli import train
+from aajax.data.dataset import Dataset, Split
+from aajax.data.load import NAMES
+from aajax.errors import InputError
+from aajax.train.prepare import splits_for_training
+from tests.cli.commands import ROOT
+
+
+def resolve(text, image_shape=(32, 32), count=10_000):
+    parser = argparse.ArgumentParser()
+    train.add_flags(parser)
+    flags = parser.parse_args(text.split())
+    dataset = SimpleNamespace(name=flags.dataset, image_shape=image_shape, train=range(count))
+    return train.recipe_from(flags, dataset)
+
+
+def test_every_cell_of_tables_1_to_6_has_a_command_of_its_own():
+    page = (ROOT / "docs/recipes.md").read_text()
+    commands = re.findall(r"^\|.*`(--dataset=[^`]*)`", page, re.MULTILINE)
+    assert len(commands) == 18 + 9 + 6 + 12 + 9 + 10
+    datasets = [re.match(r"--dataset=(\w+)", command)[1] for command in commands]
+    assert set(datasets) <= set(NAMES)
+    assert len(set(zip(datasets, map(resolve, commands), strict=True))) == len(commands)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "arch", "expected"),
+    [
+        ("cifar10", "wrn-28-10", (0.1, 5e-4, 128, 200, "cifar10", True, 16)),
+        ("cifar100", "shake-shake-96", (0.01, 1e-3, 128, 1800, "cifar10", True, 16)),
+        ("cifar10", "pyramidnet-272", (0.05, 5e-5, 64, 1800, "cifar10", True, 16)),
+        ("cifar10", "amoebanet-b-6-128", (0.025, 5e-4, 32, 600, "cifar10", True, 16)),
+        ("reduced_cifar10", "shake-shake-96", (0.025, 2.5e-3, 128, 1800, "cifar10", True, 16)),
+        ("svhn", "shake-shake-96", (0.01, 1.5e-4, 128, 160, "svhn", False, 20)),
+        ("reduced_svhn", "wrn-28-10", (0.05, 1e-2, 128, 160, "svhn", False, 0)),
+        ("imagenet", "resnet200", (1.6, 1e-4, 4096, 270, "imagenet", True, 0)),
+    ],
+)
+def test_published_settings(dataset, arch, expected):
+    recipe = resolve(f"--dataset={dataset} --arch={arch}")
+    o = recipe.optimisation
+    assert (o.learning_rate, o.weight_decay, o.batch_size, o.epochs) == expected[:4]
+    assert (recipe.policy, recipe.flip, recipe.cutout) == expected[4:]
+
+
+def test_table_5_has_two_kinds_of_preprocessing_and_table_6_large_images():
+    inception, plain = (
+        resolve("--dataset=imagenet"),
+        resolve("--dataset=imagenet --preprocessing=resnet"),
+    )
+    assert (inception.crop, inception.colour_jitter) == ("inception", True)
+    assert (plain.crop, plain.colour_jitter) == ("resnet", False)
+    cars = resolve("--dataset=cars")
+    assert (cars.arch, cars.image_size, cars.optimisation.epochs) == ("inception-v4", 448, 1000)
+
+
+def test_own_data_goes_by_its_images_and_is_not_flipped():
+    small, large = resolve("--dataset=mine", count=51), resolve("--dataset=mine", image_shape=None)
+    assert (small.image_size, small.optimisation.batch_size, small.group_size) == (None, 51, 17)
+    assert (large.arch, large.image_size, large.crop) == ("resnet50", 224, "inception")
+    assert not small.flip
+    assert not large.flip
+
+
+def test_the_rate_follows_the_batch_unless_it_is_given():
+    assert resolve("--dataset=imagenet --batch-size=256").optimisation.learning_rate == 0.1
+    assert (
+        resolve("--dataset=imagenet --batch-size=256 --learning-rate=1").optimisation.learning_rate
+        == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "with_validation", "expected"),
+    [
+        ("mine", ["train"], False, {"train": 40, "validation": 10}),
+        ("mine", ["train", "validation"], False, {"train": 50, "validation": 50}),
+        ("cifar10", ["train", "test"], False, {"train": 50, "test": 50}),
+        ("pets", ["train", "test"], False, {"train": 40, "validation": 10, "test": 50}),
+        ("pets", ["train", "test"], True, {"train": 50, "test": 50}),
+        ("flowers102", ["train", "validation", "test"], True, {"train": 100, "test": 50}),
+        ("mine", ["train", "validation"], True, None),
+    ],
+)
+def test_splits(name, given, with_validation, expected):
+    split = Split.from_arrays(np.zeros((50, 1, 1, 3), np.uint8), np.arange(50) % 2)
+    dataset = Dataset.of(name, "ab", 3, (1, 1), dict.fromkeys(given, split))
+    if expected is None:
+        with pytest.raises(InputError, match="no images to score"):
+            splits_for_training(dataset, with_validation)
+    else:
+        splits = splits_for_training(dataset, with_validation).splits
+        assert {name: len(split) for name, split in splits.items()} == expected

@@ -1,0 +1,84 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import log_softmax
+
+from aajax.data.preprocessing import Preprocessing
+from aajax.models.registry import build_model
+from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
+from aajax.train.optimiser import Optimisation
+from aajax.train.step import Learner
+from tests.ops.samples import random_chains
+from tests.stripes import stripes
+
+KEY = jax.random.key(0)
+BATCH = stripes(32)
+PLAIN = Preprocessing((0.0,) * 3, (1.0,) * 3)
+
+
+class TwoHeads(nn.Module):
+    """Its logits are BatchNorm of the mean colour; the auxiliary ones are those times progress."""
+
+    @nn.compact
+    def __call__(self, images, train):
+        logits = nn.BatchNorm(not train, momentum=0.9)(images.mean(axis=(1, 2)))
+        if train:
+            self.sow("auxiliary", "logits", logits * self.get_variable("schedule", "progress"))
+        return logits
+
+
+def test_loss_and_statistics_against_numpy():
+    settings = Optimisation(2, 32, 0.1, 0.0, label_smoothing=0.1, average_decay=0.99)
+    learner = Learner(TwoHeads(), PLAIN, settings, steps_per_epoch=2)
+    state = learner.init(KEY, (12, 12, 3))._replace(step=jnp.int32(1))
+    images, labels = BATCH.images.reshape(4, 8, 12, 12, 3), BATCH.labels.reshape(4, 8)
+    lesson = jax.jit(learner.learn)(state, images, labels, jnp.arange(4), None, KEY)
+
+    colours = images.mean(axis=(2, 3)) / 255
+    mean, variance = colours.mean(axis=1, keepdims=True), colours.var(axis=1, keepdims=True)
+    logits, targets = (colours - mean) / np.sqrt(variance + 1e-5), 0.9 * np.eye(3)[labels] + 0.1 / 3
+    main, auxiliary = (-(targets * log_softmax(z, -1)).sum(-1).mean() for z in (logits, logits / 4))
+    assert lesson.loss == pytest.approx(main + 0.4 * auxiliary, rel=1e-3)
+    assert_allclose(
+        lesson.batch_stats["BatchNorm_0"]["mean"], 0.1 * mean.mean(axis=(0, 1)), rtol=1e-4
+    )
+
+    after = learner.update(state, lesson)
+    expected = jax.tree.map(
+        lambda old, new: (2 * old + 9 * new) / 11, state.variables, after.variables
+    )
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), after.evaluated, expected)
+
+
+def test_devices_and_accumulation_do_not_change_the_experiment():
+    baseline = Preprocessing((0.5,) * 3, (0.25,) * 3, flip=True, pad=2, cutout=4)
+    learner = Learner(build_model("small", 3), baseline, Optimisation(1, 32, 0.1, 1e-3), 3)
+    policy = random_chains(operations=("Rotate", "SamplePairing"))
+    start = jax.device_get(jax.jit(learner.init, static_argnums=1)(KEY, (12, 12, 3)))
+
+    def train(layout):
+        step = DataParallelStep(learner, policy, KEY, layout, jax.devices())
+        state = step.place(start)
+        for _ in range(3):
+            state, _ = step(state, BATCH)
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state.variables)])
+
+    at_once = train(Layout(turns=1, devices=1, groups=4, group_size=8))
+    assert_allclose(train(Layout(turns=2, devices=2, groups=1, group_size=8)), at_once, atol=1e-4)
+    assert np.abs(train(Layout(turns=1, devices=1, groups=2, group_size=16)) - at_once).max() > 1e-2
+
+
+@pytest.mark.parametrize(
+    ("batch", "group", "devices", "micro_batch", "expected"),
+    [
+        (4096, 32, 8, 64, Layout(8, 8, 2, 32)),
+        (4096, 32, 128, 64, Layout(1, 128, 1, 32)),
+        (128, 16, 3, 128, Layout(1, 2, 4, 16)),
+        (16, 16, 8, 4, Layout(1, 1, 1, 16)),
+    ],
+)
+def test_layouts(batch, group, devices, micro_batch, expected):
+    assert plan_layout(batch, group, devices, micro_batch) == expected

@@ -1,0 +1,42 @@
+"""Scores 13 examples, only the last five of them right. As a script, it is one of two hosts."""
+
+import json
+import sys
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from aajax.data.dataset import Split
+from aajax.data.preprocessing import Preprocessing
+from aajax.train.classifier import Classifier
+
+
+class BrightestChannel(nn.Module):
+    def __call__(self, images, train):
+        return images.mean(axis=(1, 2))
+
+
+def score_in_batches_of_eight(devices):
+    images = np.zeros((13, 2, 2, 3), np.uint8)
+    images[..., 0] = 255
+    plain = Preprocessing((0.0,) * 3, (1.0,) * 3)
+    classifier = Classifier(BrightestChannel(), plain, (2, 2, 3), 1.0, 8 // len(devices))
+    return classifier.score({}, Split.from_arrays(images, [1] * 8 + [0] * 5), tuple(devices))
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_num_cpu_devices", 2)
+    address = "127.0.0.1:12399"
+    jax.distributed.initialize(
+        address,
+        2,
+        int(sys.argv[1]),
+        coordinator_bind_address=address,
+        cluster_detection_method="deactivate",
+    )
+    print(
+        "scores",
+        json.dumps([jax.device_count(), *score_in_batches_of_eight(jax.devices())]),
+        flush=True,
+    )
