@@ -1,7 +1,10 @@
 """Decoding on every core. Pillow releases the GIL for most of its work, so threads come first."""
 
+import atexit
+import multiprocessing
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -30,9 +33,25 @@ def prefetch(
     options = grain.ReadOptions(threads, max(ahead // processes, 2 * threads))
     results = grain.MapDataset.range(start, stop).map(function).to_iter_dataset(options)
     if processes > 1:
-        results = results.mp_prefetch(grain.MultiprocessingOptions(num_workers=processes))
-    iterator = iter(results)
-    try:
-        yield from iterator
-    finally:
-        iterator.close()
+        workers = grain.MultiprocessingOptions(num_workers=processes)
+        results = results.mp_prefetch(workers, worker_init_fn=_follow_parent)
+    generator = _iterate(results)
+    atexit.register(generator.close)  # any later, and grain's modules are already torn down
+    return generator
+
+
+def _iterate(results: Iterable[R]) -> Generator[R, None, None]:
+    """Closing this closes grain's iterator, as `yield from` does, and also lets go of it."""
+    yield from results
+
+
+def _follow_parent(index: int, count: int) -> None:
+    """Ends this worker when its parent is killed. Left to grain, it would wait for ever."""
+
+    def wait_and_exit() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=wait_and_exit, daemon=True).start()
