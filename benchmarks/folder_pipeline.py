@@ -1,0 +1,120 @@
+"""The folder pipeline's speed against torchvision's, and its memory at two dataset sizes.
+
+    python benchmarks/folder_pipeline.py speed PHOTOS
+    python benchmarks/folder_pipeline.py memory PHOTOS
+
+PHOTOS is any folder with images in it. They are linked over and over into class folders, so they
+come from the page cache and the disk is not measured. `speed` needs torchvision; `memory`, Linux.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import re
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from aajax.data.files import find_images
+from aajax.data.load import load_dataset
+from aajax.data.parallel import CORES
+from aajax.data.stream import train_batches
+
+IMAGE_SIZE = 224
+BATCH_SIZE = 64
+CLASSES = 100
+WARM_UP_STEPS = 6
+
+
+def link_dataset(photos: Path, root: Path, count: int) -> Path:
+    sources = itertools.cycle([Path(entry.path).resolve() for entry in find_images(photos)])
+    for label in range(CLASSES):
+        (root / str(label)).mkdir(parents=True)
+        for index, source in enumerate(itertools.islice(sources, count // CLASSES)):
+            (root / str(label) / f"{index}{source.suffix}").symlink_to(source)
+    return root
+
+
+def aajax_batches(root: Path) -> Iterator[Any]:
+    split = load_dataset(str(root)).train
+    return train_batches(split, BATCH_SIZE, seed=0, image_size=IMAGE_SIZE, crop="inception")
+
+
+def torchvision_batches(root: Path, workers: int) -> Iterator[Any]:
+    """The same work as ours: a random resized crop, delivered as uint8."""
+    from torch.utils.data import DataLoader
+    from torchvision import datasets, transforms
+
+    steps = [transforms.RandomResizedCrop(IMAGE_SIZE), transforms.PILToTensor()]
+    dataset = datasets.ImageFolder(root, transforms.Compose(steps))
+    options = {"num_workers": workers, "multiprocessing_context": "fork"}
+    return iter(DataLoader(dataset, BATCH_SIZE, shuffle=True, **options))
+
+
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def images_per_second(pipeline: Callable[[], Iterator[Any]], steps: int) -> float:
+    batches = pipeline()
+    for _ in range(WARM_UP_STEPS):
+        next(batches)
+    start = time.perf_counter()
+    count = sum(len(labels) for _, labels in itertools.islice(batches, steps))
+    return count / (time.perf_counter() - start)
+
+
+def speed(photos: Path, scratch: Path, images: int, steps: int, rounds: int) -> None:
+    root = link_dataset(photos, scratch, images)
+    pipelines = {"aajax": partial(aajax_batches, root)} | {
+        f"torchvision, {workers} workers": partial(torchvision_batches, root, workers)
+        for workers in (CORES, 2 * CORES)
+    }
+    rates: dict[str, list[float]] = {name: [] for name in pipelines}
+    # Ours has a process to itself, since DataLoader must not fork while our threads run.
+    with new_process() as ours, new_process() as theirs:
+        for _, (name, pipeline) in itertools.product(range(rounds), pipelines.items()):
+            process = ours if name == "aajax" else theirs
+            rates[name].append(process.submit(images_per_second, pipeline, steps).result())
+    print(f"Images a second on {CORES} cores: median (range) of {rounds} alternating rounds")
+    for name, found in rates.items():
+        print(f"  {name:24} {statistics.median(found):6.0f} ({min(found):.0f} to {max(found):.0f})")
+
+
+def peak_mebibytes(root: Path, steps: int) -> float:
+    images_per_second(partial(aajax_batches, root), steps)
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) / 1024
+
+
+def memory(photos: Path, scratch: Path, images: int, steps: int) -> None:
+    print(f"Peak resident memory of a new process that loads the folder and takes {steps} batches")
+    for count in (images, 10 * images):
+        root = link_dataset(photos, scratch / str(count), count)
+        with new_process() as process:
+            peak = process.submit(peak_mebibytes, root, steps).result()
+        print(f"  {count:9,} images {peak:6.0f} MiB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("measure", choices=["speed", "memory"])
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--images", type=int, default=20_000)
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=5)
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if flags.measure == "speed":
+            speed(flags.photos, Path(scratch), flags.images, flags.steps, flags.rounds)
+        else:
+            memory(flags.photos, Path(scratch), flags.images, flags.steps)
+
+
+if __name__ == "__main__":
+    main()
