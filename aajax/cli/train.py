@@ -74,7 +74,7 @@ def recipe_from(flags: argparse.Namespace, dataset: Dataset) -> Recipe:
 
 def _plan(recipe: Recipe, dataset: Dataset, trainer: Trainer) -> dict[str, str]:
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
-    height, width = (recipe.image_size,) * 2 if recipe.image_size else dataset.image_shape or ()
+    height, width, _ = trainer.classifier.image_shape
     crop = "" if recipe.crop == "none" else f"{recipe.crop} crop, "
     learner, layout, optimisation = trainer.learner, trainer.layout, recipe.optimisation
     devices = f"{describe(trainer.devices)}, {np.dtype(compute_dtype())}"

@@ -54,7 +54,7 @@ def with_images(batch: Any, images: jax.Array) -> Any:
     return batch
 
 
-def fill_colour(fill: Fill, channels: int) -> jax.Array:
+def fill_colour(fill: Fill, channels: int) -> jax.Array | np.ndarray:
     """`fill` as one uint8 a channel. Alpha is filled with 0 unless it is given."""
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(fill))
     levels = jnp.asarray(fill) if traced else np.asarray(fill)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
-from jax.experimental.custom_partitioning import SdyShardingRule, custom_partitioning
+from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 ArrayFunction = Callable[..., jax.Array]
@@ -49,7 +49,7 @@ def _partitioned(function: ArrayFunction, batch_axes: int) -> ArrayFunction:
     def sharding_rule(mesh: Mesh, operands: list[Any], results: list[Any]) -> SdyShardingRule:
         """The batch axes are common to all arrays; every other axis is its array's own."""
         factors = tuple(
-            tuple(f"b{axis}" if axis < batch_axes else f"a{n}_{axis}" for axis in range(array.rank))
+            ArrayMapping(*(f"b{i}" if i < batch_axes else f"a{n}_{i}" for i in range(array.rank)))
             for n, array in enumerate([*operands, *results])
         )
         return SdyShardingRule(factors[:-1], factors[-1:])

@@ -64,11 +64,14 @@ class Children:
     ) -> list[float | None]:
         """The accuracy on `split` of a child for each policy and seed; None if it diverged.
 
-        Takes at most one policy a device. A child depends on its policy and seed alone.
+        Takes at most one policy a device; spare devices repeat the last. A child depends on its
+        policy and seed alone.
         """
-        spare = len(self.devices) - len(policies)
-        seeds = [*seeds, *seeds[-1:] * spare]
-        policy = self._stack([*policies, *policies[-1:] * spare])
+        slots = [min(device, len(policies) - 1) for device in range(len(self.devices))]
+        seeds, policy = (
+            [seeds[slot] for slot in slots],
+            self._stack([policies[slot] for slot in slots]),
+        )
         state, keys = self._start(np.array(seeds, np.uint32))
         shufflers = [np.random.RandomState(seed) for seed in seeds]
         epochs = self._learner.optimisation.epochs
@@ -80,7 +83,7 @@ class Children:
         each = jax.device_get([self._score(state, batch) for batch in self._held_out[split]])
         hits = Hits(*np.sum(each, axis=0))
         return [
-            None if hits.not_finite[child] else float(hits.top1[child] / hits.count[child])
+            None if hits.not_finite[child] else float(hits.top1[child] / hits.examples[child])
             for child in range(len(policies))
         ]
 

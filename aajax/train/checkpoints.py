@@ -44,7 +44,7 @@ class Checkpoints:
     def restore(self, like: TrainState) -> TrainState:
         """The latest state. Of `like`, only the structure is used."""
         content = self._read()
-        opt_state = jax.tree.structure(like.opt_state).unflatten(content["optimiser"])
+        opt_state = jax.tree.unflatten(jax.tree.structure(like.opt_state), content["optimiser"])
         step: Any = np.int32(self.latest_step or 0)
         return TrainState(step, content["variables"], opt_state, content.get("average"))
 
@@ -59,7 +59,8 @@ class Checkpoints:
         try:
             return self._manager.restore(self.latest_step, args=self._arguments.StandardRestore())
         except Exception as error:  # damage surfaces from Orbax as almost any kind of error
+            reason = str(error).partition("\n")[0]
             raise InputError(
                 f"cannot read {self._folder / str(self.latest_step)}; move it away to go back to "
-                f"the checkpoint before it ({str(error).partition(chr(10))[0]})"
+                f"the checkpoint before it ({reason})"
             ) from error

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -26,10 +26,11 @@ from aajax.train.step import Variables
 ImageSource = np.ndarray | jax.Array | str | os.PathLike[str]
 
 
-class Scores(NamedTuple):
+@dataclass(frozen=True)
+class Scores:
     top1: float
     top5: float
-    count: int  # type: ignore[assignment]
+    count: int
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,8 @@ class Classifier:
             for images, labels in batches:
                 images = images.reshape(local, each, *images.shape[1:])
                 hits.append(jax.device_get(count(variables, images, labels.reshape(local, each))))
-        total = Hits(*np.sum(hits, axis=0).tolist())
-        return Scores(
-            float(total.top1 / total.count), float(total.top5 / total.count), int(total.count)
-        )
+        examples, top1, top5, _ = np.sum(hits, axis=0).tolist()
+        return Scores(top1 / examples, top5 / examples, examples)
 
     def predict(self, variables: Variables, images: Iterable[ImageSource]) -> np.ndarray:
         if isinstance(images, str | os.PathLike):

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 
 from aajax.data.dataset import Dataset, Examples
-from aajax.data.stream import train_batches
+from aajax.data.stream import Batches, train_batches
 from aajax.errors import DivergedError
 from aajax.policy.table import Policy
 from aajax.train.checkpoints import Checkpoints
@@ -39,7 +40,7 @@ class Trainer:
         policy: Policy | None,
         workdir: Path,
     ) -> None:
-        self._recipe, self._dataset, self._classifier = recipe, dataset, classifier
+        self._recipe, self._dataset, self.classifier = recipe, dataset, classifier
         self._workdir, self._checkpoints = workdir, Checkpoints(workdir)
         self.learner = learner_for(recipe, dataset, classifier)
         self.start_step = self._checkpoints.latest_step or 0
@@ -115,14 +116,14 @@ class Trainer:
             splits = splits[:1] if step % interval == 0 else []
         lines = []
         for name, split in splits:
-            scores = self._classifier.score(state.evaluated, split, self.devices)
-            lines.append({"split": name, **scores._asdict()})
+            scores = self.classifier.score(state.evaluated, split, self.devices)
+            lines.append({"split": name, **asdict(scores)})
             if step < self.learner.total_steps:
                 epoch = step // self.learner.steps_per_epoch
                 progress.say(f"epoch {epoch}/{epochs}: {name} top-1 {scores.top1:.2%}")
         return lines
 
-    def _batches(self) -> Any:
+    def _batches(self) -> Batches:
         recipe = self._recipe
         return train_batches(
             self._dataset.train,
@@ -135,7 +136,7 @@ class Trainer:
 
     def _first_state(self) -> TrainState:
         init = jax.jit(self.learner.init, static_argnums=1)
-        arguments = self._init_key, self._classifier.image_shape
+        arguments = self._init_key, self.classifier.image_shape
         if self.start_step:
             return self._step.place(self._checkpoints.restore(like=init.eval_shape(*arguments)))
         return self._step.place(jax.device_get(init(*arguments)))

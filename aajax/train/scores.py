@@ -13,7 +13,7 @@ from aajax.train.step import Variables
 class Hits(NamedTuple):
     """Numbers of examples, which add up over batches and devices."""
 
-    count: jax.Array
+    examples: jax.Array
     top1: jax.Array
     top5: jax.Array
     not_finite: jax.Array

@@ -18,7 +18,7 @@ def test_top_k_against_scikit_learn():
     random = np.random.default_rng(0)
     logits, labels = random.normal(size=(300, 12)).astype(np.float32), random.integers(-1, 12, 300)
     hits, real = count_hits(logits, labels), labels >= 0
-    assert hits.count == real.sum()
+    assert hits.examples == real.sum()
     for k, count in ((1, hits.top1), (5, hits.top5)):
         assert count == top_k_accuracy_score(labels[real], logits[real], k=k, normalize=False)
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import astuple
 
 import flax.linen as nn
 import jax
@@ -22,7 +23,8 @@ def score_in_batches_of_eight(devices):
     images[..., 0] = 255
     plain = Preprocessing((0.0,) * 3, (1.0,) * 3)
     classifier = Classifier(BrightestChannel(), plain, (2, 2, 3), 1.0, 8 // len(devices))
-    return classifier.score({}, Split.from_arrays(images, [1] * 8 + [0] * 5), tuple(devices))
+    split = Split.from_arrays(images, [1] * 8 + [0] * 5)
+    return astuple(classifier.score({}, split, tuple(devices)))
 
 
 if __name__ == "__main__":
