@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from aajax.data.paper import REDUCED_SIZES
 from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.search.ppo import PPOSettings
 from aajax.train.optimiser import Optimisation
@@ -14,11 +15,11 @@ class SearchConfig:
     preset: str
     samples: int
     samples_per_update: int
-    train_size: int
     child_arch: str
     child: Optimisation
     controller: PPOSettings
     operations: tuple[str, ...]
+    train_size: int = 4000
     scale: str = "paper"
     image_size: int | None = None
     flip: bool = False
@@ -32,7 +33,6 @@ _QUICK = SearchConfig(
     preset="quick",
     samples=96,
     samples_per_update=8,
-    train_size=1000,
     child_arch="small",
     child=Optimisation(
         epochs=80, batch_size=50, learning_rate=0.1, weight_decay=2e-3, warmup_epochs=4
@@ -46,7 +46,6 @@ _PAPER = SearchConfig(
     preset="paper",
     samples=15_000,
     samples_per_update=20,
-    train_size=4000,
     child_arch="wrn-40-2",
     child=Optimisation(epochs=120, batch_size=128, learning_rate=0.01, weight_decay=1e-4),
     controller=PPOSettings(),
@@ -55,10 +54,9 @@ _PAPER = SearchConfig(
 _PAPER_BY_DATASET = {
     "cifar10": replace(_PAPER, scale="authors", cutout=16),
     "cifar100": replace(_PAPER, scale="authors", cutout=16),
-    "svhn": replace(_PAPER, scale="authors", train_size=1000),
+    "svhn": replace(_PAPER, scale="authors"),
     "imagenet": replace(
         _PAPER,
-        train_size=6000,
         child=replace(_PAPER.child, epochs=200, learning_rate=0.1, weight_decay=1e-5),
     ),
 }
@@ -69,6 +67,7 @@ def preset_config(preset: str, dataset: str) -> SearchConfig:
     """The preset for the dataset of this name. Only the paper's photographs are flipped."""
     dataset = dataset.removeprefix("reduced_")
     config = _QUICK if preset == "quick" else _PAPER_BY_DATASET.get(dataset, _PAPER)
+    train_size = REDUCED_SIZES.get(f"reduced_{dataset}", config.train_size)
     if dataset in ("cifar10", "cifar100", "imagenet"):
-        return replace(config, flip=True, pad=4)
-    return config
+        config = replace(config, flip=True, pad=4)
+    return replace(config, train_size=train_size)
