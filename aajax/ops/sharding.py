@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 ArrayFunction = Callable[..., jax.Array]
 
@@ -54,9 +54,14 @@ def _partitioned(function: ArrayFunction, batch_axes: int) -> ArrayFunction:
         )
         return SdyShardingRule(factors[:-1], factors[-1:])
 
+    def on_one_device(*arguments: Any) -> jax.Array:
+        # This is traced while compiling, when the caller's `jax.set_mesh` is still in force.
+        with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+            return function(*arguments)
+
     def partition(mesh: Mesh, arguments: Any, result: jax.ShapeDtypeStruct) -> tuple[Any, ...]:
         sharding = NamedSharding(mesh, PartitionSpec(*result.sharding.spec[:batch_axes]))
-        return mesh, function, sharding, jax.tree.map(lambda _: sharding, arguments)
+        return mesh, on_one_device, sharding, jax.tree.map(lambda _: sharding, arguments)
 
     # The jit keeps the function's constants to itself, which custom_partitioning requires.
     partitioned = custom_partitioning(lambda *arguments: jax.jit(function)(*arguments))

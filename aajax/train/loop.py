@@ -59,6 +59,7 @@ class Trainer:
         total = self.learner.total_steps
         with closing(Metrics(self._workdir, self.start_step, tensorboard)) as metrics:
             if self.start_step < total:
+                progress.say("Compiling; a large model can take minutes")
                 progress.begin("train", total, "steps", done=self.start_step)
                 with closing(self._batches()) as batches:
                     self._train(batches, metrics, progress)

@@ -117,7 +117,9 @@ def test_other_shardings_eagerly(lowering, axis_type, spec):
 @axis_types
 def test_vmap_over_a_sharded_axis(lowering, axis_type):
     batches = sharded(BATCHES, axis_type)
-    result = jax.jit(jax.vmap(augment))(batches, sharded(KEYS, axis_type))
+    keys = sharded(KEYS, axis_type)
+    with jax.set_mesh(batches.sharding.mesh):
+        result = jax.jit(jax.vmap(augment))(batches, keys)
     assert_array_equal(result, one_by_one())
     assert result.sharding.is_equivalent_to(batches.sharding, 5)
 
