@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo test test-slow lint benchmark
 
 demo: .venv/demo.installed
-	$(BIN)/python launch/search.py --dataset=demo --samples=40
+	$(BIN)/python launch/search.py --dataset=demo --samples=40 --workdir=runs/demo
 
 test: .venv/dev.installed
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
@@ -21,10 +21,10 @@ lint: .venv/dev.installed
 benchmark: .venv/demo.installed
 	$(BIN)/python benchmarks/augment.py $(IMAGES)
 
-$(BIN)/python:
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aajax needs Python 3.11 or later; try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/%.installed: pyproject.toml requirements.txt | $(BIN)/python
+.venv/%.installed: pyproject.toml requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	@touch $@
