@@ -20,9 +20,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from aajax.cluster.devices import CORES
 from aajax.data.files import find_images
 from aajax.data.load import load_dataset
-from aajax.data.parallel import CORES
 from aajax.data.stream import train_batches
 
 IMAGE_SIZE = 224

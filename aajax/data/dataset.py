@@ -36,6 +36,9 @@ class Store(ABC):
     def digest(self, rows: np.ndarray) -> bytes:
         """A hash of these images that needs no decoding and does not say where they are."""
 
+    def check(self, rows: np.ndarray) -> None:  # noqa: B027
+        """Refuses now any of these images that `open` would refuse later."""
+
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Images of one size as an NHWC array."""
         return np.stack([to_array(self.open(row)) for row in rows])

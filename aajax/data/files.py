@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from aajax.data.dataset import Store, spread
 from aajax.data.names import some
@@ -53,18 +53,29 @@ def find_images(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[os.DirEn
 class FileStore(Store):
     """Image files. Their paths are a bytes array, since a million Python strings are large."""
 
+    usual_shape: tuple[int, int] | None = None
+    """The height and width of every inspected file. Any other is resized and cropped to them."""
+
     def __init__(self, paths: np.ndarray, sizes: np.ndarray):
         self._paths = paths
         self.sizes = sizes
+        self._inspected = np.zeros(len(sizes), bool)
 
     def path(self, row: int) -> str:
         return os.fsdecode(self._paths[row])
 
     def open(self, row: int, detail: int | None = None) -> Image.Image:
         try:
-            return self._decode(row, detail)
+            image = self._decode(row, detail)
         except UnreadableImageError as error:
             raise self.refusal({row: str(error)}) from None
+        if detail is None and self.usual_shape and self.usual_shape != image.size[::-1]:
+            return ImageOps.fit(image, self.usual_shape[::-1])
+        return image
+
+    def check(self, rows: np.ndarray) -> None:
+        if faults := self.inspect(rows[~self._inspected[rows]])[1]:
+            raise self.refusal(faults)
 
     def digest(self, rows: np.ndarray) -> bytes:
         digest = hashlib.sha256(self.sizes[rows].tobytes())
@@ -76,8 +87,8 @@ class FileStore(Store):
                 raise self.refusal({row: str(error.strerror)}) from None
         return digest.digest()
 
-    def inspect(self) -> tuple[set[tuple[int, int]], dict[int, str]]:
-        """Decodes every file. Gives the shapes seen, and the fault of each unreadable row."""
+    def inspect(self, rows: np.ndarray) -> tuple[set[tuple[int, int]], dict[int, str]]:
+        """Decodes these files. Gives the shapes seen, and the fault of each unreadable row."""
 
         def shape_or_fault(row: int) -> tuple[int, int] | str:
             try:
@@ -88,11 +99,12 @@ class FileStore(Store):
 
         shapes, faults = set(), {}
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            for row, result in enumerate(thread_map(shape_or_fault, range(len(self.sizes)))):
+            for row, result in zip(rows, thread_map(shape_or_fault, rows.tolist()), strict=True):
                 if isinstance(result, str):
                     faults[row] = result
                 else:
                     shapes.add(result)
+        self._inspected[rows] = True
         return shapes, faults
 
     def refusal(self, faults: dict[int, str]) -> InputError:

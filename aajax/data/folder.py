@@ -1,13 +1,14 @@
 """A dataset from folders of images: one a class, with or without a folder for each split."""
 
 import os
+import re
 import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from aajax.data.dataset import Dataset, Split
+from aajax.data.dataset import Dataset, Split, spread
 from aajax.data.files import FileStore, entries, find_images, is_image
 from aajax.data.names import SPLIT_SPELLINGS, safe_name, some
 from aajax.errors import InputError
@@ -15,6 +16,7 @@ from aajax.errors import InputError
 # A folder within both limits takes seconds to decode, so it is checked before any work starts.
 MAX_INSPECTED_FILES = 100_000
 MAX_INSPECTED_BYTES = 256 * 2**20
+SAMPLED_FILES = 200  # of a larger one
 
 
 def load_folder(root: Path, skip_unreadable: bool = False) -> Dataset:
@@ -23,11 +25,11 @@ def load_folder(root: Path, skip_unreadable: bool = False) -> Dataset:
     class_names = _common_classes(root, folders)
     store, splits = _scan(folders, class_names)
 
-    shapes: set[tuple[int, int]] = set()
-    faults: dict[int, str] = {}
-    small = len(store.sizes) <= MAX_INSPECTED_FILES and store.sizes.sum() <= MAX_INSPECTED_BYTES
-    if small or skip_unreadable:
-        shapes, faults = store.inspect()
+    rows = np.arange(len(store.sizes))
+    small = len(rows) <= MAX_INSPECTED_FILES and store.sizes.sum() <= MAX_INSPECTED_BYTES
+    shapes, faults = store.inspect(
+        rows if small or skip_unreadable else spread(rows, SAMPLED_FILES)
+    )
     if faults and not skip_unreadable:
         raise store.refusal(faults)
     for name, split in splits.items():
@@ -36,7 +38,7 @@ def load_folder(root: Path, skip_unreadable: bool = False) -> Dataset:
             emptied = some(folders[name][class_names[label]] for label in lost)
             raise InputError(f"No image in {emptied} can be read.")
 
-    shape = shapes.pop() if len(shapes) == 1 else None
+    shape = store.usual_shape = shapes.pop() if len(shapes) == 1 else None
     dataset = Dataset.of(safe_name(root.resolve().name), class_names, 3, shape, splits)
     return replace(dataset, skipped=tuple(Path(store.path(row)) for row in faults))
 
@@ -49,10 +51,10 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _split_folders(root: Path) -> dict[str, Path]:
     children = _subfolders(root)
-    named = [child for child in children if child.name.lower() in SPLIT_SPELLINGS]
+    named = _named_for_splits(children)
     others = [child.name for child in children if child not in named]
     # Beside `car`, a `train` that holds its images directly is a class.
-    if not named or (others and all(any(map(is_image, entries(child))) for child in named)):
+    if not named or (others and all(map(_holds_images, named))):
         return {"train": root}
     if others:
         raise InputError(
@@ -60,12 +62,28 @@ def _split_folders(root: Path) -> dict[str, Path]:
             f"({some(child.name for child in named)}). Move them into a split, or away."
         )
     splits: dict[str, Path] = {}
-    for child in named:
-        split = SPLIT_SPELLINGS[child.name.lower()]
+    for child, split in named.items():
         if split in splits:
             raise InputError(f"Both {splits[split]} and {child} could be the {split} split.")
         splits[split] = child
     return {split: splits[split] for split in ("train", "validation", "test") if split in splits}
+
+
+def _named_for_splits(folders: list[Path]) -> dict[Path, str]:
+    """Longer names, such as `training_set` and `test_set`, count if there are two or more."""
+    exact, longer = {}, {}
+    for folder in folders:
+        name = folder.name.lower()
+        words = [word for word in re.findall("[a-z]+", name) if word in SPLIT_SPELLINGS]
+        if name in SPLIT_SPELLINGS:
+            exact[folder] = SPLIT_SPELLINGS[name]
+        elif words and not _holds_images(folder):
+            longer[folder] = SPLIT_SPELLINGS[words[0]]
+    return exact | longer if len({*exact.values(), *longer.values()}) > 1 else exact
+
+
+def _holds_images(folder: Path) -> bool:
+    return any(map(is_image, entries(folder)))
 
 
 def _class_folders(folder: Path) -> dict[str, Path]:

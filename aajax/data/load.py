@@ -1,5 +1,6 @@
 """From the text of `--dataset` to a dataset."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,8 @@ def load_dataset(spec: str, data_dir: Path | None = None, skip_unreadable: bool 
 
     Only the datasets in `NAMES` are given those names, so a name is safe to choose a recipe by.
     """
+    if spec in NAMES and Path(spec).is_dir() and not data_dir:
+        print(f"Using aajax's {spec}; for the folder here, write ./{spec}", file=sys.stderr)
     if spec == "demo":
         return load_demo()
     if spec in paper.NAMES:

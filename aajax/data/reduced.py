@@ -76,13 +76,11 @@ def _read_resized(split: Split, size: int) -> Examples:
 
 
 def _check_size(dataset: Dataset, height: int, width: int) -> None:
-    if height < 1:
-        raise InputError(f"--image-size must be at least 1, not {height}.")
     count = sum(len(split) for split in dataset.splits.values())
     size = count * height * width * dataset.channels
     if size > MAX_BYTES:
         raise InputError(
-            f"A search keeps its images on the device, at most {MAX_BYTES / 2**30:g} GiB of them. "
+            f"A search keeps its images on each device, at most {MAX_BYTES / 2**30:g} GiB of them. "
             f"{count:,} images of {height}x{width} ({len(dataset.train):,} to train on) take "
             f"{size / 2**30:.1f} GiB: lower --image-size or --train-size."
         )

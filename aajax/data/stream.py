@@ -10,9 +10,10 @@ from random import Random
 import numpy as np
 from PIL import Image
 
+from aajax.cluster.devices import CORES
 from aajax.data.crops import CROPS, centre_crop
 from aajax.data.dataset import Dataset, Examples, Split
-from aajax.data.parallel import CORES, THREADS_PER_PROCESS, prefetch, thread_map
+from aajax.data.parallel import THREADS_PER_PROCESS, prefetch, thread_map
 from aajax.data.pixels import to_array
 from aajax.data.splits import subset
 from aajax.errors import InputError
@@ -41,10 +42,6 @@ def train_batches(
     the i-th of n contiguous slices of each batch. `crop` is a key of `CROPS`; with "none", an
     `image_size` of None keeps the size that the images share.
     """
-    if len(split) < batch_size:
-        raise InputError(
-            f"--batch-size={batch_size} is more than the {len(split):,} training images."
-        )
     if crop not in CROPS or (image_size is None and crop != "none"):
         raise ValueError(f"crop={crop!r}: use one of {list(CROPS)}, and a size unless it is none")
     count, cut_from = len(split), CROPS[crop]
@@ -74,8 +71,6 @@ def evaluation_batches(
     shard: tuple[int, int] = (0, 1),
 ) -> Batches:
     """Every example once, in order, through `centre_crop`. Padding has the label -1."""
-    if not 0 < crop_fraction <= 1:
-        raise InputError(f"The crop fraction must be above 0 and at most 1, not {crop_fraction}.")
     count = len(split)
 
     def indices(step: int) -> np.ndarray:

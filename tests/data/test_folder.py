@@ -13,6 +13,7 @@ from aajax.data.load import load_dataset
 from aajax.data.reduced import search_data
 from aajax.data.stream import evaluation_batches, fingerprint
 from aajax.errors import InputError
+from tests.cli.commands import refusal
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8))
 
@@ -62,8 +63,18 @@ def test_split_folders_accents_spaces_and_letter_case(tmp_path, spelling):
     assert labels == {"train": [0, 1, 1], "validation": [0, 1], "test": [0, 1]}
 
 
-def test_a_class_may_be_called_train(tmp_path):
-    assert load_dataset(write(tmp_path, "car/a.png", "train/b.png")).class_names == ("car", "train")
+@pytest.mark.parametrize("names", [("training_set", "test_set"), ("Train", "Test Data 2")])
+def test_longer_names_of_splits(tmp_path, names):
+    dataset = load_dataset(write(tmp_path, *(f"{n}/{c}/a.png" for n in names for c in "xy")))
+    assert (dataset.class_names, list(dataset.splits)) == (("x", "y"), ["train", "test"])
+
+
+@pytest.mark.parametrize(
+    "classes", [("car", "train"), ("freight train", "test tube"), ("car/2020", "toy train/2020")]
+)
+def test_a_class_may_be_called_train(tmp_path, classes):
+    dataset = load_dataset(write(tmp_path, *(f"{name}/a.png" for name in classes)))
+    assert dataset.class_names == tuple(name.removesuffix("/2020") for name in classes)
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):
@@ -148,10 +159,32 @@ def test_an_unreadable_file_is_named(with_a_cut_file):
         load_dataset(with_a_cut_file)
 
 
-def test_a_folder_too_large_to_inspect_names_the_file_on_reaching_it(with_a_cut_file, monkeypatch):
-    monkeypatch.setattr(folder, "MAX_INSPECTED_FILES", 4)
+@pytest.fixture
+def _too_large_to_inspect(monkeypatch):
+    monkeypatch.setattr(folder, "MAX_INSPECTED_FILES", 2)
+    monkeypatch.setattr(folder, "SAMPLED_FILES", 2)
+
+
+@pytest.mark.usefixtures("_too_large_to_inspect")
+def test_a_large_folder_takes_its_image_size_from_a_sample(tmp_path):
+    write(tmp_path, "cat/1.png", "dog/1.png", "dog/2.png")
+    dataset = load_dataset(write(tmp_path, "cat/2.png", content=encode(NOISE.resize((9, 9)))))
+    assert dataset.image_shape == (48, 64)
+    assert dataset.train.read().images.shape == (4, 48, 64, 3)
+
+
+@pytest.mark.usefixtures("_too_large_to_inspect")
+def test_a_large_folder_is_refused_for_a_held_out_file_before_training(tmp_path, capsys):
+    write(tmp_path / "data", *(f"{s}/{c}/1.jpg" for s in ("train", "test") for c in "xy"))
+    data = write(tmp_path / "data", "test/y/2.jpg", content=JPEG[:-900])
+    arguments = ["train", f"--dataset={data}", "--arch=small", f"--workdir={tmp_path / 'run'}"]
+    assert "test/y/2.jpg" in refusal(arguments, capsys)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.usefixtures("_too_large_to_inspect")
+def test_a_large_folder_names_a_training_file_on_reaching_it(with_a_cut_file):
     dataset = load_dataset(with_a_cut_file)
-    assert dataset.image_shape is None
     with pytest.raises(InputError, match=r"cat/2\.jpg \(.*truncated.*--skip-unreadable"):
         list(evaluation_batches(dataset.train, 2, image_size=8))
 

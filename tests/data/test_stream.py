@@ -73,7 +73,7 @@ def test_evaluation_decodes_photos_in_full(real_data):
 
 @pytest.mark.parametrize(
     ("batch_size", "shard", "message"),
-    [(11, (0, 1), "more than the 10"), (6, (0, 4), "multiple of 4"), (0, (0, 1), "positive")],
+    [(6, (0, 4), "multiple of 4"), (0, (0, 1), "positive")],
 )
 def test_unusable_batch_sizes(batch_size, shard, message):
     with pytest.raises(InputError, match=f"--batch-size.*{message}"):
