@@ -31,7 +31,7 @@ class SearchConfig:
 
 _QUICK = SearchConfig(
     preset="quick",
-    samples=96,
+    samples=64,
     samples_per_update=8,
     child_arch="small",
     child=Optimisation(
