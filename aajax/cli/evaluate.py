@@ -1,11 +1,16 @@
 """`aajax evaluate`: score trained models on any test set."""
 
 import argparse
+import json
 import statistics
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
 
 from aajax.cli import flags as shared
 from aajax.cli.console import Console
 from aajax.data.classes import evaluation_split
+from aajax.train.classifier import Scores
 from aajax.train.trained import load_model, score_model
 from aajax.train.workdir import read_config
 
@@ -24,16 +29,29 @@ def run(flags: argparse.Namespace, console: Console) -> None:
         f"Scoring {len(splits)} model(s) on the {len(splits[0]):,} {which} images of {dataset.name}"
     )
 
-    results = []
-    for workdir, split in zip(flags.workdirs, splits, strict=True):
+    experiments: dict[tuple[str, int], dict[Path, Scores]] = defaultdict(dict)
+    for workdir, config, split in zip(flags.workdirs, configs, splits, strict=True):
         model = load_model(workdir)
-        results.append(scores := score_model(model, split))
+        experiments[_experiment(config), model.step][workdir] = scores = score_model(model, split)
         console.say(
             f"{workdir}, step {model.step:,}: top-1 {scores.top1:.2%}, top-5 {scores.top5:.2%}"
         )
-    if len(results) > 1:
-        top1, top5 = _spread([r.top1 for r in results]), _spread([r.top5 for r in results])
-        console.say(f"mean and standard deviation of {len(results)}: top-1 {top1}, top-5 {top5}")
+    if len(experiments) > 1:
+        console.say("Only runs that differ in nothing but the seed are averaged.")
+    for runs in experiments.values():
+        if len(runs) > 1:
+            top1 = _spread([scores.top1 for scores in runs.values()])
+            top5 = _spread([scores.top5 for scores in runs.values()])
+            console.say(
+                f"mean and standard deviation of {len(runs)} like {next(iter(runs))}: "
+                f"top-1 {top1}, top-5 {top5}"
+            )
+
+
+def _experiment(config: dict[str, Any]) -> str:
+    """What the repeats of an experiment have in common."""
+    settings = config["settings"] | {"seed": None, "micro_batch": None}
+    return json.dumps([settings, config["data"]], sort_keys=True)
 
 
 def _spread(values: list[float]) -> str:

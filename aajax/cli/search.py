@@ -7,6 +7,8 @@ from dataclasses import asdict
 from aajax.cli import flags as shared
 from aajax.cli.console import Console, duration
 from aajax.cluster.devices import describe
+from aajax.data.dataset import Dataset
+from aajax.data.names import some
 from aajax.data.reduced import SearchData, search_data
 from aajax.errors import InputError
 from aajax.policy.operations import operation_set
@@ -68,7 +70,7 @@ def run(flags: argparse.Namespace, console: Console) -> None:
     search = Search(config, data, learner, workdir)
 
     console.say(f"Searching for a policy for {dataset.name}, with the {config.preset} preset")
-    console.table(_plan(config, data, learner) | {"workdir": str(workdir)})
+    console.table(_plan(config, dataset, data, learner) | {"workdir": str(workdir)})
     if search.log.trials:
         console.table({"resuming": f"{len(search.log.trials):,} children are finished"})
     for warning in warnings:
@@ -105,13 +107,15 @@ def _config_from(
     )
 
 
-def _plan(config: SearchConfig, data: SearchData, learner: Learner) -> dict[str, str]:
+def _plan(
+    config: SearchConfig, dataset: Dataset, data: SearchData, learner: Learner
+) -> dict[str, str]:
     count, height, width, channels = data.train.images.shape
     seeds = config.verdict_seeds
     return {
         "data": f"{count:,} training, {len(data.validation.labels):,} validation and "
-        f"{len(data.test.labels):,} test images, {height}x{width}x{channels}, "
-        f"{data.classes} classes",
+        f"{len(data.test.labels):,} test images, {height}x{width}x{channels}",
+        "classes": f"{data.classes:,}: {some((dataset.for_search or dataset).class_names)}",
         "baseline": learner.preprocessing.describe(),
         "policies": f"{config.samples:,} samples, {config.samples_per_update} an update, from "
         f"{len(config.operations)} operations on the {config.scale} scale",
@@ -138,10 +142,8 @@ def _verdict_text(verdict: Verdict) -> str:
         bounds = verdict.interval(arm)
         spread = f"  (95% interval {bounds[0]:.1%} to {bounds[1]:.1%})" if bounds else ""
         lines.append(f"  {_ARM_NAMES[arm]:<18}{verdict.mean(arm):6.1%}{spread}")
-    gain, rival = (
-        100 * (verdict.mean("found") - verdict.mean(verdict.rival)),
-        _ARM_NAMES[verdict.rival],
-    )
+    gain = 100 * (verdict.mean("found") - verdict.mean(verdict.rival))
+    rival = _ARM_NAMES[verdict.rival]
     if verdict.recommendation == "found":
         lines.append(f"Use the found policy: it beats {rival} by {gain:.1f} points.")
     elif gain > 0:

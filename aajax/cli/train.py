@@ -11,9 +11,16 @@ from aajax.cli.console import Console
 from aajax.cluster.devices import compute_dtype, describe
 from aajax.data.crops import CROPS
 from aajax.data.dataset import Dataset
+from aajax.data.names import some
 from aajax.train.loop import Trainer
 from aajax.train.prepare import prepare_training, splits_for_training
-from aajax.train.recipes import Recipe, choose_recipe, with_batch_size, with_preprocessing
+from aajax.train.recipes import (
+    RECIPES,
+    Recipe,
+    choose_recipe,
+    with_batch_size,
+    with_preprocessing,
+)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     shared.add_run_flags(parser)
     add = parser.add_argument_group("training (defaults come from the recipe)").add_argument
     count = shared.whole_number(1)
+    add("--recipe", choices=RECIPES, metavar="NAME", help="train as on this dataset of the paper")
     add("--arch", metavar="NAME", help="such as wrn-28-10, shake-shake-96 or resnet200")
     add("--policy", help="a name, a file or none (default: the dataset's published one)")
     add("--epochs", type=count, metavar="N")
@@ -41,6 +49,8 @@ def run(flags: argparse.Namespace, console: Console) -> None:
     trainer, workdir, warnings = prepare_training(recipe, dataset, flags.workdir)
 
     console.say(f"Training {recipe.arch} on {dataset.name}")
+    if not flags.recipe and dataset.name not in RECIPES:
+        console.table({"recipe": "for your own data; --recipe=imagenet and so on give the paper's"})
     console.table(_plan(recipe, dataset, trainer) | {"workdir": str(workdir)})
     if trainer.start_step:
         console.table({"resuming": f"from step {trainer.start_step:,}"})
@@ -56,7 +66,7 @@ def run(flags: argparse.Namespace, console: Console) -> None:
 
 
 def recipe_from(flags: argparse.Namespace, dataset: Dataset) -> Recipe:
-    recipe = choose_recipe(dataset.name, dataset.image_shape, flags.arch)
+    recipe = choose_recipe(flags.recipe or dataset.name, dataset.image_shape, flags.arch)
     recipe = shared.overridden(recipe, group_size=flags.group_size)
     batch_size = flags.batch_size or min(recipe.optimisation.batch_size, len(dataset.train))
     recipe = with_batch_size(recipe, batch_size)
@@ -84,7 +94,8 @@ def _plan(recipe: Recipe, dataset: Dataset, trainer: Trainer) -> dict[str, str]:
     if idle := jax.local_device_count() - layout.devices:
         devices += f"; {idle} idle, for want of groups (see --batch-size and --group-size)"
     return {
-        "data": f"{sizes} images, at {height}x{width}, {len(dataset.class_names):,} classes",
+        "data": f"{sizes} images, at {height}x{width}",
+        "classes": f"{len(dataset.class_names):,}: {some(dataset.class_names)}",
         "baseline": crop + learner.preprocessing.describe(),
         "policy": recipe.policy,
         "length": f"{optimisation.epochs:,} epoch(s), {learner.total_steps:,} steps of "

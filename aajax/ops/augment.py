@@ -63,7 +63,8 @@ def apply(
     check_choices(choices, policy, _count(images))
     fill = forms.fill_colour(fill, images.shape[-1])
     value_range = forms.checked_range(value_range, images.dtype)
-    result = _apply(images, policy, choices, fill, value_range, run_on_this_platform)
+    with jax.disable_jit(False):  # the lowering is picked by a compiler, so there must be one
+        result = _apply(images, policy, choices, fill, value_range, run_on_this_platform)
     return forms.with_images(batch, result)
 
 

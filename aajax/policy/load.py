@@ -26,7 +26,7 @@ def load_policy(source: str | os.PathLike[str], scale: str | None = None) -> Pol
     elif name in _SEARCH_FREE:
         policy = _SEARCH_FREE[name]()
     else:
-        policy = _from_file(Path(source))
+        policy = _from_file(Path(source).expanduser())
     if scale is None:
         return policy
     return Policy.from_sub_policies(

@@ -74,6 +74,13 @@ class Classifier:
     def predict(self, variables: Variables, images: Iterable[ImageSource]) -> np.ndarray:
         if isinstance(images, str | os.PathLike):
             raise TypeError(f"predict takes a list of images; write [{images!r}]")
+        if isinstance(images, np.ndarray | jax.Array) and images.shape[2:] in (
+            (),
+            (1,),
+            (3,),
+            (4,),
+        ):
+            raise TypeError(f"predict takes a list of images; write [image] for one {images.shape}")
         sources = list(images)
         if not sources:
             raise InputError("predict needs at least one image")

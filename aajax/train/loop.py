@@ -152,7 +152,10 @@ class Trainer:
     def _diverged(self, symptom: str) -> DivergedError:
         saved = self._checkpoints.latest_step
         kept = f"the checkpoint of step {saved} is kept" if saved else "there is no checkpoint yet"
-        return DivergedError(f"training diverged: {symptom}, and {kept}; lower --learning-rate")
+        return DivergedError(
+            f"training diverged: {symptom}, and {kept}; start a new run with a lower "
+            "--learning-rate"
+        )
 
 
 def learner_for(recipe: Recipe, dataset: Dataset, classifier: Classifier) -> Learner:

@@ -9,7 +9,7 @@ from aajax.data.dataset import Dataset
 from aajax.data.splits import hold_out
 from aajax.data.stream import channel_statistics, fingerprint
 from aajax.errors import InputError
-from aajax.policy.load import load_policy
+from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.table import Policy
 from aajax.train.loop import Trainer, learner_for
 from aajax.train.recipes import FINE_GRAINED, Recipe
@@ -51,8 +51,13 @@ def prepare_training(recipe: Recipe, dataset: Dataset, workdir: Path | None) -> 
 
     may_rise = ["optimisation.epochs"] if recipe.extendable else []
     may_change = ["micro_batch"]
-    name = f"train-{dataset.name}-{recipe.arch}-seed{recipe.seed}"
+    kind = recipe.policy.lower() if recipe.policy.lower() in ("none", *POLICY_NAMES) else "own"
+    name = f"train-{dataset.name}-{recipe.arch}-{kind}-seed{recipe.seed}"
     workdir = workdir or default_workdir(name, settings, may_rise + may_change)
+    if not (workdir / "config.json").exists():
+        # Mending a held-out file changes the data, so one found late would cost the whole run.
+        for split in filter(None, (dataset.validation, dataset.test)):
+            split.store.check(split.rows)
     warnings = open_workdir(
         workdir,
         "train",

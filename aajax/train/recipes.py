@@ -1,6 +1,6 @@
 """The settings of every result in the paper, chosen by dataset and architecture.
 
-docs/training.md says which of them are the paper's own.
+docs/recipes.md says which of them are the paper's own.
 """
 
 from dataclasses import dataclass, replace
@@ -96,6 +96,8 @@ _FINE_GRAINED = replace(_LARGE, epochs=1000, batch_size=128, learning_rate=0.05,
 _OWN_LARGE = replace(_FINE_GRAINED, epochs=90, schedule="steps")
 _OWN_SMALL = Optimisation(100, 64, 0.1, 2e-3, warmup_epochs=5)
 
+RECIPES = (*_SMALL_IMAGES, "imagenet", "reduced_imagenet", *FINE_GRAINED)
+
 
 def choose_recipe(dataset: str, image_shape: tuple[int, int] | None, arch: str | None) -> Recipe:
     """The recipe for the dataset of this name. A user's own data goes by the size of its images."""
@@ -120,8 +122,10 @@ def with_batch_size(recipe: Recipe, batch_size: int) -> Recipe:
     """The rate follows in proportion; the group size becomes the nearest that divides the batch."""
     old = recipe.optimisation
     rate = old.learning_rate * batch_size / old.batch_size
+    # Much smaller groups would give BatchNorm nothing to normalise by.
+    least = min(max(recipe.group_size // 2, 1), batch_size)
     group_size = min(
-        (size for size in range(1, batch_size + 1) if batch_size % size == 0),
+        (size for size in range(least, batch_size + 1) if batch_size % size == 0),
         key=lambda size: max(size / recipe.group_size, recipe.group_size / size),
     )
     optimisation = replace(old, batch_size=batch_size, learning_rate=rate)

@@ -119,20 +119,24 @@ def test_predictions_are_those_that_were_scored(unbroken, stripes_file, tmp_path
     )
     with pytest.raises(ValueError, match="uint8"):
         model.predict(data["test_images"] / 255)
+    with pytest.raises(TypeError, match=r"write \[image\]"):
+        model.predict(data["test_images"][0])
 
 
 def test_evaluate_gives_mean_and_spread_on_any_test_set(unbroken, tmp_path, stripes_file, capsys):
-    data, older = np.load(stripes_file), ROOT / "tests/fixtures/train_format_1"
+    data, seeds = np.load(stripes_file), [str(tmp_path / seed) for seed in "01"]
+    for seed, workdir in enumerate(seeds):
+        assert main(command(stripes_file, workdir, "--epochs=3", f"--seed={seed}")) == 0
     kept = data["validation_labels"] != "across"  # so the classes are numbered differently
     images, labels = data["validation_images"][kept], data["validation_labels"][kept]
     np.savez(tmp_path / "new.npz", test_images=images, test_labels=labels)
     accuracies = [
         np.mean(np.array(model.class_names)[model.predict(images).argmax(axis=1)] == labels)
-        for model in map(load_model, (unbroken, older))
+        for model in map(load_model, seeds)
     ]
-    assert main(["evaluate", str(unbroken), str(older), f"--dataset={tmp_path / 'new.npz'}"]) == 0
+    assert main(["evaluate", str(unbroken), *seeds, f"--dataset={tmp_path / 'new.npz'}"]) == 0
     expected = f"top-1 {statistics.mean(accuracies):.2%} +- {statistics.stdev(accuracies):.2%}"
-    assert expected in capsys.readouterr().out
+    assert f"of 2 like {seeds[0]}: {expected}" in capsys.readouterr().out
 
 
 def test_a_workdir_of_format_1_predicts_as_it_did_and_extends(tmp_path):

@@ -172,6 +172,12 @@ def test_the_platform_chooses_the_lowering(platform, branches):
     assert ("call @_loop" in program) == branches
 
 
+def test_with_jit_disabled():
+    images = varied_images(2, 4, 4)
+    with jax.disable_jit():
+        assert_array_equal(aajax.augment(images, always("Invert"), jax.random.key(0)), ~images)
+
+
 def test_gradients_pass_by_and_not_through():
     images = np.float32(BATCHES[0] / 255)
 

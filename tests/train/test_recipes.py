@@ -71,6 +71,15 @@ def test_own_data_goes_by_its_images_and_is_not_flipped():
     assert not large.flip
 
 
+def test_own_data_may_take_a_recipe_of_the_paper():
+    assert resolve("--dataset=mine --recipe=imagenet") == resolve("--dataset=imagenet")
+
+
+@pytest.mark.parametrize(("batch", "group"), [(256, 32), (257, 257), (262, 131), (2, 2)])
+def test_an_awkward_batch_gets_larger_groups_not_tiny_ones(batch, group):
+    assert resolve(f"--dataset=imagenet --batch-size={batch}").group_size == group
+
+
 def test_the_rate_follows_the_batch_unless_it_is_given():
     assert resolve("--dataset=imagenet --batch-size=256").optimisation.learning_rate == 0.1
     assert (
