@@ -74,12 +74,7 @@ class Classifier:
     def predict(self, variables: Variables, images: Iterable[ImageSource]) -> np.ndarray:
         if isinstance(images, str | os.PathLike):
             raise TypeError(f"predict takes a list of images; write [{images!r}]")
-        if isinstance(images, np.ndarray | jax.Array) and images.shape[2:] in (
-            (),
-            (1,),
-            (3,),
-            (4,),
-        ):
+        if isinstance(images, np.ndarray | jax.Array) and _is_one_image(images.shape):
             raise TypeError(f"predict takes a list of images; write [image] for one {images.shape}")
         sources = list(images)
         if not sources:
@@ -140,3 +135,7 @@ class Classifier:
             raise InputError(
                 f"the model takes images of shape {self.image_shape}, and these are {shape}"
             )
+
+
+def _is_one_image(shape: tuple[int, ...]) -> bool:
+    return shape[2:] in ((), (1,), (3,), (4,))
