@@ -1,16 +1,18 @@
 # Every target makes the environment that it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+LIBTPU := from importlib.metadata import requires; \
+	print(next(r for r in requires("jax") if r.startswith("libtpu")).partition(";")[0])
 
 .PHONY: demo test test-slow lint benchmark
 
 demo: .venv/demo.installed
 	$(BIN)/python launch/search.py --dataset=demo --samples=40 --workdir=runs/demo
 
-test: .venv/dev.installed
+test: .venv/dev.installed .venv/libtpu
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-test-slow: .venv/dev.installed
+test-slow: .venv/dev.installed .venv/libtpu
 	$(BIN)/pytest -m slow
 
 lint: .venv/dev.installed
@@ -24,6 +26,14 @@ benchmark: .venv/demo.installed
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aajax needs Python 3.11 or later; try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+
+# The TPU compiler, for x86 Linux. It is off the import path, so only tests that ask for it load it.
+.venv/libtpu: .venv/dev.installed
+	rm -rf $@ $@.draft && mkdir $@.draft
+	if [ "$$(uname -sm)" = "Linux x86_64" ]; then \
+		$(BIN)/pip install --quiet --no-deps --target $@.draft "$$($(BIN)/python -c '$(LIBTPU)')"; \
+	fi
+	mv $@.draft $@
 
 .venv/%.installed: pyproject.toml requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class DivergedError(RuntimeError):
     """Training that can no longer give a result, because its numbers are not finite."""
+
+
+class PreemptedError(RuntimeError):
+    """A run that stopped because SIGTERM asked it to, with its work saved."""

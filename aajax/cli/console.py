@@ -23,14 +23,16 @@ class Console(Progress):
     def __init__(self) -> None:
         self._terminal = sys.stdout.isatty()
         self._line_is_open = False
+        self.silent = False  # as every host but the first is
 
     def table(self, rows: Mapping[str, str]) -> None:
         for name, text in rows.items():
-            self.say(f"  {name:<12}{text}")
+            self.say(f"  {name:<14}{text}")
 
     def say(self, message: str) -> None:
         self.close()
-        print(message, flush=True)
+        if not self.silent:
+            print(message, flush=True)
 
     def close(self) -> None:
         """Clears the changing line, so that other text can take its place."""
@@ -61,7 +63,7 @@ class Console(Progress):
         if now - self._shown < (_REDRAW_SECONDS if self._terminal else pause):
             return
         self._shown, line = now, self._line(position)
-        if self._terminal:
+        if self._terminal and not self.silent:
             print(f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}", end="", flush=True)
             self._line_is_open = True
         else:

@@ -9,10 +9,13 @@ from typing import Any
 
 from aajax.cli import flags as shared
 from aajax.cli.console import Console
+from aajax.cluster.devices import use_every_core
 from aajax.data.classes import evaluation_split
 from aajax.train.classifier import Scores
 from aajax.train.trained import load_model, score_model
 from aajax.train.workdir import read_config
+
+TO_SAVE_MEMORY = "score on devices with the memory of those that trained the model"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace, console: Console) -> None:
+    use_every_core()
     configs = [read_config(workdir, "train") for workdir in flags.workdirs]
     dataset = shared.dataset_from(flags, console)
     splits = [evaluation_split(dataset, config["inputs"]["class_names"]) for config in configs]

@@ -7,8 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from aajax.data import paper
 from aajax.data.dataset import Dataset
 from aajax.data.load import NAMES, load_dataset
+from aajax.data.outline import outline_of
+from aajax.errors import InputError
+from aajax.files import as_path
 from aajax.train.progress import Progress
 
 Settings = TypeVar("Settings", bound=Any)
@@ -32,8 +36,16 @@ def rate(text: str) -> float:
 
 
 def path(text: str) -> Path:
-    """Shells leave the tilde of `--flag=~/folder` alone."""
-    return Path(text).expanduser()
+    try:
+        return as_path(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
+def local_path(text: str) -> Path:
+    if "://" in text:
+        raise argparse.ArgumentTypeError(f"{text} is not a local path; mount the bucket to use it")
+    return as_path(text)
 
 
 def add_data_flags(parser: argparse.ArgumentParser, default: str | None) -> None:
@@ -44,7 +56,7 @@ def add_data_flags(parser: argparse.ArgumentParser, default: str | None) -> None
         required=default is None,
         help=f"an .npz file, a folder of images, tfds:NAME, or one of {', '.join(NAMES)}",
     )
-    add("--data-dir", type=path, help="where tensorflow-datasets keeps its data")
+    add("--data-dir", type=local_path, help="where tensorflow-datasets keeps its data")
     add("--skip-unreadable", action="store_true", help="leave out unreadable files of a folder")
 
 
@@ -70,7 +82,10 @@ def run_flags(flags: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(flags, name) for name in ("image_size", "flip", "pad", "cutout", "seed")}
 
 
-def dataset_from(flags: argparse.Namespace, progress: Progress) -> Dataset:
+def dataset_from(flags: argparse.Namespace, progress: Progress, outline: bool = False) -> Dataset:
+    """With `outline`, only sizes matter, and those of the paper's datasets need no files."""
+    if outline and flags.dataset in paper.NAMES:
+        return outline_of(flags.dataset)
     dataset = load_dataset(flags.dataset, flags.data_dir, flags.skip_unreadable)
     if dataset.skipped:
         progress.say(f"Skipped {len(dataset.skipped):,} unreadable, such as {dataset.skipped[0]}")

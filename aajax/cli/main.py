@@ -5,10 +5,12 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+import jax
+
 from aajax.cli import evaluate, search, train
 from aajax.cli.console import Console
-from aajax.cluster.devices import use_every_core
-from aajax.errors import DivergedError, InputError
+from aajax.cluster.hosts import leave_soon
+from aajax.errors import DivergedError, InputError, PreemptedError
 
 _COMMANDS = {"search": search, "train": train, "evaluate": evaluate}
 
@@ -31,18 +33,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
     console = Console()
     try:
         flags = parser.parse_args(arguments)
-        use_every_core()
         _COMMANDS[flags.command].run(flags, console)
     except (InputError, OSError) as error:
         return _stop(console, f"error: {error}", 2)
     except DivergedError as error:
         return _stop(console, f"error: {error}", 1)
+    except PreemptedError as error:
+        return _stop(console, f"stopped by SIGTERM {error}; the same command resumes", 143)
     except KeyboardInterrupt:
         return _stop(console, "interrupted; the same command resumes", 130)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        reason = str(error).partition("\n")[0][:300]
+        if "RESOURCE_EXHAUSTED" in reason:
+            advice = _COMMANDS[flags.command].TO_SAVE_MEMORY
+            return _stop(console, f"error: out of device memory; {advice} ({reason})", 2)
+        if "Gloo" in reason:
+            return _stop(console, f"lost another host; the same command resumes ({reason})", 1)
+        raise
     return 0
 
 
 def _stop(console: Console, message: str, status: int) -> int:
     console.close()
-    print(f"aajax: {message}", file=sys.stderr)
+    print(f"aajax: {message}", file=sys.stderr, flush=True)
+    leave_soon(status)
     return status

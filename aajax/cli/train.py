@@ -3,17 +3,17 @@
 import argparse
 from dataclasses import replace
 
-import jax
 import numpy as np
 
 from aajax.cli import flags as shared
+from aajax.cli import hardware
 from aajax.cli.console import Console
-from aajax.cluster.devices import compute_dtype, describe
+from aajax.cli.forecast import forecast
+from aajax.cluster.devices import Cluster
 from aajax.data.crops import CROPS
 from aajax.data.dataset import Dataset
 from aajax.data.names import some
-from aajax.train.loop import Trainer
-from aajax.train.prepare import prepare_training, splits_for_training
+from aajax.train.prepare import open_training, workdir_for
 from aajax.train.recipes import (
     RECIPES,
     Recipe,
@@ -21,11 +21,17 @@ from aajax.train.recipes import (
     with_batch_size,
     with_preprocessing,
 )
+from aajax.train.training import Training, splits_for_training
+
+TO_SAVE_MEMORY = (
+    "lower --micro-batch; below one BatchNorm group, lower --group-size or --image-size"
+)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     shared.add_data_flags(parser, default="cifar10")
     shared.add_run_flags(parser)
+    hardware.add_flags(parser)
     add = parser.add_argument_group("training (defaults come from the recipe)").add_argument
     count = shared.whole_number(1)
     add("--recipe", choices=RECIPES, metavar="NAME", help="train as on this dataset of the paper")
@@ -44,20 +50,28 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace, console: Console) -> None:
-    dataset = splits_for_training(shared.dataset_from(flags, console), flags.with_validation)
-    recipe = recipe_from(flags, dataset)
-    trainer, workdir, warnings = prepare_training(recipe, dataset, flags.workdir)
+    cluster = hardware.cluster_from(flags)
+    console.silent = cluster.host > 0
+    dataset = shared.dataset_from(flags, console, outline=flags.compile_only)
+    dataset = splits_for_training(dataset, flags.with_validation)
+    training = Training.of(recipe_from(flags, dataset), dataset, cluster)
 
-    console.say(f"Training {recipe.arch} on {dataset.name}")
+    console.say(f"Training {training.recipe.arch} on {dataset.name}")
     if not flags.recipe and dataset.name not in RECIPES:
         console.table({"recipe": "for your own data; --recipe=imagenet and so on give the paper's"})
-    console.table(_plan(recipe, dataset, trainer) | {"workdir": str(workdir)})
-    if trainer.start_step:
-        console.table({"resuming": f"from step {trainer.start_step:,}"})
-    for warning in warnings:
-        console.table({"warning": warning})
+    console.table(_described(training, cluster))
+    if flags.compile_only:
+        forecast(training.programs(), flags.tpu, TO_SAVE_MEMORY, console)
+        return
 
-    results = trainer.run(console, flags.tensorboard)
+    workdir = flags.workdir or workdir_for(training)
+    with open_training(training, workdir) as (trainer, warnings):
+        console.table({"workdir": str(workdir)})
+        if trainer.start_step:
+            console.table({"resuming": f"from step {trainer.start_step:,}"})
+        for warning in warnings:
+            console.table({"warning": warning})
+        results = trainer.run(console, flags.tensorboard)
     console.say(f"\nThe model is in {workdir}")
     for line in results:
         console.say(
@@ -82,16 +96,15 @@ def recipe_from(flags: argparse.Namespace, dataset: Dataset) -> Recipe:
     )
 
 
-def _plan(recipe: Recipe, dataset: Dataset, trainer: Trainer) -> dict[str, str]:
+def _described(training: Training, cluster: Cluster) -> dict[str, str]:
+    recipe, dataset = training.recipe, training.dataset
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
-    height, width, _ = trainer.classifier.image_shape
+    height, width, _ = training.classifier.image_shape
     crop = "" if recipe.crop == "none" else f"{recipe.crop} crop, "
-    learner, layout, optimisation = trainer.learner, trainer.layout, recipe.optimisation
-    devices = f"{describe(trainer.devices)}, {np.dtype(compute_dtype())}"
+    learner, layout, optimisation = training.learner, training.layout, recipe.optimisation
+    devices = f"{training.cluster.describe()}, {np.dtype(cluster.compute_dtype)}"
     devices += f", {layout.groups * layout.group_size} images each at a time"
-    if layout.turns > 1:
-        devices += f", accumulated over {layout.turns} turns"
-    if idle := jax.local_device_count() - layout.devices:
+    if idle := len(cluster.devices) - layout.devices:
         devices += f"; {idle} idle, for want of groups (see --batch-size and --group-size)"
     return {
         "data": f"{sizes} images, at {height}x{width}",
@@ -102,4 +115,5 @@ def _plan(recipe: Recipe, dataset: Dataset, trainer: Trainer) -> dict[str, str]:
         f"{optimisation.batch_size:,} images, in BatchNorm groups of {recipe.group_size}",
         "optimiser": optimisation.describe(),
         "devices": devices,
+        "accumulation": f"gradients of {layout.turns} turns" if layout.turns > 1 else "none",
     }

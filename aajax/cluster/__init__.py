@@ -1,1 +1,1 @@
-"""The devices that a run uses."""
+"""The hardware that a run uses: devices, TPU types, several hosts, and TPUs that are not there."""

@@ -1,8 +1,9 @@
-"""Which devices there are, and putting arrays on them the way pmap wants."""
+"""Which devices a run has, and putting arrays on them the way pmap wants."""
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,41 @@ import numpy as np
 from jax.typing import DTypeLike
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Devices in order of host, the same number on each. This process is host number `host`."""
+
+    devices: tuple[Any, ...]
+    hosts: int = 1
+    host: int = 0
+
+    @classmethod
+    def found(cls) -> Self:
+        devices = sorted(jax.devices(), key=lambda device: device.process_index)
+        return cls(tuple(devices), jax.process_count(), jax.process_index())
+
+    @property
+    def local_devices(self) -> tuple[Any, ...]:
+        each = len(self.devices) // self.hosts
+        return self.devices[self.host * each :][:each]
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def compute_dtype(self) -> DTypeLike:
+        return jnp.float32 if self.is_cpu else jnp.bfloat16
+
+    def at_most(self, count: int) -> Self:
+        """Its first devices. Several hosts keep all of theirs, since all must take part."""
+        return self if self.hosts > 1 else type(self)(self.devices[:count])
+
+    def describe(self) -> str:
+        hosts = f" on {self.hosts} hosts" if self.hosts > 1 else ""
+        return f"{len(self.devices)} x {self.devices[0].device_kind}{hosts}"
 
 
 def use_every_core() -> None:
@@ -22,15 +58,16 @@ def use_every_core() -> None:
         jax.config.update("jax_num_cpu_devices", CORES)
 
 
-def compute_dtype() -> DTypeLike:
-    return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
-
-
-def describe(devices: Sequence[Any]) -> str:
-    return f"{len(devices)} x {devices[0].device_kind}"
-
-
 def copy_to_each(tree: Any, devices: Sequence[Any]) -> Any:
     """`tree` with a leading axis that holds one copy on each device, ready for pmap."""
     copies = jax.tree.map(lambda x: np.broadcast_to(x, (len(devices), *np.shape(x))), tree)
-    return jax.pmap(lambda x: x, devices=devices)(copies)
+    return spread_over(copies, devices)
+
+
+def spread_over(tree: Any, devices: Sequence[Any]) -> Any:
+    """`tree` with one row of its leading axis on each device."""
+    return jax.pmap(_unchanged, devices=devices)(tree)
+
+
+def _unchanged(tree: Any) -> Any:
+    return tree

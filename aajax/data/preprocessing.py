@@ -6,11 +6,13 @@ import dm_pix as pix
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from aajax.ops.augment import augment
 from aajax.ops.batch import from_levels, to_levels
 from aajax.ops.channels import colours, with_colours
 from aajax.ops.cutout import cutout
+from aajax.ops.sliding import slide
 from aajax.policy.table import Policy
 
 
@@ -71,10 +73,25 @@ class Preprocessing:
             # dm-pix pads with zeros. uint8 wraps around, so the mean comes off and on exactly.
             mean = np.round(255 * np.array([[self.mean]])).astype(np.uint8)
             padded = pix.pad_to_size(image - mean, height + 2 * self.pad, width + 2 * self.pad)
-            image = jnp.asarray(pix.random_crop(crop_key, padded, image.shape)) + mean
+            image = mean + lax.platform_dependent(
+                padded, crop_key, tpu=self._crop_by_sliding, default=self._crop
+            )
         if self.colour_jitter:
             image = with_colours(image, _jitter(colours(image), colour_key))
         return image
+
+    def _crop(self, padded: jax.Array, key: jax.Array) -> jax.Array:
+        height, width, channels = padded.shape
+        size = height - 2 * self.pad, width - 2 * self.pad, channels
+        return jnp.asarray(pix.random_crop(key, padded, size))
+
+    def _crop_by_sliding(self, padded: jax.Array, key: jax.Array) -> jax.Array:
+        """The same draws and pixels. Under vmap, dm-pix's slice would be a gather."""
+        margin = 2 * self.pad
+        for axis, axis_key in enumerate(jax.random.split(key, 3)[:2]):
+            start = jax.random.randint(axis_key, (), 0, margin + 1)
+            padded = slide(padded, start, (0, margin), padded.shape[axis] - margin, axis)
+        return padded
 
 
 def _jitter(levels: jax.Array, key: jax.Array) -> jax.Array:

@@ -12,11 +12,11 @@ from aajax.ops import batch as forms
 from aajax.ops.branching import run_branching
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
 from aajax.ops.sharding import on_auto_axes
-from aajax.ops.shared_passes import run_shared_passes
-from aajax.ops.steps import Steps, plan_steps
+from aajax.ops.shared_passes import run_shared_passes, run_without_gathers
+from aajax.ops.steps import Repertoire, Steps, plan_steps, repertoire_of
 from aajax.policy.table import NO_OPERATION, Policy
 
-Lowering = Callable[[jax.Array, Steps, tuple[str, ...]], jax.Array]
+Lowering = Callable[[jax.Array, Steps, Repertoire], jax.Array]
 
 
 def augment(
@@ -68,13 +68,14 @@ def apply(
     return forms.with_images(batch, result)
 
 
-def run_on_this_platform(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.Array:
+def run_on_this_platform(images: jax.Array, steps: Steps, repertoire: Repertoire) -> jax.Array:
     """Leaves the choice of lowering to the compiler, which alone knows where this will run."""
     return lax.platform_dependent(
         images,
         steps,
-        cpu=partial(run_branching, operations=operations),
-        default=partial(run_shared_passes, operations=operations),
+        cpu=partial(run_branching, repertoire=repertoire),
+        tpu=partial(run_without_gathers, repertoire=repertoire),
+        default=partial(run_shared_passes, repertoire=repertoire),
     )
 
 
@@ -94,7 +95,7 @@ def _apply(
         steps = plan_steps(levels, policy, choices, fill)
         # Changes no value. Inside shard_map, a loop's input must vary by device as its output does.
         levels |= jnp.zeros_like(steps.code[:, :1, None, None], jnp.uint8)
-        result = lowering(levels, steps, policy.operations)
+        result = lowering(levels, steps, repertoire_of(policy, *batch.shape[1:3]))
         if not exact:
             touched = jnp.any(steps.code != NO_OPERATION, axis=1)[:, None, None, None]
             result = jnp.where(touched, forms.from_levels(result, value_range, batch.dtype), batch)

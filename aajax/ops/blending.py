@@ -33,14 +33,25 @@ def mean_grey(image: jax.Array) -> jax.Array:
 
 def smooth(image: jax.Array) -> jax.Array:
     """Pillow's SMOOTH filter: 3x3 ones with 5 in the centre. The border is left as it is."""
-    height, width, channels = image.shape
-    # In the flattened image every neighbour is at a fixed offset, which vectorises far better.
+    height, width, _ = image.shape
+    smoothed = lax.platform_dependent(image, tpu=_smooth_windows, default=_smooth_flattened)
+    y, x = (lax.broadcasted_iota(jnp.int32, image.shape, axis) for axis in (0, 1))
+    return jnp.where((y > 0) & (y < height - 1) & (x > 0) & (x < width - 1), smoothed, image)
+
+
+def _smooth_flattened(image: jax.Array) -> jax.Array:
+    """Every neighbour is at a fixed offset, which vectorises well where memory is not tiled."""
+    _, width, channels = image.shape
     padded = jnp.pad(image.ravel(), (width + 1) * channels).astype(jnp.uint16)
     starts = [(row * width + column) * channels for row in range(3) for column in range(3)]
     window = [padded[start : start + image.size] for start in starts]
-    smoothed = ((sum(window, 4 * window[4]) + 6) // 13).astype(jnp.uint8).reshape(image.shape)
-    y, x = (lax.broadcasted_iota(jnp.int32, image.shape, axis) for axis in (0, 1))
-    return jnp.where((y > 0) & (y < height - 1) & (x > 0) & (x < width - 1), smoothed, image)
+    return ((sum(window, 4 * window[4]) + 6) // 13).astype(jnp.uint8).reshape(image.shape)
+
+
+def _smooth_windows(image: jax.Array) -> jax.Array:
+    levels = image.astype(jnp.int32)
+    total = lax.reduce_window(levels, 0, lax.add, (3, 3, 1), (1, 1, 1), "SAME") + 4 * levels
+    return (((total + 6) * 5042) >> 16).astype(jnp.uint8)  # // 13, up to 13 * 255 + 6
 
 
 # From an image and its partner in the batch, the start and end of each operation's blend.

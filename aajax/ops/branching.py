@@ -11,14 +11,14 @@ from aajax.ops.channels import colours, with_colours
 from aajax.ops.cutout import cutout
 from aajax.ops.geometry import WARPS, warp
 from aajax.ops.sharding import on_each_shard
-from aajax.ops.steps import Steps
-from aajax.ops.tone import CURVES, TABLES, look_up
+from aajax.ops.steps import Repertoire, Steps
+from aajax.ops.tone import CURVES, TABLES, histogram, look_up
 from aajax.policy.table import NO_OPERATION
 
 
-def run_branching(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.Array:
+def run_branching(images: jax.Array, steps: Steps, repertoire: Repertoire) -> jax.Array:
     # Left to themselves, vmap would run every branch and sharding would gather the whole batch.
-    return on_each_shard(partial(_loop, operations=operations))(images, steps)
+    return on_each_shard(partial(_loop, operations=repertoire.operations))(images, steps)
 
 
 def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.Array:
@@ -58,7 +58,8 @@ def _operate(name: str, image: jax.Array, step: Steps) -> jax.Array:
         # This always holds, but XLA cannot fuse across it. Otherwise it would work out the
         # table's entry again for every pixel.
         fired = step.code != NO_OPERATION
-        result = lax.cond(fired, look_up, lambda image, _: image, result, TABLES[name](result))
+        table = TABLES[name](result, histogram)
+        result = lax.cond(fired, look_up, lambda image, _: image, result, table)
     elif name in BLENDS:
         partner = result if step.partner is None else colours(step.partner)
         result = blend(*BLENDS[name](result, partner), step.value)

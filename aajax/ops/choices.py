@@ -1,6 +1,5 @@
 """The random half of augmentation: what each image draws, before any pixel is touched."""
 
-import operator
 from functools import partial
 from numbers import Integral
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from aajax.ops.indexing import take
 from aajax.ops.sharding import on_auto_axes
 from aajax.policy.table import Policy
 
@@ -49,7 +49,7 @@ def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     uniform = jax.random.uniform(rng, (count, policy.draws, 1 + 5 * length), jnp.float32)
     sub_policy = pick(uniform[..., 0], rows)
     each = uniform[..., 1:].reshape(count, policy.draws, length, 5)
-    rows_of = on_auto_axes(operator.getitem, like=uniform)
+    rows_of = on_auto_axes(take, like=uniform)
     return Choices(
         sub_policy=sub_policy,
         fired=each[..., 0] < rows_of(policy.probabilities.astype(jnp.float32), sub_policy),

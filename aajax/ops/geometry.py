@@ -37,12 +37,17 @@ def fixed_point(affine: Affine) -> tuple[int, ...]:
     return tuple(math.floor(65536 * value + 0.5) for value in centred)
 
 
-def warp(image: jax.Array, coefficients: jax.Array, fill: jax.Array) -> jax.Array:
-    """Resamples `image` by the six `fixed_point` coefficients; uncovered pixels get `fill`."""
-    height, width, channels = image.shape
+def sources(coefficients: jax.Array, height: int, width: int) -> tuple[jax.Array, ...]:
+    """The row and column that each output pixel shows, and whether they lie in the image."""
     a, b, c, d, e, f = coefficients
     y, x = (lax.broadcasted_iota(jnp.int32, (height, width), axis) for axis in (0, 1))
     column, row = (a * x + b * y + c) >> 16, (d * x + e * y + f) >> 16
-    covered = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+    return row, column, (column >= 0) & (column < width) & (row >= 0) & (row < height)
+
+
+def warp(image: jax.Array, coefficients: jax.Array, fill: jax.Array) -> jax.Array:
+    """Resamples `image` by the six `fixed_point` coefficients; uncovered pixels get `fill`."""
+    height, width, channels = image.shape
+    row, column, covered = sources(coefficients, height, width)
     source = jnp.take(image.reshape(-1, channels), row * width + column, axis=0, mode="clip")
     return jnp.where(covered[..., None], source, fill[None, None])

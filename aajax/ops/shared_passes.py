@@ -1,10 +1,13 @@
 """The accelerator lowering: every image goes through the same few passes, vmapped.
 
 A step is one warp, one table, one blend and one Cutout, of which at most one changes the image. A
-pass that none of the policy's operations needs is not built.
+pass that none of the policy's operations needs is not built. A GPU gathers pixels quickly and a
+TPU does not, so the two have their own kernels for the warp, the histogram and the table.
 """
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,30 +17,56 @@ from aajax.ops.blending import BLENDS, blend
 from aajax.ops.channels import colours, with_colours
 from aajax.ops.cutout import cutout
 from aajax.ops.geometry import WARPS, warp
-from aajax.ops.steps import Steps
-from aajax.ops.tone import CURVES, TABLES, identity_table, look_up
+from aajax.ops.indexing import histogram_by_products, look_up_by_selects
+from aajax.ops.shears import warp_by_shears
+from aajax.ops.steps import Repertoire, Steps
+from aajax.ops.tone import CURVES, TABLES, histogram, identity_table, look_up
 
 Drawn = dict[str, jax.Array]  # for each operation that the policy may use: is this step it?
 
+_UNROLLED = 4  # steps of an image; only a policy with more compiles to a loop
 
-def run_shared_passes(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.Array:
+
+class _Kernels(NamedTuple):
+    warp: Callable[[jax.Array, Steps], jax.Array]
+    histogram: Callable[[jax.Array], jax.Array]
+    look_up: Callable[[jax.Array, jax.Array], jax.Array]
+
+
+def run_shared_passes(images: jax.Array, steps: Steps, repertoire: Repertoire) -> jax.Array:
+    def gather(image: jax.Array, step: Steps) -> jax.Array:
+        return warp(image, step.coefficients, step.fill)
+
+    return _run(images, steps, repertoire.operations, _Kernels(gather, histogram, look_up))
+
+
+def run_without_gathers(images: jax.Array, steps: Steps, repertoire: Repertoire) -> jax.Array:
+    def shear(image: jax.Array, step: Steps) -> jax.Array:
+        return warp_by_shears(image, step.coefficients, step.shears, step.fill, repertoire.extent)
+
+    kernels = _Kernels(shear, histogram_by_products, look_up_by_selects)
+    return _run(images, steps, repertoire.operations, kernels)
+
+
+def _run(
+    images: jax.Array, steps: Steps, operations: tuple[str, ...], kernels: _Kernels
+) -> jax.Array:
     def run_image(image: jax.Array, steps: Steps) -> jax.Array:
         def run_step(image: jax.Array, step: Steps) -> tuple[jax.Array, None]:
             drawn = {name: step.code == code for code, name in enumerate(operations)}
-            return _all_passes(image, step, drawn), None
+            return _all_passes(image, step, drawn, kernels), None
 
-        return lax.scan(run_step, image, steps, unroll=2)[0]
+        return lax.scan(run_step, image, steps, unroll=_UNROLLED)[0]
 
     return jax.vmap(run_image)(images, steps)
 
 
-def _all_passes(image: jax.Array, step: Steps, drawn: Drawn) -> jax.Array:
+def _all_passes(image: jax.Array, step: Steps, drawn: Drawn, kernels: _Kernels) -> jax.Array:
     if warps := [drawn[name] for name in WARPS if name in drawn]:
-        warped = warp(image, step.coefficients, step.fill)
-        image = jnp.where(jnp.any(jnp.stack(warps)), warped, image)
+        image = jnp.where(jnp.any(jnp.stack(warps)), kernels.warp(image, step), image)
     result = colours(image)
     if drawn.keys() & {*CURVES, *TABLES}:
-        result = _table_pass(result, step, drawn)
+        result = _table_pass(result, step, drawn, kernels)
     if drawn.keys() & BLENDS:
         result = _blend_pass(result, step, drawn)
     if "Cutout" in drawn:
@@ -46,14 +75,14 @@ def _all_passes(image: jax.Array, step: Steps, drawn: Drawn) -> jax.Array:
     return with_colours(image, result)
 
 
-def _table_pass(image: jax.Array, step: Steps, drawn: Drawn) -> jax.Array:
+def _table_pass(image: jax.Array, step: Steps, drawn: Drawn, kernels: _Kernels) -> jax.Array:
     table = identity = identity_table(image.shape[-1])
     for name, is_drawn in drawn.items():
         if name in CURVES:
             table = jnp.where(is_drawn, CURVES[name](identity, step.value), table)
         elif name in TABLES:
-            table = jnp.where(is_drawn, TABLES[name](image), table)
-    return look_up(image, table)
+            table = jnp.where(is_drawn, TABLES[name](image, kernels.histogram), table)
+    return kernels.look_up(image, table)
 
 
 def _blend_pass(image: jax.Array, step: Steps, drawn: Drawn) -> jax.Array:

@@ -9,7 +9,9 @@ import numpy as np
 
 from aajax.ops.choices import Choices, pick
 from aajax.ops.geometry import IDENTITY, WARPS, fixed_point
+from aajax.ops.indexing import take
 from aajax.ops.sharding import on_each_shard
+from aajax.ops.shears import Extent, extent_of, shears_of
 from aajax.policy.scales import physical_value
 from aajax.policy.table import NO_OPERATION, Policy
 
@@ -20,43 +22,62 @@ class Steps(NamedTuple):
     code: jax.Array  # into the policy's operations, or NO_OPERATION
     value: jax.Array
     coefficients: jax.Array  # of `warp`
+    shears: jax.Array  # the same warp, for `warp_by_shears`
     centre: jax.Array  # of `cutout`
     fill: jax.Array
     partner: jax.Array | None  # whole images, and only if the policy can pair them
 
 
+class Repertoire(NamedTuple):
+    """All that a policy can do to images of one size, worked out in float64 while tracing.
+
+    The arrays are indexed by [operation, bin, negative].
+    """
+
+    operations: tuple[str, ...]
+    values: np.ndarray
+    warps: np.ndarray  # six coefficients, then six for the shears
+    extent: Extent
+
+
 def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Array) -> Steps:
     count, height, width, channels = images.shape
-    code = jnp.asarray(policy.codes)[choices.sub_policy].reshape(count, -1)
-    magnitude = jnp.asarray(policy.magnitudes)[choices.sub_policy].reshape(code.shape)
+    code = take(policy.codes, choices.sub_policy).reshape(count, -1)
+    magnitude = take(policy.magnitudes, choices.sub_policy).reshape(code.shape)
     negative = (choices.sign < 0).astype(jnp.int32).reshape(code.shape)
     centre = choices.centre.reshape(*code.shape, 2)
 
     idle = {"Identity", "SamplePairing"} if count == 1 else {"Identity"}
     acts = np.array([name not in idle for name in policy.operations])
-    fired = choices.fired.reshape(code.shape) & jnp.asarray(acts)[code]
+    fired = choices.fired.reshape(code.shape) & take(acts, code)
 
-    values, coefficients = _arguments(policy.operations, policy.scale, policy.bins, height, width)
+    repertoire = repertoire_of(policy, height, width)
+    entry = (code * policy.bins + magnitude) * 2 + negative
+    warps = take(repertoire.warps.reshape(-1, 12), entry)
     partner = None
     if "SamplePairing" in policy.operations:
         partner = on_each_shard(_partners)(choices.partner.reshape(code.shape), images)
     return Steps(
         code=jnp.where(fired, code, NO_OPERATION),
-        value=jnp.asarray(values)[code, magnitude, negative],
-        coefficients=jnp.asarray(coefficients)[code, magnitude, negative],
+        value=take(repertoire.values.ravel(), entry),
+        coefficients=warps[..., :6],
+        shears=warps[..., 6:],
         centre=jnp.stack([pick(centre[..., 0], height), pick(centre[..., 1], width)], axis=-1),
         fill=jnp.broadcast_to(fill, (*code.shape, channels)),
         partner=partner,
     )
 
 
+def repertoire_of(policy: Policy, height: int, width: int) -> Repertoire:
+    return _repertoire(policy.operations, policy.scale, policy.bins, height, width)
+
+
 @cache
-def _arguments(
+def _repertoire(
     operations: tuple[str, ...], scale: str, bins: int, height: int, width: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Values and warp coefficients by [operation, bin, negative], worked out in float64."""
+) -> Repertoire:
     values = np.zeros((len(operations), bins, 2), np.float32)
-    coefficients = np.zeros((*values.shape, 6), np.int32)
+    warps, affines = np.zeros((*values.shape, 12), np.int32), []
     for index in np.ndindex(values.shape):
         name, magnitude, sign = operations[index[0]], index[1], 1 - 2 * index[2]
         value = physical_value(
@@ -64,8 +85,9 @@ def _arguments(
         )
         values[index] = value
         affine = WARPS[name](value, height, width) if name in WARPS else IDENTITY
-        coefficients[index] = fixed_point(affine)
-    return values, coefficients
+        warps[index] = *fixed_point(affine), *shears_of(affine, height)
+        affines.append(affine)
+    return Repertoire(operations, values, warps, extent_of(affines, height, width))
 
 
 def _partners(fractions: jax.Array, images: jax.Array) -> jax.Array:
@@ -74,4 +96,4 @@ def _partners(fractions: jax.Array, images: jax.Array) -> jax.Array:
         return jax.vmap(_partners)(fractions, images)
     count = len(images)
     own = jnp.arange(count, dtype=jnp.int32)[:, None]
-    return images[(own + 1 + pick(fractions, count - 1)) % count]
+    return take(images, (own + 1 + pick(fractions, count - 1)) % count)

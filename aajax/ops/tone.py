@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.ops.indexing import take, words_of
+
 
 def invert(levels: jax.Array) -> jax.Array:
     return ~levels
@@ -33,17 +35,17 @@ def look_up(image: jax.Array, table: jax.Array) -> jax.Array:
     return table.ravel().at[_table_positions(image)].get(mode="promise_in_bounds")
 
 
-def equalize_table(image: jax.Array) -> jax.Array:
+def histogram(image: jax.Array) -> jax.Array:
+    counts = jnp.zeros(image.shape[-1] * 256, jnp.uint32)
+    return counts.at[_table_positions(image)].add(1, mode="promise_in_bounds").reshape(-1, 256)
+
+
+def equalize_table(counts: jax.Array) -> jax.Array:
     """Spreads each channel's cumulative histogram evenly, leaving out its highest level."""
-    channels = image.shape[-1]
-    counts = jnp.zeros(channels * 256, jnp.uint32)
-    counts = counts.at[_table_positions(image)].add(1, mode="promise_in_bounds")
-    counts = counts.reshape(channels, 256)
     below = jnp.cumsum(counts, axis=1) - counts
-    _, high = _extremes(image)
-    step = jnp.take_along_axis(below, high, axis=1, mode="promise_in_bounds") // 255
+    step = jnp.max(jnp.where(counts > 0, below, 0), axis=1, keepdims=True) // 255
     spread = jnp.minimum((below + step // 2) // jnp.maximum(step, 1), 255)
-    return jnp.where(step > 0, spread.astype(jnp.uint8), identity_table(channels))
+    return jnp.where(step > 0, spread.astype(jnp.uint8), identity_table(len(counts)))
 
 
 def autocontrast_table(image: jax.Array) -> jax.Array:
@@ -52,7 +54,10 @@ def autocontrast_table(image: jax.Array) -> jax.Array:
     low, high = _extremes(image)
     level = jnp.clip(identity.astype(jnp.uint32), low, high)
     stretched, remainder = jnp.divmod((level - low) * 255, jnp.maximum(high - low, 1))
-    falls_short = (jnp.asarray(_shortfalls())[low, high] >> (stretched // 15)) & 1
+    marks = jnp.where(
+        (identity.astype(jnp.uint32) == high)[:, None], take(_shortfalls(), low[:, 0]), 0
+    ).max(axis=2)
+    falls_short = (words_of(marks)[:, None] >> (stretched // 15)) & 1
     stretched -= jnp.where(remainder == 0, falls_short, 0)
     return jnp.where(high > low, stretched.astype(jnp.uint8), identity)
 
@@ -74,7 +79,8 @@ def _shortfalls() -> np.ndarray:
     """Where Pillow's AutoContrast, in float64, ends one level below the exact result.
 
     That happens only when the exact result r is a whole number and a multiple of 15 or 17. For one
-    (low, high) such results are at least 15 apart, so bit r // 15 of entry [low, high] marks it.
+    (low, high) such results are at least 15 apart, so bit r // 15 of three bytes marks it. The
+    table is indexed by [low, byte, high].
     """
     low, high = np.indices((256, 256))
     span = np.maximum(high - low, 1)
@@ -84,7 +90,7 @@ def _shortfalls() -> np.ndarray:
         above_low, remainder = np.divmod(result * span, 255)
         short = (remainder == 0) & ((low + above_low) * scale - low * scale < result)
         marks[short] |= 1 << (result // 15)
-    return marks
+    return np.stack([marks >> shift for shift in (0, 8, 16)], axis=1).astype(np.uint8)
 
 
 def _table_positions(image: jax.Array) -> jax.Array:
@@ -96,7 +102,8 @@ CURVES: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
     "Solarize": solarize,
     "Posterize": posterize,
 }
-TABLES: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "AutoContrast": autocontrast_table,
-    "Equalize": equalize_table,
+# From an image and a way to take its histogram.
+TABLES: dict[str, Callable[[jax.Array, Callable[[jax.Array], jax.Array]], jax.Array]] = {
+    "AutoContrast": lambda image, _: autocontrast_table(image),
+    "Equalize": lambda image, histogram: equalize_table(histogram(image)),
 }

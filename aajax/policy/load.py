@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from aajax.errors import InputError
+from aajax.files import as_path
 from aajax.policy.file import read_policy_file
 from aajax.policy.published import PUBLISHED
 from aajax.policy.search_free import randaugment, trivialaugment
@@ -26,7 +27,7 @@ def load_policy(source: str | os.PathLike[str], scale: str | None = None) -> Pol
     elif name in _SEARCH_FREE:
         policy = _SEARCH_FREE[name]()
     else:
-        policy = _from_file(Path(source).expanduser())
+        policy = _from_file(as_path(source))
     if scale is None:
         return policy
     return Policy.from_sub_policies(

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from pathlib import Path
 from typing import Any, Self
 
 import jax
 import numpy as np
 
 from aajax.errors import InputError
+from aajax.files import as_path
 from aajax.policy.file import write_policy_file
 from aajax.policy.operations import operation_named, operation_set
 from aajax.policy.scales import SCALES
@@ -117,7 +117,7 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that a person can edit and `load_policy` reads."""
-        write_policy_file(Path(path), self.sub_policies, self.scale, self.bins, self.draws)
+        write_policy_file(as_path(path), self.sub_policies, self.scale, self.bins, self.draws)
 
     def _meaning(self) -> tuple[object, ...]:
         return self.scale, self.bins, self.draws, tuple(map(tuple, self.sub_policies))

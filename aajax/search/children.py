@@ -1,59 +1,40 @@
-"""Training child models, one to a device, and scoring them on images they never trained on."""
+"""Training child models on every device, and scoring them on images they never trained on."""
 
+import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from aajax.cluster.devices import copy_to_each
+from aajax.cluster.devices import Cluster, copy_to_each, spread_over
+from aajax.cluster.hosts import from_every_host
 from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
 from aajax.policy.table import Policy
-from aajax.train.scores import Hits, count_hits, logits_of
-from aajax.train.step import Learner, TrainState
+from aajax.search.child_programs import SCORING_BATCH, ChildPrograms
+from aajax.train.scores import Hits
 
-SCORING_BATCH = 250
+_STEPS_A_REPORT = 20
 
 
 class Children:
-    """Holds the data on every device, and the one compiled step that serves every policy.
+    """Holds the data on every device of this host. Each host trains its own part of a round.
 
-    The step is called from Python: inside `lax.scan`, a CPU's convolutions are many times slower.
+    Attributes:
+        slots: how many children a round trains.
     """
 
-    def __init__(self, learner: Learner, data: SearchData, devices: Sequence[Any]) -> None:
-        self._learner, self.devices = learner, devices
+    def __init__(self, programs: ChildPrograms, data: SearchData, cluster: Cluster) -> None:
+        self._programs, self._learner, self._cluster = programs, programs.learner, cluster
+        self.slots = programs.packing.children * len(cluster.devices)
         self._train_size = len(data.train.labels)
-        self._train = copy_to_each(data.train, devices)
+        self._train = copy_to_each(data.train, programs.devices)
         self._held_out = {
             "validation": self._scoring_batches(data.validation),
             "test": self._scoring_batches(data.test),
         }
-
-        def start(seed: jax.Array) -> tuple[TrainState, jax.Array]:
-            init_key, key = jax.random.split(jax.random.key(seed))
-            return learner.init(init_key, data.train.images.shape[1:]), key
-
-        def step(
-            state: TrainState, key: jax.Array, policy: Policy, train: Any, rows: jax.Array
-        ) -> TrainState:
-            images, labels = train.images[rows][None], train.labels[rows][None]
-            one_group = jnp.zeros(1, jnp.int32)
-            return learner.update(
-                state, learner.learn(state, images, labels, one_group, policy, key)
-            )
-
-        def score(state: TrainState, batch: Any) -> Hits:
-            logits = logits_of(learner.model, learner.preprocessing, state.evaluated, batch.images)
-            return count_hits(logits, batch.labels)
-
-        self._start = jax.pmap(start, devices=devices)
-        self._step = jax.pmap(step, devices=devices, donate_argnums=0)
-        self._score = jax.pmap(score, devices=devices)
-        self._place = jax.pmap(lambda policy: policy, devices=devices)
 
     def train(
         self,
@@ -64,55 +45,63 @@ class Children:
     ) -> list[float | None]:
         """The accuracy on `split` of a child for each policy and seed; None if it diverged.
 
-        Takes at most one policy a device; spare devices repeat the last. A child depends on its
-        policy and seed alone.
+        Takes at most `slots` policies; spare slots repeat the last. A child depends on its policy
+        and seed alone.
         """
-        slots = [min(device, len(policies) - 1) for device in range(len(self.devices))]
-        seeds, policy = (
-            [seeds[slot] for slot in slots],
-            self._stack([policies[slot] for slot in slots]),
-        )
-        state, keys = self._start(np.array(seeds, np.uint32))
-        shufflers = [np.random.RandomState(seed) for seed in seeds]
-        epochs = self._learner.optimisation.epochs
-        for epoch in range(epochs):
-            for rows in self._batches_of_rows(shufflers):
-                state = self._step(state, keys, policy, self._train, rows)
-            jax.block_until_ready(state.step)
-            on_progress((epoch + 1) / epochs)
-        each = jax.device_get([self._score(state, batch) for batch in self._held_out[split]])
-        hits = Hits(*np.sum(each, axis=0))
-        return [
-            None if hits.not_finite[child] else float(hits.top1[child] / hits.examples[child])
-            for child in range(len(policies))
-        ]
+        policy, own_seeds = self._own(policies), self._own(np.array(seeds, np.uint32))
+        state, keys = self._programs.start(None, own_seeds)
+        at_once, total = self._programs.packing.steps, self._learner.total_steps
+        earlier = None
+        for number, rows in enumerate(self._dispatches(np.asarray(own_seeds)), 1):
+            state, losses = self._programs.steps(self._train, state, keys, policy, rows)
+            if number % max(_STEPS_A_REPORT // at_once, 1) == 0:
+                jax.block_until_ready(earlier)  # not the latest, so the devices always have work
+                earlier = losses
+                on_progress(number * at_once / total)
+        batches = [self._programs.score(batch, state) for batch in self._held_out[split]]
+        counts = from_every_host(np.sum(jax.device_get(batches), axis=0).transpose(1, 2, 0))
+        each = itertools.starmap(Hits, counts.reshape(self.slots, -1)[: len(policies)].tolist())
+        return [None if hits.not_finite else float(hits.top1 / hits.examples) for hits in each]
 
     def estimate_seconds(self, policy: Policy) -> float:
         """How long `train` takes, from about two seconds of steps. Compiles what it needs."""
-        count = len(self.devices)
-        policy = self._stack([policy] * count)
-        state, keys = self._start(np.zeros(count, np.uint32))
-        rows = self._batches_of_rows([np.random.RandomState(0)] * count)[0]
+        programs, batches = self._programs, self._held_out["validation"]
+        policy, seeds = self._own([policy]), self._own([np.uint32(0)])
+        state, keys = programs.start(None, seeds)
+        rows = next(self._dispatches(np.asarray(seeds)))
 
-        def step() -> TrainState:
+        def dispatch() -> jax.Array:
             nonlocal state
-            state = self._step(state, keys, policy, self._train, rows)
-            return state
+            state, losses = programs.steps(self._train, state, keys, policy, rows)
+            return losses
 
-        batches = self._held_out["validation"]
-        training = _seconds_a_call(step, 1.5) * self._learner.total_steps
-        return training + _seconds_a_call(lambda: self._score(state, batches[0]), 0.2) * len(
-            batches
-        )
+        dispatches = self._learner.total_steps // programs.packing.steps
+        training = dispatches * _seconds_a_call(dispatch, 1.5)
+        scoring = len(batches) * _seconds_a_call(lambda: programs.score(batches[0], state), 0.2)
+        return training + scoring
 
-    def _stack(self, policies: Sequence[Policy]) -> Policy:
-        return self._place(jax.tree.map(lambda *leaves: np.stack(leaves), *policies))
+    def _own(self, each: Sequence[Any] | np.ndarray) -> Any:
+        """This host's part of one value a child, on its devices."""
+        slots = np.minimum(np.arange(self.slots), len(each) - 1)
+        own = slots.reshape(self._cluster.hosts, len(self._programs.devices), -1)[
+            self._cluster.host
+        ]
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves)[own], *each)
+        return spread_over(stacked, self._programs.devices)
 
-    def _batches_of_rows(self, shufflers: Sequence[np.random.RandomState]) -> np.ndarray:
-        """One epoch's examples for each child, shaped (steps, children, batch)."""
-        steps, batch = self._learner.steps_per_epoch, self._learner.optimisation.batch_size
-        orders = [each.permutation(self._train_size)[: steps * batch] for each in shufflers]
-        return np.array(orders, np.int32).reshape(len(shufflers), steps, batch).swapaxes(0, 1)
+    def _dispatches(self, seeds: np.ndarray) -> Iterator[np.ndarray]:
+        """The rows to train on, shaped (devices, children a device, steps, batch)."""
+        steps, size = self._learner.steps_per_epoch, self._learner.optimisation.batch_size
+
+        def batches(seed: int) -> Iterator[np.ndarray]:
+            shuffler = np.random.RandomState(seed)
+            while True:
+                yield from shuffler.permutation(self._train_size)[: steps * size].reshape(-1, size)
+
+        streams, at_once = list(map(batches, seeds.flat)), self._programs.packing.steps
+        for _ in range(self._learner.total_steps // at_once):
+            rows = [list(itertools.islice(stream, at_once)) for stream in streams]
+            yield np.array(rows, np.int32).reshape(*seeds.shape, at_once, size)
 
     def _scoring_batches(self, examples: Examples) -> list[Examples]:
         """Batches of one shape, so that one compilation scores every split."""
@@ -121,15 +110,14 @@ class Children:
         labels = np.pad(examples.labels, (0, padding), constant_values=-1)
         count = len(labels) // SCORING_BATCH
         batches = list(map(Examples, np.split(images, count), np.split(labels, count)))
-        return copy_to_each(batches, self.devices)
+        return copy_to_each(batches, self._programs.devices)
 
 
 def _seconds_a_call(call: Callable[[], Any], over_seconds: float) -> float:
-    jax.block_until_ready(call())  # compiles
+    result = jax.block_until_ready(call())  # compiles
     start, calls = time.perf_counter(), 0
     while time.perf_counter() - start < over_seconds:
-        result, calls = call(), calls + 1
-        if calls & (calls - 1) == 0:  # wait seldom: training does not wait between steps either
-            jax.block_until_ready(result)
+        earlier, result, calls = result, call(), calls + 1
+        jax.block_until_ready(earlier)
     jax.block_until_ready(result)
     return (time.perf_counter() - start) / calls

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from aajax.cluster.compiling import Program
 from aajax.search.controller import Controller, Rollout
-from aajax.search.space import SearchSpace, Table
+from aajax.search.space import SLOTS, SearchSpace, Table
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,26 @@ class PPO:
         for reward in rewards:
             baseline += (1 - self._settings.baseline_decay) * (reward - baseline)
         self.baseline = baseline
+
+
+def controller_programs(
+    space: SearchSpace, settings: PPOSettings, batch: int, device: Any
+) -> dict[str, Program]:
+    """What `ask` and `tell` run. Their time is not counted: it is nothing beside a child's."""
+    controller, sharding = Controller(space.options), jax.sharding.SingleDeviceSharding(device)
+    params, opt_state, decisions, advantages = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        (
+            *_start.eval_shape(controller, settings, 0),
+            np.zeros((batch, SLOTS, 3), np.int32),
+            np.zeros(batch, np.float32),
+        ),
+    )
+    update = controller, settings, params, opt_state, decisions, advantages
+    return {
+        "controller": Program(_sample, (controller, params, 0), calls=0),
+        "PPO update": Program(_improve, update, calls=0),
+    }
 
 
 @partial(jax.jit, static_argnums=(0, 1))

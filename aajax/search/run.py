@@ -1,21 +1,15 @@
 """The search itself: sample policies, train a child with each, log, and update the controller."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import flax.serialization
-import jax
 
-from aajax.cluster.devices import compute_dtype
-from aajax.data.dataset import Split
-from aajax.data.preprocessing import Preprocessing
-from aajax.data.reduced import SearchData
-from aajax.data.stream import channel_statistics
-from aajax.errors import DivergedError
+from aajax.cluster import preemption
+from aajax.cluster.hosts import on_leader
+from aajax.errors import DivergedError, PreemptedError
 from aajax.files import write_atomically
-from aajax.models.registry import build_model
 from aajax.policy.table import Policy
 from aajax.search.children import Children
 from aajax.search.config import SearchConfig
@@ -24,7 +18,6 @@ from aajax.search.space import SUB_POLICIES, SearchSpace, Table
 from aajax.search.trials import Trial, TrialLog, derive_seed
 from aajax.search.verdict import Verdict, judge, plan_verdict
 from aajax.train.progress import Progress
-from aajax.train.step import Learner
 from aajax.train.workdir import write_json
 
 JOINED = 5  # the best policies, whose sub-policies make up the result
@@ -32,40 +25,23 @@ JOINED = 5  # the best policies, whose sub-policies make up the result
 Work = TypeVar("Work")
 
 
-def child_learner(config: SearchConfig, data: SearchData) -> Learner:
-    mean, std = channel_statistics(Split.from_arrays(*data.train))
-    count = len(data.train.labels)
-    batch_size = min(config.child.batch_size, count)
-    learner = Learner(
-        build_model(config.child_arch, data.classes, compute_dtype()),
-        Preprocessing(mean, std, flip=config.flip, pad=config.pad, cutout=config.cutout),
-        replace(config.child, batch_size=batch_size),
-        steps_per_epoch=count // batch_size,
-    )
-    learner.check_fits(data.train.images.shape[1:])
-    return learner
-
-
 class Search:
     """A search in its workdir. Whatever the logs there already hold is not trained again."""
 
-    def __init__(self, config: SearchConfig, data: SearchData, learner: Learner, workdir: Path):
-        self._config, self._workdir = config, workdir
+    def __init__(self, config: SearchConfig, children: Children, workdir: Path):
+        self._config, self._children, self._workdir = config, children, workdir
         self._space = SearchSpace(config.operations)
         self.log = TrialLog(workdir / "trials.jsonl")
         self._verdict_log = TrialLog(workdir / "verdict_trials.jsonl")
-        self.devices = jax.local_devices()[: config.samples_per_update]
-        self._children = Children(learner, data, self.devices)
 
     def seconds_a_round(self) -> float:
-        """An estimate, from timing a few steps. A round trains one child on every device."""
-        return self._children.estimate_seconds(self._as_policy(self._space.random(seed=0)))
+        """An estimate, from timing a few steps. A round trains a child in every slot."""
+        return self._children.estimate_seconds(as_child_policy(self._space.random(0), self._config))
 
     def rounds_left(self) -> int:
         done = {trial.trial for trial in self.log.trials}
-        return sum(
-            len(self._rounds([n for n in each if n not in done])) for each in self._updates()
-        )
+        left = ([n for n in update if n not in done] for update in updates_of(self._config))
+        return sum(len(self._rounds(numbers)) for numbers in left)
 
     def find_policy(self, progress: Progress) -> Policy:
         """Runs or replays every update, and writes the result to policy.json."""
@@ -74,8 +50,8 @@ class Search:
         done = {trial.trial: trial for trial in self.log.trials}
         progress.begin("search", config.samples, "children", done=len(done))
         if len(done) < config.samples:  # those of a shorter search would be out of date
-            (self._workdir / "verdict.json").unlink(missing_ok=True)
-        for update, numbers in enumerate(self._updates()):
+            on_leader((self._workdir / "verdict.json").unlink)(missing_ok=True)
+        for update, numbers in enumerate(updates_of(config)):
             planned = [self._plan(controller, update, n) for n in numbers if n not in done]
             for trials in self._rounds(planned):
                 finished = self._train(trials, "validation", self.log, progress)
@@ -86,10 +62,8 @@ class Search:
             controller.tell(
                 [done[n].sub_policies for n in numbers], [done[n].reward for n in numbers]
             )
-        weights = flax.serialization.to_bytes(controller.params)
-        write_atomically(self._workdir / "checkpoints/controller.msgpack", weights)
         policy = Policy.from_sub_policies(join_best(list(done.values())), config.scale)
-        policy.save(self._workdir / "policy.json")
+        self._save(controller, policy)
         return policy
 
     def give_verdict(self, found: Policy, progress: Progress) -> Verdict:
@@ -108,12 +82,8 @@ class Search:
         write_json(self._workdir / "verdict.json", verdict.as_json())
         return verdict
 
-    def _updates(self) -> list[range]:
-        numbers, size = range(self._config.samples), self._config.samples_per_update
-        return [numbers[start : start + size] for start in numbers[::size]]
-
     def _rounds(self, work: list[Work]) -> list[list[Work]]:
-        size = len(self.devices)
+        size = self._children.slots
         return [work[start : start + size] for start in range(0, len(work), size)]
 
     def _plan(self, controller: PPO, update: int, number: int) -> Trial:
@@ -134,11 +104,17 @@ class Search:
         log: TrialLog,
         progress: Progress,
     ) -> list[Trial]:
+        def on_progress(share: float) -> None:
+            if preemption.poll():
+                raise PreemptedError(f"with {len(self.log.trials):,} trials saved")
+            progress.working(share * len(trials))
+
+        on_progress(0)
         accuracies = self._children.train(
-            [self._as_policy(trial.sub_policies) for trial in trials],
+            [as_child_policy(trial.sub_policies, self._config) for trial in trials],
             [trial.seed for trial in trials],
             split,
-            on_progress=lambda share: progress.working(share * len(trials)),
+            on_progress=on_progress,
         )
         finished = [trial.finished(each) for trial, each in zip(trials, accuracies, strict=True)]
         log.append(finished)
@@ -147,10 +123,23 @@ class Search:
                 progress.say(f"{trial.stage} child {trial.trial} diverged and scores 0")
         return finished
 
-    def _as_policy(self, table: Table) -> Policy:
-        """With its rows repeated up to the result's size, so one compilation serves all."""
-        rows = table * (JOINED * SUB_POLICIES // len(table))
-        return Policy.from_sub_policies(rows, self._config.scale, operations=self._space.operations)
+    @on_leader
+    def _save(self, controller: PPO, policy: Policy) -> None:
+        weights = flax.serialization.to_bytes(controller.params)
+        write_atomically(self._workdir / "checkpoints/controller.msgpack", weights)
+        policy.save(self._workdir / "policy.json")
+
+
+def updates_of(config: SearchConfig) -> list[range]:
+    """The numbers of each update's trials."""
+    numbers, size = range(config.samples), config.samples_per_update
+    return [numbers[start : start + size] for start in numbers[::size]]
+
+
+def as_child_policy(table: Table, config: SearchConfig) -> Policy:
+    """With its rows repeated up to the result's size, so that one compilation serves all."""
+    rows = table * (JOINED * SUB_POLICIES // len(table))
+    return Policy.from_sub_policies(rows, config.scale, operations=config.operations)
 
 
 def join_best(trials: Sequence[Trial]) -> Table:

@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.cluster.compiling import Program
+from aajax.cluster.devices import Cluster
 from aajax.data.crops import centre_crop
 from aajax.data.dataset import Split
 from aajax.data.pixels import UnreadableImageError, decode, to_array, to_pillow
@@ -48,28 +50,32 @@ class Classifier:
     crop_fraction: float
     batch_size: int
 
-    def score(self, variables: Variables, split: Split, devices: tuple[Any, ...]) -> Scores:
+    def score(self, variables: Variables, split: Split, cluster: Cluster) -> Scores:
         """Counts every example once. With several hosts, each calls this and reads its part."""
         self._check_shape(split.store.shape or split.image(0).shape)
-        hosts, local = jax.process_count(), len(devices) // jax.process_count()
-        each = min(self.batch_size, math.ceil(len(split) / len(devices)))
+        local, each = len(cluster.local_devices), self._each(split, cluster)
         batches = evaluation_batches(
             split,
-            each * len(devices),
+            each * len(cluster.devices),
             image_size=self._square_size,
             crop_fraction=self.crop_fraction,
-            shard=(jax.process_index(), hosts),
+            shard=(cluster.host, cluster.hosts),
         )
-        count = jax.pmap(
-            self._count, "devices", in_axes=(None, 0, 0), out_axes=None, devices=devices
-        )
-        hits = []
+        count, hits = self._counter(cluster), []
         with closing(batches):
             for images, labels in batches:
                 images = images.reshape(local, each, *images.shape[1:])
                 hits.append(jax.device_get(count(variables, images, labels.reshape(local, each))))
         examples, top1, top5, _ = np.sum(hits, axis=0).tolist()
         return Scores(top1 / examples, top5 / examples, examples)
+
+    def program(self, variables: Variables, split: Split, cluster: Cluster, times: int) -> Program:
+        """What scoring `split` that many times runs."""
+        shape = len(cluster.devices), self._each(split, cluster)
+        images = jax.ShapeDtypeStruct((*shape, *self.image_shape), jnp.uint8)
+        arguments = variables, images, jax.ShapeDtypeStruct(shape, jnp.int32)
+        batches = math.ceil(len(split) / math.prod(shape))
+        return Program(self._counter(cluster), arguments, times * batches)
 
     def predict(self, variables: Variables, images: Iterable[ImageSource]) -> np.ndarray:
         if isinstance(images, str | os.PathLike):
@@ -83,6 +89,14 @@ class Classifier:
         batches = (np.stack([self._prepare(image) for image in chunk]) for chunk in chunks)
         return np.concatenate(
             [np.asarray(self._probabilities(variables, each)) for each in batches]
+        )
+
+    def _each(self, split: Split, cluster: Cluster) -> int:
+        return min(self.batch_size, math.ceil(len(split) / len(cluster.devices)))
+
+    def _counter(self, cluster: Cluster) -> Any:
+        return jax.pmap(
+            self._count, "devices", in_axes=(None, 0, 0), out_axes=None, devices=cluster.devices
         )
 
     @cached_property

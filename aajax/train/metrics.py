@@ -3,7 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from aajax.errors import InputError
+from aajax.files import in_bucket
 from aajax.train.lines import append_lines, recover_lines, replace_lines
 
 
@@ -35,6 +38,10 @@ def _tensorboard_writer(workdir: Path, step: int) -> Any:
         from tensorboardX import SummaryWriter
     except ImportError:
         raise InputError('--tensorboard needs its extra: pip install ".[tensorboard]"') from None
+    if in_bucket(workdir):
+        raise InputError("--tensorboard needs a workdir on a file system, not in a bucket")
+    if jax.process_index() > 0:
+        return None
     return SummaryWriter(
         str((workdir / "tensorboard").resolve()), purge_step=step + 1, flush_secs=10
     )

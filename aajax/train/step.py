@@ -1,5 +1,6 @@
 """The training step, in two halves so that gradients can be gathered between them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from aajax.cluster.compiling import Program
 from aajax.data.preprocessing import Preprocessing
 from aajax.policy.table import Policy
 from aajax.train.optimiser import Optimisation, build_optimiser
@@ -61,9 +63,9 @@ class Learner:
             jnp.int32(0), variables, self._optimiser.init(variables["params"]), average
         )
 
-    def check_fits(self, image_shape: tuple[int, ...]) -> None:
-        """Lets the model refuse images that are too small for it, before anything is written."""
-        jax.eval_shape(lambda: self.init(jax.random.key(0), image_shape))
+    def state_shapes(self, image_shape: tuple[int, ...]) -> TrainState:
+        """Computes nothing, but lets the model refuse images that are too small for it."""
+        return jax.eval_shape(lambda: self.init(jax.random.key(0), image_shape))
 
     def learn(
         self,
@@ -105,6 +107,17 @@ class Learner:
         differentiated = jax.value_and_grad(mean_loss, has_aux=True)
         (loss, batch_stats), gradients = differentiated(state.variables["params"])
         return Lesson(loss, gradients, batch_stats)
+
+    def augmentation(self, shape: tuple[int, ...], policy: Any, devices: Sequence[Any]) -> Program:
+        """`learn`'s preprocessing alone, for the compiler to price. Groups lead `shape`."""
+
+        def prepare(images: jax.Array, policy: Policy | None, keys: jax.Array) -> jax.Array:
+            return jax.vmap(self.preprocessing.for_training, (0, None, 0))(images, policy, keys)
+
+        images = jax.ShapeDtypeStruct((len(devices), *shape), jnp.uint8)
+        keys = jax.ShapeDtypeStruct((len(devices), shape[0]), jax.random.key(0).dtype)
+        function = jax.pmap(prepare, in_axes=(0, None, 0), devices=devices)
+        return Program(function, (images, policy, keys), calls=0)
 
     def update(self, state: TrainState, lesson: Lesson) -> TrainState:
         params = state.variables["params"]

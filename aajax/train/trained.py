@@ -3,18 +3,18 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
 
-from aajax.cluster.devices import compute_dtype
+from aajax.cluster.devices import Cluster
 from aajax.data.dataset import Split
 from aajax.data.preprocessing import Preprocessing
+from aajax.files import as_path
 from aajax.models.registry import build_model
-from aajax.train.checkpoints import Checkpoints
+from aajax.train.checkpoints import open_checkpoints
 from aajax.train.classifier import Classifier, ImageSource, Scores
 from aajax.train.step import Variables
 from aajax.train.workdir import read_config
@@ -49,23 +49,25 @@ class TrainedModel:
 
 def load_model(workdir: str | os.PathLike[str]) -> TrainedModel:
     """The model that `aajax train` left in `workdir`. It opens on any devices."""
-    config = read_config(Path(workdir), "train")
-    checkpoints = Checkpoints(Path(workdir), read_only=True)
+    config = read_config(as_path(workdir), "train")
+    checkpoints = open_checkpoints(as_path(workdir))
     variables = jax.device_put(checkpoints.restore_weights())
-    classifier = classifier_from(config["settings"], config["inputs"])
+    classifier = classifier_from(config["settings"], config["inputs"], Cluster.found())
     names = tuple(config["inputs"]["class_names"])
     return TrainedModel(names, checkpoints.latest_step or 0, variables, classifier)
 
 
 def score_model(model: TrainedModel, split: Split) -> Scores:
-    return model._classifier.score(model.variables, split, tuple(jax.devices()))
+    return model._classifier.score(model.variables, split, Cluster.found())
 
 
-def classifier_from(settings: Mapping[str, Any], inputs: Mapping[str, Any]) -> Classifier:
+def classifier_from(
+    settings: Mapping[str, Any], inputs: Mapping[str, Any], cluster: Cluster
+) -> Classifier:
     """From the two sections of config.json that describe it."""
     baseline = {name: settings[name] for name in ("flip", "pad", "colour_jitter", "cutout")}
     return Classifier(
-        build_model(settings["arch"], len(inputs["class_names"]), compute_dtype()),
+        build_model(settings["arch"], len(inputs["class_names"]), cluster.compute_dtype),
         Preprocessing(tuple(inputs["mean"]), tuple(inputs["std"]), **baseline),
         tuple(inputs["image_shape"]),
         settings["crop_fraction"],

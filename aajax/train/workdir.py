@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import aajax
+from aajax.cluster.hosts import on_leader
 from aajax.errors import InputError
 from aajax.files import write_atomically
 
@@ -23,6 +24,12 @@ def default_workdir(name: str, settings: Mapping[str, Any], ignored: Collection[
     return Path("runs") / f"{name}-{hashlib.sha256(json.dumps(fixed).encode()).hexdigest()[:6]}"
 
 
+@on_leader
+def stored_config(workdir: Path, command: str) -> dict[str, Any] | None:
+    """That of the run in `workdir`, if one has begun."""
+    return read_config(workdir, command) if (workdir / "config.json").exists() else None
+
+
 def open_workdir(
     workdir: Path,
     command: str,
@@ -30,34 +37,30 @@ def open_workdir(
     fingerprint: Mapping[str, str],
     *,
     inputs: Mapping[str, Any] | None = None,
-    may_rise: Collection[str] = (),
-    may_change: Collection[str] = (),
-) -> list[str]:
-    """Starts a run, or checks that the one in `workdir` is this one. Returns any warnings.
+    lengths: Mapping[str, Callable[[], int]],
+    may_change: Collection[str],
+) -> tuple[dict[str, Any], list[str]]:
+    """Starts a run, or checks that the one in `workdir` is this one. Gives its config and warnings.
 
-    Nested settings are named with dots in `may_rise` and `may_change`. `inputs` describes the
-    data for whoever uses the model; like the versions, it is stored once, when the run starts.
+    Nested settings are named with dots. Those in `lengths` may rise, or fall as far as their
+    function says. `inputs` describes the data for whoever uses the model; like the versions, it is
+    stored once, when the run starts.
     """
     versions = {"aajax": aajax.__version__} | {name: version(name) for name in _LIBRARIES}
     config = {"format": FORMAT, "command": command, "versions": versions, "data": fingerprint}
     config |= {"inputs": inputs} if inputs else {}
-    warnings = []
-    if (workdir / "config.json").exists():
-        stored = read_config(workdir, command)
+    if stored := stored_config(workdir, command):
         _check_same_data(workdir, stored["data"], fingerprint)
-        _check_same_settings(workdir, stored["settings"], settings, may_rise, may_change)
-        warnings = [
-            f"this run began with {name} {old} and continues with {versions[name]}"
-            for name, old in stored["versions"].items()
-            if versions.get(name, old) != old
-        ]
-        config = stored
-    elif found := [name for name in _OUTPUTS if (workdir / name).exists()]:
-        raise InputError(f"{workdir} has {found[0]} but no config.json; choose another --workdir")
-    workdir.mkdir(parents=True, exist_ok=True)
-    write_json(workdir / "config.json", config | {"settings": settings})
-    (workdir / "checkpoints").mkdir(exist_ok=True)
-    return warnings
+        _check_same_settings(workdir, stored["settings"], settings, lengths, may_change)
+    config = _write_config(workdir, (stored or config) | {"settings": settings})
+    # These are now the leader's, so a host that was given other flags or files stops here.
+    _check_same_data(workdir, config["data"], fingerprint)
+    _check_same_settings(workdir, config["settings"], settings, {}, ())
+    return config, [
+        f"this run began with {name} {old} and continues with {versions[name]}"
+        for name, old in config["versions"].items()
+        if versions.get(name, old) != old
+    ]
 
 
 def read_config(workdir: Path, command: str) -> dict[str, Any]:
@@ -74,8 +77,19 @@ def read_config(workdir: Path, command: str) -> dict[str, Any]:
     return config
 
 
+@on_leader
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_atomically(path, json.dumps(content, indent=2).encode() + b"\n")
+
+
+@on_leader
+def _write_config(workdir: Path, config: dict[str, Any]) -> dict[str, Any]:
+    found = [name for name in _OUTPUTS if (workdir / name).exists()]
+    if found and not (workdir / "config.json").exists():
+        raise InputError(f"{workdir} has {found[0]} but no config.json; choose another --workdir")
+    write_json(workdir / "config.json", config)
+    (workdir / "checkpoints").mkdir(exist_ok=True)
+    return config
 
 
 def _check_same_data(workdir: Path, old: Mapping[str, str], new: Mapping[str, str]) -> None:
@@ -90,7 +104,7 @@ def _check_same_settings(
     workdir: Path,
     stored: Mapping[str, Any],
     settings: Mapping[str, Any],
-    may_rise: Collection[str],
+    lengths: Mapping[str, Callable[[], int]],
     may_change: Collection[str],
 ) -> None:
     old, new = dict(_flattened(stored)), dict(_flattened(settings))
@@ -99,7 +113,7 @@ def _check_same_settings(
         for name in {**old, **new}
         if old.get(name) != new.get(name)
         and name not in may_change
-        and not (name in may_rise and new[name] > old[name])
+        and not (name in lengths and (new[name] > old[name] or new[name] >= lengths[name]()))
     ]
     if changed:
         raise InputError(

@@ -84,6 +84,14 @@ def test_changes_are_refused_by_name_and_lose_nothing(unbroken, stripes_file, tm
     assert {path: path.read_bytes() for path in unbroken.glob("*.json*")} == before
 
 
+def test_a_search_that_was_made_too_long_can_be_shortened(unbroken, stripes_file, tmp_path):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    config = json.loads((workdir / "config.json").read_text())
+    config["settings"]["samples"] = 1000
+    (workdir / "config.json").write_text(json.dumps(config))
+    assert main(command(stripes_file, workdir)) == 0
+
+
 def test_a_workdir_of_format_1_extends_and_old_versions_only_warn(tmp_path, capsys):
     workdir = shutil.copytree(ROOT / "tests/fixtures/search_format_1", tmp_path / "run")
     config = json.loads((workdir / "config.json").read_text())

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from aajax.data.preprocessing import Preprocessing
 from tests.ops.samples import always, varied_images
+from tests.platforms import lowered_for
 
 KEY = jax.random.key(0)
 MEAN, STD = (0.2, 0.4, 0.6), (0.1, 0.2, 0.5)
@@ -13,7 +16,7 @@ MEAN_LEVELS = np.uint8([51, 102, 153])
 
 def levels(images, policy=None, **stages):
     """The model's input, taken back to 0..255."""
-    inputs = jax.jit(Preprocessing(MEAN, STD, **stages).for_training)(images, policy, KEY)
+    inputs = jax.jit(partial(Preprocessing(MEAN, STD, **stages).for_training))(images, policy, KEY)
     return np.round(255 * (np.asarray(inputs) * STD + MEAN)).astype(int)
 
 
@@ -34,6 +37,17 @@ def test_every_flip_and_crop_occurs_and_nothing_else():
         possible |= {padded[y : y + 6, x : x + 5].tobytes() for y, x in np.ndindex(5, 5)}
     results = levels(np.tile(image, (1000, 1, 1, 1)), flip=True, pad=2)
     assert {result.tobytes() for result in results.astype(np.uint8)} == possible
+
+
+@pytest.mark.parametrize("pad", [1, 4, 9])
+def test_a_tpu_crops_as_dm_pix_does_without_a_gather(pad):
+    images = varied_images(300, 7, 12)
+    expected = levels(images, pad=pad)
+    with lowered_for("tpu"):
+        assert_array_equal(levels(images, pad=pad), expected)
+        stages = Preprocessing(MEAN, STD, pad=pad)
+        program = jax.jit(lambda images: stages.for_training(images, None, KEY)).lower(images)
+    assert "gather" not in program.as_text()
 
 
 def test_the_policy_follows_the_crop_and_precedes_cutout():

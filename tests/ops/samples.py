@@ -1,9 +1,13 @@
 """Images and policies for the tests of the operations."""
 
 import numpy as np
+import pytest
 
 import aajax
 from aajax.policy.operations import PAPER_OPERATIONS
+
+# The TPU's lowering is slow to compile for a CPU, so only the tests that ask for it run it.
+every_lowering = pytest.mark.parametrize("lowering", ["cpu", "cuda", "tpu"], indirect=True)
 
 
 def varied_images(count, height, width, channels=3, seed=0):

@@ -1,4 +1,4 @@
-"""Every byte is Pillow's, under both lowerings."""
+"""Every byte is Pillow's, under each lowering."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from aajax.ops.blending import blend
 from aajax.ops.tone import autocontrast_table
 from aajax.policy.operations import OPERATIONS
 from tests import pillow_reference as pillow
-from tests.ops.samples import always, random_chains, varied_images
+from tests.ops.samples import always, every_lowering, random_chains, varied_images
 
 SCALES = [("paper", 10), ("authors", 10), ("torchvision", 10), ("torchvision", 31), ("wide", 31)]
 
@@ -26,6 +26,7 @@ def assert_matches_pillow(images, policy, seed=0, fill=128):
     assert_array_equal(aajax.augment(images, policy, key, fill=fill), expected, strict=True)
 
 
+@every_lowering
 @pytest.mark.parametrize("size", [(32, 32), (23, 50), (2, 3)], ids=str)
 @pytest.mark.parametrize(("scale", "bins"), SCALES)
 def test_every_operation_bin_and_sign(lowering, scale, bins, size):
@@ -39,6 +40,7 @@ def test_every_operation_bin_and_sign(lowering, scale, bins, size):
     assert_array_equal(aajax.apply(images, policy, choices), pillow.replay(images, policy, choices))
 
 
+@every_lowering
 @pytest.mark.parametrize(
     ("shape", "scale", "fill"),
     [
@@ -75,6 +77,7 @@ def test_real_small_images(lowering, real_data):
     assert_matches_pillow(images, random_chains(scale="authors"))
 
 
+@every_lowering
 def test_real_photographs(lowering, real_data):
     paths = sorted((real_data / "imagenet_photos").glob("*.JPEG"))
     images = np.stack([Image.open(path).convert("RGB").resize((331, 224)) for path in paths])
@@ -93,6 +96,7 @@ def test_any_shape(lowering, height, width, channels, seed):
     assert_matches_pillow(varied_images(200, height, width, channels, seed), random_chains(), seed)
 
 
+@every_lowering
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(images=arrays(np.uint8, (4, 17, 31, 3)), seed=st.integers(0, 999), fill=st.integers(0, 255))
 def test_any_content(lowering, images, seed, fill):
@@ -120,9 +124,10 @@ def test_blend_of_every_pair_of_levels():
         assert_array_equal(jax.jit(blend)(start, end, jnp.float32(factor)), expected)
 
 
-def test_autocontrast_of_every_range():
+@pytest.mark.parametrize("lowering", ["cpu", "tpu"], indirect=True)
+def test_autocontrast_of_every_range(lowering):
     low, high = np.triu_indices(256)
     ramps = np.clip(np.arange(256), low[:, None], high[:, None]).astype(np.uint8)
-    tables = jax.jit(jax.vmap(autocontrast_table))(ramps[:, None, :, None])
+    tables = jax.jit(jax.vmap(lambda image: autocontrast_table(image)))(ramps[:, None, :, None])
     expected = [ImageOps.autocontrast(Image.fromarray(ramp[None])) for ramp in ramps]
     assert_array_equal(np.take_along_axis(np.array(tables)[:, 0], ramps, 1), np.vstack(expected))

@@ -9,7 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import aajax
 from aajax.ops.blending import BLENDS, blend
 from aajax.ops.geometry import WARPS, fixed_point, warp
-from aajax.ops.tone import autocontrast_table, equalize_table, look_up, posterize, solarize
+from aajax.ops.tone import (
+    autocontrast_table,
+    equalize_table,
+    histogram,
+    look_up,
+    posterize,
+    solarize,
+)
 from aajax.policy.operations import PAPER_OPERATIONS
 from tests.ops.samples import random_chains, varied_images
 
@@ -66,7 +73,7 @@ def test_autocontrast_leaves_constant_channels():
     "levels", [*(np.full((32, 32), v) for v in (0, 77, 255)), np.arange(100, 125).reshape(5, 5)]
 )
 def test_equalize_leaves_constant_and_tiny_images(levels):
-    assert_array_equal(look_up(rgb(levels), equalize_table(rgb(levels))), rgb(levels))
+    assert_array_equal(look_up(rgb(levels), equalize_table(histogram(rgb(levels)))), rgb(levels))
 
 
 def test_translation_is_in_pixels_along_the_named_axis():

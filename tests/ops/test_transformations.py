@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 
 import aajax
-from tests.ops.samples import always, random_chains, varied_images
+from tests.ops.samples import always, every_lowering, random_chains, varied_images
 
 KEY = jax.random.key(0)
 KEYS = jax.random.split(KEY, 4)
@@ -88,6 +88,7 @@ def test_shard_map(lowering, shared_images):
     assert_array_equal(jax.jit(mapped)(BATCHES, KEYS), list(map(augment, batches, KEYS)))
 
 
+@every_lowering
 @axis_types
 @pytest.mark.parametrize("mesh_is_set", [False, True])
 def test_sharded_batch_stays_where_it_is(lowering, axis_type, mesh_is_set):
@@ -156,6 +157,7 @@ def test_eager_calls_compile_once(caplog):
     assert "Compiling" not in caplog.text
 
 
+@every_lowering
 def test_temporary_memory_is_linear_in_pixels(lowering):
     def temporary_bytes(side):
         images = jax.ShapeDtypeStruct((16, side, side, 3), jnp.uint8)
@@ -170,6 +172,7 @@ def test_the_platform_chooses_the_lowering(platform, branches):
     traced = fresh_jit(augment).trace(BATCHES[0], KEY)
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert ("call @_loop" in program) == branches
+    assert bool(re.search(r"stablehlo\.(gather|scatter)", program)) == (platform != "tpu")
 
 
 def test_with_jit_disabled():
@@ -189,6 +192,7 @@ def test_gradients_pass_by_and_not_through():
     assert not by_images.any()
 
 
+@every_lowering
 def test_strict_promotion_and_x64_change_nothing(lowering):
     images, policy = np.float32(BATCHES[0] / 255), random_chains()
     expected = augment(images, KEY, policy)

@@ -1,15 +1,19 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
 import aajax
+from aajax.cluster.devices import Cluster
 from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
+from aajax.search.child_programs import ChildPrograms
 from aajax.search.children import Children
 from aajax.search.config import preset_config
-from aajax.search.run import child_learner
+from aajax.search.packing import Packing, filling, plan_packing
+from aajax.search.plan import SearchPlan
 from tests.stripes import stripes
 
 QUICK = preset_config("quick", "stripes")
@@ -30,9 +34,15 @@ def policy(*row):
 HARMLESS, HARMFUL = policy(("Invert", 0.5, 0)), policy(("Rotate", 1.0, 20))  # 90 degrees
 
 
+def children_of(config, devices, packing):
+    cluster = Cluster.found().at_most(devices)
+    learner = SearchPlan(config, DATA, cluster).learner
+    return Children(ChildPrograms(learner, (12, 12, 3), packing, cluster.devices), DATA, cluster)
+
+
 @pytest.fixture(scope="module")
 def children():
-    return Children(child_learner(CONFIG, DATA), DATA, jax.devices()[:3])
+    return children_of(CONFIG, 3, Packing())
 
 
 def test_each_child_learns_under_its_own_policy(children):
@@ -55,6 +65,32 @@ def test_a_child_ignores_its_device_and_neighbours(children):
     assert three[1] != three[2]
 
 
+def test_an_accelerators_packing_trains_the_same_children(children):
+    """Two children on each device, and five steps, which cross epochs, to a dispatch."""
+    work = [policy(("Rotate", 0.5, 20)), HARMFUL, HARMLESS], [1, 2, 3], "validation"
+    packed = children_of(CONFIG, 2, Packing(children=2, steps=5))
+    assert packed.train(*work) == pytest.approx(children.train(*work), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("platform", "devices", "samples", "flops", "expected"),
+    [
+        ("cpu", 2, 8, 1e9, Packing(1, 1)),
+        ("tpu", 8, 24, 230e9, Packing(1, 186)),
+        ("tpu", 8, 8, 1e9, Packing(1, 186)),
+        ("gpu", 1, 8, 1e9, Packing(8, 186)),
+        ("gpu", 1, 20, 3e9, Packing(5, 186)),
+    ],
+)
+def test_packing(platform, devices, samples, flops, expected):
+    cluster = Cluster((SimpleNamespace(platform=platform),) * devices)
+    assert plan_packing(cluster, samples, flops, total_steps=120 * 31) == expected
+
+
+def test_an_update_is_rounded_up_to_fill_the_devices():
+    assert [filling(20, Cluster((None,) * count)) for count in (4, 8, 128)] == [20, 24, 128]
+
+
 def test_one_compilation_serves_every_policy(children, caplog):
     children.train([HARMLESS], [0], "validation")
     with jax.log_compiles():
@@ -64,7 +100,7 @@ def test_one_compilation_serves_every_policy(children, caplog):
 
 def test_a_child_that_diverges_has_no_score():
     config = replace(CONFIG, child=replace(CONFIG.child, epochs=3, learning_rate=1e30))
-    children = Children(child_learner(config, DATA), DATA, jax.devices()[:1])
+    children = children_of(config, 1, Packing())
     assert children.train([HARMLESS], [0], "validation") == [None]
 
 
@@ -80,10 +116,8 @@ def test_the_paper_preset():
         1e-4,
     )
     assert (cifar.flip, cifar.cutout, svhn.flip, svhn.cutout) == (True, 16, False, 0)
-    state = jax.eval_shape(
-        lambda key: child_learner(cifar, replace(DATA, classes=10)).init(key, (32, 32, 3)),
-        jax.random.key(0),
-    )
+    learner = SearchPlan(cifar, replace(DATA, classes=10), Cluster.found()).learner
+    state = learner.state_shapes((32, 32, 3))
     assert (
         sum(np.prod(leaf.shape) for leaf in jax.tree.leaves(state.variables["params"])) == 2_243_546
     )

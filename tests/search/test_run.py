@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 import aajax
-import aajax.search.run
 from aajax.errors import DivergedError, InputError
 from aajax.search.config import preset_config
 from aajax.search.run import Search
@@ -21,6 +20,8 @@ CONFIG = replace(preset_config("quick", "any"), samples=20)
 class PretendChildren:
     """Scores a policy by its mean probability, and diverges above 0.6."""
 
+    slots = 4
+
     def __init__(self):
         self.trained = []
 
@@ -31,12 +32,11 @@ class PretendChildren:
 
 
 @pytest.fixture
-def search(tmp_path, monkeypatch):
+def search(tmp_path):
     def run(config=CONFIG, name="run"):
         children = PretendChildren()
-        monkeypatch.setattr(aajax.search.run, "Children", lambda *arguments: children)
         (tmp_path / name / "checkpoints").mkdir(parents=True, exist_ok=True)
-        search = Search(config, None, None, tmp_path / name)
+        search = Search(config, children, tmp_path / name)
         search.give_verdict(search.find_policy(Progress()), Progress())
         return children.trained
 

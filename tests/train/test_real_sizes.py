@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import aajax
+from aajax.cluster.devices import Cluster
 from aajax.data.load import load_dataset
 from aajax.data.preprocessing import Preprocessing
 from aajax.data.stream import evaluation_batches
@@ -36,11 +37,9 @@ def test_two_steps_move_the_weights(arch, dataset, classes, real_data):
     )
     optimisation = replace(recipe.optimisation, learning_rate=0.01, warmup_epochs=0, weight_decay=0)
     learner = Learner(build_model(arch, classes), baseline, optimisation, steps_per_epoch=100)
-    key, policy = jax.random.key(0), aajax.load_policy(recipe.policy)
-    start = jax.device_get(jax.jit(learner.init, static_argnums=1)(key, (size, size, 3)))
-
-    step = DataParallelStep(learner, policy, key, Layout(1, 1, 1, 2), jax.devices())
-    state = step.place(start)
+    policy, layout = aajax.load_policy(recipe.policy), Layout(1, 1, 1, 2)
+    step = DataParallelStep(learner, (size, size, 3), policy, 0, layout, Cluster.found())
+    start = jax.tree.map(np.array, state := step.start())
     for _ in range(2):
         state, loss = step(state, batch)
         assert np.isfinite(loss)

@@ -11,7 +11,7 @@ from aajax.cli import train
 from aajax.data.dataset import Dataset, Split
 from aajax.data.load import NAMES
 from aajax.errors import InputError
-from aajax.train.prepare import splits_for_training
+from aajax.train.training import splits_for_training
 from tests.cli.commands import ROOT
 
 

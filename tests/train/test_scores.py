@@ -3,11 +3,11 @@ import re
 import subprocess
 import sys
 
-import jax
 import numpy as np
 import pytest
 from sklearn.metrics import top_k_accuracy_score
 
+from aajax.cluster.devices import Cluster
 from aajax.train.scores import count_hits
 from tests.cli.commands import ROOT
 from tests.isolation import isolated
@@ -31,7 +31,7 @@ def test_constant_or_broken_outputs_are_not_all_right():
 
 @pytest.mark.parametrize("devices", [1, 4])
 def test_every_example_counts_once(devices):
-    assert score_in_batches_of_eight(jax.devices()[:devices]) == (5 / 13, 1, 13)
+    assert score_in_batches_of_eight(Cluster.found().at_most(devices)) == (5 / 13, 1, 13)
 
 
 def test_every_example_counts_once_over_two_processes():

@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
+from aajax.cluster.devices import Cluster
 from aajax.data.preprocessing import Preprocessing
+from aajax.errors import InputError
 from aajax.models.registry import build_model
 from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
 from aajax.train.optimiser import Optimisation
@@ -57,11 +59,10 @@ def test_devices_and_accumulation_do_not_change_the_experiment():
     baseline = Preprocessing((0.5,) * 3, (0.25,) * 3, flip=True, pad=2, cutout=4)
     learner = Learner(build_model("small", 3), baseline, Optimisation(1, 32, 0.1, 1e-3), 3)
     policy = random_chains(operations=("Rotate", "SamplePairing"))
-    start = jax.device_get(jax.jit(learner.init, static_argnums=1)(KEY, (12, 12, 3)))
 
     def train(layout):
-        step = DataParallelStep(learner, policy, KEY, layout, jax.devices())
-        state = step.place(start)
+        step = DataParallelStep(learner, (12, 12, 3), policy, 0, layout, Cluster.found())
+        state = step.start()
         for _ in range(3):
             state, _ = step(state, BATCH)
         return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state.variables)])
@@ -81,4 +82,9 @@ def test_devices_and_accumulation_do_not_change_the_experiment():
     ],
 )
 def test_layouts(batch, group, devices, micro_batch, expected):
-    assert plan_layout(batch, group, devices, micro_batch) == expected
+    assert plan_layout(batch, group, Cluster((None,) * devices), micro_batch) == expected
+
+
+def test_several_hosts_leave_no_device_idle():
+    with pytest.raises(InputError, match="--batch-size=512 or a smaller --group-size"):
+        plan_layout(128, 16, Cluster((None,) * 32, hosts=4), 128)

@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from aajax.cluster.devices import Cluster
 from aajax.data.dataset import Split
 from aajax.data.preprocessing import Preprocessing
 from aajax.train.classifier import Classifier
@@ -18,13 +19,13 @@ class BrightestChannel(nn.Module):
         return images.mean(axis=(1, 2))
 
 
-def score_in_batches_of_eight(devices):
+def score_in_batches_of_eight(cluster):
     images = np.zeros((13, 2, 2, 3), np.uint8)
     images[..., 0] = 255
     plain = Preprocessing((0.0,) * 3, (1.0,) * 3)
-    classifier = Classifier(BrightestChannel(), plain, (2, 2, 3), 1.0, 8 // len(devices))
+    classifier = Classifier(BrightestChannel(), plain, (2, 2, 3), 1.0, 8 // len(cluster.devices))
     split = Split.from_arrays(images, [1] * 8 + [0] * 5)
-    return astuple(classifier.score({}, split, tuple(devices)))
+    return astuple(classifier.score({}, split, cluster))
 
 
 if __name__ == "__main__":
@@ -39,6 +40,6 @@ if __name__ == "__main__":
     )
     print(
         "scores",
-        json.dumps([jax.device_count(), *score_in_batches_of_eight(jax.devices())]),
+        json.dumps([jax.device_count(), *score_in_batches_of_eight(Cluster.found())]),
         flush=True,
     )

@@ -1,0 +1,44 @@
+"""SIGTERM as a request, which every host grants at the same point of the run."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+_requested = False
+
+
+@contextmanager
+def deferring_sigterm() -> Iterator[None]:
+    """Inside, SIGTERM ends nothing by itself. The work has to `poll` for it."""
+    global _requested
+
+    def note(*_: object) -> None:
+        global _requested
+        _requested = True
+
+    before = signal.signal(signal.SIGTERM, note)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        _requested = False
+
+
+def poll() -> Any:
+    """Whether any host has had SIGTERM. All hosts call this together, and get the same answer.
+
+    The answer queues behind the devices' work, and only `bool` of it waits for them.
+    """
+    if jax.process_count() == 1:
+        return _requested
+    return _count_requests()(np.full(jax.local_device_count(), _requested, np.int32))
+
+
+@cache
+def _count_requests() -> Callable[[np.ndarray], jax.Array]:
+    return jax.pmap(lambda request: jax.lax.psum(request, "devices"), "devices", out_axes=None)

@@ -1,0 +1,104 @@
+"""`warp` without a gather: three shears that slide whole lines, then a step to a neighbour.
+
+Every warp keeps areas, so it is a shear of rows, of columns, and of rows again (Paeth 1986). In
+whole pixels those shears lose none, and leave each within a pixel or two of where Pillow puts it.
+Undoing them on Pillow's source coordinates says exactly where.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from aajax.ops.geometry import Affine, sources
+from aajax.ops.indexing import words_of
+from aajax.ops.sliding import slide
+
+Bounds = tuple[int, int]
+
+
+class Extent(NamedTuple):
+    """How far any of a policy's warps moves things. It fixes the shapes of the passes."""
+
+    first: Bounds
+    second: Bounds
+    third: Bounds
+    reach: tuple[int, int]  # of the last step, in rows and columns
+
+
+def shears_of(affine: Affine, height: int) -> tuple[int, ...]:
+    """Three (slope, offset) pairs in 65536ths. From an output pixel (x, y) towards its source:
+
+    x += first(y), then y += second(x), then x += third(y).
+    """
+    a, b, c, d, e, f = affine
+    x, y = c + (a + b - 1) / 2, f + (d + e - 1) / 2  # the source of pixel (0, 0)
+    first, third = ((e - 1) / d, (a - 1) / d) if d else (b, 0)
+    centring = -third * (height - 1) / 2  # keeps the canvas between the shears narrow
+    start = x - third * y - centring
+    lines = first, start + 0.5, d, y - d * start + 0.5, third, centring + 0.5
+    return tuple(round(65536 * value) for value in lines)
+
+
+def extent_of(affines: Iterable[Affine], height: int, width: int) -> Extent:
+    warps = {affine: shears_of(affine, height) for affine in affines}
+    shears = np.array(list(warps.values())).T
+
+    def bounds(which: int, first: int, last: int) -> Bounds:
+        slope, offset = shears[2 * which : 2 * which + 2]
+        ends = (np.outer([first, last], slope) + offset) >> 16
+        return int(ends.min()), int(ends.max())
+
+    third = bounds(2, 0, height - 1)
+    # Each of Pillow's and our roundings is off by half a pixel, and by its coefficients' error.
+    half = 0.5 + (height + width + third[1] - third[0] + 8) / 2**17
+    rows = columns = 1
+    for (a, b, _, d, e, _), (first, *_) in warps.items():
+        if first and d:
+            rows = max(rows, math.floor(half * (1 + abs(a) + 2 * abs(d))))
+            slope = abs(first) / 65536
+            columns = max(columns, math.floor(half * (1 + abs(b) + 2 * abs(e) + slope)))
+    first = bounds(0, -rows, height - 1 + rows)
+    return Extent(first, bounds(1, -third[1], width - 1 - third[0]), third, (rows, columns))
+
+
+def warp_by_shears(
+    image: jax.Array, coefficients: jax.Array, shears: jax.Array, fill: jax.Array, extent: Extent
+) -> jax.Array:
+    height, width, channels = image.shape
+    rows, columns = extent.reach
+    left, canvas = -extent.third[1], width + extent.third[1] - extent.third[0]
+
+    def shear(which: int, position: jax.Array) -> jax.Array:
+        return (shears[2 * which] * position + shears[2 * which + 1]) >> 16
+
+    def pass_over(
+        words: jax.Array, which: int, first_line: int, origin: int, length: int, axis: int
+    ) -> jax.Array:
+        lines = first_line + jnp.arange(words.shape[1 - axis], dtype=jnp.int32)
+        offsets = jnp.expand_dims(shear(which, lines) + origin, axis)
+        least, most = extent[which]
+        return slide(words, offsets, (least + origin, most + origin), length, axis)
+
+    # A pixel is one word, so that all its channels move at once.
+    words = pass_over(words_of(image), 2, 0, left, canvas, axis=1)
+    words = pass_over(words, 1, left, -rows, height + 2 * rows, axis=0)
+    words = pass_over(words, 0, -rows, -columns - left, width + 2 * columns, axis=1)
+
+    row, column, covered = sources(coefficients, height, width)
+    column -= shear(2, row)
+    row -= shear(1, column)
+    column -= shear(0, row)
+    y, x = (lax.broadcasted_iota(jnp.int32, (height, width), axis) for axis in (0, 1))
+    neighbour = (row - y + rows) * (2 * columns + 1) + column - x + columns
+    result = jnp.broadcast_to(words_of(fill[None, None]), (height, width))
+    neighbour = jnp.where(covered, neighbour, -1)
+    for number, (down, right) in enumerate(np.ndindex(2 * rows + 1, 2 * columns + 1)):
+        window = words[down : down + height, right : right + width]
+        result = jnp.where(neighbour == number, window, result)
+    places = 8 * np.arange(channels, dtype=np.uint32)[None, None]
+    return (result[..., None] >> places).astype(jnp.uint8)

@@ -1,0 +1,32 @@
+"""One small search and one small training, which the tests break in many ways."""
+
+import jax
+import numpy as np
+
+from aajax.train import load_model
+from aajax.train.checkpoints import open_checkpoints
+from tests.cli.commands import ROOT
+
+DATA = f"--dataset={ROOT / 'tests/fixtures/stripes.npz'}"
+_LEFT_OUT = "ShearX,ShearY,TranslateX,TranslateY,AutoContrast,Equalize,Contrast,Color,Sharpness"
+
+
+def search(workdir, *flags):
+    sizes = ["--samples=18", "--samples-per-update=6", "--child-epochs=60", "--verdict-seeds=1"]
+    return ["search", DATA, f"--workdir={workdir}", f"--exclude={_LEFT_OUT}", *sizes, *flags]
+
+
+def train(workdir, *flags):
+    """The rate is low, so that a different order of sums is not amplified."""
+    sizes = ["--epochs=60", "--batch-size=32", "--group-size=4", "--micro-batch=4"]
+    recipe = ["--arch=small", "--learning-rate=0.001", "--schedule=steps", "--flip", "--cutout=3"]
+    return ["train", DATA, f"--workdir={workdir}", *recipe, *sizes, *flags]
+
+
+def saved_step(workdir):
+    return open_checkpoints(workdir).latest_step or 0
+
+
+def weights(workdir):
+    leaves = jax.tree.leaves(load_model(workdir).variables["params"])
+    return np.concatenate([np.ravel(leaf) for leaf in leaves])

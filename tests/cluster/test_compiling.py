@@ -1,0 +1,66 @@
+"""`--compile-only` with the real TPU compiler, which `make test` keeps beside the environment."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cli.commands import ROOT
+from tests.isolation import isolated
+
+LIBTPU = Path(sys.prefix) / "libtpu/libtpu/libtpu.so"
+
+
+@pytest.fixture
+def compile_only(tmp_path):
+    if not LIBTPU.exists():
+        pytest.skip("no TPU compiler; `make test` installs it on x86 Linux")
+
+    def run(launcher, *flags):
+        command = [sys.executable, ROOT / "launch" / launcher, "--compile-only", *flags]
+        result = subprocess.run(
+            isolated(command),
+            cwd=tmp_path,
+            env=os.environ | {"TPU_LIBRARY_PATH": str(LIBTPU), "HOME": str(tmp_path)},
+            capture_output=True,
+            text=True,
+        )
+        assert not (tmp_path / "runs").exists()
+        return result
+
+    return run
+
+
+def figure(pattern, result):
+    assert result.returncode == 0, result.stderr
+    return float(re.search(pattern, result.stdout)[1].replace(",", ""))
+
+
+def test_the_papers_search_on_a_v3_8(compile_only):
+    result = compile_only("search.py", "--tpu=v3-8")
+    assert figure(r"memory +([\d.]+) GiB a core, of 16", result) < 16
+    assert "24 an update (rounded up from 20 to fill the v3-8)" in result.stdout
+    assert "utilisation 100%" in result.stdout
+    # A v3 core does 61 TFLOP/s at best, and a WRN-40-2 step on 128 images takes 0.23 TFLOP.
+    steps = 15_000 / 8 * 120 * 31
+    hours = figure(r"at least ([\d.]+) hours", result)
+    assert 1 < hours * 3600 / (steps * 0.23 / 61) < 4
+
+
+def test_a_small_training_step_on_a_v3_8(compile_only):
+    flags = ["--dataset=svhn", "--arch=small", "--batch-size=512", "--micro-batch=32"]
+    result = compile_only("train.py", "--tpu=v3-8", "--epochs=2", *flags)
+    assert figure(r"step .* ms, ([\d,]+) time", result) == 2 * 2 * (597_063 // 512)
+    assert "gradients of 2 turns" in result.stdout
+    assert 0 < figure(r"augmentation +([\d.]+)% of the step", result) < 100
+
+
+def test_a_run_that_cannot_fit_says_what_to_lower(compile_only):
+    flags = ["--arch=small", "--policy=none", "--preprocessing=none", "--image-size=4096"]
+    result = compile_only("train_imagenet.py", "--tpu=v3-8", "--micro-batch=512", *flags)
+    assert result.returncode == 2
+    assert "lower --micro-batch" in result.stderr
+    assert "Traceback" not in result.stderr

@@ -1,0 +1,117 @@
+"""Second runs, full disks, kills and buckets."""
+
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from numpy.testing import assert_array_equal
+
+from aajax.cli.main import main
+from aajax.train.lock import locked
+from tests.cli.commands import ROOT, kill_when, lines, refusal
+from tests.cluster.runs import saved_step, search, train, weights
+from tests.isolation import isolated
+
+
+@pytest.mark.parametrize("command", [search, train])
+def test_a_workdir_in_use_is_refused(command, tmp_path, capsys):
+    with locked(tmp_path):
+        assert "in use by another run" in refusal(command(tmp_path), capsys)
+    assert not (tmp_path / "config.json").exists()
+
+
+def test_sigterm_saves_the_very_step_and_changes_no_bit(trained, tmp_path, monkeypatch, capsys):
+    def advance(console, *arguments, **options):
+        steps.append(None)
+        if len(steps) == 4:
+            signal.raise_signal(signal.SIGTERM)
+
+    steps = []
+    with monkeypatch.context() as patch:
+        patch.setattr("aajax.cli.console.Console.advance", advance)
+        assert main(train(tmp_path)) == 143
+    assert f"after saving step {len(steps)}" in capsys.readouterr().err
+    assert saved_step(tmp_path) == len(steps) < 9
+    assert main(train(tmp_path)) == 0
+    assert_array_equal(weights(tmp_path), weights(trained))
+
+
+def test_a_save_that_finds_no_room_keeps_the_last_checkpoint(trained, tmp_path, capsys):
+    assert main(train(tmp_path, "--epochs=2")) == 0
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+    try:
+        assert "cannot save step 9" in refusal(train(tmp_path), capsys)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert saved_step(tmp_path) == 6
+    assert main(train(tmp_path)) == 0
+    assert_array_equal(weights(tmp_path), weights(trained))
+
+
+def test_a_kill_during_a_save_keeps_the_last_checkpoint(trained, tmp_path):
+    def is_saving():
+        return saved_step(tmp_path) and any((tmp_path / "checkpoints/.draft").glob("*"))
+
+    kill_when(is_saving, train(tmp_path), tmp_path)
+    assert main(train(tmp_path)) == 0
+    assert_array_equal(weights(tmp_path), weights(trained))
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 2
+
+
+def test_workdirs_in_a_bucket_that_is_only_in_memory(searched, trained, tmp_path):
+    command = isolated([sys.executable, "-m", "tests.cluster.bucket", f"{tmp_path}/"])
+    subprocess.run(command, cwd=ROOT, check=True)
+    for name in ("trials.jsonl", "policy.json", "verdict.json"):
+        assert (tmp_path / "search" / name).read_text() == (searched / name).read_text()
+    shutil.rmtree(tmp_path / "train/checkpoints/9", ignore_errors=True)
+    assert_array_equal(weights(tmp_path / "train"), weights(trained))
+
+
+def kill_twenty_times(arguments, log, check):
+    """Each kill comes at a random time after the run has written to `log`."""
+    moments = random.Random(0)
+    for _ in range(20):
+        size, delay, deadline = log.exists() and log.stat().st_size, moments.uniform(0, 1.5), []
+
+        def is_time(size=size, delay=delay, deadline=deadline):
+            if not deadline and log.exists() and log.stat().st_size != size:
+                deadline.append(time.monotonic() + delay)
+            return deadline and time.monotonic() > deadline[0]
+
+        kill_when(is_time, arguments, log.parents[1])
+        check()
+    assert main(arguments) == 0
+
+
+@pytest.mark.slow
+def test_twenty_kills_lose_no_trial(tmp_path):
+    log, seen = tmp_path / "killed/trials.jsonl", [""]
+
+    def check():
+        assert (now := log.read_text()).startswith(seen[-1])
+        seen.append(now[: now.rfind("\n") + 1])
+
+    kill_twenty_times(search(log.parent, "--samples=240"), log, check)
+    assert main(search(tmp_path / "unbroken", "--samples=240")) == 0
+    assert lines(log) == lines(tmp_path / "unbroken/trials.jsonl")
+
+
+@pytest.mark.slow
+def test_twenty_kills_corrupt_no_checkpoint(tmp_path):
+    workdir, steps = tmp_path / "killed", [0]
+
+    def check():
+        steps.append(saved_step(workdir))
+        assert steps[-1] >= steps[-2]
+        assert not steps[-1] or weights(workdir).size
+
+    kill_twenty_times(train(workdir, "--epochs=600"), workdir / "metrics.jsonl", check)
+    assert main(train(tmp_path / "unbroken", "--epochs=600")) == 0
+    assert_array_equal(weights(workdir), weights(tmp_path / "unbroken"))
+    assert lines(workdir / "metrics.jsonl") == lines(tmp_path / "unbroken/metrics.jsonl")
