@@ -57,10 +57,10 @@ def extent_of(affines: Iterable[Affine], height: int, width: int) -> Extent:
     # Each of Pillow's and our roundings is off by half a pixel, and by its coefficients' error.
     half = 0.5 + (height + width + third[1] - third[0] + 8) / 2**17
     rows = columns = 1
-    for (a, b, _, d, e, _), (first, *_) in warps.items():
-        if first and d:
+    for (a, b, _, d, e, _), (first_slope, *_) in warps.items():
+        if first_slope and d:
             rows = max(rows, math.floor(half * (1 + abs(a) + 2 * abs(d))))
-            slope = abs(first) / 65536
+            slope = abs(first_slope) / 65536
             columns = max(columns, math.floor(half * (1 + abs(b) + 2 * abs(e) + slope)))
     first = bounds(0, -rows, height - 1 + rows)
     return Extent(first, bounds(1, -third[1], width - 1 - third[0]), third, (rows, columns))

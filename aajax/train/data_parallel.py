@@ -107,7 +107,7 @@ class DataParallelStep:
         """What a whole run asks of this step."""
         learner, layout = self._learner, self._layout
         state, steps = learner.state_shapes(self._image_shape), learner.total_steps
-        loss = jax.ShapeDtypeStruct((), jnp.float32)
+        loss: Any = jax.ShapeDtypeStruct((), jnp.float32)
         lesson = Lesson(loss, state.variables["params"], state.variables["batch_stats"])
         lessons = shapes_of(lesson, layout.devices)
         shape = layout.devices, layout.groups, layout.group_size

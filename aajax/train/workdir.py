@@ -47,8 +47,8 @@ def open_workdir(
     stored once, when the run starts.
     """
     versions = {"aajax": aajax.__version__} | {name: version(name) for name in _LIBRARIES}
-    config = {"format": FORMAT, "command": command, "versions": versions, "data": fingerprint}
-    config |= {"inputs": inputs} if inputs else {}
+    config: dict[str, Any] = {"format": FORMAT, "command": command, "versions": versions}
+    config |= {"data": fingerprint} | ({"inputs": inputs} if inputs else {})
     if stored := stored_config(workdir, command):
         _check_same_data(workdir, stored["data"], fingerprint)
         _check_same_settings(workdir, stored["settings"], settings, lengths, may_change)

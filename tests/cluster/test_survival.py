@@ -94,7 +94,8 @@ def test_twenty_kills_lose_no_trial(tmp_path):
     log, seen = tmp_path / "killed/trials.jsonl", [""]
 
     def check():
-        assert (now := log.read_text()).startswith(seen[-1])
+        now = log.read_text()
+        assert now.startswith(seen[-1])
         seen.append(now[: now.rfind("\n") + 1])
 
     kill_twenty_times(search(log.parent, "--samples=240"), log, check)
