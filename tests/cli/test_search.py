@@ -108,6 +108,7 @@ def test_a_workdir_of_format_1_extends_and_old_versions_only_warn(tmp_path, caps
     ("flag", "message"),
     [
         ("--samples=0", "--samples: expected a whole number from 1"),
+        ("--image-size=0", "--image-size: expected a whole number from 1"),
         ("--sample=3", "unrecognized arguments"),
         ("--exclude=Invert,Rotat", "did you mean Rotate"),
         ("--child-arch=wrn-41-2", "6n + 4"),

@@ -91,7 +91,6 @@ def test_too_much_data_is_refused_before_any_is_decoded():
         ([4, 4], 100, None, "too few to cut validation and test"),
         ([0, 0], 100, None, "only test images"),
         ([9, 9, 9], 2, None, "--train-size=2 is less than"),
-        ([9, 9], 10, 0, "--image-size must be"),
     ],
 )
 def test_refusals(counts, train_size, image_size, message):
