@@ -5,18 +5,11 @@ import sys
 import time
 from collections.abc import Mapping
 
-from aajax.train.progress import Progress
+from aajax.train.progress import Progress, duration
 
 _REDRAW_SECONDS = 0.2
 _LINE_SECONDS = 10.0  # between plain lines, when units finish faster than that
 _SILENCE_SECONDS = 60.0  # between plain lines, when no unit finishes
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.{0 if seconds >= 10 * size else 1}f} {unit}"
-    return f"{max(seconds, 2):.0f} seconds" if seconds >= 1.5 else "a second"
 
 
 class Console(Progress):
@@ -27,7 +20,7 @@ class Console(Progress):
 
     def table(self, rows: Mapping[str, str]) -> None:
         for name, text in rows.items():
-            self.say(f"  {name:<14}{text}")
+            self.say(f"  {name:<13} {text}")
 
     def say(self, message: str) -> None:
         self.close()

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from aajax.cli.console import Console, duration
+from aajax.cli.console import Console
 from aajax.cluster.compiling import Program, cost_of
 from aajax.cluster.tpus import Tpu
 from aajax.errors import InputError
+from aajax.train.progress import duration
 
 _GIB = 2**30
 

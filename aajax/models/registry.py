@@ -52,6 +52,8 @@ def family(name: str) -> str:
 def _find(name: str) -> _Entry:
     if name in _FIXED:
         return _FIXED[name]
+    if match := re.fullmatch(r"small-([1-9]\d*)", name):
+        return "small", partial(SmallNet, widen=int(match[1]))
     if match := re.fullmatch(r"wrn-(\d+)-([1-9]\d*)", name):
         depth, widen = map(int, match.groups())
         if depth < 10 or depth % 6 != 4:
@@ -64,5 +66,6 @@ def _find(name: str) -> _Entry:
         return "shake-shake", partial(ShakeShake, width=width)
     raise InputError(
         f"unknown architecture {name!r}; use wrn-DEPTH-WIDTH (as in wrn-28-10), "
-        f"shake-shake-WIDTH (as in shake-shake-96), or one of {', '.join(_FIXED)}"
+        f"shake-shake-WIDTH (as in shake-shake-96), small-WIDTH (as in small-2), "
+        f"or one of {', '.join(_FIXED)}"
     )

@@ -10,13 +10,14 @@ from aajax.models.layers import batch_norm, classify, conv
 
 class SmallNet(nn.Module):
     classes: int
+    widen: int = 1
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         x = _space_to_depth(images.astype(self.dtype))
         for width, stride in ((16, 1), (32, 2), (32, 1), (64, 2)):
-            x = nn.relu(batch_norm(conv(x, width, 3, stride), train))
+            x = nn.relu(batch_norm(conv(x, self.widen * width, 3, stride), train))
         return classify(x, self.classes)
 
 

@@ -14,13 +14,13 @@ from aajax.data.reduced import SearchData
 from aajax.policy.table import Policy
 from aajax.search.packing import Packing
 from aajax.train.scores import Hits, count_hits, logits_of
-from aajax.train.step import Learner, TrainState
+from aajax.train.step import Learner, TrainState, Variables
 
 SCORING_BATCH = 250
 
 
 class ChildPrograms:
-    """Three pmaps that serve every policy. Children share nothing, so no host waits for another.
+    """A few pmaps that serve every policy. Children share nothing, so no host waits for another.
 
     What belongs to a child leads with (devices, children a device), and images with (devices,).
     """
@@ -39,6 +39,9 @@ class ChildPrograms:
             init_key, key = jax.random.split(jax.random.key(seed))
             return learner.init(init_key, image_shape), key
 
+        def inherit(weights: Variables, seed: jax.Array) -> tuple[TrainState, jax.Array]:
+            return learner.begin(weights), jax.random.key(seed)
+
         def steps(
             train: Any, state: TrainState, key: jax.Array, policy: Policy, rows: jax.Array
         ) -> tuple[TrainState, jax.Array]:
@@ -54,10 +57,13 @@ class ChildPrograms:
             return count_hits(logits, batch.labels)
 
         self.start = jax.pmap(_for_each_child(start), devices=devices)
+        self.inherit = jax.pmap(_for_each_child(inherit), devices=devices)
         self.steps = jax.pmap(_for_each_child(steps), devices=devices, donate_argnums=1)
         self.score = jax.pmap(_for_each_child(score), devices=devices)
 
-    def programs(self, data: SearchData, policy: Policy, rounds: int) -> dict[str, Program]:
+    def programs(
+        self, data: SearchData, policy: Policy, rounds: int, inherits: bool = False
+    ) -> dict[str, Program]:
         """What that many rounds run, with policies like this one."""
         learner, packing, count = self.learner, self.packing, len(self.devices)
         state, key, policies, seed, rows = shapes_of(
@@ -74,6 +80,8 @@ class ChildPrograms:
         batch = shapes_of(Examples(*(each[0] for each in data.validation)), count, SCORING_BATCH)
         held_out = bytes_of((data.validation, data.test))
         shape = packing.children, learner.optimisation.batch_size, *self._image_shape
+        weights = shapes_of(learner.state_shapes(self._image_shape).variables, count)
+        start = (self.inherit, (weights, seed)) if inherits else (self.start, (None, seed))
         return {
             "step": Program(
                 self.steps,
@@ -83,7 +91,7 @@ class ChildPrograms:
                 bystanders=held_out,
             ),
             "augmentation": learner.augmentation(shape, policy, self.devices),
-            "start": Program(self.start, (None, seed), rounds),
+            "start": Program(*start, rounds),
             "validation": Program(
                 self.score,
                 (batch, state),

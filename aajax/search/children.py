@@ -1,9 +1,11 @@
 """Training child models on every device, and scoring them on images they never trained on."""
 
+import copy
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -15,32 +17,55 @@ from aajax.data.reduced import SearchData
 from aajax.policy.table import Policy
 from aajax.search.child_programs import SCORING_BATCH, ChildPrograms
 from aajax.train.scores import Hits
+from aajax.train.step import TrainState, Variables
+
+SplitName = Literal["train", "validation", "test"]
 
 _STEPS_A_REPORT = 20
+_SCORED_FOR_FIT = 1000  # training images
+
+
+class Pace(NamedTuple):
+    """Seconds for a step of a round's children, and for scoring them."""
+
+    step: float
+    scoring: float
+
+    def of_a_round(self, programs: ChildPrograms) -> float:
+        return self.step * programs.learner.total_steps + self.scoring
 
 
 class Children:
-    """Holds the data on every device of this host. Each host trains its own part of a round.
-
-    Attributes:
-        slots: how many children a round trains.
-    """
+    """Holds the data on every device of this host. Each host trains its own part of a round."""
 
     def __init__(self, programs: ChildPrograms, data: SearchData, cluster: Cluster) -> None:
-        self._programs, self._learner, self._cluster = programs, programs.learner, cluster
-        self.slots = programs.packing.children * len(cluster.devices)
+        self._programs, self._cluster = programs, cluster
+        self._inherited: Variables | None = None
         self._train_size = len(data.train.labels)
         self._train = copy_to_each(data.train, programs.devices)
-        self._held_out = {
+        stride = math.ceil(self._train_size / _SCORED_FOR_FIT)
+        self._scored = {
+            "train": self._scoring_batches(Examples(*(each[::stride] for each in data.train))),
             "validation": self._scoring_batches(data.validation),
             "test": self._scoring_batches(data.test),
         }
+
+    def inheriting(self, programs: ChildPrograms, weights: Variables) -> Self:
+        """Children that share these ones' data. All of them start from `weights`."""
+        other = copy.copy(self)
+        other._programs, other._inherited = programs, copy_to_each(weights, programs.devices)
+        return other
+
+    @property
+    def slots(self) -> int:
+        """How many children a round trains."""
+        return self._programs.packing.children * len(self._cluster.devices)
 
     def train(
         self,
         policies: Sequence[Policy],
         seeds: Sequence[int],
-        split: Literal["validation", "test"],
+        split: SplitName,
         on_progress: Callable[[float], None] = lambda share: None,
     ) -> list[float | None]:
         """The accuracy on `split` of a child for each policy and seed; None if it diverged.
@@ -48,9 +73,15 @@ class Children:
         Takes at most `slots` policies; spare slots repeat the last. A child depends on its policy
         and seed alone.
         """
+        return self.score(self.fit(policies, seeds, on_progress), split)[: len(policies)]
+
+    def fit(
+        self, policies: Sequence[Policy], seeds: Sequence[int], on_progress: Callable[[float], None]
+    ) -> TrainState:
+        """The first half of `train`: this host's children, on its devices."""
         policy, own_seeds = self._own(policies), self._own(np.array(seeds, np.uint32))
-        state, keys = self._programs.start(None, own_seeds)
-        at_once, total = self._programs.packing.steps, self._learner.total_steps
+        state, keys = self._start(own_seeds)
+        at_once, total = self._programs.packing.steps, self._programs.learner.total_steps
         earlier = None
         for number, rows in enumerate(self._dispatches(np.asarray(own_seeds)), 1):
             state, losses = self._programs.steps(self._train, state, keys, policy, rows)
@@ -58,16 +89,20 @@ class Children:
                 jax.block_until_ready(earlier)  # not the latest, so the devices always have work
                 earlier = losses
                 on_progress(number * at_once / total)
-        batches = [self._programs.score(batch, state) for batch in self._held_out[split]]
+        return state
+
+    def score(self, state: TrainState, split: SplitName) -> list[float | None]:
+        """The second half: an accuracy for every slot of every host."""
+        batches = [self._programs.score(batch, state) for batch in self._scored[split]]
         counts = from_every_host(np.sum(jax.device_get(batches), axis=0).transpose(1, 2, 0))
-        each = itertools.starmap(Hits, counts.reshape(self.slots, -1)[: len(policies)].tolist())
+        each = itertools.starmap(Hits, counts.reshape(self.slots, -1).tolist())
         return [None if hits.not_finite else float(hits.top1 / hits.examples) for hits in each]
 
-    def estimate_seconds(self, policy: Policy) -> float:
-        """How long `train` takes, from about two seconds of steps. Compiles what it needs."""
-        programs, batches = self._programs, self._held_out["validation"]
+    def pace(self, policy: Policy) -> Pace:
+        """From about a second of steps. Compiles what it needs."""
+        programs, batches = self._programs, self._scored["validation"]
         policy, seeds = self._own([policy]), self._own([np.uint32(0)])
-        state, keys = programs.start(None, seeds)
+        state, keys = self._start(seeds)
         rows = next(self._dispatches(np.asarray(seeds)))
 
         def dispatch() -> jax.Array:
@@ -75,10 +110,14 @@ class Children:
             state, losses = programs.steps(self._train, state, keys, policy, rows)
             return losses
 
-        dispatches = self._learner.total_steps // programs.packing.steps
-        training = dispatches * _seconds_a_call(dispatch, 1.5)
-        scoring = len(batches) * _seconds_a_call(lambda: programs.score(batches[0], state), 0.2)
-        return training + scoring
+        total = programs.learner.total_steps
+        step = _seconds_for(total // programs.packing.steps, dispatch) / total
+        return Pace(step, _seconds_for(len(batches), lambda: programs.score(batches[0], state)))
+
+    def _start(self, seeds: jax.Array) -> tuple[TrainState, jax.Array]:
+        if self._inherited is None:
+            return self._programs.start(None, seeds)
+        return self._programs.inherit(self._inherited, seeds)
 
     def _own(self, each: Sequence[Any] | np.ndarray) -> Any:
         """This host's part of one value a child, on its devices."""
@@ -91,7 +130,8 @@ class Children:
 
     def _dispatches(self, seeds: np.ndarray) -> Iterator[np.ndarray]:
         """The rows to train on, shaped (devices, children a device, steps, batch)."""
-        steps, size = self._learner.steps_per_epoch, self._learner.optimisation.batch_size
+        learner = self._programs.learner
+        steps, size = learner.steps_per_epoch, learner.optimisation.batch_size
 
         def batches(seed: int) -> Iterator[np.ndarray]:
             shuffler = np.random.RandomState(seed)
@@ -99,7 +139,7 @@ class Children:
                 yield from shuffler.permutation(self._train_size)[: steps * size].reshape(-1, size)
 
         streams, at_once = list(map(batches, seeds.flat)), self._programs.packing.steps
-        for _ in range(self._learner.total_steps // at_once):
+        for _ in range(learner.total_steps // at_once):
             rows = [list(itertools.islice(stream, at_once)) for stream in streams]
             yield np.array(rows, np.int32).reshape(*seeds.shape, at_once, size)
 
@@ -113,11 +153,12 @@ class Children:
         return copy_to_each(batches, self._programs.devices)
 
 
-def _seconds_a_call(call: Callable[[], Any], over_seconds: float) -> float:
+def _seconds_for(total: int, call: Callable[[], Any]) -> float:
+    """For `total` calls, of which it makes as many as fit in a second."""
     result = jax.block_until_ready(call())  # compiles
     start, calls = time.perf_counter(), 0
-    while time.perf_counter() - start < over_seconds:
+    while calls < total and time.perf_counter() - start < 1:
         earlier, result, calls = result, call(), calls + 1
         jax.block_until_ready(earlier)
     jax.block_until_ready(result)
-    return (time.perf_counter() - start) / calls
+    return (time.perf_counter() - start) * total / calls

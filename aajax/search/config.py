@@ -1,6 +1,8 @@
 """The settings of a search, and the two presets."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from aajax.data.paper import REDUCED_SIZES
 from aajax.policy.operations import PAPER_OPERATIONS
@@ -9,8 +11,26 @@ from aajax.train.optimiser import Optimisation
 
 
 @dataclass(frozen=True)
+class FineTune:
+    """A cheap reward: a short training that starts from weights that all children share."""
+
+    share: float  # of a full child's epochs
+    learning_rate: float
+
+    def of(self, child: Optimisation) -> Optimisation:
+        epochs = max(round(self.share * child.epochs), 1)
+        return replace(child, epochs=epochs, learning_rate=self.learning_rate)
+
+
+@dataclass(frozen=True)
 class SearchConfig:
-    """Everything but the data on which a search's results depend."""
+    """Everything but the data on which a search's results depend.
+
+    Attributes:
+        samples: how many policies are tried; 0 until a `budget` has been turned into a number.
+        budget: seconds that the search was given, if that is what sizes it.
+        fine_tune: how a policy is scored; without it, by a full child.
+    """
 
     preset: str
     samples: int
@@ -19,24 +39,48 @@ class SearchConfig:
     child: Optimisation
     controller: PPOSettings
     operations: tuple[str, ...]
+    fine_tune: FineTune | None = None
+    strategy: str = "ppo"
+    budget: float | None = None
     train_size: int = 4000
     scale: str = "paper"
     image_size: int | None = None
     flip: bool = False
     pad: int = 0
     cutout: int = 0
-    verdict_seeds: int = 3
+    verdict_seeds: int = 4
     seed: int = 0
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """The inverse of `asdict` and a trip through JSON."""
+        child, fine_tune = settings["child"], settings["fine_tune"]
+        parts = {
+            "child": Optimisation(**child | {"drop_epochs": tuple(child["drop_epochs"])}),
+            "controller": PPOSettings(**settings["controller"]),
+            "operations": tuple(settings["operations"]),
+            "fine_tune": fine_tune and FineTune(**fine_tune),
+        }
+        return cls(**{**settings, **parts})
+
+    @property
+    def rewarded(self) -> Optimisation:
+        """How the children whose accuracy is a reward train."""
+        return self.fine_tune.of(self.child) if self.fine_tune else self.child
+
+    def describe_child(self) -> str:
+        return f"{self.child_arch}, {self.child.epochs} epochs"
 
 
 _QUICK = SearchConfig(
     preset="quick",
-    samples=64,
+    samples=640,
     samples_per_update=8,
     child_arch="small",
     child=Optimisation(
         epochs=80, batch_size=50, learning_rate=0.1, weight_decay=2e-3, warmup_epochs=4
     ),
+    fine_tune=FineTune(share=1 / 16, learning_rate=0.05),
     # The paper's rate needs thousands of rewards to move the controller.
     controller=PPOSettings(learning_rate=0.005),
     # Masks and per-image pipelines cannot use SamplePairing.

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from aajax.errors import InputError
+from aajax.errors import DivergedError, InputError
 from aajax.search.space import Table
-from aajax.train.lines import append_lines, recover_lines
+from aajax.train.lines import append_lines, read_lines, recover_lines
+
+JOINED = 5  # the best policies, whose sub-policies make up the result
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,40 @@ class TrialLog:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        try:
-            self.trials = [_with_triples(Trial(**record)) for record in recover_lines(path)]
-        except TypeError as error:
-            raise InputError(f"{path} has a line that is not a trial: {error}") from None
+        self.trials = _as_trials(recover_lines(path), path)
 
     def append(self, trials: Sequence[Trial]) -> None:
         append_lines(self._path, map(asdict, trials))
         self.trials.extend(trials)
 
 
+def read_trials(path: Path) -> list[Trial]:
+    """Changes nothing, so a run may be writing the log."""
+    return _as_trials(read_lines(path), path)
+
+
+def best_first(trials: Sequence[Trial]) -> list[Trial]:
+    """Those that did not diverge. The earlier trial wins a tie."""
+    return sorted((t for t in trials if t.status == "ok"), key=lambda t: (-t.reward, t.trial))
+
+
+def join_best(trials: Sequence[Trial]) -> Table:
+    """The result of a search: the sub-policies of its best trials."""
+    if not (ranked := best_first(trials)):
+        raise DivergedError("every child diverged, so there is no policy; try another --child-arch")
+    return [row for trial in ranked[:JOINED] for row in trial.sub_policies]
+
+
 def derive_seed(seed: int, purpose: str, number: int = 0) -> int:
     """A seed that depends on nothing else, so neither resuming nor the hardware can change it."""
     return int(np.random.SeedSequence([seed, number, *purpose.encode()]).generate_state(1)[0] >> 1)
+
+
+def _as_trials(records: list[Any], path: Path) -> list[Trial]:
+    try:
+        return [_with_triples(Trial(**record)) for record in records]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} has a line that is not a trial: {error}") from None
 
 
 def _with_triples(trial: Trial) -> Trial:

@@ -1,74 +1,115 @@
-"""Whether the found policy helps: fresh children, scored on images the search never saw."""
+"""Whether a policy helps: what the test accuracies of paired children allow one to say."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import stdtrit
 
-from aajax.search.config import SearchConfig
-from aajax.search.space import LENGTH, SearchSpace, Table
-from aajax.search.trials import Trial, derive_seed
-
 FORMAT = 1
-ARMS = ("none", "random", "found")
+BASELINES = ("none", "random", "trivialaugment")
+GIVEN_ARMS = (*BASELINES, "published")
 
+_LABELS = {
+    "none": "no policy",
+    "random": "random policies",
+    "trivialaugment": "TrivialAugment",
+    "found": "the found policy",
+}
 
-def plan_verdict(config: SearchConfig, found: Table) -> list[Trial]:
-    """A child for each arm and seed. The arms share seeds, so their differences are paired."""
-    space = SearchSpace(config.operations)
-    trials: list[Trial] = []
-    for repeat in range(config.verdict_seeds):
-        tables = {
-            "none": [[(config.operations[0], 0.0, 0)] * LENGTH] * len(found),
-            "random": space.random(derive_seed(config.seed, "random arm", repeat), len(found)),
-            "found": found,
-        }
-        seed = derive_seed(config.seed, "verdict", repeat)
-        for arm in ARMS:
-            trials.append(Trial(len(trials), repeat, arm, config.child.epochs, seed, tables[arm]))
-    return trials
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """Arms beyond `GIVEN_ARMS` are the candidates; a search has one, `found`."""
+
     accuracies: dict[str, list[float]]  # by arm, in the order of the seeds
+    published: str  # the policy of that arm
 
-    def mean(self, arm: str) -> float:
-        return float(np.mean(self.accuracies[arm]))
-
-    def interval(self, arm: str) -> tuple[float, float] | None:
-        bounds = _interval_95(self.accuracies[arm])
-        return None if bounds is None else (max(bounds[0], 0.0), min(bounds[1], 1.0))
-
-    @property
-    def rival(self) -> str:
-        """The best arm that needs no search."""
-        return max((arm for arm in self.accuracies if arm != "found"), key=self.mean)
-
-    @property
-    def recommendation(self) -> str:
-        """`found` only if the interval of its paired gain over the rival lies above zero."""
-        gain = _interval_95(np.subtract(self.accuracies["found"], self.accuracies[self.rival]))
-        return "found" if gain and gain[0] > 0 else self.rival
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        arms = {name: arm["accuracies"] for name, arm in content["arms"].items()}
+        return cls(arms, content["published"])
 
     def as_json(self) -> dict[str, Any]:
         arms = {
             arm: {"mean": self.mean(arm), "interval": self.interval(arm), "accuracies": accuracies}
             for arm, accuracies in self.accuracies.items()
         }
-        return {"format": FORMAT, "arms": arms, "recommendation": self.recommendation}
+        choices = {"recommendation": self.recommendation, "published": self.published}
+        return {"format": FORMAT, "arms": arms, **choices}
+
+    def label(self, arm: str) -> str:
+        if arm == "published":
+            return f"the published {self.published} policy"
+        return _LABELS.get(arm, arm)
+
+    def mean(self, arm: str) -> float:
+        return float(np.mean(self.accuracies[arm]))
+
+    def interval(self, arm: str) -> Interval | None:
+        return accuracy_interval(self.accuracies[arm])
+
+    @property
+    def recommendation(self) -> str:
+        """The best baseline, unless a policy surely beats it. Of two such, ours wins a tie."""
+        sure = [arm for arm in (self._best, "published") if self._surely_beats(arm, self._rival)]
+        if len(sure) == 2 and self._surely_beats("published", self._best):
+            return "published"
+        return sure[0] if sure else self._rival
+
+    def sentence(self) -> str:
+        best, rival, chosen = self._best, self._rival, self.recommendation
+        gain, bounds = 100 * (self.mean(best) - self.mean(rival)), self._gain(best, rival)
+        size = f"{abs(gain):.1f} points"
+        if bounds:
+            size += f" (95% interval of the gain {100 * bounds[0]:.1f} to {100 * bounds[1]:.1f})"
+        ours, theirs, published = map(self.label, (best, rival, "published"))
+        if chosen == best:
+            is_matched = not self._surely_beats(best, "published")
+            caveat = f", though {published} does as well, as far as these seeds can tell"
+            return f"Use {ours}: it beats {theirs} by {size}{caveat if is_matched else ''}."
+        if self._surely_beats(best, rival):
+            return f"Use {published}: it beats {ours}, which beats {theirs} by {size}."
+        start = f"Use {self.label(chosen)}: {ours} is"
+        if gain > 0:
+            return f"{start} {size} above {theirs}, which may be luck; more seeds would tell."
+        return f"{start} no gain, at {size} below {theirs}."
+
+    @property
+    def _candidates(self) -> list[str]:
+        return [arm for arm in self.accuracies if arm not in GIVEN_ARMS]
+
+    @property
+    def _best(self) -> str:
+        return max(self._candidates, key=self.mean)
+
+    @property
+    def _rival(self) -> str:
+        return max(BASELINES, key=self.mean)
+
+    def _gain(self, arm: str, other: str) -> Interval | None:
+        """The best of several candidates has had several chances, so its interval is wider."""
+        chances = len(self._candidates) if arm in self._candidates else 1
+        return _interval(np.subtract(self.accuracies[arm], self.accuracies[other]), 0.05 / chances)
+
+    def _surely_beats(self, arm: str, other: str) -> bool:
+        bounds = self._gain(arm, other)
+        return bounds is not None and bounds[0] > 0
 
 
-def judge(trials: Sequence[Trial]) -> Verdict:
-    return Verdict({arm: [t.reward for t in trials if t.stage == arm] for arm in ARMS})
+def accuracy_interval(accuracies: Sequence[float]) -> Interval | None:
+    """95%, and within 0 to 1."""
+    bounds = _interval(np.asarray(accuracies), 0.05)
+    return None if bounds is None else (max(bounds[0], 0.0), min(bounds[1], 1.0))
 
 
-def _interval_95(values: Sequence[float] | np.ndarray) -> tuple[float, float] | None:
+def _interval(values: np.ndarray, risk: float) -> Interval | None:
     """Student's interval for the mean; None for a single value."""
     if len(values) < 2:
         return None
     mean, error = np.mean(values), np.std(values, ddof=1) / np.sqrt(len(values))
-    reach = stdtrit(len(values) - 1, 0.975) * error
+    reach = stdtrit(len(values) - 1, 1 - risk / 2) * error
     return float(mean - reach), float(mean + reach)

@@ -24,8 +24,21 @@ def replace_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
 @on_leader
 def recover_lines(path: Path) -> list[Any]:
     """The log's records. A last line that was torn is cut from the file, ready for appending."""
-    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-    records = []
+    content = path.read_bytes() if path.exists() else b""
+    records, whole = _parsed(content, path)
+    if whole != content:
+        write_atomically(path, whole)
+    return records
+
+
+def read_lines(path: Path) -> list[Any]:
+    """The records of a log that a run may be writing."""
+    return _parsed(path.read_bytes(), path)[0] if path.exists() else []
+
+
+def _parsed(content: bytes, path: Path) -> tuple[list[Any], bytes]:
+    """The records, and the content as it would be with a clean end."""
+    lines, records = content.splitlines(keepends=True), []
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
@@ -33,11 +46,8 @@ def recover_lines(path: Path) -> list[Any]:
         except ValueError:
             if line.endswith(b"\n"):
                 raise InputError(f"line {number} of {path} is damaged; mend or delete it") from None
-            write_atomically(path, b"".join(lines[:-1]))
-            return records
-    if lines and not lines[-1].endswith(b"\n"):
-        append(path, b"\n")
-    return records
+            return records, b"".join(lines[:-1])
+    return records, content + b"\n" if lines and not content.endswith(b"\n") else content
 
 
 def _encoded(records: Iterable[Mapping[str, Any]]) -> bytes:

@@ -57,7 +57,10 @@ class Learner:
         return build_optimiser(self.optimisation, self.steps_per_epoch)
 
     def init(self, key: jax.Array, image_shape: tuple[int, ...]) -> TrainState:
-        variables = dict(self.model.init(key, jnp.zeros((1, *image_shape)), train=False))
+        variables = self.model.init(key, jnp.zeros((1, *image_shape)), train=False)
+        return self.begin({"batch_stats": {}, **variables})
+
+    def begin(self, variables: Variables) -> TrainState:
         average = variables if self.optimisation.average_decay else None
         return TrainState(
             jnp.int32(0), variables, self._optimiser.init(variables["params"]), average
@@ -98,7 +101,7 @@ class Learner:
             loss = self._cross_entropy(logits, labels)
             for auxiliary_logits in jax.tree.leaves(written.get("auxiliary")):
                 loss += AUXILIARY_WEIGHT * self._cross_entropy(auxiliary_logits, labels)
-            return loss, written["batch_stats"]
+            return loss, written.get("batch_stats", {})
 
         def mean_loss(params: Any) -> tuple[jax.Array, Any]:
             each = jax.vmap(group_loss, in_axes=(None, 0, 0, 0))(params, images, labels, groups)
@@ -123,7 +126,7 @@ class Learner:
         params = state.variables["params"]
         updates, opt_state = self._optimiser.update(lesson.gradients, state.opt_state, params)
         params = optax.apply_updates(params, updates)
-        variables = {"params": params, "batch_stats": lesson.batch_stats}
+        variables = state.variables | {"params": params, "batch_stats": lesson.batch_stats}
         average: Any = None
         if decay := self.optimisation.average_decay:
             # A short memory at first, so that the random start is soon forgotten.

@@ -63,6 +63,12 @@ def open_workdir(
     ]
 
 
+@on_leader
+def amend_config(workdir: Path, command: str, **entries: Any) -> None:
+    """For what a run decides after it has begun."""
+    write_json(workdir / "config.json", read_config(workdir, command) | entries)
+
+
 def read_config(workdir: Path, command: str) -> dict[str, Any]:
     path = workdir / "config.json"
     try:
