@@ -52,9 +52,10 @@ class ChildPrograms:
 
             return step(state, rows[0]) if packing.steps == 1 else lax.scan(step, state, rows)
 
-        def score(batch: Any, state: TrainState) -> Hits:
+        def score(batch: Any, state: TrainState) -> tuple[Hits, jax.Array]:
             logits = logits_of(learner.model, learner.preprocessing, state.evaluated, batch.images)
-            return count_hits(logits, batch.labels)
+            truth = jax.nn.one_hot(batch.labels, logits.shape[-1])  # all zeros for padding
+            return count_hits(logits, batch.labels), jnp.sum(truth * jax.nn.log_softmax(logits))
 
         self.start = jax.pmap(_for_each_child(start), devices=devices)
         self.inherit = jax.pmap(_for_each_child(inherit), devices=devices)

@@ -16,13 +16,19 @@ from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
 from aajax.policy.table import Policy
 from aajax.search.child_programs import SCORING_BATCH, ChildPrograms
-from aajax.train.scores import Hits
 from aajax.train.step import TrainState, Variables
 
 SplitName = Literal["train", "validation", "test"]
 
 _STEPS_A_REPORT = 20
 _SCORED_FOR_FIT = 1000  # training images
+
+
+class Score(NamedTuple):
+    """`likelihood` is the geometric mean of the probabilities given to the right labels."""
+
+    accuracy: float
+    likelihood: float
 
 
 class Pace(NamedTuple):
@@ -68,12 +74,16 @@ class Children:
         split: SplitName,
         on_progress: Callable[[float], None] = lambda share: None,
     ) -> list[float | None]:
-        """The accuracy on `split` of a child for each policy and seed; None if it diverged.
+        """The score on `split` of a child for each policy and seed; None if it diverged.
 
-        Takes at most `slots` policies; spare slots repeat the last. A child depends on its policy
-        and seed alone.
+        That is its accuracy, or after a fine-tune its likelihood, since few answers have changed
+        by then. Takes at most `slots` policies; spare slots repeat the last. A child depends on
+        its policy and seed alone.
         """
-        return self.score(self.fit(policies, seeds, on_progress), split)[: len(policies)]
+        scores = self.score(self.fit(policies, seeds, on_progress), split)[: len(policies)]
+        if self._inherited is None:
+            return [score.accuracy if score else None for score in scores]
+        return [score.likelihood if score else None for score in scores]
 
     def fit(
         self, policies: Sequence[Policy], seeds: Sequence[int], on_progress: Callable[[float], None]
@@ -91,12 +101,12 @@ class Children:
                 on_progress(number * at_once / total)
         return state
 
-    def score(self, state: TrainState, split: SplitName) -> list[float | None]:
-        """The second half: an accuracy for every slot of every host."""
-        batches = [self._programs.score(batch, state) for batch in self._scored[split]]
-        counts = from_every_host(np.sum(jax.device_get(batches), axis=0).transpose(1, 2, 0))
-        each = itertools.starmap(Hits, counts.reshape(self.slots, -1).tolist())
-        return [None if hits.not_finite else float(hits.top1 / hits.examples) for hits in each]
+    def score(self, state: TrainState, split: SplitName) -> list[Score | None]:
+        """The second half: a score for every slot of every host."""
+        batches = jax.device_get([self._programs.score(b, state) for b in self._scored[split]])
+        hits, logs = jax.tree.map(lambda *parts: from_every_host(sum(parts).ravel()), *batches)
+        each = zip(hits.top1 / hits.examples, logs / hits.examples, hits.not_finite, strict=True)
+        return [None if bad else Score(float(right), math.exp(log)) for right, log, bad in each]
 
     def pace(self, policy: Policy) -> Pace:
         """From about a second of steps. Compiles what it needs."""

@@ -24,6 +24,7 @@ class PPOSettings:
     baseline_decay: float = 0.95
     clip: float = 0.2
     epochs: int = 4  # gradient steps on each batch of rewards
+    standardise: bool = False  # advantages, within each batch
 
 
 def clipped_objective(ratios: jax.Array, advantages: jax.Array, clip: float) -> jax.Array:
@@ -49,13 +50,16 @@ class PPO:
         """One update, from policies that were asked for since the last."""
         # Starting from zero, the average would make every early policy look good.
         baseline = float(np.mean(rewards)) if self.baseline is None else self.baseline
+        advantages = np.asarray(rewards) - baseline
+        if self._settings.standardise and len(rewards) > 1:
+            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-12)
         self.params, self._opt_state = _improve(
             self._controller,
             self._settings,
             self.params,
             self._opt_state,
             np.stack([self._space.encode(table) for table in tables]),
-            np.asarray(rewards, np.float32) - np.float32(baseline),
+            advantages.astype(np.float32),
         )
         for reward in rewards:
             baseline += (1 - self._settings.baseline_decay) * (reward - baseline)

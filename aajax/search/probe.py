@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from aajax.errors import DivergedError
-from aajax.search.children import Children
+from aajax.search.children import Children, Score
 from aajax.search.config import SearchConfig
 from aajax.search.rounds import SHARED_ROWS, for_children, in_rounds, no_policy, watcher
 from aajax.search.space import SearchSpace
@@ -52,20 +52,20 @@ def run_probe(
     seed = derive_seed(config.seed, "probe")
     uniform = SearchSpace(config.operations).random(seed, SHARED_ROWS)
     policies = [for_children(policy, config) for policy in (uniform, no_policy(config))]
-    accuracies: list[float | None] = []
+    scores: list[Score | None] = []
     progress.begin("probe", len(policies), "children")
     for indices in in_rounds(policies, children.slots):
         watch = watcher(progress, len(indices), saved=0)
         state = children.fit([policies[index] for index in indices], [seed], watch)
-        if not accuracies:
+        if not scores:
             fit = children.score(state, "train")[0]
             weights = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], state.variables)
-        accuracies += children.score(state, "validation")[: len(indices)]
+        scores += children.score(state, "validation")[: len(indices)]
         progress.advance(len(indices))
-    random, none = accuracies
+    random, none = scores
     if random is None or fit is None:
         raise DivergedError("the child diverged, so there is no policy; try another --child-arch")
-    return Probe(none or 0.0, random, fit), weights
+    return Probe(none.accuracy if none else 0.0, random.accuracy, fit.accuracy), weights
 
 
 def grown(config: SearchConfig, fixed: Collection[str] = ()) -> SearchConfig | None:

@@ -62,7 +62,7 @@ class Search:
             update=update,
             stage="search",
             epochs=config.rewarded.epochs,
-            seed=derive_seed(config.seed, "child", number),
+            seed=child_seed(config, number),
             sub_policies=self._strategy.ask(derive_seed(config.seed, "policy", number)),
         )
 
@@ -72,6 +72,11 @@ class Search:
             weights = flax.serialization.to_bytes(self._strategy.params)
             write_atomically(self._workdir / "checkpoints/controller.msgpack", weights)
         policy.save(self._workdir / "policy.json")
+
+
+def child_seed(config: SearchConfig, trial: int) -> int:
+    """Fine-tunes all see the same batches, so their rewards differ by their policies alone."""
+    return derive_seed(config.seed, "child", 0 if config.fine_tune else trial)
 
 
 def updates_of(numbers: range, config: SearchConfig) -> list[range]:

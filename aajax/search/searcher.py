@@ -18,6 +18,7 @@ from aajax.search.config import preset_config
 from aajax.search.plan import SearchPlan
 from aajax.search.probe import run_probe
 from aajax.search.rounds import for_children, in_rounds
+from aajax.search.run import child_seed
 from aajax.search.space import SearchSpace
 from aajax.search.strategies import build_strategy
 from aajax.search.trials import Trial, derive_seed, join_best
@@ -128,10 +129,10 @@ class Searcher:
 
         def rewards(policies: list[Policy]) -> list[float]:
             policies = [for_children(policy, config) for policy in policies]
-            seed, accuracies = derive_seed(config.seed, "child", self._asked), []
+            seed, scores = child_seed(config, self._asked), []
             for indices in in_rounds(policies, children.slots):
-                accuracies += children.train([policies[i] for i in indices], [seed], "validation")
-            return [accuracy or 0.0 for accuracy in accuracies]
+                scores += children.train([policies[i] for i in indices], [seed], "validation")
+            return [score or 0.0 for score in scores]
 
         return self._run(rewards, samples)
 
