@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -35,6 +36,13 @@ def rate(text: str) -> float:
     return float(text)
 
 
+def seconds(text: str) -> float:
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d)", text.strip().lower())
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"expected a time such as 90s, 10m or 1.5h, got {text!r}")
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2][0]]
+
+
 def path(text: str) -> Path:
     try:
         return as_path(text)
@@ -48,13 +56,17 @@ def local_path(text: str) -> Path:
     return as_path(text)
 
 
-def add_data_flags(parser: argparse.ArgumentParser, default: str | None) -> None:
+def add_data_flags(
+    parser: argparse.ArgumentParser, default: str | None, repeated: bool = False
+) -> None:
     add = parser.add_argument_group("data").add_argument
     add(
         "--dataset",
+        action="append" if repeated else "store",
         default=default,
         required=default is None,
-        help=f"an .npz file, a folder of images, tfds:NAME, or one of {', '.join(NAMES)}",
+        help=f"an .npz file, a folder of images, tfds:NAME, or one of {', '.join(NAMES)}"
+        + ("; give it once for each" if repeated else ""),
     )
     add("--data-dir", type=local_path, help="where tensorflow-datasets keeps its data")
     add("--skip-unreadable", action="store_true", help="leave out unreadable files of a folder")
@@ -73,6 +85,11 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=whole_number(0, 2**31 - 1), metavar="N", help="default: 0")
 
 
+def add_seeds_flag(parser: argparse.ArgumentParser) -> None:
+    names, count = ("--seeds", "--verdict-seeds"), whole_number(1, 1000)
+    parser.add_argument(*names, type=count, metavar="N", help="children a policy; default: 4")
+
+
 def overridden(settings: Settings, **values: Any) -> Settings:
     """`settings` with the values of those flags that were given."""
     return replace(settings, **{name: value for name, value in values.items() if value is not None})
@@ -82,11 +99,14 @@ def run_flags(flags: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(flags, name) for name in ("image_size", "flip", "pad", "cutout", "seed")}
 
 
-def dataset_from(flags: argparse.Namespace, progress: Progress, outline: bool = False) -> Dataset:
+def dataset_from(
+    flags: argparse.Namespace, progress: Progress, outline: bool = False, source: str | None = None
+) -> Dataset:
     """With `outline`, only sizes matter, and those of the paper's datasets need no files."""
-    if outline and flags.dataset in paper.NAMES:
-        return outline_of(flags.dataset)
-    dataset = load_dataset(flags.dataset, flags.data_dir, flags.skip_unreadable)
+    source = source or flags.dataset
+    if outline and source in paper.NAMES:
+        return outline_of(source)
+    dataset = load_dataset(source, flags.data_dir, flags.skip_unreadable)
     if dataset.skipped:
         progress.say(f"Skipped {len(dataset.skipped):,} unreadable, such as {dataset.skipped[0]}")
     return dataset

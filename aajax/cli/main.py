@@ -7,12 +7,20 @@ from typing import NoReturn
 
 import jax
 
-from aajax.cli import evaluate, search, train
+from aajax.cli import ablate, compare, evaluate, report, search, train, transfer
 from aajax.cli.console import Console
 from aajax.cluster.hosts import leave_soon
 from aajax.errors import DivergedError, InputError, PreemptedError
 
-_COMMANDS = {"search": search, "train": train, "evaluate": evaluate}
+_COMMANDS = {
+    "search": search,
+    "report": report,
+    "compare": compare,
+    "ablate": ablate,
+    "transfer": transfer,
+    "train": train,
+    "evaluate": evaluate,
+}
 
 
 class _Parser(argparse.ArgumentParser):

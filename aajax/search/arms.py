@@ -1,17 +1,22 @@
-"""What a policy is measured against before it is recommended."""
+"""Which policies go on the bench: for a verdict, and for the paper's two analyses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from aajax.errors import InputError
 from aajax.policy.load import load_policy
 from aajax.policy.published import PUBLISHED
 from aajax.policy.table import Policy
 from aajax.search.bench import Arms, Bench
 from aajax.search.config import SearchConfig
 from aajax.search.rounds import no_policy
-from aajax.search.space import SearchSpace
-from aajax.search.trials import derive_seed
+from aajax.search.space import SearchSpace, Table
+from aajax.search.trials import Trial, best_first, derive_seed
 from aajax.search.verdict import Verdict
 from aajax.train.progress import Progress
+
+ABLATION_POOL = 500
 
 
 def give_verdict(bench: Bench, candidates: Mapping[str, Policy], progress: Progress) -> Verdict:
@@ -37,3 +42,28 @@ def verdict_arms(config: SearchConfig, published: str, candidates: Mapping[str, 
         "trivialaugment": [load_policy("trivialaugment")] * repeats,
         "published": [load_policy(published)] * repeats,
     } | {name: [policy] * repeats for name, policy in candidates.items()}
+
+
+def transfer_arms(config: SearchConfig, policies: Mapping[str, Policy], repeats: int) -> Arms:
+    return {
+        name: [each] * repeats for name, each in {"none": no_policy(config), **policies}.items()
+    }
+
+
+def best_sub_policies(trials: Sequence[Trial]) -> Table:
+    """Those of the best trials, as many as the paper draws from for its Figure 3."""
+    return [row for trial in best_first(trials) for row in trial.sub_policies][:ABLATION_POOL]
+
+
+def ablation_arms(config: SearchConfig, pool: Table, sizes: Sequence[int], draws: int) -> Arms:
+    """Each repeat of an arm has its own set of that many sub-policies."""
+    if (largest := max(sizes, default=1)) > len(pool):
+        raise InputError(f"cannot draw {largest} of the {len(pool)} sub-policies of this search")
+
+    def drawn(size: int, number: int) -> Policy:
+        random = np.random.RandomState(derive_seed(config.seed, f"ablation {size}", number))
+        rows = [pool[index] for index in random.permutation(len(pool))[:size]]
+        return Policy.from_sub_policies(rows, config.scale)
+
+    arms = {str(size): [drawn(size, number) for number in range(draws)] for size in sizes}
+    return {"none": [no_policy(config)] * draws} | arms

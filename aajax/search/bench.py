@@ -7,6 +7,7 @@ from aajax.policy.table import Policy
 from aajax.search.children import Children, SplitName
 from aajax.search.config import SearchConfig
 from aajax.search.rounds import for_children, train_rounds
+from aajax.search.space import MAGNITUDES
 from aajax.search.trials import Trial, TrialLog, derive_seed
 from aajax.train.progress import Progress
 
@@ -32,7 +33,8 @@ class Bench:
             for repeat, policy in enumerate(repeats):
                 seed = derive_seed(config.seed, split, repeat)
                 number = len(self._log.trials) + len(missing)
-                trial = Trial(number, repeat, name, config.child.epochs, seed, policy.sub_policies)
+                arm = name + _reading(policy, config)
+                trial = Trial(number, repeat, arm, config.child.epochs, seed, policy.sub_policies)
                 wanted[name].append(trial)
                 if _identity(trial) not in rewards:
                     missing.append(trial)
@@ -43,6 +45,13 @@ class Bench:
             rewards |= {_identity(trial): trial.reward for trial in finished}
             progress.advance(len(finished))
         return {name: [rewards[_identity(t)] for t in trials] for name, trials in wanted.items()}
+
+
+def _reading(policy: Policy, config: SearchConfig) -> str:
+    """What, beside its rows, tells a policy from another of the same name."""
+    if (policy.scale, policy.bins, policy.draws) == (config.scale, MAGNITUDES, 1):
+        return ""
+    return f" ({policy.scale} scale, {policy.bins} bins, {policy.draws} draws)"
 
 
 def _identity(trial: Trial) -> tuple[object, ...]:

@@ -71,6 +71,12 @@ class SearchConfig:
     def describe_child(self) -> str:
         return f"{self.child_arch}, {self.child.epochs} epochs"
 
+    def describe_reward(self) -> str:
+        if not self.fine_tune:
+            return "a child's accuracy on validation images"
+        epochs = self.rewarded.epochs
+        return f"the likelihood of validation labels, after {epochs} epoch(s) from shared weights"
+
 
 _QUICK = SearchConfig(
     preset="quick",

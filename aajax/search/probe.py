@@ -21,7 +21,7 @@ FITTED = 0.95  # of its own training images; a child that gets fewer right has n
 
 @dataclass(frozen=True)
 class Probe:
-    """Validation accuracies with no policy and with a random one; the latter's on its own images."""
+    """Validation accuracy with no policy and with a random one, and the latter's on train."""
 
     none: float
     random: float

@@ -28,6 +28,8 @@ class Record:
     """`images` are a few of the user's own, of the classes in `labels`."""
 
     dataset: str
+    source: str  # what --dataset was
+    fingerprint: dict[str, str]
     config: SearchConfig
     trials: list[Trial]
     probe: Probe | None
@@ -51,6 +53,8 @@ class Record:
             ) from None
         return cls(
             dataset=stored["inputs"]["dataset"],
+            source=stored["inputs"]["source"],
+            fingerprint=stored["data"],
             config=SearchConfig.from_settings(stored["settings"]),
             trials=trials,
             probe=Probe(**stored["probe"]) if "probe" in stored else None,

@@ -85,8 +85,8 @@ class Stages:
         if self._budget and not config.samples:
             if seconds > (left := self._budget.left()):
                 raise InputError(
-                    f"the shortest search takes about {duration(seconds + self._budget.seconds - left)} "
-                    "here; raise --budget, or lower --child-epochs or --train-size"
+                    f"the shortest search needs {duration(seconds - left)} more than --budget "
+                    "gives it here; raise that, or lower --child-epochs or --train-size"
                 )
             seconds = self._budget.seconds
         progress.table({"time": f"about {duration(seconds)}{self._verdict_time()}"})
@@ -119,16 +119,15 @@ class Stages:
         if not (may_grow and budget and seconds < budget.left()):
             child = larger.config
             progress.say(
-                f"Going on with it. For a larger child, give --child-arch={child.child_arch} "
-                f"--child-epochs={child.child.epochs} --budget={math.ceil(seconds / 60) + 1}m or more."
+                f"Going on with it. A larger child needs --child-arch={child.child_arch} "
+                f"--child-epochs={child.child.epochs} --budget={math.ceil(seconds / 60) + 1}m."
             )
             return False
         self._plan, self._children = larger, larger.children()
         del self._pace
         amend_config(self._workdir, "search", settings=asdict(larger.config))
-        progress.say(
-            f"Growing it to {larger.config.describe_child()} within the budget{self._verdict_time()}"
-        )
+        child = larger.config.describe_child()
+        progress.say(f"Growing it to {child} within the budget{self._verdict_time()}")
         return True
 
     def _shared_weights(self) -> Variables:

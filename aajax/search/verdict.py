@@ -68,7 +68,9 @@ class Verdict:
             size += f" (95% interval of the gain {100 * bounds[0]:.1f} to {100 * bounds[1]:.1f})"
         ours, theirs, published = map(self.label, (best, rival, "published"))
         if chosen == best:
-            is_matched = not self._surely_beats(best, "published")
+            is_matched = best.lower() != self.published and not self._surely_beats(
+                best, "published"
+            )
             caveat = f", though {published} does as well, as far as these seeds can tell"
             return f"Use {ours}: it beats {theirs} by {size}{caveat if is_matched else ''}."
         if self._surely_beats(best, rival):
@@ -93,20 +95,28 @@ class Verdict:
     def _gain(self, arm: str, other: str) -> Interval | None:
         """The best of several candidates has had several chances, so its interval is wider."""
         chances = len(self._candidates) if arm in self._candidates else 1
-        return _interval(np.subtract(self.accuracies[arm], self.accuracies[other]), 0.05 / chances)
+        return mean_interval(
+            np.subtract(self.accuracies[arm], self.accuracies[other]), 0.05 / chances
+        )
 
     def _surely_beats(self, arm: str, other: str) -> bool:
         bounds = self._gain(arm, other)
         return bounds is not None and bounds[0] > 0
 
 
+def describe_accuracies(accuracies: Sequence[float]) -> str:
+    bounds = accuracy_interval(accuracies)
+    spread = f"  (95% interval {bounds[0]:.1%} to {bounds[1]:.1%})" if bounds else ""
+    return f"{np.mean(accuracies):6.1%}{spread}"
+
+
 def accuracy_interval(accuracies: Sequence[float]) -> Interval | None:
     """95%, and within 0 to 1."""
-    bounds = _interval(np.asarray(accuracies), 0.05)
+    bounds = mean_interval(np.asarray(accuracies))
     return None if bounds is None else (max(bounds[0], 0.0), min(bounds[1], 1.0))
 
 
-def _interval(values: np.ndarray, risk: float) -> Interval | None:
+def mean_interval(values: np.ndarray, risk: float = 0.05) -> Interval | None:
     """Student's interval for the mean; None for a single value."""
     if len(values) < 2:
         return None

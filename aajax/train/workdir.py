@@ -50,11 +50,11 @@ def open_workdir(
     config: dict[str, Any] = {"format": FORMAT, "command": command, "versions": versions}
     config |= {"data": fingerprint} | ({"inputs": inputs} if inputs else {})
     if stored := stored_config(workdir, command):
-        _check_same_data(workdir, stored["data"], fingerprint)
+        check_same_data(workdir, stored["data"], fingerprint)
         _check_same_settings(workdir, stored["settings"], settings, lengths, may_change)
     config = _write_config(workdir, (stored or config) | {"settings": settings})
     # These are now the leader's, so a host that was given other flags or files stops here.
-    _check_same_data(workdir, config["data"], fingerprint)
+    check_same_data(workdir, config["data"], fingerprint)
     _check_same_settings(workdir, config["settings"], settings, {}, ())
     return config, [
         f"this run began with {name} {old} and continues with {versions[name]}"
@@ -98,7 +98,7 @@ def _write_config(workdir: Path, config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def _check_same_data(workdir: Path, old: Mapping[str, str], new: Mapping[str, str]) -> None:
+def check_same_data(workdir: Path, old: Mapping[str, str], new: Mapping[str, str]) -> None:
     if changed := [split for split in {**old, **new} if old.get(split) != new.get(split)]:
         raise InputError(
             f"the data has changed since the run in {workdir} began ({', '.join(changed)}); give "

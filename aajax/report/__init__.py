@@ -1,0 +1,1 @@
+"""Plots, pictures and the HTML report, made from what a run wrote."""

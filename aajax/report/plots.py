@@ -1,0 +1,132 @@
+"""Plots, each as the bytes of an SVG file."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Concatenate, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+
+from aajax.search.space import SLOTS
+from aajax.search.trials import Trial
+from aajax.search.verdict import Verdict, mean_interval
+
+Arguments = ParamSpec("Arguments")
+Accuracies = Mapping[str, Sequence[float]]
+
+_BLUE, _ORANGE, _GREY = "#1f63a8", "#d9730d", "#777777"
+_STAGES = 40  # trials are averaged in at most so many groups
+_STYLE = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "svg.fonttype": "none",  # the viewer's fonts draw the text, in any script
+    "svg.hashsalt": "aajax",
+    "text.parse_math": False,  # a dollar in a file's name is a dollar
+}
+
+
+def _as_svg(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, bytes]:
+    @wraps(draw)
+    def plot(*arguments: Arguments.args, **options: Arguments.kwargs) -> bytes:
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure, content = Figure(figsize=(8, 3.6), layout="constrained"), io.BytesIO()
+            draw(figure.add_subplot(), *arguments, **options)
+            figure.savefig(content, format="svg", dpi=150, metadata={"Date": None})
+        return content.getvalue()
+
+    return plot
+
+
+@_as_svg
+def rewards_plot(axes: Axes, trials: Sequence[Trial], reward: str) -> None:
+    points = np.array([(t.trial, t.reward) for t in trials if t.status == "ok"])
+    numbers, rewards = points.T
+    axes.plot(numbers, rewards, ".", color=_BLUE, alpha=0.3, label="a policy", rasterized=True)
+    means = np.array([group.mean(axis=0) for group in _in_stages(points)])
+    axes.plot(*means.T, color=_BLUE, linewidth=2, label="mean")
+    best = np.maximum.accumulate(rewards)
+    axes.step(numbers, best, where="post", color=_ORANGE, label="best so far")
+    axes.set(xlabel="trial", ylabel=reward)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower right")
+
+
+@_as_svg
+def operations_plot(axes: Axes, trials: Sequence[Trial], operations: Sequence[str]) -> None:
+    names = np.array([[name for row in t.sub_policies for name, _, _ in row] for t in trials])
+    counts = (names[..., None] == np.array(operations)).sum(axis=1)
+    groups = _in_stages(counts / SLOTS)
+    shares = np.array([group.mean(axis=0) for group in groups]).T
+    order = np.argsort(shares[:, -1], kind="stable")
+    edges = np.cumsum([0, *map(len, groups)])
+    mesh = axes.pcolormesh(edges, np.arange(len(order) + 1), shares[order], cmap="Blues", vmin=0)
+    axes.set_yticks(np.arange(len(order)) + 0.5, [operations[index] for index in order])
+    axes.set_xlabel("trial")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.figure.colorbar(mesh, label="share of slots", format=PercentFormatter(1))
+
+
+@_as_svg
+def verdict_plot(axes: Axes, verdict: Verdict) -> None:
+    for row, (arm, accuracies) in enumerate(verdict.accuracies.items()):
+        colour = _ORANGE if arm == verdict.recommendation else _BLUE
+        axes.plot(accuracies, [row] * len(accuracies), "|", color=_GREY, markersize=14)
+        axes.errorbar(
+            verdict.mean(arm), row, xerr=_reach(accuracies), fmt="o", color=colour, capsize=4
+        )
+    labels = list(map(verdict.label, verdict.accuracies))
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel="test accuracy: seeds, mean and 95% interval")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+@_as_svg
+def ablation_plot(axes: Axes, accuracies: Accuracies) -> None:
+    """`accuracies` has "none", and the others under their numbers of sub-policies."""
+    drawn = {int(size): each for size, each in accuracies.items() if size != "none"}
+    sizes, values = list(drawn), np.array(list(drawn.values()))
+    axes.plot(sizes, values.mean(axis=1), "o-", color=_BLUE, label="mean of the draws")
+    low, high = values.min(axis=1), values.max(axis=1)
+    axes.fill_between(sizes, low, high, color=_BLUE, alpha=0.15, label="their range")
+    axes.axhline(float(np.mean(accuracies["none"])), color=_GREY, linestyle="--", label="no policy")
+    axes.set(xscale="log", xlabel="sub-policies", ylabel="test accuracy")
+    axes.set_xticks(sizes, list(map(str, sizes)))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend()
+
+
+@_as_svg
+def transfer_plot(axes: Axes, by_dataset: Mapping[str, Accuracies]) -> None:
+    """Every dataset has "none" and the same policies."""
+    policies = [name for name in next(iter(by_dataset.values())) if name != "none"]
+    rows, height, bars = np.arange(len(by_dataset)), 0.8 / len(policies), []
+    for index, name in enumerate(policies):
+        gains = [100 * np.subtract(each[name], each["none"]) for each in by_dataset.values()]
+        places, reaches = rows - 0.4 + (index + 0.5) * height, list(map(_reach, gains))
+        bars.append(axes.barh(places, np.mean(gains, axis=1), height, xerr=reaches, capsize=3))
+    axes.axvline(0, color=_GREY)
+    axes.set_yticks(rows, list(map(_shortened, by_dataset)))
+    axes.invert_yaxis()
+    axes.set_xlabel("points of test accuracy over no policy, with the paired 95% interval")
+    axes.figure.legend(bars, list(map(_shortened, policies)), loc="outside upper center", ncols=2)
+
+
+def _in_stages(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, np.clip(len(rows) // 8, 1, _STAGES))
+
+
+def _reach(values: Sequence[float] | np.ndarray) -> float:
+    bounds = mean_interval(np.asarray(values))
+    return (bounds[1] - bounds[0]) / 2 if bounds else 0.0
+
+
+def _shortened(path: str) -> str:
+    return path if len(path) <= 40 else "…" + path[-39:]
