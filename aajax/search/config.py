@@ -86,9 +86,9 @@ _QUICK = SearchConfig(
     child=Optimisation(
         epochs=80, batch_size=50, learning_rate=0.1, weight_decay=2e-3, warmup_epochs=4
     ),
-    fine_tune=FineTune(share=1 / 16, learning_rate=0.05),
+    fine_tune=FineTune(share=6 / 80, learning_rate=0.05),
     # The paper's rate needs thousands of rewards to move the controller.
-    controller=PPOSettings(learning_rate=0.005),
+    controller=PPOSettings(learning_rate=0.005, standardise=True),
     # Masks and per-image pipelines cannot use SamplePairing.
     operations=tuple(name for name in PAPER_OPERATIONS if name != "SamplePairing"),
 )
