@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from aajax.ops import augment
+from aajax.ops.augment import augment
 from aajax.policy.table import Policy
 
 DRAWS = 3

@@ -116,7 +116,8 @@ def transfer_plot(axes: Axes, by_dataset: Mapping[str, Accuracies]) -> None:
     axes.set_yticks(rows, list(map(_shortened, by_dataset)))
     axes.invert_yaxis()
     axes.set_xlabel("points of test accuracy over no policy, with the paired 95% interval")
-    axes.figure.legend(bars, list(map(_shortened, policies)), loc="outside upper center", ncols=2)
+    labels = list(map(_shortened, policies))
+    axes.figure.legend(bars, labels, loc="outside upper center", ncols=2)
 
 
 def _in_stages(rows: np.ndarray) -> list[np.ndarray]:

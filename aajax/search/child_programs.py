@@ -82,7 +82,7 @@ class ChildPrograms:
         held_out = bytes_of((data.validation, data.test))
         shape = packing.children, learner.optimisation.batch_size, *self._image_shape
         weights = shapes_of(learner.state_shapes(self._image_shape).variables, count)
-        start = (self.inherit, (weights, seed)) if inherits else (self.start, (None, seed))
+        start, origin = (self.inherit, weights) if inherits else (self.start, None)
         return {
             "step": Program(
                 self.steps,
@@ -92,7 +92,7 @@ class ChildPrograms:
                 bystanders=held_out,
             ),
             "augmentation": learner.augmentation(shape, policy, self.devices),
-            "start": Program(*start, rounds),
+            "start": Program(start, (origin, seed), rounds),
             "validation": Program(
                 self.score,
                 (batch, state),

@@ -104,7 +104,8 @@ class Children:
     def score(self, state: TrainState, split: SplitName) -> list[Score | None]:
         """The second half: a score for every slot of every host."""
         batches = jax.device_get([self._programs.score(b, state) for b in self._scored[split]])
-        hits, logs = jax.tree.map(lambda *parts: from_every_host(sum(parts).ravel()), *batches)
+        totals = jax.tree.map(lambda *parts: np.ravel(sum(parts)), *batches)
+        hits, logs = jax.tree.map(from_every_host, totals)
         each = zip(hits.top1 / hits.examples, logs / hits.examples, hits.not_finite, strict=True)
         return [None if bad else Score(float(right), math.exp(log)) for right, log, bad in each]
 

@@ -126,8 +126,8 @@ class Stages:
         self._plan, self._children = larger, larger.children()
         del self._pace
         amend_config(self._workdir, "search", settings=asdict(larger.config))
-        child = larger.config.describe_child()
-        progress.say(f"Growing it to {child} within the budget{self._verdict_time()}")
+        name = larger.config.describe_child()
+        progress.say(f"Growing it to {name} within the budget{self._verdict_time()}")
         return True
 
     def _shared_weights(self) -> Variables:
