@@ -15,10 +15,13 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _share_compilations(tmp_path_factory):
     """Many tests, and the commands that they start, build the same programs."""
-    folder = str(tmp_path_factory.mktemp("compilations"))
+    own = tmp_path_factory.getbasetemp()
+    folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compilations")
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     jax.config.update("jax_compilation_cache_dir", folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
         patch.setenv("JAX_PLATFORMS", "cpu")
         yield
 

@@ -40,7 +40,8 @@ class Console(Progress):
         self._first: tuple[float, float] | None = None
 
     def working(self, under_way: float) -> None:
-        self._show(self._done + under_way, _SILENCE_SECONDS)
+        if under_way:  # or else compiling may be still to come
+            self._show(self._done + under_way, _SILENCE_SECONDS)
 
     def advance(self, finished: int, note: str = "", images: int = 0) -> None:
         self._done, self._note, self._images = self._done + finished, note, images

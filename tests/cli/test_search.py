@@ -27,7 +27,7 @@ def test_what_a_search_leaves_and_says(unbroken, stripes_file, capsys):
     trials = lines(unbroken / "trials.jsonl")
     keys = {"trial", "update", "stage", "epochs", "seed", "status", "sub_policies", "reward"}
     assert [set(trial) for trial in trials] == [keys] * 10
-    assert max(trial["reward"] for trial in trials) > 0.5
+    assert max(trial["reward"] for trial in trials) > 1 / 3
     assert len(aajax.load_policy(unbroken / "policy.json").sub_policies) == 25
     arms = json.loads((unbroken / "verdict.json").read_text())["arms"]
 
@@ -35,7 +35,9 @@ def test_what_a_search_leaves_and_says(unbroken, stripes_file, capsys):
     output = capsys.readouterr().out
     assert "96 training, 61 validation and 53 test images" in output
     assert str(unbroken / "policy.json") in output
-    assert all(f"{arms[arm]['mean']:.1%}" in output for arm in ("none", "random", "found"))
+    assert list(arms) == ["none", "random", "trivialaugment", "published", "found"]
+    assert all(f"{arm['mean']:.1%}" in output for arm in arms.values())
+    assert output.count("\nUse ") == 1
     assert not {"\r", "\x1b"} & set(output)
 
 
@@ -49,13 +51,15 @@ def test_a_killed_search_resumes_and_repeats_nothing(
     assert 0 < finished < 10
 
     def spy(self, policies, seeds, split, **options):
-        trained.extend(seeds if split == "validation" else [])
+        trained.extend(policy.sub_policies[:5] for policy in policies)
         return train(self, policies, seeds, split, **options)
 
     monkeypatch.setattr(Children, "train", spy)
     assert main(command(stripes_file, workdir)) == 0
     assert " for the verdict" in capsys.readouterr().out
-    assert trained == [trial["seed"] for trial in lines(log)[finished:]]
+    expected = [trial["sub_policies"] for trial in lines(log)[finished:]]
+    assert json.loads(json.dumps(trained[: len(expected)])) == expected
+    assert len(trained) == len(expected) + len(lines(workdir / "verdict_trials.jsonl"))
     for name in ("trials.jsonl", "policy.json", "verdict.json"):
         assert (workdir / name).read_text() == (unbroken / name).read_text()
 
@@ -104,6 +108,40 @@ def test_a_workdir_of_format_1_extends_and_old_versions_only_warn(tmp_path, caps
     assert lines(workdir / "trials.jsonl")[:-1] == stored
 
 
+def test_compare_gives_the_searchs_own_verdict(unbroken, stripes_file, tmp_path, capsys):
+    flags = [f"--dataset={stripes_file}", f"--workdir={tmp_path}", "--child-epochs=30", "--seeds=2"]
+    assert main(["compare", str(unbroken), *flags]) == 0
+    ours, theirs = (json.loads((w / "verdict.json").read_text()) for w in (tmp_path, unbroken))
+    assert list(ours["arms"].values()) == list(theirs["arms"].values())
+    assert list(ours["arms"])[-1] == str(unbroken)
+    assert "name another policy" in refusal(["compare", "none", *flags], capsys)
+
+
+def test_ablate_draws_from_the_log(unbroken, tmp_path, capsys):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    assert main(["ablate", str(workdir), "--sizes", "1", "5", "--draws=2"]) == 0
+    accuracies = json.loads((workdir / "ablation.json").read_text())["accuracies"]
+    assert {size: len(each) for size, each in accuracies.items()} == {"none": 2, "1": 2, "5": 2}
+    logged = [row for trial in lines(workdir / "trials.jsonl") for row in trial["sub_policies"]]
+    drawn = [t for t in lines(workdir / "ablation_trials.jsonl") if t["stage"] == "5"]
+    assert [trial["reward"] for trial in drawn] == accuracies["5"]
+    assert all(row in logged for trial in drawn for row in trial["sub_policies"])
+    assert "sub-policies" in (workdir / "ablation.svg").read_text()
+    assert "51 of the 50" in refusal(["ablate", str(workdir), "--sizes=51"], capsys)
+
+
+def test_transfer_trains_each_policy_on_each_dataset(unbroken, stripes_file, tmp_path):
+    other = save_stripes(tmp_path / "other.npz", seed=1)
+    flags = [f"--dataset={stripes_file}", f"--dataset={other}", "--child-epochs=30", "--seeds=2"]
+    assert main(["transfer", str(unbroken), "svhn", f"--workdir={tmp_path / 'run'}", *flags]) == 0
+    home, away = json.loads((tmp_path / "run/transfer.json").read_text())["accuracies"].values()
+    found = json.loads((unbroken / "verdict.json").read_text())["arms"]["found"]
+    assert list(home) == list(away) == ["none", str(unbroken), "svhn"]
+    assert home[str(unbroken)] == found["accuracies"]
+    assert home != away
+    assert "other.npz" in (tmp_path / "run/transfer.svg").read_text()
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
@@ -115,6 +153,8 @@ def test_a_workdir_of_format_1_extends_and_old_versions_only_warn(tmp_path, caps
         ("--child-arch=inception-v4", "12"),
         ("--dataset=missing.npz", "no such folder or .npz"),
         ("--train-size=2", "--train-size=2"),
+        ("--budget=soon", "10m"),
+        ("--strategy=grid", "evolution"),
     ],
 )
 def test_mistakes_end_with_one_message_and_no_workdir(

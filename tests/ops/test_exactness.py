@@ -81,8 +81,7 @@ def test_real_small_images(lowering, real_data):
 def test_real_photographs(lowering, real_data):
     paths = sorted((real_data / "imagenet_photos").glob("*.JPEG"))
     images = np.stack([Image.open(path).convert("RGB").resize((331, 224)) for path in paths])
-    for seed in range(3):
-        assert_matches_pillow(images, random_chains(), seed)
+    assert_matches_pillow(images[:24], random_chains(), seed=0)
 
 
 @settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -4,6 +4,8 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from scipy.special import softmax
+from scipy.stats import gmean
 
 import aajax
 from aajax.cluster.devices import Cluster
@@ -11,13 +13,13 @@ from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
 from aajax.search.child_programs import ChildPrograms
 from aajax.search.children import Children
-from aajax.search.config import preset_config
+from aajax.search.config import FineTune, preset_config
 from aajax.search.packing import Packing, filling, plan_packing
 from aajax.search.plan import SearchPlan
 from tests.stripes import stripes
 
 QUICK = preset_config("quick", "stripes")
-CONFIG = replace(QUICK, child=replace(QUICK.child, epochs=20))
+CONFIG = replace(QUICK, child=replace(QUICK.child, epochs=20), fine_tune=None)
 CLEAR = stripes(301, seed=1, noise=5)
 # The test labels are all wrong, so a score shows which split it came from.
 DATA = SearchData(
@@ -63,6 +65,28 @@ def test_a_child_ignores_its_device_and_neighbours(children):
     three = children.train([HARMLESS, noisy, noisy], [0, 1, 2], "validation")
     assert children.train([noisy], [2], "validation") == three[2:]
     assert three[1] != three[2]
+
+
+def test_scores_against_numpy(children):
+    state = children.fit([policy(("Rotate", 0.5, 20))], [0], lambda share: None)
+    learner = SearchPlan(CONFIG, DATA, Cluster.found()).learner
+    variables = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], state.variables)
+    mean, std = DATA.train.images.mean((0, 1, 2)), DATA.train.images.std((0, 1, 2))
+    logits = learner.model.apply(variables, (CLEAR.images - mean) / std, train=False)
+    chances = softmax(logits, axis=1)[np.arange(301), CLEAR.labels]
+    expected = np.mean(np.argmax(logits, axis=1) == CLEAR.labels), gmean(chances)
+    assert children.score(state, "validation")[0] == pytest.approx(expected, abs=0.005)
+
+
+def test_a_fine_tune_starts_from_the_shared_weights(children):
+    state = children.fit([HARMLESS], [0], lambda share: None)
+    weights = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], state.variables)
+    config = replace(CONFIG, fine_tune=FineTune(share=0.1, learning_rate=0.05))
+    plan = SearchPlan(config, DATA, Cluster.found().at_most(3))
+    tuned = children.inheriting(plan.rewarded, weights)
+    harmless, harmful, again = tuned.train([HARMLESS, HARMFUL, HARMLESS], [0], "validation")
+    assert plan.rewarded.learner.total_steps == 4
+    assert again == harmless > max(0.8, harmful)
 
 
 def test_an_accelerators_packing_trains_the_same_children(children):

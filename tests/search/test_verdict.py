@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import aajax
+from aajax.search.arms import ablation_arms, best_sub_policies, give_verdict
+from aajax.search.bench import Bench
+from aajax.search.config import preset_config
+from aajax.search.space import SearchSpace
+from aajax.search.trials import Trial
+from aajax.search.verdict import GIVEN_ARMS, Verdict
+from aajax.train.progress import Progress
+from tests.cli.commands import lines
+from tests.search.pretend import PretendChildren
+
+CONFIG = replace(preset_config("quick", "any"), verdict_seeds=3)
+SPACE = SearchSpace(CONFIG.operations)
+FOUND = aajax.Policy.from_sub_policies(SPACE.random(0, 25))
+
+RANDOM = np.array([0.70, 0.80, 0.75])
+STEADY, ERRATIC = np.array([0.020, 0.021, 0.019]), np.array([0, 0.08, 0.01])
+
+
+def verdict(published=RANDOM, **arms):
+    given = {"none": RANDOM - 0.2, "random": RANDOM, "trivialaugment": RANDOM - 0.1}
+    arms = given | {"published": published} | arms
+    return Verdict({name: list(each) for name, each in arms.items()}, "svhn")
+
+
+def invert_share(policy):
+    return np.mean([name == "Invert" for row in policy.sub_policies for name, _, _ in row])
+
+
+def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(tmp_path):
+    children, log = PretendChildren(invert_share), tmp_path / "log.jsonl"
+    result = give_verdict(Bench(CONFIG, children, log), {"found": FOUND}, Progress())
+    assert result.published == "svhn"  # the one with most Invert
+    assert [child.split for child in children.trained] == ["validation"] * 3 + ["test"] * 15
+    arms = {a: [t for t in lines(log) if t["stage"].split()[0] == a] for a in result.accuracies}
+    assert len({tuple(t["seed"] for t in trials) for trials in arms.values()}) == 1
+    assert len({t["seed"] for t in arms["found"]}) == 3
+    assert len({str(t["sub_policies"]) for t in arms["random"]}) == 3
+    assert {len(t["sub_policies"]) for t in arms["random"]} == {25}
+
+    more = Bench(replace(CONFIG, verdict_seeds=4), children, log)
+    give_verdict(more, {"found": FOUND}, Progress())
+    assert len(children.trained) == 18 + 5
+
+
+@pytest.mark.parametrize(
+    ("arms", "recommendation", "words"),
+    [
+        ({"found": RANDOM + STEADY}, "found", "beats random policies by 2.0 points"),
+        ({"found": RANDOM + ERRATIC}, "random", "may be luck"),
+        ({"found": RANDOM - 0.3}, "random", "no gain"),
+        ({"found": RANDOM + STEADY, "trivialaugment": RANDOM + 0.1}, "trivialaugment", "no gain"),
+        ({"found": RANDOM + STEADY, "published": RANDOM + STEADY}, "found", "does as well"),
+        ({"found": RANDOM + STEADY, "published": RANDOM + 3 * STEADY}, "published", "svhn"),
+        ({"found": RANDOM - STEADY, "published": RANDOM + STEADY}, "published", "no gain"),
+    ],
+)
+def test_only_a_sure_paired_gain_is_recommended(arms, recommendation, words):
+    result = verdict(**arms)
+    assert result.recommendation == recommendation
+    assert words in result.sentence()
+    assert ("does as well" in result.sentence()) == (words == "does as well")
+
+
+def test_intervals_against_scipy():
+    result = verdict(found=RANDOM + ERRATIC)
+    expected = stats.ttest_1samp(RANDOM, 0).confidence_interval()
+    assert result.as_json()["arms"]["random"]["interval"] == pytest.approx(expected)
+    low, high = stats.ttest_rel(RANDOM + ERRATIC, RANDOM).confidence_interval()
+    assert f"{100 * low:.1f} to {100 * high:.1f}" in result.sentence()
+
+
+def test_one_seed_gives_no_interval_and_no_claim():
+    result = Verdict({arm: [0.5] for arm in GIVEN_ARMS} | {"found": [0.9]}, "svhn").as_json()
+    assert (result["arms"]["found"]["interval"], result["recommendation"]) == (None, "none")
+
+
+@pytest.mark.parametrize("candidates", [1, 10])
+def test_case_18_pure_noise_is_rarely_called_a_gain(candidates):
+    noise, arms = np.random.default_rng(0), [*GIVEN_ARMS, *map(str, range(candidates))]
+    verdicts = [
+        Verdict({arm: list(noise.normal(0.7, 0.02, 4)) for arm in arms}, "svhn") for _ in range(200)
+    ]
+    assert sum(each.recommendation in arms[3:] for each in verdicts) <= 20
+
+
+def test_an_ablation_draws_from_the_best_500():
+    trials = [Trial(n, 0, "search", 1, 0, SPACE.random(n), "ok", n / 200) for n in range(200)]
+    best = [row for trial in trials[100:] for row in trial.sub_policies]
+    pool = best_sub_policies(trials)
+    assert sorted(pool) == sorted(best)
+    sets = [policy.sub_policies for policy in ablation_arms(CONFIG, pool, [20], 5)["20"]]
+    assert [len(set(map(str, rows))) for rows in sets] == [20] * 5
+    assert len(set(map(str, sets))) == 5
+    assert all(row in best for rows in sets for row in rows)
