@@ -95,24 +95,27 @@ def run(flags: argparse.Namespace, console: Console) -> None:
         return
     fixed = [name for name in ("child_arch", "child_epochs") if getattr(flags, name)]
     with locked(workdir), deferring_sigterm():
-        children.announce_workdir(workdir, _open(workdir, plan, dataset, flags.dataset), console)
+        children.announce_workdir(workdir, _open(workdir, plan, dataset, flags), console)
         Stages(plan, workdir, budget, fixed).run(console)
         _conclude(workdir, console)
 
 
-def _open(workdir: Path, plan: SearchPlan, dataset: Dataset, source: str) -> list[str]:
+def _open(
+    workdir: Path, plan: SearchPlan, dataset: Dataset, flags: argparse.Namespace
+) -> list[str]:
     def trials_begun() -> int:
         return max((t.trial + 1 for t in TrialLog(workdir / "trials.jsonl").trials), default=0)
 
     class_names = (dataset.for_search or dataset).class_names
+    follows_a_spent_budget = plan.config.samples and not flags.samples
     return open_workdir(
         workdir,
         "search",
         asdict(plan.config),
         plan.data.fingerprint,
-        inputs={"dataset": dataset.name, "source": source, "class_names": class_names},
+        inputs={"dataset": dataset.name, "source": flags.dataset, "class_names": class_names},
         lengths={"samples": trials_begun},
-        may_change=["verdict_seeds"],
+        may_change=["verdict_seeds", *([] if follows_a_spent_budget else ["budget"])],
     )[1]
 
 

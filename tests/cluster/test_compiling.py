@@ -40,7 +40,7 @@ def figure(pattern, result):
 
 
 def test_the_papers_search_on_a_v3_8(compile_only):
-    result = compile_only("search.py", "--tpu=v3-8")
+    result = compile_only("search.py", "--tpu=v3-8", "--verdict-seeds=0")
     assert figure(r"memory +([\d.]+) GiB a core, of 16", result) < 16
     assert "24 an update (rounded up from 20 to fill the v3-8)" in result.stdout
     assert "utilisation 100%" in result.stdout

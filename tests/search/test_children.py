@@ -74,7 +74,7 @@ def test_scores_against_numpy(children):
     mean, std = DATA.train.images.mean((0, 1, 2)), DATA.train.images.std((0, 1, 2))
     logits = learner.model.apply(variables, (CLEAR.images - mean) / std, train=False)
     chances = softmax(logits, axis=1)[np.arange(301), CLEAR.labels]
-    expected = np.mean(np.argmax(logits, axis=1) == CLEAR.labels), gmean(chances)
+    expected = np.mean(np.asarray(logits).argmax(1) == CLEAR.labels), gmean(chances)
     assert children.score(state, "validation")[0] == pytest.approx(expected, abs=0.005)
 
 

@@ -72,6 +72,13 @@ def test_resuming_follows_the_plan_and_not_the_clock(world):
     assert world.probed == ["small"]
 
 
+def test_a_spent_budget_is_extended_by_samples(world, capsys):
+    assert main(command(world, "--budget=1m")) == 0
+    assert "budget was 60.0" in refusal(command(world, "--budget=2m"), capsys)
+    assert main(command(world, "--samples=100")) == 0
+    assert len(lines(world.workdir / "trials.jsonl")) == 100
+
+
 def test_too_short_a_budget_is_refused_before_any_child(world, capsys):
     assert "more than --budget" in refusal(command(world, "--budget=1s"), capsys)
     assert world.now == 0
