@@ -68,6 +68,10 @@ def cost_of(program: Program) -> Cost:
         + sizes.generated_code_size_in_bytes
     )
     seconds = compiled.cost_analysis().get("optimal_seconds", 0.0)
+    if seconds < 0:
+        # The compiler counts -1 second for each custom call, such as the joins of prefetched slices
+        # that it makes from v4 on. The fraction is the rest: too low, if that is over a second.
+        seconds %= 1
     return Cost(seconds * program.trips, memory + program.bystanders)
 
 

@@ -117,7 +117,7 @@ def transfer_plot(axes: Axes, by_dataset: Mapping[str, Accuracies]) -> None:
     axes.invert_yaxis()
     axes.set_xlabel("points of test accuracy over no policy, with the paired 95% interval")
     labels = list(map(_shortened, policies))
-    axes.figure.legend(list(bars), labels, loc="outside upper center", ncols=2)
+    axes.figure.legend([group[0] for group in bars], labels, loc="outside upper center", ncols=2)
 
 
 def _in_stages(rows: np.ndarray) -> list[np.ndarray]:
