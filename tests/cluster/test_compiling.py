@@ -6,8 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import pytest
 
+from aajax.cluster.compiling import Program, cost_of
 from tests.cli.commands import ROOT
 from tests.isolation import isolated
 
@@ -56,6 +59,14 @@ def test_a_small_training_step_on_a_v3_8(compile_only):
     assert figure(r"step .* ms, ([\d,]+) time", result) == 2 * 2 * (597_063 // 512)
     assert "gradients of 2 turns" in result.stdout
     assert 0 < figure(r"augmentation +([\d.]+)% of the step", result) < 100
+
+
+def test_a_custom_call_does_not_make_the_estimate_negative():
+    def cost(function):
+        return cost_of(Program(jax.jit(function), (jnp.eye(64),), calls=1)).seconds
+
+    # On a CPU this is a call to LAPACK, whose time the compiler does not know either.
+    assert 0 <= cost(jnp.linalg.cholesky) < 1e-3
 
 
 def test_a_run_that_cannot_fit_says_what_to_lower(compile_only):
