@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,12 @@ from aajax.search.plan import SearchPlan
 from aajax.search.verdict import Verdict, describe_accuracies
 from aajax.train.lock import locked
 from aajax.train.progress import duration
-from aajax.train.workdir import open_workdir
+from aajax.train.workdir import open_workdir, read_config
 
 TO_SAVE_MEMORY = "lower --image-size or --train-size, or use a smaller --child-arch"
 POLICY_HELP = f"a policy file, a search's workdir, or one of {', '.join(POLICY_NAMES)}"
 
+_FEW_TEST_IMAGES = 100
 _CHILD_SETTINGS = "child_arch", "child", "train_size", "image_size", "flip", "pad", "cutout", "seed"
 
 
@@ -38,8 +39,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--child-epochs", type=count, metavar="N", help="how long a full child trains")
 
 
-def config_from(flags: argparse.Namespace, dataset: str, preset: str = "quick") -> SearchConfig:
-    config = preset_config(flags.preset or preset, dataset)
+def config_from(flags: argparse.Namespace, config: SearchConfig) -> SearchConfig:
     return shared.overridden(
         config,
         train_size=flags.train_size,
@@ -47,6 +47,18 @@ def config_from(flags: argparse.Namespace, dataset: str, preset: str = "quick") 
         child=shared.overridden(config.child, epochs=flags.child_epochs),
         **shared.run_flags(flags),
     )
+
+
+def config_for_policies(flags: argparse.Namespace, dataset: str) -> SearchConfig:
+    """If a policy is the workdir of a search on this dataset, its child is the default."""
+    config = preset_config(flags.preset or "quick", dataset)
+    workdirs = (each for each in map(as_path, flags.policies) if (each / "trials.jsonl").exists())
+    for stored in (read_config(workdir, "search") for workdir in workdirs):
+        if stored["inputs"]["dataset"] == dataset and not flags.preset:
+            searched = SearchConfig.from_settings(stored["settings"])
+            config = replace(config, **{name: getattr(searched, name) for name in _CHILD_SETTINGS})
+            break
+    return config_from(flags, config)
 
 
 def child_settings(config: SearchConfig) -> dict[str, Any]:
@@ -104,8 +116,13 @@ def say_accuracies(rows: Mapping[str, str], console: Console) -> None:
         console.say(f"  {label:<{width}}{text}")
 
 
-def say_verdict(verdict: Verdict, console: Console) -> None:
+def say_verdict(verdict: Verdict, test_images: int, console: Console) -> None:
     console.say(f"Test accuracy, as a mean of {len(verdict.accuracies['none'])} seed(s):")
     arms = verdict.accuracies.items()
     say_accuracies({verdict.label(arm): describe_accuracies(each) for arm, each in arms}, console)
     console.say(verdict.sentence())
+    if test_images < _FEW_TEST_IMAGES:
+        console.say(
+            f"With only {test_images} test images, each is worth {100 / test_images:.1f} points, "
+            "and other images could give another verdict."
+        )

@@ -31,7 +31,8 @@ def run(flags: argparse.Namespace, console: Console) -> None:
         raise InputError(f"every comparison has {', '.join(GIVEN_ARMS)}; name another policy")
     candidates = {name: children.policy_named(name) for name in names}
     dataset = shared.dataset_from(flags, console)
-    config = shared.overridden(children.config_from(flags, dataset.name), verdict_seeds=flags.seeds)
+    config = children.config_for_policies(flags, dataset.name)
+    config = shared.overridden(config, verdict_seeds=flags.seeds)
     data = search_data(dataset, config.train_size, config.image_size)
     plan = SearchPlan(config, data, Cluster.found())
     name = f"compare-{dataset.name}-seed{config.seed}"
@@ -45,6 +46,6 @@ def run(flags: argparse.Namespace, console: Console) -> None:
         verdict = give_verdict(bench, candidates, console)
         write_json(workdir / "verdict.json", verdict.as_json())
     console.say(f"\nThe verdict is {workdir / 'verdict.json'}")
-    children.say_verdict(verdict, console)
+    children.say_verdict(verdict, len(data.test.labels), console)
     if max(verdict.accuracies, key=verdict.mean) == "none":
         console.say("Too small a child makes every policy look harmful; try --child-arch=small-4.")

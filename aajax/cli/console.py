@@ -20,7 +20,7 @@ class Console(Progress):
 
     def table(self, rows: Mapping[str, str]) -> None:
         for name, text in rows.items():
-            self.say(f"  {name:<13} {text}")
+            self.say(f"  {name:<14} {text}")
 
     def say(self, message: str) -> None:
         self.close()

@@ -20,7 +20,7 @@ from aajax.errors import InputError
 from aajax.policy.operations import operation_set
 from aajax.policy.scales import SCALES
 from aajax.search.budget import Budget
-from aajax.search.config import SearchConfig
+from aajax.search.config import SearchConfig, preset_config
 from aajax.search.packing import filling
 from aajax.search.plan import SearchPlan
 from aajax.search.record import Record
@@ -82,9 +82,11 @@ def run(flags: argparse.Namespace, console: Console) -> None:
     data = search_data(dataset, config.train_size, config.image_size)
     name = f"search-{dataset.name}-{config.preset}-seed{config.seed}"
     workdir = flags.workdir or default_workdir(name, asdict(config), ("samples", "verdict_seeds"))
-    stored = None if flags.compile_only else stored_config(workdir, "search")
+    stored = None if flags.compile_only else _run_to_resume(workdir)
+    if flags.budget and flags.samples and not stored:
+        raise InputError("--budget takes the place of --samples in a new search; give one of them")
     config, reason = _with_samples_per_update(config, flags, cluster, stored)
-    if stored and flags.budget:
+    if stored and (flags.budget or (flags.samples and stored["settings"]["budget"])):
         config = _as_budgeted(config, flags, stored["settings"])
     plan = SearchPlan(config, data, cluster, flags.children_per_device)
 
@@ -97,7 +99,14 @@ def run(flags: argparse.Namespace, console: Console) -> None:
     with locked(workdir), deferring_sigterm():
         children.announce_workdir(workdir, _open(workdir, plan, dataset, flags), console)
         Stages(plan, workdir, budget, fixed).run(console)
-        _conclude(workdir, console)
+        _conclude(workdir, len(data.test.labels), console)
+
+
+def _run_to_resume(workdir: Path) -> dict[str, Any] | None:
+    """One that was refused or stopped before any child finished binds no setting."""
+    stored = stored_config(workdir, "search")
+    has_results = stored and ("probe" in stored or on_leader((workdir / "trials.jsonl").exists)())
+    return stored if has_results else None
 
 
 def _open(
@@ -116,16 +125,17 @@ def _open(
         inputs={"dataset": dataset.name, "source": flags.dataset, "class_names": class_names},
         lengths={"samples": trials_begun},
         may_change=["verdict_seeds", *([] if follows_a_spent_budget else ["budget"])],
+        resume=_run_to_resume(workdir) is not None,
     )[1]
 
 
 @on_leader
-def _conclude(workdir: Path, console: Console) -> None:
+def _conclude(workdir: Path, test_images: int, console: Console) -> None:
     record = Record.read(workdir)
     console.say(f"\nThe report is {write_report(record, workdir)}")
     console.say(f"The policy is {workdir / 'policy.json'}")
     if record.verdict:
-        children.say_verdict(record.verdict, console)
+        children.say_verdict(record.verdict, test_images, console)
     if record.warning:
         console.say(record.warning)
 
@@ -133,7 +143,9 @@ def _conclude(workdir: Path, console: Console) -> None:
 def _config_from(
     flags: argparse.Namespace, dataset: str, excluded: tuple[str, ...]
 ) -> SearchConfig:
-    config = children.config_from(flags, dataset, "paper" if flags.tpu else "quick")
+    config = children.config_from(
+        flags, preset_config(flags.preset or ("paper" if flags.tpu else "quick"), dataset)
+    )
     operations = tuple(name for name in config.operations if name not in excluded)
     if not operations:
         raise InputError("--exclude leaves no operation to search")
@@ -174,6 +186,7 @@ def _as_budgeted(
     """A run that resumes keeps what its budget bought, unless a flag says otherwise."""
     return replace(
         config,
+        budget=flags.budget or stored["budget"],
         samples=flags.samples or stored["samples"],
         child_arch=flags.child_arch or stored["child_arch"],
         child=replace(config.child, epochs=flags.child_epochs or stored["child"]["epochs"]),

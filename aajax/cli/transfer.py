@@ -7,6 +7,7 @@ from aajax.cli import children
 from aajax.cli import flags as shared
 from aajax.cli.console import Console
 from aajax.cluster.devices import Cluster, use_every_core
+from aajax.data.dataset import Dataset
 from aajax.data.reduced import search_data
 from aajax.errors import InputError
 from aajax.files import write_atomically
@@ -36,12 +37,11 @@ def run(flags: argparse.Namespace, console: Console) -> None:
         raise InputError("gains are measured from none; name another policy")
     # All are opened first, so that a mistake in the last does not wait for the others' children.
     datasets = {each: shared.dataset_from(flags, console, source=each) for each in flags.dataset}
+    plans = {source: _plan_for(dataset, flags) for source, dataset in datasets.items()}
     workdir = flags.workdir or Path("runs/transfer")
     accuracies = {}
-    for source, dataset in datasets.items():
-        config = children.config_from(flags, dataset.name)
-        data = search_data(dataset, config.train_size, config.image_size)
-        plan = SearchPlan(config, data, Cluster.found())
+    for source, plan in plans.items():
+        dataset, config, data = datasets[source], plan.config, plan.data
         arms = transfer_arms(config, policies, flags.seeds or config.verdict_seeds)
         identity = children.child_settings(config) | {"data": data.fingerprint}
         own = workdir / default_workdir(dataset.name, identity, ()).name
@@ -60,3 +60,9 @@ def run(flags: argparse.Namespace, console: Console) -> None:
         console.say(f"Test accuracy on {source}:")
         rows = {name: describe_accuracies(each) for name, each in by_policy.items()}
         children.say_accuracies(rows, console)
+
+
+def _plan_for(dataset: Dataset, flags: argparse.Namespace) -> SearchPlan:
+    config = children.config_for_policies(flags, dataset.name)
+    data = search_data(dataset, config.train_size, config.image_size)
+    return SearchPlan(config, data, Cluster.found())

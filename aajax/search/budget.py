@@ -19,15 +19,18 @@ class Budget:
     def left(self) -> float:
         return self._end - time.monotonic()
 
-    def size(self, search: Search, update: int, progress: Progress) -> int:
-        """How many samples fit. It times real updates, of `update` samples, so none is wasted."""
+    def size(self, search: Search, update: int, estimate: float, progress: Progress) -> int:
+        """How many samples fit. It times real updates, of `update` samples, so none is wasted.
+
+        An update begins only if half of it fits, going by the `estimate` of its seconds.
+        """
         first = done = (len(search.done) // update + 1) * update
         search.run_to(first, progress)  # compiles, so it is not timed
         start = left = self.left()
-        while left > 0 and start - left < TIMED_SHARE * self.seconds:
+        while left > estimate / 2 and start - left < TIMED_SHARE * self.seconds:
             done += update
             search.run_to(done, progress)
             left = self.left()
-        if left <= 0:
+        if left <= estimate / 2:
             return done
         return done + update * round(left / (start - left) * (done - first) / update)

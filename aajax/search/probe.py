@@ -26,6 +26,7 @@ class Probe:
     none: float
     random: float
     fit: float
+    advice: str = ""  # what a larger child needs, if this one is too small and could not grow
 
     @property
     def is_too_small(self) -> bool:
@@ -41,8 +42,8 @@ class Probe:
     def warning(self, config: SearchConfig) -> str:
         return (
             f"The child ({config.describe_child()}) is too small for this data, which makes "
-            f"policies look harmful: it scores {self.describe()}."
-        )
+            f"policies look harmful: it scores {self.describe()}. {self.advice}"
+        ).strip()
 
 
 def run_probe(

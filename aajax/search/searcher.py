@@ -105,10 +105,11 @@ class Searcher:
         """As `run`, with the rewards of a quick search that has `model` as its child.
 
         Args:
-            model: `model(images, train)` gives logits for a batch of standardised images.
+            model: `model(images, train=...)` gives logits for a batch of standardised images.
             dataset: whatever `--dataset` takes.
             samples: how many policies to try.
             epochs: of a full child; by default the quick preset's, as is its `learning_rate`.
+                Fine-tunes follow both in proportion.
             image_size: makes the images so many pixels square.
         """
         source = load_dataset(os.fspath(dataset))
@@ -118,7 +119,10 @@ class Searcher:
             epochs=epochs or preset.child.epochs,
             learning_rate=learning_rate or preset.child.learning_rate,
         )
-        config = replace(preset, child=child, child_arch=type(model).__name__)
+        assert preset.fine_tune
+        rate = preset.fine_tune.learning_rate / preset.child.learning_rate * child.learning_rate
+        tuning = replace(preset.fine_tune, learning_rate=rate)
+        config = replace(preset, child=child, fine_tune=tuning, child_arch=type(model).__name__)
         config = replace(config, operations=own.operations, scale=own.scale, seed=own.seed)
         data = search_data(source, config.train_size, image_size)
         plan = SearchPlan(config, data, Cluster(Cluster.found().local_devices), model=model)
@@ -132,7 +136,7 @@ class Searcher:
             seed, scores = child_seed(config, self._asked), []
             for indices in in_rounds(policies, children.slots):
                 scores += children.train([policies[i] for i in indices], [seed], "validation")
-            return [score or 0.0 for score in scores]
+            return [math.nan if score is None else score for score in scores]
 
         return self._run(rewards, samples)
 

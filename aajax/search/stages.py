@@ -16,7 +16,7 @@ from aajax.search.bench import Bench
 from aajax.search.budget import Budget
 from aajax.search.children import Children, Pace
 from aajax.search.plan import SearchPlan
-from aajax.search.probe import Probe, grown, run_probe
+from aajax.search.probe import grown, run_probe
 from aajax.search.record import save_samples
 from aajax.search.run import Search
 from aajax.search.trials import TrialLog
@@ -39,6 +39,7 @@ class Stages:
         self._plan, self._workdir, self._budget, self._fixed = plan, workdir, budget, fixed
         self._children = plan.children()
         self._weights = workdir / "checkpoints/shared.msgpack"
+        self._verdict_log = workdir / "verdict_trials.jsonl"
         stored = (stored_config(workdir, "search") or {}).get("probe")
         self._is_probed = stored is not None and on_leader(self._weights.exists)()
         self._finished = len(TrialLog(workdir / "trials.jsonl").trials)
@@ -58,13 +59,15 @@ class Stages:
             spent = self._budget.seconds - self._budget.left()
             progress.say(f"The search took {spent / 60:.1f} minutes")
         if config.verdict_seeds:
-            bench = Bench(config, self._children, self._workdir / "verdict_trials.jsonl")
+            bench = Bench(config, self._children, self._verdict_log)
             verdict = give_verdict(bench, {"found": policy}, progress)
             write_json(self._workdir / "verdict.json", verdict.as_json())
 
     @cached_property
     def _pace(self) -> Pace:
-        return self._children.pace(self._plan.typical)
+        """The leader's, so that every host decides alike."""
+        own = self._children.pace(self._plan.typical)
+        return Pace(*on_leader(lambda: own)())
 
     def _seconds_for(self, plan: SearchPlan, samples: range, probes: bool) -> float:
         """An estimate. Another plan's child is taken to be slower as it has more arithmetic."""
@@ -78,7 +81,9 @@ class Stages:
         if self._finished:
             progress.table({"resuming": f"{self._finished:,} children are finished"})
         if 0 < config.samples <= self._finished:
-            progress.table({"time": "the search itself is finished"})
+            judged = [each for each in TrialLog(self._verdict_log).trials if each.stage == "found"]
+            more = "" if config.verdict_seeds <= len(judged) else self._verdict_time("up to ")
+            progress.table({"time": f"the search itself is finished{more}"})
             return
         least = range(self._finished, config.samples or self._finished + config.samples_per_update)
         seconds = self._seconds_for(plan, least, probes=not self._is_probed)
@@ -91,9 +96,9 @@ class Stages:
             seconds = self._budget.seconds
         progress.table({"time": f"about {duration(seconds)}{self._verdict_time()}"})
 
-    def _verdict_time(self) -> str:
+    def _verdict_time(self, bound: str = "") -> str:
         seconds = len(self._plan.verdict_rounds()) * self._pace.of_a_round(self._plan.full)
-        return f", and {duration(seconds)} more for the verdict" if seconds else ""
+        return f", and {bound}{duration(seconds)} more for the verdict" if seconds else ""
 
     def _rewarded_children(self, progress: Progress) -> Children:
         if not self._plan.config.fine_tune:
@@ -102,26 +107,36 @@ class Stages:
             probe, weights = run_probe(self._plan.config, self._children, progress)
             if not probe.is_too_small:
                 progress.say(f"The child scores {probe.describe()}")
-            elif self._grow(probe, progress):
-                continue
+            else:
+                progress.say(probe.warning(self._plan.config))
+                if self._grow(progress):
+                    continue
+                probe = replace(probe, advice=self._advice())
+                progress.say(f"Going on with it. {probe.advice}")
             on_leader(write_atomically)(self._weights, flax.serialization.to_bytes(weights))
             amend_config(self._workdir, "search", probe=asdict(probe))
             self._is_probed = True
         return self._children.inheriting(self._plan.rewarded, self._shared_weights())
 
-    def _grow(self, probe: Probe, progress: Progress) -> bool:
-        """Or says what it would take. Only a budget that is yet to be spent may buy it."""
-        config, budget = self._plan.config, self._budget
-        progress.say(probe.warning(config))
+    def _larger(self) -> tuple[SearchPlan, float]:
+        """The plan with the next larger child, and the seconds of a useful search with it."""
+        config = self._plan.config
         larger = self._plan.for_config(grown(config, self._fixed) or grown(config) or config)
-        seconds = self._seconds_for(larger, range(ENOUGH_SAMPLES), probes=True)
+        return larger, self._seconds_for(larger, range(ENOUGH_SAMPLES), probes=True)
+
+    def _advice(self) -> str:
+        larger, seconds = self._larger()
+        flags = f"--child-arch={larger.config.child_arch}"
+        if larger.config.child != self._plan.config.child:
+            flags += f" --child-epochs={larger.config.child.epochs}"
+        minutes = math.ceil(seconds / 60) + 1
+        return f"A larger child needs a new search with {flags} --budget={minutes}m."
+
+    def _grow(self, progress: Progress) -> bool:
+        """Only a budget that is yet to be spent may buy a larger child."""
+        config, budget, (larger, seconds) = self._plan.config, self._budget, self._larger()
         may_grow = grown(config, self._fixed) and not config.samples and not self._finished
         if not (may_grow and budget and seconds < budget.left()):
-            child = larger.config
-            progress.say(
-                f"Going on with it. A larger child needs --child-arch={child.child_arch} "
-                f"--child-epochs={child.child.epochs} --budget={math.ceil(seconds / 60) + 1}m."
-            )
             return False
         self._plan, self._children = larger, larger.children()
         del self._pace
@@ -146,10 +161,10 @@ class Stages:
     def _size(self, search: Search, progress: Progress) -> int:
         assert self._budget
         config, update = self._plan.config, self._plan.config.samples_per_update
-        updates = self._budget.left() / self._seconds_for(self._plan, range(update), probes=False)
-        guess = len(search.done) + update * max(math.ceil(updates), 2)
+        estimate = self._seconds_for(self._plan, range(update), probes=False)
+        guess = len(search.done) + update * max(math.ceil(self._budget.left() / estimate), 2)
         progress.begin("search", guess, "children (a guess)", done=len(search.done))
-        samples = self._budget.size(search, update, progress)
+        samples = self._budget.size(search, update, estimate, progress)
         amend_config(self._workdir, "search", settings=asdict(replace(config, samples=samples)))
         progress.say(f"The budget has room for {samples:,} samples")
         return samples

@@ -78,6 +78,8 @@ class Verdict:
         start = f"Use {self.label(chosen)}: {ours} is"
         if gain > 0:
             return f"{start} {size} above {theirs}, which may be luck; more seeds would tell."
+        if gain == 0:
+            return f"{start} no gain, and level with {theirs}."
         return f"{start} no gain, at {size} below {theirs}."
 
     @property

@@ -39,17 +39,19 @@ def open_workdir(
     inputs: Mapping[str, Any] | None = None,
     lengths: Mapping[str, Callable[[], int]],
     may_change: Collection[str],
+    resume: bool = True,
 ) -> tuple[dict[str, Any], list[str]]:
     """Starts a run, or checks that the one in `workdir` is this one. Gives its config and warnings.
 
     Nested settings are named with dots. Those in `lengths` may rise, or fall as far as their
     function says. `inputs` describes the data for whoever uses the model; like the versions, it is
-    stored once, when the run starts.
+    stored once, when the run starts. Without `resume`, this run takes the place of the one there.
     """
     versions = {"aajax": aajax.__version__} | {name: version(name) for name in _LIBRARIES}
     config: dict[str, Any] = {"format": FORMAT, "command": command, "versions": versions}
     config |= {"data": fingerprint} | ({"inputs": inputs} if inputs else {})
-    if stored := stored_config(workdir, command):
+    stored = stored_config(workdir, command) if resume else None
+    if stored:
         check_same_data(workdir, stored["data"], fingerprint)
         _check_same_settings(workdir, stored["settings"], settings, lengths, may_change)
     config = _write_config(workdir, (stored or config) | {"settings": settings})

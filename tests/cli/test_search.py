@@ -109,7 +109,7 @@ def test_a_workdir_of_format_1_extends_and_old_versions_only_warn(tmp_path, caps
 
 
 def test_compare_gives_the_searchs_own_verdict(unbroken, stripes_file, tmp_path, capsys):
-    flags = [f"--dataset={stripes_file}", f"--workdir={tmp_path}", "--child-epochs=30", "--seeds=2"]
+    flags = [f"--dataset={stripes_file}", f"--workdir={tmp_path}", "--seeds=2"]
     assert main(["compare", str(unbroken), *flags]) == 0
     ours, theirs = (json.loads((w / "verdict.json").read_text()) for w in (tmp_path, unbroken))
     assert list(ours["arms"].values()) == list(theirs["arms"].values())

@@ -54,7 +54,7 @@ if __name__ == "__main__":
     for protocol in ("gs", "gcs"):
         fsspec.register_implementation(protocol, Bucket, clobber=True)
 
-    assert main(search("gs://pretend/search", "--samples=7", "--verdict-seeds=0")) == 0
+    assert main(search("gs://pretend/search", "--samples=7")) == 0
     assert main(search("gs://pretend/search")) == 0
     assert main(train("gs://pretend/train", "--epochs=2")) == 0
     Bucket().pipe("pretend/train/checkpoints/9/default/_METADATA", b"an upload that was cut off")

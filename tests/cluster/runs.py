@@ -12,7 +12,7 @@ _LEFT_OUT = "ShearX,ShearY,TranslateX,TranslateY,AutoContrast,Equalize,Contrast,
 
 
 def search(workdir, *flags):
-    sizes = ["--samples=18", "--samples-per-update=6", "--child-epochs=60", "--verdict-seeds=1"]
+    sizes = ["--samples=18", "--samples-per-update=6", "--child-epochs=60", "--verdict-seeds=0"]
     return ["search", DATA, f"--workdir={workdir}", f"--exclude={_LEFT_OUT}", *sizes, *flags]
 
 

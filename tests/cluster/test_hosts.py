@@ -24,8 +24,17 @@ def test_a_search_under_slurm_stops_on_sigterm_and_resumes(searched, tmp_path):
         assert hosts.statuses() == [0, 0]
         assert "4 x cpu on 2 hosts" in hosts.output(0)
         assert "search:" not in hosts.output(1)
-    for name in ("trials.jsonl", "policy.json", "verdict.json"):
+    for name in ("trials.jsonl", "policy.json"):
         assert (workdir / name).read_text() == (searched / name).read_text()
+
+
+@pytest.mark.slow
+def test_two_hosts_give_the_verdict_of_one(tmp_path):
+    one, two = tmp_path / "one", tmp_path / "two"
+    assert main(search(one, "--verdict-seeds=1")) == 0
+    with two_hosts(search(two, "--verdict-seeds=1"), tmp_path) as hosts:
+        assert hosts.statuses() == [0, 0]
+    assert (two / "verdict.json").read_text() == (one / "verdict.json").read_text()
 
 
 def test_training_survives_sigterm_a_lost_host_and_another_device_count(trained, tmp_path):
@@ -58,7 +67,7 @@ def test_a_refusal_reaches_every_host(trained, tmp_path):
 
 def test_a_simulated_v3_8_fills_8_devices_and_resumes_on_4(tmp_path, capsys):
     arguments = [flag for flag in search(tmp_path) if not flag.startswith("--samples")]
-    arguments += ["--preset=paper", "--child-arch=small", "--child-epochs=2", "--verdict-seeds=0"]
+    arguments += ["--preset=paper", "--child-arch=small", "--child-epochs=2"]
     command = [sys.executable, ROOT / "launch/search.py", *arguments[1:], "--samples=8"]
     output = subprocess.check_output([*command, "--tpu=v3-8", "--simulate"], text=True)
     assert "8 x cpu" in output

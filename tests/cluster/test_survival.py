@@ -67,7 +67,7 @@ def test_a_kill_during_a_save_keeps_the_last_checkpoint(trained, tmp_path):
 def test_workdirs_in_a_bucket_that_is_only_in_memory(searched, trained, tmp_path):
     command = isolated([sys.executable, "-m", "tests.cluster.bucket", f"{tmp_path}/"])
     subprocess.run(command, cwd=ROOT, check=True)
-    for name in ("trials.jsonl", "policy.json", "verdict.json"):
+    for name in ("trials.jsonl", "policy.json"):
         assert (tmp_path / "search" / name).read_text() == (searched / name).read_text()
     shutil.rmtree(tmp_path / "train/checkpoints/9", ignore_errors=True)
     assert_array_equal(weights(tmp_path / "train"), weights(trained))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from aajax.cli.main import main
+from aajax.search.children import Pace
 from aajax.search.plan import SearchPlan
 from aajax.search.probe import Probe
 from tests.cli.commands import ROOT, lines, refusal
@@ -76,13 +77,25 @@ def test_a_spent_budget_is_extended_by_samples(world, capsys):
     assert main(command(world, "--budget=1m")) == 0
     assert "budget was 60.0" in refusal(command(world, "--budget=2m"), capsys)
     assert main(command(world, "--samples=100")) == 0
+    assert main(command(world, "--budget=1m")) == 0
     assert len(lines(world.workdir / "trials.jsonl")) == 100
+
+
+def test_an_update_that_hardly_fits_is_not_begun(world, monkeypatch):
+    world.a_child = lambda: 30
+    monkeypatch.setattr(PretendChildren, "pace", lambda self, policy: Pace(step=0, scoring=120))
+    assert main(command(world, "--budget=270s", "--preset=paper", "--samples-per-update=8")) == 0
+    assert world.now == 240
+
+
+def test_a_new_search_takes_a_budget_or_samples(world, capsys):
+    assert "give one of them" in refusal(command(world, "--budget=1m", "--samples=8"), capsys)
 
 
 def test_too_short_a_budget_is_refused_before_any_child(world, capsys):
     assert "more than --budget" in refusal(command(world, "--budget=1s"), capsys)
     assert world.now == 0
-    assert main(command(world, "--budget=1m")) == 0
+    assert main(command(world, "--budget=1m", "--train-size=60", "--child-epochs=40")) == 0
 
 
 def test_too_small_a_child_grows_within_the_budget(world, capsys):
@@ -91,6 +104,7 @@ def test_too_small_a_child_grows_within_the_budget(world, capsys):
     assert "Growing it to small-2" in capsys.readouterr().out
     assert world.now == pytest.approx(120, rel=0.1)
     assert main(command(world, "--budget=2m")) == 0
+    assert main(command(world, "--samples=200")) == 0
     assert (world.probed, settings(world)["child_arch"]) == (["small", "small-2"], "small-2")
 
 
@@ -100,9 +114,9 @@ def test_too_small_a_child_grows_within_the_budget(world, capsys):
 def test_otherwise_the_user_is_told_what_it_needs(world, capsys, flags):
     world.probes = {"small": UNDERFITS}
     assert main(command(world, *flags.split())) == 0
-    output = capsys.readouterr().out
-    assert "--child-arch=small-2 --child-epochs=80 --budget=" in output
-    assert "too small for this data" in output.splitlines()[-1]
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert "too small for this data" in last
+    assert "--child-arch=small-2 --budget=" in last
     assert world.probed == ["small"]
 
 

@@ -54,6 +54,7 @@ def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(tmp_p
     [
         ({"found": RANDOM + STEADY}, "found", "beats random policies by 2.0 points"),
         ({"found": RANDOM + ERRATIC}, "random", "may be luck"),
+        ({"found": RANDOM}, "random", "level with random policies"),
         ({"found": RANDOM - 0.3}, "random", "no gain"),
         ({"found": RANDOM + STEADY, "trivialaugment": RANDOM + 0.1}, "trivialaugment", "no gain"),
         ({"found": RANDOM + STEADY, "published": RANDOM + STEADY}, "found", "does as well"),
