@@ -14,9 +14,14 @@ _GIB = 2**30
 def forecast(programs: Mapping[str, Program], tpu: Tpu, advice: str, console: Console) -> None:
     """`programs` has a "step", and its "augmentation" alone. `advice` says how to need less."""
     console.say(f"\nCompiling for {tpu.name}; a large model can take minutes")
-    costs = {}
+    alone = programs["augmentation"]
+    costs = {"augmentation": cost_of(alone)}
+    uncounted = costs["augmentation"].seconds * (1 - 1 / alone.trips)  # a long policy's loop
     for name, program in programs.items():
-        costs[name] = cost = cost_of(program)
+        cost = costs.get(name) or cost_of(program)
+        if name == "step":
+            cost = cost._replace(seconds=cost.seconds + uncounted * program.trips)
+        costs[name] = cost
         if cost.memory > tpu.memory:
             raise InputError(
                 f"the {name} needs {cost.memory / _GIB:.1f} GiB a core, and a {tpu.name} has "

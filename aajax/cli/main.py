@@ -57,6 +57,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _stop(console, f"error: out of device memory; {advice} ({reason})", 2)
         if "Gloo" in reason:
             return _stop(console, f"lost another host; the same command resumes ({reason})", 1)
+        leave_soon(1)
+        raise
+    except Exception:
+        leave_soon(1)
         raise
     return 0
 

@@ -24,7 +24,7 @@ class Program(NamedTuple):
     function: Any
     arguments: tuple[Any, ...]
     calls: int
-    trips: int = 1
+    trips: float = 1
     bystanders: int = 0
 
 

@@ -3,6 +3,7 @@
 import atexit
 import multiprocessing
 import os
+import signal
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -47,7 +48,13 @@ def _iterate(results: Iterable[R]) -> Generator[R, None, None]:
 
 
 def _follow_parent(index: int, count: int) -> None:
-    """Ends this worker when its parent is killed. Left to grain, it would wait for ever."""
+    """Ends this worker when its parent is killed, and no sooner.
+
+    Left to grain, it would wait for ever. A signal to the whole job is the parent's to act on,
+    which needs batches until it has saved.
+    """
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
 
     def wait_and_exit() -> None:
         parent = multiprocessing.parent_process()

@@ -22,6 +22,7 @@ Batches = Generator[Examples, None, None]
 
 STATISTICS_SAMPLE = 1_000
 MIN_IMAGES_FOR_PROCESSES = 20_000  # starting them takes seconds
+_LEAST_EPOCHS = 20  # for which a training is taken to read its split
 _CHUNK = 16  # images in one task for a thread
 _ENDLESS = 2**40
 
@@ -158,7 +159,8 @@ def _decoded(
         return np.stack([to_array(cut(chosen[slot], step, slot)) for slot in chunks[chunk]])
 
     # An array would be copied into every process.
-    large = len(split) >= MIN_IMAGES_FOR_PROCESSES and split.store.shape is None
+    passes = _LEAST_EPOCHS if steps.stop == _ENDLESS else 1
+    large = passes * len(split) >= MIN_IMAGES_FOR_PROCESSES and split.store.shape is None
     processes = math.ceil(CORES / THREADS_PER_PROCESS) if large else 1
     tasks = steps.start * per_batch, steps.stop * per_batch
     with closing(prefetch(read_chunk, *tasks, ahead=per_batch, processes=processes)) as results:

@@ -48,6 +48,11 @@ def run_without_gathers(images: jax.Array, steps: Steps, repertoire: Repertoire)
     return _run(images, steps, repertoire.operations, kernels)
 
 
+def loop_trips(steps: int) -> float:
+    """An image's steps, over those that are compiled: one trip of the loop, and the remainder."""
+    return steps / min(steps, _UNROLLED + steps % _UNROLLED)
+
+
 def _run(
     images: jax.Array, steps: Steps, operations: tuple[str, ...], kernels: _Kernels
 ) -> jax.Array:

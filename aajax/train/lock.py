@@ -54,7 +54,7 @@ def _lease(workdir: Path) -> Iterator[None]:
 
     def keep_renewing() -> None:
         while not finished.wait(LEASE_SECONDS / 4):
-            with suppress(OSError):  # the next try is still in time
+            with suppress(Exception):  # gcsfs has errors of its own; the next try is still in time
                 renew()
 
     def refuse_if_taken() -> None:

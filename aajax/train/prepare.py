@@ -29,7 +29,11 @@ def workdir_for(training: Training) -> Path:
 def open_training(training: Training, workdir: Path) -> Iterator[tuple[Trainer, list[str]]]:
     """A trainer that has `workdir` to itself, and any warnings."""
     dataset = training.dataset
-    if not stored_config(workdir, "train"):
+
+    def has_results() -> bool:
+        return bool(stored_config(workdir, "train") and saved_step(workdir))
+
+    if not has_results():
         # Mending a held-out file changes the data, so one found late would cost the whole run.
         for split in filter(None, (dataset.validation, dataset.test)):
             split.store.check(split.rows)
@@ -46,8 +50,11 @@ def open_training(training: Training, workdir: Path) -> Iterator[tuple[Trainer, 
             inputs=training.inputs,
             lengths={_EPOCHS: fewest_epochs} if training.recipe.extendable else {},
             may_change=_MAY_CHANGE,
+            resume=has_results(),
         )
         if training.policy is not None:
             on_leader(training.policy.save)(workdir / "policy.json")
+        else:  # that of a run that stopped before its first checkpoint
+            on_leader((workdir / "policy.json").unlink)(missing_ok=True)
         # A resumed run keeps the statistics it began with, which another JPEG decoder could shift.
         yield Trainer(replace(training, inputs=config["inputs"]), workdir), warnings

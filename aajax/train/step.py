@@ -11,6 +11,7 @@ import optax
 
 from aajax.cluster.compiling import Program
 from aajax.data.preprocessing import Preprocessing
+from aajax.ops.shared_passes import loop_trips
 from aajax.policy.table import Policy
 from aajax.train.optimiser import Optimisation, build_optimiser
 
@@ -120,7 +121,8 @@ class Learner:
         images = jax.ShapeDtypeStruct((len(devices), *shape), jnp.uint8)
         keys = jax.ShapeDtypeStruct((len(devices), shape[0]), jax.random.key(0).dtype)
         function = jax.pmap(prepare, in_axes=(0, None, 0), devices=devices)
-        return Program(function, (images, policy, keys), calls=0)
+        trips = 1 if policy is None else loop_trips(policy.draws * policy.codes.shape[-1])
+        return Program(function, (images, policy, keys), calls=0, trips=trips)
 
     def update(self, state: TrainState, lesson: Lesson) -> TrainState:
         params = state.variables["params"]

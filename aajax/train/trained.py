@@ -42,7 +42,8 @@ class TrainedModel:
     def predict(self, images: Iterable[ImageSource]) -> np.ndarray:
         """Class probabilities, a row an image, after the run's own resizing and standardising.
 
-        `images` is a uint8 NHWC array, or a list of paths or of uint8 HWC arrays of any size.
+        `images` is a uint8 NHWC array, or a list of paths or of uint8 HWC arrays. They may have
+        any size if the model's images are square.
         """
         return self._classifier.predict(self.variables, images)
 

@@ -105,7 +105,10 @@ def _inputs(recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
     size = (recipe.image_size,) * 2 if recipe.image_size else dataset.image_shape
     if size is None or (recipe.crop != "none" and not recipe.image_size):
         raise InputError("this preprocessing needs an --image-size")
-    mean, std = recipe.statistics or channel_statistics(dataset.train)
+    given = recipe.statistics
+    if not given or len(given[0]) != dataset.channels:
+        given = channel_statistics(dataset.train)
+    mean, std = given
     shape = *size, dataset.channels
     return {"image_shape": shape, "mean": mean, "std": std, "class_names": dataset.class_names}
 

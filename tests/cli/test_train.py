@@ -106,6 +106,16 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(model.variables))
 
 
+def test_grey_images_under_a_papers_recipe_after_a_start_that_diverged(stripes_file, tmp_path):
+    data = np.load(stripes_file)
+    np.savez(tmp_path / "grey.npz", **{n: a[..., 0] if a.ndim == 4 else a for n, a in data.items()})
+    flags = ["--recipe=cifar10", "--policy=none", "--epochs=1"]
+    arguments = command(tmp_path / "grey.npz", tmp_path / "run", *flags)
+    assert main([*arguments, "--learning-rate=1e30"]) == 1
+    assert main(arguments) == 0
+    assert len(json.loads((tmp_path / "run/config.json").read_text())["inputs"]["mean"]) == 1
+
+
 def test_predictions_are_those_that_were_scored(unbroken, stripes_file, tmp_path):
     model, data = load_model(unbroken), np.load(stripes_file)
     probabilities = model.predict(data["test_images"])

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import pytest
 
 from aajax.cluster.compiling import Program, cost_of
+from aajax.ops.shared_passes import loop_trips
 from tests.cli.commands import ROOT
 from tests.isolation import isolated
 
@@ -59,6 +60,11 @@ def test_a_small_training_step_on_a_v3_8(compile_only):
     assert figure(r"step .* ms, ([\d,]+) time", result) == 2 * 2 * (597_063 // 512)
     assert "gradients of 2 turns" in result.stdout
     assert 0 < figure(r"augmentation +([\d.]+)% of the step", result) < 100
+
+
+@pytest.mark.parametrize(("steps", "trips"), [(1, 1), (4, 1), (7, 1), (8, 2), (14, 14 / 6)])
+def test_a_long_policys_loop_is_counted(steps, trips):
+    assert loop_trips(steps) == trips
 
 
 def test_a_custom_call_does_not_make_the_estimate_negative():

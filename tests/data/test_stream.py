@@ -123,15 +123,18 @@ def test_worker_processes_agree_with_threads_report_faults_and_let_python_exit(t
     assert message.startswith(f"Cannot read {tmp_path}/1/7.png")
 
 
-def test_workers_end_when_their_parent_is_killed():
+def test_workers_outlive_sigterm_and_end_when_their_parent_is_killed():
     script = """if True:
-        import os, signal
+        import multiprocessing, os, signal
         from aajax.data.parallel import prefetch
         results = prefetch(abs, 0, 10**6, ahead=1, processes=2)
         print(next(results), next(results), flush=True)
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+        print([next(results) for _ in range(100)][-1], flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
     """
     # The workers share the pipe, so it closes only once they have all gone.
     command = isolated([sys.executable, "-c", script])
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert (result.returncode, result.stdout) == (-9, "0 1\n")
+    assert (result.returncode, result.stdout) == (-9, "0 1\n101\n")
