@@ -98,8 +98,8 @@ def test_twenty_kills_lose_no_trial(tmp_path):
         assert now.startswith(seen[-1])
         seen.append(now[: now.rfind("\n") + 1])
 
-    kill_twenty_times(search(log.parent, "--samples=240"), log, check)
-    assert main(search(tmp_path / "unbroken", "--samples=240")) == 0
+    kill_twenty_times(search(log.parent, "--samples=720"), log, check)
+    assert main(search(tmp_path / "unbroken", "--samples=720")) == 0
     assert lines(log) == lines(tmp_path / "unbroken/trials.jsonl")
 
 
