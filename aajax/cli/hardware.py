@@ -7,7 +7,7 @@ import jax
 
 from aajax.cli import flags as shared
 from aajax.cluster import hosts
-from aajax.cluster.compiling import absent_cluster
+from aajax.cluster.compiling import absent_cluster, prepare_compiler
 from aajax.cluster.devices import Cluster, use_every_core
 from aajax.cluster.tpus import Tpu, tpu_named
 from aajax.errors import InputError
@@ -30,6 +30,8 @@ def cluster_from(flags: argparse.Namespace) -> Cluster:
     _check_together(flags)
     if flags.compile_only:
         return absent_cluster(flags.tpu)
+    if flags.tpu:
+        prepare_compiler(flags.tpu)
     if flags.simulate:
         _simulate(flags.tpu, flags.num_processes or 1)
     else:

@@ -33,8 +33,20 @@ class Cost(NamedTuple):
     memory: int  # bytes a device
 
 
+def prepare_compiler(tpu: Tpu) -> None:
+    """Call it before JAX runs. The user's own flags stay last, where they win.
+
+    For v6e the compiler recurses so deeply on a ResNet-200 that its stacks of 1 MiB overflow.
+    """
+    if tpu.name.startswith("v6e"):
+        stacks = "xla_internal_thread_stack_size_bytes", "fibers_default_thread_stack_size"
+        flags = "".join(f"--{name}={64 * 2**20} " for name in stacks)
+        os.environ["LIBTPU_INIT_ARGS"] = flags + os.environ.get("LIBTPU_INIT_ARGS", "")
+
+
 def absent_cluster(tpu: Tpu) -> Cluster:
     """Devices that can be compiled for and cannot run. Call it before JAX runs."""
+    prepare_compiler(tpu)
     jax.config.update("jax_platforms", "cpu")
     # Without these, libtpu asks a cloud's metadata server where it is.
     os.environ.update(

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from aajax.cluster.compiling import Program, cost_of
+from aajax.cluster.compiling import Program, cost_of, prepare_compiler
+from aajax.cluster.tpus import tpu_named
 from aajax.ops.shared_passes import loop_trips
 from tests.cli.commands import ROOT
 from tests.isolation import isolated
@@ -60,6 +61,23 @@ def test_a_small_training_step_on_a_v3_8(compile_only):
     assert figure(r"step .* ms, ([\d,]+) time", result) == 2 * 2 * (597_063 // 512)
     assert "gradients of 2 turns" in result.stdout
     assert 0 < figure(r"augmentation +([\d.]+)% of the step", result) < 100
+
+
+@pytest.mark.slow
+def test_resnet200_on_a_v6e_does_not_overflow_the_compilers_stack(compile_only):
+    result = compile_only("train_imagenet.py", "--tpu=v6e-8", "--arch=resnet200")
+    assert figure(r"memory +([\d.]+) GiB a core, of 32", result) < 16
+
+
+def test_the_users_compiler_flags_stay_last(monkeypatch):
+    monkeypatch.setenv("LIBTPU_INIT_ARGS", "--mine=1")
+    prepare_compiler(tpu_named("v3-8"))
+    assert os.environ["LIBTPU_INIT_ARGS"] == "--mine=1"
+    prepare_compiler(tpu_named("v6e-8"))
+    *ours, last = os.environ["LIBTPU_INIT_ARGS"].split()
+    assert last == "--mine=1"
+    assert ours
+    assert all("stack_size" in flag for flag in ours)
 
 
 @pytest.mark.parametrize(("steps", "trips"), [(1, 1), (4, 1), (7, 1), (8, 2), (14, 14 / 6)])
