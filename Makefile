@@ -28,12 +28,12 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # The TPU compiler, for x86 Linux. It is off the import path, so only tests that ask for it load it.
+# Where pip cannot get it, those tests skip, and the next `make test` tries again.
 .venv/libtpu: .venv/dev.installed
-	rm -rf $@ $@.draft && mkdir $@.draft
-	if [ "$$(uname -sm)" = "Linux x86_64" ]; then \
-		$(BIN)/pip install --quiet --no-deps --target $@.draft "$$($(BIN)/python -c '$(LIBTPU)')"; \
-	fi
-	mv $@.draft $@
+	rm -rf $@ $@.draft
+	$(BIN)/pip install --quiet --no-deps --target $@.draft "$$($(BIN)/python -c '$(LIBTPU)')" \
+		&& mv $@.draft $@ \
+		|| echo "WARNING: libtpu could not be installed, so nothing is compiled for a TPU." >&2
 
 .venv/%.installed: pyproject.toml requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"

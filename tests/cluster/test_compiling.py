@@ -22,7 +22,7 @@ LIBTPU = Path(sys.prefix) / "libtpu/libtpu/libtpu.so"
 @pytest.fixture
 def compile_only(tmp_path):
     if not LIBTPU.exists():
-        pytest.skip("no TPU compiler; `make test` installs it on x86 Linux")
+        pytest.skip("no TPU compiler; `make test` installs it where pip can get libtpu")
 
     def run(launcher, *flags):
         command = [sys.executable, ROOT / "launch" / launcher, "--compile-only", *flags]
