@@ -14,6 +14,8 @@ from aajax.data.load import NAMES, load_dataset
 from aajax.data.outline import outline_of
 from aajax.errors import InputError
 from aajax.files import as_path
+from aajax.policy.load import POLICY_NAMES
+from aajax.policy.scales import SCALES
 from aajax.train.progress import Progress
 
 Settings = TypeVar("Settings", bound=Any)
@@ -83,6 +85,11 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("run").add_argument
     add("--workdir", type=path, help="the run's folder (default: under runs/); a run there resumes")
     add("--seed", type=whole_number(0, 2**31 - 1), metavar="N", help="default: 0")
+
+
+def add_policy_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policy", metavar="POLICY", help=f"a file, or {', '.join(POLICY_NAMES)}")
+    parser.add_argument("--scale", choices=SCALES, help="read the magnitudes on this scale")
 
 
 def add_seeds_flag(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import jax
 
-from aajax.cli import ablate, compare, evaluate, report, search, train, transfer
+from aajax.cli import ablate, compare, evaluate, preview, report, search, show, train, transfer
 from aajax.cli.console import Console
 from aajax.cluster.hosts import leave_soon
 from aajax.errors import DivergedError, InputError, PreemptedError
@@ -15,6 +15,8 @@ from aajax.errors import DivergedError, InputError, PreemptedError
 _COMMANDS = {
     "search": search,
     "report": report,
+    "show": show,
+    "preview": preview,
     "compare": compare,
     "ablate": ablate,
     "transfer": transfer,

@@ -22,16 +22,14 @@ def images_of(batch: Any) -> jax.Array | np.ndarray:
     if isinstance(batch, Mapping):
         if "image" not in batch:
             raise ValueError(f"a dict batch needs the key 'image'; its keys are {list(batch)}")
-        if unmoved := [key for key in ("mask", "boxes") if key in batch]:
-            raise ValueError(f"aajax cannot move {unmoved[0]!r} with the image; leave it out")
         batch = batch["image"]
     if not isinstance(batch, jax.Array | np.ndarray):
         raise TypeError(f"images must be a JAX or NumPy array, got {type(batch).__name__}")
     if batch.dtype != jnp.uint8 and not jnp.issubdtype(batch.dtype, jnp.floating):
         raise TypeError(f"images must be uint8 or floating point, got {batch.dtype}")
-    if batch.ndim not in (3, 4) or batch.shape[-1] not in (1, 3, 4):
+    if batch.ndim not in (3, 4, 5) or batch.shape[-1] not in (1, 3, 4):
         raise ValueError(
-            f"images must be NHWC or HWC with 1, 3 or 4 channels, got shape {batch.shape}; "
+            f"images must be NHWC, HWC or NTHWC with 1, 3 or 4 channels, got shape {batch.shape}; "
             "move the channels last, or give grey images an axis with images[..., None]"
         )
     height, width = batch.shape[-3:-1]
@@ -43,21 +41,28 @@ def images_of(batch: Any) -> jax.Array | np.ndarray:
     return batch
 
 
-def with_images(batch: Any, images: jax.Array) -> Any:
-    """`batch` with `images` in place of its own."""
+def annotations_of(batch: Any) -> dict[str, Any]:
+    """The entries that move with the image."""
+    keys = ("mask", "boxes") if isinstance(batch, Mapping) else ()
+    return {key: batch[key] for key in keys if batch.get(key) is not None}
+
+
+def with_entries(batch: Any, entries: dict[str, jax.Array]) -> Any:
+    """`batch` with these in place of its own. A bare array is its "image"."""
     if not isinstance(batch, Mapping):
-        return images
+        return entries["image"]
     if not isinstance(batch, dict):
-        return type(batch)({**batch, "image": images})  # type: ignore[call-arg]
+        return type(batch)({**batch, **entries})  # type: ignore[call-arg]
     batch = copy.copy(batch)
-    batch["image"] = images
+    batch.update(entries)
     return batch
 
 
 def fill_colour(fill: Fill, channels: int) -> jax.Array | np.ndarray:
     """`fill` as one uint8 a channel. Alpha is filled with 0 unless it is given."""
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(fill))
-    levels = jnp.asarray(fill) if traced else np.asarray(fill)
+    arrays: Any = jnp if traced else np  # NumPy starts no backend
+    levels = arrays.asarray(fill)
     if levels.dtype.kind not in "iuf":
         raise TypeError(f"fill must be a number or one number a channel, got {fill!r}")
     if not traced and not np.isin(levels, np.arange(256)).all():
@@ -66,7 +71,7 @@ def fill_colour(fill: Fill, channels: int) -> jax.Array | np.ndarray:
     if levels.shape not in ((), (1,), (colour_channels,), (channels,)):
         raise ValueError(f"fill must be one value or {channels}, one a channel; got {fill!r}")
     if levels.size < channels == 4:
-        levels = jnp.pad(jnp.broadcast_to(levels, (3,)), (0, 1))
+        levels = arrays.pad(arrays.broadcast_to(levels, (3,)), (0, 1))
     return levels.astype(np.uint8)
 
 

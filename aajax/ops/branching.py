@@ -8,11 +8,13 @@ from jax import lax
 
 from aajax.ops.blending import BLENDS, blend
 from aajax.ops.channels import colours, with_colours
+from aajax.ops.custom import run_custom
 from aajax.ops.cutout import cutout
 from aajax.ops.geometry import WARPS, warp
 from aajax.ops.sharding import on_each_shard
 from aajax.ops.steps import Repertoire, Steps
 from aajax.ops.tone import CURVES, TABLES, histogram, look_up
+from aajax.policy.operations import Operation
 from aajax.policy.table import NO_OPERATION
 
 
@@ -65,6 +67,8 @@ def _operate(name: str, image: jax.Array, step: Steps) -> jax.Array:
         result = blend(*BLENDS[name](result, partner), step.value)
     elif name == "Cutout":
         result = cutout(result, step.value, step.centre, colours(step.fill))
+    elif isinstance(name, Operation):
+        result = run_custom(name, result, step.value)
     return with_colours(image, result)
 
 

@@ -75,6 +75,13 @@ def check_policy(policy: object) -> None:
         )
 
 
+def check_unpaired(policy: Policy, reason: str) -> None:
+    if "SamplePairing" in policy.operations:
+        raise ValueError(
+            f"SamplePairing mixes two images, which {reason}; use policy.without('SamplePairing')"
+        )
+
+
 def check_choices(choices: object, policy: Policy, count: int) -> None:
     if not isinstance(choices, Choices):
         raise TypeError(f"choices must come from aajax.draw, got {type(choices).__name__}")

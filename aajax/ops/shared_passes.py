@@ -1,8 +1,9 @@
 """The accelerator lowering: every image goes through the same few passes, vmapped.
 
-A step is one warp, one table, one blend and one Cutout, of which at most one changes the image. A
-pass that none of the policy's operations needs is not built. A GPU gathers pixels quickly and a
-TPU does not, so the two have their own kernels for the warp, the histogram and the table.
+A step is one warp, one table, one blend, one Cutout and each of the user's own operations, of which
+at most one changes the image. A pass that none of the policy's operations needs is not built. A GPU
+gathers pixels quickly and a TPU does not, so the two have their own kernels for the warp, the
+histogram and the table.
 """
 
 from collections.abc import Callable
@@ -15,12 +16,14 @@ from jax import lax
 
 from aajax.ops.blending import BLENDS, blend
 from aajax.ops.channels import colours, with_colours
+from aajax.ops.custom import run_custom
 from aajax.ops.cutout import cutout
 from aajax.ops.geometry import WARPS, warp
 from aajax.ops.indexing import histogram_by_products, look_up_by_selects
 from aajax.ops.shears import warp_by_shears
 from aajax.ops.steps import Repertoire, Steps
 from aajax.ops.tone import CURVES, TABLES, histogram, identity_table, look_up
+from aajax.policy.operations import Operation
 
 Drawn = dict[str, jax.Array]  # for each operation that the policy may use: is this step it?
 
@@ -77,6 +80,9 @@ def _all_passes(image: jax.Array, step: Steps, drawn: Drawn, kernels: _Kernels) 
     if "Cutout" in drawn:
         side = jnp.where(drawn["Cutout"], step.value, 0)
         result = cutout(result, side, step.centre, colours(step.fill))
+    for name, is_drawn in drawn.items():
+        if isinstance(name, Operation):
+            result = jnp.where(is_drawn, run_custom(name, result, step.value), result)
     return with_colours(image, result)
 
 

@@ -42,9 +42,7 @@ class Repertoire(NamedTuple):
 
 def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Array) -> Steps:
     count, height, width, channels = images.shape
-    code = take(policy.codes, choices.sub_policy).reshape(count, -1)
-    magnitude = take(policy.magnitudes, choices.sub_policy).reshape(code.shape)
-    negative = (choices.sign < 0).astype(jnp.int32).reshape(code.shape)
+    code, entry = entries_of(policy, choices)
     centre = choices.centre.reshape(*code.shape, 2)
 
     idle = {"Identity", "SamplePairing"} if count == 1 else {"Identity"}
@@ -52,7 +50,6 @@ def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Ar
     fired = choices.fired.reshape(code.shape) & take(acts, code)
 
     repertoire = repertoire_of(policy, height, width)
-    entry = (code * policy.bins + magnitude) * 2 + negative
     warps = take(repertoire.warps.reshape(-1, 12), entry)
     partner = None
     if "SamplePairing" in policy.operations:
@@ -66,6 +63,14 @@ def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Ar
         fill=jnp.broadcast_to(fill, (*code.shape, channels)),
         partner=partner,
     )
+
+
+def entries_of(policy: Policy, choices: Choices) -> tuple[jax.Array, jax.Array]:
+    """Each step's operation, and its place in a flattened `Repertoire`, fired or not."""
+    code = take(policy.codes, choices.sub_policy).reshape(len(choices.sub_policy), -1)
+    magnitude = take(policy.magnitudes, choices.sub_policy).reshape(code.shape)
+    negative = (choices.sign < 0).astype(jnp.int32).reshape(code.shape)
+    return code, (code * policy.bins + magnitude) * 2 + negative
 
 
 def repertoire_of(policy: Policy, height: int, width: int) -> Repertoire:

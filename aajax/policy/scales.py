@@ -11,6 +11,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from aajax.policy.operations import Operation
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -77,6 +79,8 @@ def physical_value(
     operation: str, magnitude: int, sign: int, *, scale: str, bins: int, height: int, width: int
 ) -> float:
     """The argument of `operation` on an image of this size; 0 if it takes none."""
+    if isinstance(operation, Operation):
+        return operation.value_at(magnitude / (bins - 1), sign)
     rules = SCALES[scale]
     level = Fraction(magnitude, bins - 1 if rules.reaches_one else bins)
     match operation:

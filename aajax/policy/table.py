@@ -11,8 +11,9 @@ import numpy as np
 
 from aajax.errors import InputError
 from aajax.files import as_path
+from aajax.policy.display import as_html
 from aajax.policy.file import write_policy_file
-from aajax.policy.operations import operation_named, operation_set
+from aajax.policy.operations import Operation, custom_by_name, operation_named, operation_set
 from aajax.policy.scales import SCALES
 
 Entry = tuple[str, float, int]  # operation, probability, magnitude bin
@@ -59,24 +60,27 @@ class Policy:
         bins: int = 10,
         draws: int = 1,
         operations: Iterable[str] | None = None,
+        custom: Iterable[Operation] = (),
     ) -> Self:
         """A policy from lists of (operation, probability, magnitude bin).
 
         `operations` defaults to those that the table names. Widen it to let different tables
-        share a compilation.
+        share a compilation. An `Operation` of your own may stand in the table itself, or be named
+        there and given in `custom`.
         """
         if not isinstance(scale, str) or scale not in SCALES:
             raise InputError(f"unknown scale {scale!r}; use one of {', '.join(SCALES)}")
         bins = _whole_number("bins", bins, 2, MAX_BINS)
         draws = _whole_number("draws", draws, 1, MAX_STEPS)
-        rows = _checked_rows(sub_policies, bins)
+        own = custom_by_name(custom)
+        rows = _checked_rows(sub_policies, bins, own)
         length = max(map(len, rows))
         if draws * length > MAX_STEPS:
             raise InputError(
                 f"{draws} draw(s) of {length} operations is past the limit of {MAX_STEPS} an image"
             )
         used = operation_set(name for row in rows for name, _, _ in row)
-        allowed = used if operations is None else operation_set(operations)
+        allowed = used if operations is None else operation_set(operations, own)
         if missing := [name for name in used if name not in allowed]:
             raise InputError(f"the sub-policies use {', '.join(missing)}; add that to operations")
 
@@ -105,7 +109,8 @@ class Policy:
 
     def without(self, *operations: str) -> Self:
         """This policy less `operations`. An emptied sub-policy keeps its turn, as Identity."""
-        dropped = operation_set(operations)
+        own = custom_by_name(name for name in self.operations if isinstance(name, Operation))
+        dropped = operation_set(operations, own)
         rows = [
             [entry for entry in row if entry[0] not in dropped] or [("Identity", 1.0, 0)]
             for row in self.sub_policies
@@ -135,27 +140,33 @@ class Policy:
             f"draws={self.draws}, operations={self.operations})"
         )
 
+    def _repr_html_(self) -> str | None:
+        """A notebook's table. A stack of policies has none."""
+        if np.ndim(self.codes) != 2:
+            return None
+        return as_html(self.sub_policies, self.scale, self.bins, self.draws)
 
-def _checked_rows(sub_policies: object, bins: int) -> list[list[Entry]]:
+
+def _checked_rows(sub_policies: object, bins: int, own: dict[str, Operation]) -> list[list[Entry]]:
     rows: list[list[Entry]] = []
     for index, row in enumerate(_filled_list("sub_policies", sub_policies)):
         rows.append([])
         for place, entry in enumerate(_filled_list(f"sub_policies[{index}]", row)):
             try:
-                rows[-1].append(_checked_entry(entry, bins))
+                rows[-1].append(_checked_entry(entry, bins, own))
             except (TypeError, InputError) as error:
                 raise type(error)(f"sub_policies[{index}][{place}]: {error}") from None
     return rows
 
 
-def _checked_entry(entry: object, bins: int) -> Entry:
+def _checked_entry(entry: object, bins: int, own: dict[str, Operation]) -> Entry:
     if not isinstance(entry, list | tuple) or len(entry) != 3:
         raise TypeError(
             f"expected (operation, probability, magnitude) such as ('Rotate', 0.7, 2), "
             f"got {entry!r}; a policy is a list of lists of these"
         )
     name, probability, magnitude = entry
-    name = operation_named(name)
+    name = operation_named(name, own)
     if not 0 <= _number("the probability", probability) <= 1:
         raise InputError(f"the probability must be from 0 to 1, got {probability!r}")
     return name, float(probability), _whole_number("the magnitude", magnitude, 0, bins - 1)

@@ -17,9 +17,19 @@ LARGEST_TILE = 96  # pixels; larger images are shrunk after they are augmented
 def sub_policy_grids(policy: Policy, images: np.ndarray) -> Iterator[bytes]:
     """For each sub-policy, a picture with a column for each image and a row for each draw."""
     batch = np.concatenate([images] * DRAWS)
-    for number, row in enumerate(policy.sub_policies):
-        alone = Policy.from_sub_policies([row], policy.scale, operations=policy.operations)
-        yield grid(np.asarray(augment(batch, alone, jax.random.key(number))), len(images))
+    for number in range(len(policy.sub_policies)):
+        yield grid(through_sub_policy(batch, policy, number), len(images))
+
+
+def through_sub_policy(
+    images: np.ndarray, policy: Policy, number: int, seed: int = 0
+) -> np.ndarray:
+    """What `augment` makes of images that all draw the sub-policy of this number, once."""
+    row = policy.sub_policies[number]
+    alone = Policy.from_sub_policies(
+        [row], policy.scale, bins=policy.bins, operations=policy.operations
+    )
+    return np.asarray(augment(images, alone, jax.random.fold_in(jax.random.key(seed), number)))
 
 
 def grid(images: np.ndarray, columns: int) -> bytes:

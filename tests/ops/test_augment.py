@@ -107,7 +107,6 @@ def test_choices_are_uniform_and_independent():
         ({"batch": IMAGES[0, ..., 0]}, ValueError, r"\(8, 10\)"),
         ({"batch": list(IMAGES)}, TypeError, "array, got list"),
         ({"batch": {"images": IMAGES}}, ValueError, "'image'.*'images'"),
-        ({"batch": {"image": IMAGES, "mask": IMAGES}}, ValueError, "cannot move 'mask'"),
         ({"batch": np.zeros((4097, 4096, 1), np.uint8)}, ValueError, "16,777,216.*4097x4096"),
         ({"policy": "cifar10"}, TypeError, "load_policy.*got 'cifar10'"),
         ({"policy": jax.tree.map(lambda x: x[None], INVERT)}, ValueError, "vmap"),

@@ -1,0 +1,93 @@
+"""The transform on Pillow images."""
+
+import pickle
+import random
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image, ImageOps
+from scipy.stats import chisquare
+
+import aajax
+from aajax.interop import PillowTransform
+from tests.ops.samples import always, random_chains, varied_images
+from tests.pillow_reference import to_pillow
+
+CHAINS = random_chains().without("SamplePairing")
+IMAGE = to_pillow(varied_images(1, 9, 14)[0])
+
+
+@pytest.mark.parametrize(
+    ("policy", "channels", "fill"),
+    [
+        (CHAINS, 1, 7),
+        (CHAINS, 3, (1, 2, 3)),
+        (CHAINS, 4, 128),
+        (aajax.randaugment(3, 20), 4, (1, 2, 3, 4)),
+    ],
+)
+def test_the_same_choices_give_the_same_pixels(policy, channels, fill):
+    images, choices = (
+        varied_images(400, 21, 30, channels),
+        aajax.draw(policy, jax.random.key(0), 400),
+    )
+    originals = list(map(to_pillow, images))
+    results = PillowTransform(policy, fill=fill).apply(originals, choices)
+    expected = aajax.apply(images, policy, choices, fill=fill)
+    assert_array_equal(np.reshape(results, images.shape), expected)
+    assert_array_equal(np.reshape(originals, images.shape), images)
+
+
+def test_its_own_draws_follow_the_policy():
+    policy = aajax.Policy.from_sub_policies([[("Invert", 0.4, 0)], [("TranslateX", 1.0, 9)]])
+    transform, image = PillowTransform(policy, fill=9), Image.new("L", (3, 1), 1)
+    random.seed(0)
+    drawn = [tuple(transform(image).tobytes()) for _ in range(4000)]
+    shares = {(1, 1, 1): 0.3, (254, 254, 254): 0.2, (9, 1, 1): 0.25, (1, 1, 9): 0.25}
+    counts = list(map(drawn.count, shares))
+    assert chisquare(counts, 4000 * np.array(list(shares.values()))).pvalue > 0.001
+
+
+def test_a_worker_unpickles_it_and_starts_no_backend():
+    transform = PillowTransform(jax.device_put(CHAINS))
+    script = """
+import pickle, random, sys
+transform, image = pickle.load(sys.stdin.buffer)
+random.seed(1)
+sys.stdout.buffer.write(b"".join(transform(image).tobytes() for _ in range(50)))
+import jax
+jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started
+"""
+    sent = pickle.dumps((transform, image := IMAGE.convert("RGBA")))
+    printed = subprocess.check_output([sys.executable, "-c", script], input=sent)
+    random.seed(1)
+    assert printed == b"".join(transform(image).tobytes() for _ in range(50))
+
+
+def test_an_operation_of_ones_own_needs_a_pillow_form():
+    def frame(image, width):
+        return ImageOps.expand(ImageOps.crop(image, int(width)), int(width))
+
+    own = aajax.Operation("Frame", lambda image, _: image, 0, 3, pillow=frame)
+    assert PillowTransform(always(own, 9))(IMAGE) == frame(IMAGE, 3)
+    with pytest.raises(ValueError, match=r"pillow=function.*without\('Frame'\)"):
+        PillowTransform(always(aajax.Operation("Frame", frame)))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: PillowTransform(always("SamplePairing")), ValueError, r"policy\.without"),
+        (lambda: PillowTransform("cifar10"), TypeError, "load_policy"),
+        (lambda: PillowTransform(CHAINS, fill=300), ValueError, "0 to 255"),
+        (lambda: PillowTransform(CHAINS)(np.asarray(IMAGE)), TypeError, "got ndarray.*before"),
+        (lambda: PillowTransform(CHAINS)(IMAGE.convert("P")), ValueError, r"is P.*convert\("),
+    ],
+)
+def test_mistakes_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
