@@ -7,6 +7,7 @@ from typing import Any, Self
 from aajax.data.paper import REDUCED_SIZES
 from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.search.ppo import PPOSettings
+from aajax.search.trials import JOINED
 from aajax.train.optimiser import Optimisation
 
 
@@ -30,6 +31,7 @@ class SearchConfig:
         samples: how many policies are tried; 0 until a `budget` has been turned into a number.
         budget: seconds that the search was given, if that is what sizes it.
         fine_tune: how a policy is scored; without it, by a full child.
+        joined: the most policies that make up the result.
     """
 
     preset: str
@@ -40,6 +42,7 @@ class SearchConfig:
     controller: PPOSettings
     operations: tuple[str, ...]
     fine_tune: FineTune | None = None
+    joined: int = JOINED
     strategy: str = "ppo"
     budget: float | None = None
     train_size: int = 4000
@@ -87,8 +90,10 @@ _QUICK = SearchConfig(
         epochs=80, batch_size=50, learning_rate=0.1, weight_decay=2e-3, warmup_epochs=4
     ),
     fine_tune=FineTune(share=6 / 80, learning_rate=0.05),
-    # The paper's rate needs thousands of rewards to move the controller.
-    controller=PPOSettings(learning_rate=0.005, standardise=True),
+    # The paper's rate needs thousands of rewards to move the controller. Fine-tunes tell good
+    # policies from bad, but among the good they favour the mild, so it must not settle on one.
+    controller=PPOSettings(learning_rate=0.005, entropy_weight=0.08, standardise=True),
+    joined=40,
     # Masks and per-image pipelines cannot use SamplePairing.
     operations=tuple(name for name in PAPER_OPERATIONS if name != "SamplePairing"),
 )

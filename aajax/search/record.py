@@ -72,7 +72,8 @@ class Record:
         """The result, or what it would be if the search ended now."""
         if not best_first(self.trials):
             return None
-        return Policy.from_sub_policies(join_best(self.trials), self.config.scale)
+        table = join_best(self.trials, self.config.joined)
+        return Policy.from_sub_policies(table, self.config.scale)
 
     @property
     def warning(self) -> str | None:

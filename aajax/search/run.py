@@ -50,7 +50,8 @@ class Search:
 
     def finish(self) -> Policy:
         """The result, which it writes to policy.json."""
-        policy = Policy.from_sub_policies(join_best(self._log.trials), self._config.scale)
+        table = join_best(self._log.trials, self._config.joined)
+        policy = Policy.from_sub_policies(table, self._config.scale)
         self._save(policy)
         return policy
 

@@ -83,10 +83,11 @@ class Searcher:
             self._trials.append(Trial(len(self._trials), 0, "search", 0, 0, table, "ok", reward))
 
     def best(self) -> Policy:
-        """The five best policies so far, joined."""
+        """The best policies so far, joined: five, or up to 40 after a long search."""
         if not self._trials:
             raise InputError("no policy has had a finite reward yet")
-        return Policy.from_sub_policies(join_best(self._trials), self._config.scale)
+        table = join_best(self._trials, self._config.joined)
+        return Policy.from_sub_policies(table, self._config.scale)
 
     def run(self, reward: Callable[[Policy], float], samples: int) -> Policy:
         """Asks and tells until `reward` has scored that many more policies. Returns `best`."""
