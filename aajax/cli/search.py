@@ -85,6 +85,8 @@ def run(flags: argparse.Namespace, console: Console) -> None:
     stored = None if flags.compile_only else _run_to_resume(workdir)
     if flags.budget and flags.samples and not stored:
         raise InputError("--budget takes the place of --samples in a new search; give one of them")
+    if stored:
+        config = _with_method_of(config, SearchConfig.from_settings(stored["settings"]))
     config, reason = _with_samples_per_update(config, flags, cluster, stored)
     if stored and (flags.budget or (flags.samples and stored["settings"]["budget"])):
         config = _as_budgeted(config, flags, stored["settings"])
@@ -124,7 +126,8 @@ def _open(
         plan.data.fingerprint,
         inputs={"dataset": dataset.name, "source": flags.dataset, "class_names": class_names},
         lengths={"samples": trials_begun},
-        may_change=["verdict_seeds", *([] if follows_a_spent_budget else ["budget"])],
+        # An older config.json has no "pooled".
+        may_change=["verdict_seeds", "pooled", *([] if follows_a_spent_budget else ["budget"])],
         resume=_run_to_resume(workdir) is not None,
     )[1]
 
@@ -158,6 +161,15 @@ def _config_from(
         operations=operations,
         scale=flags.scale,
         verdict_seeds=flags.verdict_seeds,
+    )
+
+
+def _with_method_of(config: SearchConfig, begun: SearchConfig) -> SearchConfig:
+    """A run keeps the settings that have no flag, even if its preset has since been tuned."""
+    if begun.preset != config.preset:
+        return config
+    return replace(
+        config, controller=begun.controller, fine_tune=begun.fine_tune, pooled=begun.pooled
     )
 
 

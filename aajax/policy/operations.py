@@ -26,6 +26,7 @@ PAPER_OPERATIONS = (
     "SamplePairing",
 )
 OPERATIONS = (*PAPER_OPERATIONS, "Identity")
+WITHOUT_MAGNITUDE = ("AutoContrast", "Invert", "Equalize", "Identity")
 
 _BY_LOWER_CASE = {name.lower(): name for name in OPERATIONS}
 

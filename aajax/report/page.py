@@ -10,6 +10,7 @@ from aajax.report.plots import operations_plot, rewards_plot, verdict_plot
 from aajax.search.record import Record
 from aajax.search.verdict import Verdict, describe_accuracies
 
+_SHOWN = 25  # sub-policies; the best come first
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -83,13 +84,15 @@ def _policy(policy: Policy, record: Record) -> Iterator[str]:
     yield _text("p", "Some of the training images, with their classes:")
     pictures = (grid(image[None], 1) for image in record.images)
     yield _cards(list(zip(pictures, record.labels, strict=True)))
+    count, rows = len(policy.sub_policies), policy.sub_policies[:_SHOWN]
+    which = f"The first {_SHOWN} of {count} sub-policies" if count > _SHOWN else "Each sub-policy"
     yield _text(
         "p",
-        f"Each sub-policy, drawn {DRAWS} times for each of them. "
+        f"{which}, drawn {DRAWS} times for each of them. "
         "An operation is followed by its probability and its magnitude.",
     )
-    captions = ("\n".join(f"{n}, {p:g}, {m}" for n, p, m in row) for row in policy.sub_policies)
-    yield _cards(list(zip(sub_policy_grids(policy, record.images), captions, strict=True)))
+    captions = ("\n".join(f"{n}, {p:g}, {m}" for n, p, m in row) for row in rows)
+    yield _cards(list(zip(sub_policy_grids(policy, record.images), captions, strict=False)))
 
 
 def _cards(cards: list[tuple[bytes, str]]) -> str:

@@ -7,7 +7,6 @@ from typing import Any, Self
 from aajax.data.paper import REDUCED_SIZES
 from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.search.ppo import PPOSettings
-from aajax.search.trials import JOINED
 from aajax.train.optimiser import Optimisation
 
 
@@ -31,7 +30,7 @@ class SearchConfig:
         samples: how many policies are tried; 0 until a `budget` has been turned into a number.
         budget: seconds that the search was given, if that is what sizes it.
         fine_tune: how a policy is scored; without it, by a full child.
-        joined: the most policies that make up the result.
+        pooled: how many sub-policies the result takes, on their own merits; 0 joins whole policies.
     """
 
     preset: str
@@ -42,7 +41,7 @@ class SearchConfig:
     controller: PPOSettings
     operations: tuple[str, ...]
     fine_tune: FineTune | None = None
-    joined: int = JOINED
+    pooled: int = 0
     strategy: str = "ppo"
     budget: float | None = None
     train_size: int = 4000
@@ -92,8 +91,8 @@ _QUICK = SearchConfig(
     fine_tune=FineTune(share=6 / 80, learning_rate=0.05),
     # The paper's rate needs thousands of rewards to move the controller. Fine-tunes tell good
     # policies from bad, but among the good they favour the mild, so it must not settle on one.
-    controller=PPOSettings(learning_rate=0.005, entropy_weight=0.08, standardise=True),
-    joined=40,
+    controller=PPOSettings(learning_rate=0.005, entropy_weight=0.05, standardise=True),
+    pooled=200,
     # Masks and per-image pipelines cannot use SamplePairing.
     operations=tuple(name for name in PAPER_OPERATIONS if name != "SamplePairing"),
 )

@@ -26,8 +26,8 @@ from aajax.search.packing import plan_packing
 from aajax.search.ppo import controller_programs
 from aajax.search.rounds import compilation_of, for_children, in_rounds
 from aajax.search.run import updates_of
+from aajax.search.selection import JOINED
 from aajax.search.space import SUB_POLICIES, SearchSpace
-from aajax.search.trials import JOINED
 from aajax.train.optimiser import Optimisation
 from aajax.train.step import Learner
 

@@ -16,7 +16,8 @@ from aajax.files import write_atomically
 from aajax.policy.table import Policy
 from aajax.search.config import SearchConfig
 from aajax.search.probe import Probe
-from aajax.search.trials import Trial, best_first, join_best, read_trials
+from aajax.search.selection import select
+from aajax.search.trials import Trial, best_first, read_trials
 from aajax.search.verdict import Verdict
 from aajax.train.workdir import read_config
 
@@ -72,8 +73,7 @@ class Record:
         """The result, or what it would be if the search ended now."""
         if not best_first(self.trials):
             return None
-        table = join_best(self.trials, self.config.joined)
-        return Policy.from_sub_policies(table, self.config.scale)
+        return Policy.from_sub_policies(select(self.trials, self.config.pooled), self.config.scale)
 
     @property
     def warning(self) -> str | None:

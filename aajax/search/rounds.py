@@ -10,8 +10,9 @@ from aajax.errors import PreemptedError
 from aajax.policy.table import Policy
 from aajax.search.children import Children, SplitName
 from aajax.search.config import SearchConfig
+from aajax.search.selection import JOINED
 from aajax.search.space import LENGTH, SUB_POLICIES, Table
-from aajax.search.trials import JOINED, Trial, TrialLog
+from aajax.search.trials import Trial, TrialLog
 from aajax.train.progress import Progress
 
 SHARED_ROWS = 200  # random sub-policies, under which the shared weights train

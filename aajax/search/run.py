@@ -11,9 +11,10 @@ from aajax.search.children import Children
 from aajax.search.config import SearchConfig
 from aajax.search.ppo import PPO
 from aajax.search.rounds import for_children, train_rounds
+from aajax.search.selection import select
 from aajax.search.space import SearchSpace
 from aajax.search.strategies import build_strategy
-from aajax.search.trials import Trial, TrialLog, derive_seed, join_best
+from aajax.search.trials import Trial, TrialLog, derive_seed
 from aajax.train.progress import Progress
 
 
@@ -50,7 +51,7 @@ class Search:
 
     def finish(self) -> Policy:
         """The result, which it writes to policy.json."""
-        table = join_best(self._log.trials, self._config.joined)
+        table = select(self._log.trials, self._config.pooled)
         policy = Policy.from_sub_policies(table, self._config.scale)
         self._save(policy)
         return policy

@@ -19,9 +19,10 @@ from aajax.search.plan import SearchPlan
 from aajax.search.probe import run_probe
 from aajax.search.rounds import for_children, in_rounds
 from aajax.search.run import child_seed
+from aajax.search.selection import select
 from aajax.search.space import SearchSpace
 from aajax.search.strategies import build_strategy
-from aajax.search.trials import Trial, derive_seed, join_best
+from aajax.search.trials import Trial, derive_seed
 from aajax.train.progress import Progress
 
 
@@ -49,7 +50,7 @@ class Searcher:
             raise InputError("operations is empty, so there is nothing to search")
         self._config = replace(quick, strategy=strategy, operations=names, scale=scale, seed=seed)
         self._strategy = build_strategy(strategy, SearchSpace(names), quick.controller, seed)
-        self._asked = 0
+        self._asked = self._pooled = 0
         self._waiting: list[Policy] = []
         self._trials: list[Trial] = []
 
@@ -83,11 +84,10 @@ class Searcher:
             self._trials.append(Trial(len(self._trials), 0, "search", 0, 0, table, "ok", reward))
 
     def best(self) -> Policy:
-        """The best policies so far, joined: five, or up to 40 after a long search."""
+        """The five best policies so far, joined; after `run_children`, a quick search's result."""
         if not self._trials:
             raise InputError("no policy has had a finite reward yet")
-        table = join_best(self._trials, self._config.joined)
-        return Policy.from_sub_policies(table, self._config.scale)
+        return Policy.from_sub_policies(select(self._trials, self._pooled), self._config.scale)
 
     def run(self, reward: Callable[[Policy], float], samples: int) -> Policy:
         """Asks and tells until `reward` has scored that many more policies. Returns `best`."""
@@ -139,6 +139,7 @@ class Searcher:
                 scores += children.train([policies[i] for i in indices], [seed], "validation")
             return [math.nan if score is None else score for score in scores]
 
+        self._pooled = config.pooled
         return self._run(rewards, samples)
 
     def _run(self, rewards: Callable[[list[Policy]], list[float]], samples: int) -> Policy:

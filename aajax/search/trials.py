@@ -7,12 +7,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from aajax.errors import DivergedError, InputError
+from aajax.errors import InputError
 from aajax.search.space import Table
 from aajax.train.lines import append_lines, read_lines, recover_lines
-
-JOINED = 5  # the best policies, whose sub-policies make up the paper's result
-_TRIED_FOR_EACH = 12  # that is joined beyond those
 
 
 @dataclass(frozen=True)
@@ -54,18 +51,6 @@ def read_trials(path: Path) -> list[Trial]:
 def best_first(trials: Sequence[Trial]) -> list[Trial]:
     """Those that did not diverge. The earlier trial wins a tie."""
     return sorted((t for t in trials if t.status == "ok"), key=lambda t: (-t.reward, t.trial))
-
-
-def join_best(trials: Sequence[Trial], most: int = JOINED) -> Table:
-    """The result of a search: the sub-policies of its best trials.
-
-    A short search has few good ones, so `most` is halved until it is a small share of them all.
-    """
-    if not (ranked := best_first(trials)):
-        raise DivergedError("every child diverged, so there is no policy; try another --child-arch")
-    while most > max(JOINED, len(trials) / _TRIED_FOR_EACH):
-        most //= 2
-    return [row for trial in ranked[:most] for row in trial.sub_policies]
 
 
 def derive_seed(seed: int, purpose: str, number: int = 0) -> int:
