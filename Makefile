@@ -3,14 +3,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 LIBTPU := from importlib.metadata import requires; \
 	print(next(r for r in requires("jax") if r.startswith("libtpu")).partition(";")[0])
+# The tests that run a second time, on the newest JAX.
+QUICK ?= tests/ops tests/policy tests/interop tests/test_examples.py tests/train/test_step.py
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-installed test-slow lint benchmark
 
-demo: .venv/demo.installed
+demo: .venv/base.installed
 	$(BIN)/python launch/search.py --dataset=demo --samples=40 --workdir=runs/demo
 
 test: .venv/dev.installed .venv/libtpu
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+test-installed:
+	.ci/installed $(QUICK)
 
 test-slow: .venv/dev.installed .venv/libtpu
 	$(BIN)/pytest -m slow
@@ -20,7 +25,7 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: .venv/demo.installed
+benchmark: .venv/base.installed
 	$(BIN)/python benchmarks/augment.py $(IMAGES)
 
 $(BIN)/pip:
@@ -35,6 +40,11 @@ $(BIN)/pip:
 		&& mv $@.draft $@ \
 		|| echo "WARNING: libtpu could not be installed, so nothing is compiled for a TPU." >&2
 
+# Only CI asks for PyTorch, which is large. Without it, the tests of a DataLoader skip.
+install_base := --editable .
+install_dev := --editable ".[dev]"
+install_torch := torch==2.13.0
+
 .venv/%.installed: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile $(install_$*)
 	@touch $@

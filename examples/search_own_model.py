@@ -1,0 +1,28 @@
+"""A short search with a child model and an operation of your own. It writes policy.json."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+import aajax
+from aajax.search import Searcher
+
+
+class Child(nn.Module):
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        features = nn.relu(nn.Conv(16, (5, 5), strides=3)(images)).reshape(len(images), -1)
+        return nn.Dense(10)(nn.Dropout(0.1, deterministic=not train)(features))
+
+
+def gamma(image: jax.Array, exponent: jax.Array) -> jax.Array:
+    return jnp.round(255 * (image / 255) ** exponent).astype(jnp.uint8)
+
+
+GAMMA = aajax.Operation("Gamma", gamma, low=0.3, high=3.0)
+
+searcher = Searcher(operations=["Rotate", "ShearX", "TranslateY", GAMMA])
+# A real search takes hundreds of samples, and a folder of your images in place of "demo".
+policy = searcher.run_children(Child(), "demo", samples=16, learning_rate=0.02)
+policy.save("policy.json")
+print(aajax.load_policy("policy.json", custom=[GAMMA]))

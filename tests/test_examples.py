@@ -1,0 +1,47 @@
+"""The examples, and the code in the docs, run as they stand."""
+
+import re
+import runpy
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+import aajax
+from tests.cli.commands import ROOT
+from tests.isolation import isolated
+
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
+
+
+def accuracy(printed):
+    return int(re.search(r"Accuracy.*: (\d+)%", printed)[1])
+
+
+@pytest.mark.parametrize("name", ["linen_step", "nnx_step", "sharded_step"])
+def test_a_step_learns(name, capsys):
+    runpy.run_path(ROOT / f"examples/{name}.py")
+    assert accuracy(capsys.readouterr().out) > 70
+
+
+@needs_torch
+def test_the_torch_loader_learns():
+    command = isolated([sys.executable, ROOT / "examples/torch_loader.py"])
+    assert accuracy(subprocess.check_output(command, text=True)) > 70
+
+
+def test_the_search_writes_a_policy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = runpy.run_path(ROOT / "examples/search_own_model.py")
+    policy = aajax.load_policy("policy.json", custom=[names["GAMMA"]])
+    assert len(policy.sub_policies) == 25
+    assert set(policy.operations) == {"Rotate", "ShearX", "TranslateY", "Gamma"}
+
+
+def test_the_page_on_applying_a_policy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/augment.md").read_text(), re.DOTALL)
+    exec("\n".join(blocks), names := {})
+    assert names["moved"]["boxes"].shape == (8, 5, 4)
+    assert aajax.load_policy("gamma.json", custom=[names["GAMMA"]]) == names["policy"]
