@@ -21,7 +21,7 @@ def accuracy(printed):
 
 @pytest.mark.parametrize("name", ["linen_step", "nnx_step", "sharded_step"])
 def test_a_step_learns(name, capsys):
-    runpy.run_path(ROOT / f"examples/{name}.py")
+    runpy.run_path(f"{ROOT}/examples/{name}.py")
     assert accuracy(capsys.readouterr().out) > 70
 
 
@@ -33,7 +33,7 @@ def test_the_torch_loader_learns():
 
 def test_the_search_writes_a_policy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = runpy.run_path(ROOT / "examples/search_own_model.py")
+    names = runpy.run_path(f"{ROOT}/examples/search_own_model.py")
     policy = aajax.load_policy("policy.json", custom=[names["GAMMA"]])
     assert len(policy.sub_policies) == 25
     assert set(policy.operations) == {"Rotate", "ShearX", "TranslateY", "Gamma"}

@@ -43,7 +43,8 @@ def run(flags: argparse.Namespace, console: Console) -> None:
 
     policy = load_policy(flags.policy, flags.scale)
     count = len(policy.sub_policies)
-    numbers = flags.sub_policies or np.linspace(0, count - 1, min(count, COLUMNS), dtype=int)
+    spread = np.linspace(0, count - 1, min(count, COLUMNS), dtype=int).tolist()
+    numbers = flags.sub_policies or spread
     draws = flags.draws or (3 if len(flags.images) == 1 else 1)
     if max(numbers) >= count:
         raise InputError(f"there is no sub-policy {max(numbers)}; they are 0 to {count - 1}")

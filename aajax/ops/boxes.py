@@ -14,7 +14,7 @@ from aajax.ops.sharding import on_auto_axes
 from aajax.ops.steps import Repertoire, entries_of, repertoire_of
 from aajax.policy.table import Policy
 
-_FRAME = np.float32([0, 0, 1, 1])
+_FRAME = np.array([0, 0, 1, 1], np.float32)
 _SLIVER = 1e-6  # of a side: an overlap this thin is a rounding error
 
 
