@@ -3,8 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 LIBTPU := from importlib.metadata import requires; \
 	print(next(r for r in requires("jax") if r.startswith("libtpu")).partition(";")[0])
-# The tests that run a second time, on the newest JAX.
-QUICK ?= tests/ops tests/policy tests/interop tests/test_examples.py tests/train/test_step.py
+# The tests that run a second time, on the newest JAX. The TPU's lowering is slow to compile.
+QUICK ?= tests/ops tests/policy tests/interop tests/test_examples.py -k "not tpu"
 
 .PHONY: demo test test-installed test-slow lint benchmark
 

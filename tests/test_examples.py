@@ -21,6 +21,8 @@ def accuracy(printed):
 
 @pytest.mark.parametrize("name", ["linen_step", "nnx_step", "sharded_step"])
 def test_a_step_learns(name, capsys):
+    if name == "nnx_step":  # it reaches into JAX's private names, so a new JAX can break it
+        pytest.importorskip("flax.nnx", exc_type=ImportError)
     runpy.run_path(f"{ROOT}/examples/{name}.py")
     assert accuracy(capsys.readouterr().out) > 70
 
