@@ -1,6 +1,7 @@
 """A policy's table for people to read, with magnitudes in physical units."""
 
 import html
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -30,7 +31,7 @@ def in_units(name: str, magnitude: int, scale: str, bins: int, size: Size | None
         case "Rotate":
             return f"{either}{value:.1f}°"
         case "Solarize":
-            return f"from level {-int(-value // 1)}"
+            return f"from level {math.ceil(value)}"
         case "Posterize":
             return f"{value} bits"
         case "SamplePairing":

@@ -84,7 +84,8 @@ def _policy(policy: Policy, record: Record) -> Iterator[str]:
     yield _text("p", "Some of the training images, with their classes:")
     pictures = (grid(image[None], 1) for image in record.images)
     yield _cards(list(zip(pictures, record.labels, strict=True)))
-    count, rows = len(policy.sub_policies), policy.sub_policies[:_SHOWN]
+    count, rows = len(policy.codes), policy.sub_policies[:_SHOWN]
+    shown = Policy.from_sub_policies(rows, policy.scale)
     which = f"The first {_SHOWN} of {count} sub-policies" if count > _SHOWN else "Each sub-policy"
     yield _text(
         "p",
@@ -92,7 +93,7 @@ def _policy(policy: Policy, record: Record) -> Iterator[str]:
         "An operation is followed by its probability and its magnitude.",
     )
     captions = ("\n".join(f"{n}, {p:g}, {m}" for n, p, m in row) for row in rows)
-    yield _cards(list(zip(sub_policy_grids(policy, record.images), captions, strict=False)))
+    yield _cards(list(zip(sub_policy_grids(shown, record.images), captions, strict=True)))
 
 
 def _cards(cards: list[tuple[bytes, str]]) -> str:

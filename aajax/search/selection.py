@@ -52,7 +52,8 @@ def credits_of(trials: Sequence[Trial]) -> np.ndarray:
                 curve = curves[0 if name in WITHOUT_MAGNITUDE else magnitude]
                 effects[names.index(name)] += probability * curve
     of_rows = features.reshape(*features.shape[:2], -1)
-    of_trials = of_rows.sum(axis=1) - of_rows.sum(axis=1).mean(axis=0)
+    of_trials = of_rows.sum(axis=1)
+    of_trials -= of_trials.mean(axis=0)
     rewards = np.array([trial.reward for trial in trials])
     gram = of_trials.T @ of_trials + _RIDGE * np.eye(of_trials.shape[1])
     return of_rows @ np.linalg.solve(gram, of_trials.T @ (rewards - rewards.mean()))
