@@ -34,6 +34,9 @@ from aajax.train.workdir import default_workdir, open_workdir, stored_config
 TO_SAVE_MEMORY = (
     "lower --image-size, --train-size or --children-per-device, or use a smaller --child-arch"
 )
+# Settings that have no flag. A run keeps its own, even if its preset has since been tuned, and an
+# older config.json lacks the newer ones.
+_METHOD = ("controller", "fine_tune", "pooled", "composed")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -81,7 +84,8 @@ def run(flags: argparse.Namespace, console: Console) -> None:
     config = _config_from(flags, dataset.name, excluded)
     data = search_data(dataset, config.train_size, config.image_size)
     name = f"search-{dataset.name}-{config.preset}-seed{config.seed}"
-    workdir = flags.workdir or default_workdir(name, asdict(config), ("samples", "verdict_seeds"))
+    unnamed = "samples", "verdict_seeds", "composed"  # an older run is found under its own name
+    workdir = flags.workdir or default_workdir(name, asdict(config), unnamed)
     stored = None if flags.compile_only else _run_to_resume(workdir)
     if flags.budget and flags.samples and not stored:
         raise InputError("--budget takes the place of --samples in a new search; give one of them")
@@ -126,8 +130,7 @@ def _open(
         plan.data.fingerprint,
         inputs={"dataset": dataset.name, "source": flags.dataset, "class_names": class_names},
         lengths={"samples": trials_begun},
-        # An older config.json has no "pooled".
-        may_change=["verdict_seeds", "pooled", *([] if follows_a_spent_budget else ["budget"])],
+        may_change=["verdict_seeds", *_METHOD, *([] if follows_a_spent_budget else ["budget"])],
         resume=_run_to_resume(workdir) is not None,
     )[1]
 
@@ -165,12 +168,9 @@ def _config_from(
 
 
 def _with_method_of(config: SearchConfig, begun: SearchConfig) -> SearchConfig:
-    """A run keeps the settings that have no flag, even if its preset has since been tuned."""
     if begun.preset != config.preset:
         return config
-    return replace(
-        config, controller=begun.controller, fine_tune=begun.fine_tune, pooled=begun.pooled
-    )
+    return replace(config, **{name: getattr(begun, name) for name in _METHOD})
 
 
 def _with_samples_per_update(

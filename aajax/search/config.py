@@ -31,6 +31,7 @@ class SearchConfig:
         budget: seconds that the search was given, if that is what sizes it.
         fine_tune: how a policy is scored; without it, by a full child.
         pooled: how many sub-policies the result takes, on their own merits; 0 joins whole policies.
+        composed: whether those are made of the operations that help, and not taken from the trials.
     """
 
     preset: str
@@ -52,6 +53,7 @@ class SearchConfig:
     cutout: int = 0
     verdict_seeds: int = 4
     seed: int = 0
+    composed: bool = False
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
@@ -93,6 +95,7 @@ _QUICK = SearchConfig(
     # policies from bad, but among the good they favour the mild, so it must not settle on one.
     controller=PPOSettings(learning_rate=0.005, entropy_weight=0.05, standardise=True),
     pooled=200,
+    composed=True,
     # Masks and per-image pipelines cannot use SamplePairing.
     operations=tuple(name for name in PAPER_OPERATIONS if name != "SamplePairing"),
 )

@@ -73,7 +73,8 @@ class Record:
         """The result, or what it would be if the search ended now."""
         if not best_first(self.trials):
             return None
-        return Policy.from_sub_policies(select(self.trials, self.config.pooled), self.config.scale)
+        table = select(self.trials, self.config.pooled, self.config.composed)
+        return Policy.from_sub_policies(table, self.config.scale)
 
     @property
     def warning(self) -> str | None:

@@ -51,7 +51,7 @@ class Search:
 
     def finish(self) -> Policy:
         """The result, which it writes to policy.json."""
-        table = select(self._log.trials, self._config.pooled)
+        table = select(self._log.trials, self._config.pooled, self._config.composed)
         policy = Policy.from_sub_policies(table, self._config.scale)
         self._save(policy)
         return policy

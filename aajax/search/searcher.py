@@ -87,7 +87,8 @@ class Searcher:
         """The five best policies so far, joined; after `run_children`, a quick search's result."""
         if not self._trials:
             raise InputError("no policy has had a finite reward yet")
-        return Policy.from_sub_policies(select(self._trials, self._pooled), self._config.scale)
+        table = select(self._trials, self._pooled, self._config.composed)
+        return Policy.from_sub_policies(table, self._config.scale)
 
     def run(self, reward: Callable[[Policy], float], samples: int) -> Policy:
         """Asks and tells until `reward` has scored that many more policies. Returns `best`."""

@@ -1,12 +1,13 @@
 """From the trials of a search to its result."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from aajax.errors import DivergedError
 from aajax.policy.operations import WITHOUT_MAGNITUDE
-from aajax.search.space import MAGNITUDES, Table
+from aajax.search.space import LENGTH, MAGNITUDES, Table
 from aajax.search.trials import Trial, best_first
 
 JOINED = 5  # the best policies, whose sub-policies make up the paper's result
@@ -14,17 +15,26 @@ ENOUGH_TO_FIT = 100  # trials
 
 _REACH = 1.5  # bins: magnitudes this near each other have like effects
 _RIDGE = 1.0
+_MOST_IMAGES = 0.6  # that one operation meets: to invert them all would add no variety
+
+Effects = dict[
+    str, np.ndarray
+]  # what an operation that always fires adds to a reward, by magnitude
 
 
-def select(trials: Sequence[Trial], pooled: int = 0) -> Table:
+def select(trials: Sequence[Trial], pooled: int = 0, composed: bool = False) -> Table:
     """The best five policies, joined. With `pooled` and enough trials, so many sub-policies.
 
-    `pooled` is halved until it is at most a fifth of those that were tried.
+    These are `composed` anew, if two operations or more help. Otherwise they are the best that were
+    tried, and `pooled` is halved until it is at most a fifth of those.
     """
     if not (ranked := best_first(trials)):
         raise DivergedError("every child diverged, so there is no policy; try another --child-arch")
     if not pooled or len(ranked) < ENOUGH_TO_FIT:
         return [row for trial in ranked[:JOINED] for row in trial.sub_policies]
+    helpful = {name: curve for name, curve in effects_of(ranked).items() if curve.max() > 0}
+    if composed and len(helpful) >= LENGTH:
+        return compose(helpful, pooled)
     while pooled > len(ranked):
         pooled //= 2
     rows = [tuple(row) for trial in ranked for row in trial.sub_policies]
@@ -34,26 +44,56 @@ def select(trials: Sequence[Trial], pooled: int = 0) -> Table:
     return [list(best[index % len(best)]) for index in range(pooled)]
 
 
+def compose(effects: Effects, count: int) -> Table:
+    """Pairs of different operations, each drawn in proportion to the square of what it adds.
+
+    If gains grow as the square root of use, that is the best way to share the slots out.
+    """
+    names = list(effects)
+    weights = np.maximum(list(effects.values()), 0) ** 2
+    pairs = np.einsum("am,bn,ab->ambn", weights, weights, 1 - np.eye(len(names)))
+    drawn = np.random.RandomState(0).choice(pairs.size, count, p=pairs.ravel() / pairs.sum())
+    rows = np.transpose(np.unravel_index(drawn, pairs.shape)).reshape(count, LENGTH, 2).tolist()
+    uses = Counter(code for row in rows for code, _ in row)
+    chance = {code: round(min(_MOST_IMAGES * count / uses[code], 1.0), 1) for code in uses}
+    return [[(names[code], chance[code], magnitude) for code, magnitude in row] for row in rows]
+
+
+def effects_of(trials: Sequence[Trial]) -> Effects:
+    names, _, weights = _fit(trials)
+    curves = zip(names, weights.reshape(len(names), -1), strict=True)
+    return {name: _basis(name) @ own for name, own in curves}
+
+
 def credits_of(trials: Sequence[Trial]) -> np.ndarray:
-    """What each sub-policy of each trial added to its reward, by a ridge regression over them all.
+    """What each sub-policy of each trial added to its reward."""
+    _, of_rows, weights = _fit(trials)
+    return of_rows @ weights
+
+
+def _fit(trials: Sequence[Trial]) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """A ridge regression of rewards: the operations, each sub-policy's features, and the weights.
 
     A trial's reward is noisy, and its five sub-policies share it. But each operation is in many
     trials, so its effect is known well: its probability times a smooth curve over the magnitudes.
     """
     names = sorted({name for trial in trials for row in trial.sub_policies for name, _, _ in row})
-    bins = np.arange(MAGNITUDES)
-    likeness = 0.5 + np.exp(-0.5 * ((bins[:, None] - bins) / _REACH) ** 2)
-    curves = np.linalg.cholesky(likeness)
-
+    bases = {name: _basis(name) for name in names}
     features = np.zeros((len(trials), len(trials[0].sub_policies), len(names), MAGNITUDES))
     for trial, own in zip(trials, features, strict=True):
         for row, effects in zip(trial.sub_policies, own, strict=True):
             for name, probability, magnitude in row:
-                curve = curves[0 if name in WITHOUT_MAGNITUDE else magnitude]
-                effects[names.index(name)] += probability * curve
+                effects[names.index(name)] += probability * bases[name][magnitude]
     of_rows = features.reshape(*features.shape[:2], -1)
     of_trials = of_rows.sum(axis=1)
     of_trials -= of_trials.mean(axis=0)
     rewards = np.array([trial.reward for trial in trials])
     gram = of_trials.T @ of_trials + _RIDGE * np.eye(of_trials.shape[1])
-    return of_rows @ np.linalg.solve(gram, of_trials.T @ (rewards - rewards.mean()))
+    return names, of_rows, np.linalg.solve(gram, of_trials.T @ (rewards - rewards.mean()))
+
+
+def _basis(name: str) -> np.ndarray:
+    """The features of each magnitude, which are the more alike the nearer two magnitudes are."""
+    bins = np.arange(MAGNITUDES)
+    likeness = 0.5 + np.exp(-0.5 * ((bins[:, None] - bins) / _REACH) ** 2)
+    return np.linalg.cholesky(likeness)[0 * bins if name in WITHOUT_MAGNITUDE else bins]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from aajax.search.selection import select
+from aajax.search.selection import compose, select
 from aajax.search.space import SearchSpace
 from aajax.search.trials import Trial
 
@@ -42,3 +42,29 @@ def test_repeats_and_divergence_do_not_take_over():
     diverged = [trial.finished(None) for trial in trials if worth(trial.sub_policies) > 0.2]
     assert select(trials + diverged, 200) == select(trials, 200)
     assert len(set(map(tuple, select(trials + [best] * 100, 200)))) == 200
+
+
+def test_composing_uses_what_helps_and_beats_what_was_tried():
+    trials = trials_of(400)
+    composed = select(trials, 200, composed=True)
+    entries = [entry for row in composed for entry in row]
+    slides = [magnitude for name, _, magnitude in entries if name == "TranslateX"]
+    assert len(composed) == 200
+    assert all(first[0] != second[0] for first, second in composed)
+    assert sum(name in ("Invert", "TranslateX") for name, _, _ in entries) > 0.8 * len(entries)
+    assert np.mean(slides) == pytest.approx(2, abs=0.5)
+    assert worth(composed) > worth(select(trials, 200))
+
+
+def test_an_operation_that_helps_most_still_spares_some_images():
+    rows = compose({"Invert": np.ones(10), "Rotate": np.full(10, 0.01), "Color": -np.ones(10)}, 50)
+    assert {name for row in rows for name, _, _ in row} == {"Invert", "Rotate"}
+    assert sum(p for row in rows for name, p, _ in row if name == "Invert") == pytest.approx(30)
+
+
+def test_if_nothing_helps_the_result_is_the_mildest_that_was_tried():
+    def strength(rows):
+        return np.mean([p for row in rows for _, p, _ in row])
+
+    trials = [trial.finished(1 - strength(trial.sub_policies)) for trial in trials_of(400)]
+    assert strength(select(trials, 200, composed=True)) < 0.2
