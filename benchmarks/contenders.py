@@ -1,0 +1,185 @@
+"""The libraries that are timed, each set up as its own docs advise. One runs in each process:
+
+    python benchmarks/contenders.py NAME FOLDER
+
+Each takes a batch in the form that it likes best, and is charged for no conversion. All resample by
+nearest neighbour. The process times one turn for every line that it reads.
+"""
+
+import json
+import random
+import re
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+TURN_SECONDS = 0.2
+GREY = (128, 128, 128)
+
+Run = Callable[[], object]
+
+
+class Job(NamedTuple):
+    images: np.ndarray
+    policy: str
+    sub_policies: list[list[tuple[str, float, int]]]
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / "images.npy", self.images)
+        (folder / "policy.json").write_text(json.dumps(self[1:]))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Job":
+        return cls(
+            np.load(folder / "images.npy"), *json.loads((folder / "policy.json").read_text())
+        )
+
+
+def with_aajax(job: Job) -> Run:
+    import jax
+
+    import aajax
+
+    policy, images, seeds = aajax.load_policy(job.policy), jax.device_put(job.images), count()
+    augment = jax.jit(lambda images, seed: aajax.augment(images, policy, jax.random.key(seed)))
+    return lambda: augment(images, next(seeds)).block_until_ready()
+
+
+def with_pillow(job: Job) -> Run:
+    """Every argument is worked out beforehand, so that the loop is only Pillow's work."""
+    import aajax
+    from aajax.interop.operations import operate
+    from aajax.policy.scales import physical_value
+
+    policy, (height, width) = aajax.load_policy(job.policy), job.images.shape[1:3]
+    value = partial(
+        physical_value, scale=policy.scale, bins=policy.bins, height=height, width=width
+    )
+    table = [
+        [
+            (name, p, [value(name, magnitude, sign) for sign in (1, -1)])
+            for name, p, magnitude in row
+        ]
+        for row in job.sub_policies
+    ]
+
+    def transform(image: Image.Image) -> Image.Image:
+        for name, probability, by_sign in random.choice(table):
+            if random.random() < probability:
+                image = operate(image, name, random.choice(by_sign), (0, 0), GREY)
+        return image
+
+    return _one_by_one(transform, list(map(Image.fromarray, job.images)))
+
+
+def with_timm(job: Job) -> Run:
+    """timm ships only ImageNet's table, so every table is built from its operations."""
+    from timm.data.auto_augment import AugmentOp, AutoAugment
+
+    names = {
+        "Posterize": "PosterizeOriginal",
+        "TranslateX": "TranslateXRel",
+        "TranslateY": "TranslateYRel",
+    }
+    settings = {"img_mean": GREY, "interpolation": Image.Resampling.NEAREST}
+    table = [
+        [AugmentOp(names.get(name, name), p, magnitude, settings) for name, p, magnitude in row]
+        for row in job.sub_policies
+    ]
+    return _one_by_one(AutoAugment(table), list(map(Image.fromarray, job.images)))
+
+
+def with_torchvision(job: Job, device: str = "cpu") -> Run:
+    """On uint8 tensors, and image by image, since a batch would get one draw."""
+    import torch
+    from torchvision.transforms import v2
+
+    torch.set_num_threads(1)
+    transform = v2.AutoAugment(v2.AutoAugmentPolicy(job.policy), fill=128)
+    images = torch.tensor(job.images, device=device).permute(0, 3, 1, 2).contiguous()
+    return _one_by_one(transform, list(images))
+
+
+def with_kornia(job: Job) -> Run:
+    """It takes floats, and draws one sub-policy for the whole batch."""
+    import torch
+    from kornia.augmentation.auto import AutoAugment
+
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    images = torch.tensor(job.images).permute(0, 3, 1, 2).contiguous() / 255
+    return partial(AutoAugment(job.policy), images)
+
+
+def with_dali(job: Job) -> Run:
+    """It does not prefetch, which on one core would only move its work into another's turn."""
+    from nvidia.dali import fn, pipeline_def, types
+    from nvidia.dali.auto_aug.auto_augment import auto_augment
+
+    name = {"cifar10": "reduced_cifar10", "imagenet": "image_net"}.get(job.policy, job.policy)
+
+    @pipeline_def(enable_conditionals=True)
+    def augmenting() -> Any:
+        images = fn.external_source(lambda: job.images, layout="HWC", no_copy=True)
+        shape = job.images.shape[1:3]
+        return auto_augment(images, name, shape=shape, interp_type=types.INTERP_NN)
+
+    pipeline = augmenting(
+        batch_size=len(job.images),
+        num_threads=1,
+        device_id=None,
+        prefetch_queue_depth=1,
+        exec_async=False,
+        exec_pipelined=False,
+    )
+    return pipeline.run
+
+
+def one_pass(job: Job) -> Run:
+    """The limit: every byte is read once and written once."""
+    return partial(np.invert, job.images, out=job.images.copy())
+
+
+OWN = {"aajax": with_aajax, "one pass": one_pass, "Pillow": with_pillow}
+PEERS: dict[str, Callable[[Job], Run]] = {
+    "timm": with_timm,
+    "torchvision": with_torchvision,
+    "kornia": with_kornia,
+    "DALI": with_dali,
+}
+
+
+def seconds_a_call(run: Run, at_least: float = TURN_SECONDS) -> float:
+    start, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - start < at_least:
+        run()
+        calls += 1
+    return (time.perf_counter() - start) / calls
+
+
+def _one_by_one(transform: Callable[[Any], Any], images: list[Any]) -> Run:
+    return lambda: [transform(image) for image in images]
+
+
+def _mebibytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def _serve(name: str, folder: str) -> None:
+    run = (OWN | PEERS)[name](Job.load(Path(folder)))
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = _mebibytes("VmRSS")
+    for turn, _ in enumerate(sys.stdin):
+        seconds = seconds_a_call(run, TURN_SECONDS if turn else 0)
+        print(seconds, _mebibytes("VmHWM") - before, flush=True)
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])

@@ -1,0 +1,61 @@
+"""What each operation costs, beside Pillow's: on one core, with every image drawing it.
+
+python benchmarks/operations.py DATASET [--count 512] [--image-size N]
+"""
+
+import argparse
+from functools import partial
+
+import jax
+import numpy as np
+from contenders import GREY, Run
+from measuring import batch_of, keep_to_one_core, medians
+from PIL import Image
+
+import aajax
+from aajax.interop.operations import operate
+from aajax.policy.operations import PAPER_OPERATIONS
+from aajax.policy.scales import physical_value
+
+MAGNITUDE = 6
+
+
+def with_aajax(name: str, images: jax.Array) -> Run:
+    """The whole of `augment`, draws and all, in the one compilation that serves every operation."""
+    rows = [[(name, 1.0, MAGNITUDE)]]
+    policy = aajax.Policy.from_sub_policies(rows, "paper", operations=PAPER_OPERATIONS)
+    policy, key = jax.device_put(policy), jax.random.key(0)
+    return lambda: jax.jit(aajax.augment)(images, policy, key).block_until_ready()
+
+
+def with_pillow(name: str, pictures: list[Image.Image]) -> Run:
+    width, height = pictures[0].size
+    value = physical_value(name, MAGNITUDE, 1, scale="paper", bins=10, height=height, width=width)
+    if name == "SamplePairing":
+        operation = partial(Image.blend, im2=pictures[0], alpha=value)
+    else:
+        centre = height // 2, width // 2
+        operation = partial(operate, name=name, value=value, centre=centre, fill=GREY)
+    return lambda: list(map(operation, pictures))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", help="RGB images, as for --dataset")
+    parser.add_argument("--count", type=int, default=512)
+    parser.add_argument("--image-size", type=int)
+    flags = parser.parse_args()
+    keep_to_one_core()
+    batch: np.ndarray = batch_of(flags.dataset, flags.count, flags.image_size)
+    images, pictures = jax.device_put(batch), list(map(Image.fromarray, batch))
+
+    print(f"\nMicroseconds an image, on {batch.shape}\n")
+    print("| Operation | aajax | Pillow | aajax's lead |\n|---|---|---|---|")
+    for name in PAPER_OPERATIONS:
+        runs = {"aajax": with_aajax(name, images), "Pillow": with_pillow(name, pictures)}
+        ours, theirs = (1e6 * each / flags.count for each in medians(runs, rounds=5).values())
+        print(f"| {name} | {ours:,.1f} | {theirs:,.1f} | {theirs / ours:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
