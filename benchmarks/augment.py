@@ -28,9 +28,8 @@ def race(job: contenders.Job, pythons: dict[str, str]) -> dict[str, list[Turn]]:
         turns: dict[str, list[Turn]] = {name: [] for name in pythons}
         for _ in range(1 + ROUNDS):
             for name, python in pythons.items():
-                if (
-                    name not in processes
-                ):  # only now, or its imports would slow another's first call
+                # Started any sooner, its imports would slow another's first call.
+                if name not in processes:
                     command, pipe = [python, contenders.__file__, name, folder], subprocess.PIPE
                     process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
                     processes[name] = stack.enter_context(process)

@@ -17,9 +17,8 @@ _REACH = 1.5  # bins: magnitudes this near each other have like effects
 _RIDGE = 1.0
 _MOST_IMAGES = 0.6  # that one operation meets: to invert them all would add no variety
 
-Effects = dict[
-    str, np.ndarray
-]  # what an operation that always fires adds to a reward, by magnitude
+# What an operation that always fires adds to a reward, by magnitude.
+Effects = dict[str, np.ndarray]
 
 
 def select(trials: Sequence[Trial], pooled: int = 0, composed: bool = False) -> Table:
