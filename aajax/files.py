@@ -20,6 +20,10 @@ def as_path(where: str | os.PathLike[str]) -> Path:
     return cast(Path, epath.Path(text))
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aajax"
+
+
 def in_bucket(path: Path) -> bool:
     return os.fspath(path).startswith("gs://")
 

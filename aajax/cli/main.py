@@ -11,6 +11,7 @@ from aajax.cli import ablate, compare, evaluate, preview, report, search, show, 
 from aajax.cli.console import Console
 from aajax.cluster.hosts import leave_soon
 from aajax.errors import DivergedError, InputError, PreemptedError
+from aajax.files import cache_folder
 
 _COMMANDS = {
     "search": search,
@@ -43,6 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     console = Console()
     try:
         flags = parser.parse_args(arguments)
+        _keep_compilations()
         _COMMANDS[flags.command].run(flags, console)
     except (InputError, OSError) as error:
         return _stop(console, f"error: {error}", 2)
@@ -65,6 +67,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         leave_soon(1)
         raise
     return 0
+
+
+def _keep_compilations() -> None:
+    """Turns on JAX's persistent cache, unless the user has given it a folder already."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compilations"))
 
 
 def _stop(console: Console, message: str, status: int) -> int:

@@ -1,7 +1,6 @@
 """Arrays that take long to derive from a dataset's files, kept in the user's cache folder."""
 
 import hashlib
-import os
 import sys
 import uuid
 from collections.abc import Callable, Sequence
@@ -10,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from aajax.errors import InputError
+from aajax.files import cache_folder
 
 
 def cached(name: str, sources: Sequence[Path], compute: Callable[[], np.ndarray]) -> np.ndarray:
     """The result of `compute`, mapped from a file that is written anew if `sources` change."""
     stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in sources]
     key = hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aajax"
+    folder = cache_folder()
     path = folder / f"{name}-{key}.npy"
     if not path.exists():
         print(f"Reading {name} once, to keep in {folder}", file=sys.stderr)

@@ -10,7 +10,7 @@ from aajax.report.plots import operations_plot, rewards_plot, verdict_plot
 from aajax.search.record import Record
 from aajax.search.verdict import Verdict, describe_accuracies
 
-_SHOWN = 25  # sub-policies; the best come first
+_SHOWN = 25  # sub-policies
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
