@@ -21,9 +21,8 @@ MAGNITUDE = 6
 
 
 def with_aajax(name: str, images: jax.Array) -> Run:
-    """The whole of `augment`, draws and all, in the one compilation that serves every operation."""
-    rows = [[(name, 1.0, MAGNITUDE)]]
-    policy = aajax.Policy.from_sub_policies(rows, "paper", operations=PAPER_OPERATIONS)
+    """The whole of `augment`, draws and all."""
+    policy = aajax.Policy.from_sub_policies([[(name, 1.0, MAGNITUDE)]])
     policy, key = jax.device_put(policy), jax.random.key(0)
     return lambda: jax.jit(aajax.augment)(images, policy, key).block_until_ready()
 

@@ -1,5 +1,6 @@
 """The CPU lowering: a loop with a real branch, so that an image pays only for what it drew."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -7,15 +8,18 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.blending import BLENDS, blend
+from aajax.ops.by_rows import cover_rows, move_rows
 from aajax.ops.channels import colours, with_colours
 from aajax.ops.custom import run_custom
-from aajax.ops.cutout import cutout
-from aajax.ops.geometry import WARPS, warp
+from aajax.ops.geometry import warp
 from aajax.ops.sharding import on_each_shard
 from aajax.ops.steps import Repertoire, Steps
-from aajax.ops.tone import CURVES, TABLES, histogram, look_up
+from aajax.ops.tone import CURVES, TABLES, histogram_by_planes, look_up
 from aajax.policy.operations import Operation
 from aajax.policy.table import NO_OPERATION
+
+# Warps differ only in their coefficients, so one branch serves several.
+_SHARED_BRANCH = {"TranslateX": "ShearX", "TranslateY": "ShearX", "ShearY": "Rotate"}
 
 
 def run_branching(images: jax.Array, steps: Steps, repertoire: Repertoire) -> jax.Array:
@@ -28,10 +32,12 @@ def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.A
     batch_axes, length = images.ndim - 3, steps.code.shape[-1]
     steps = jax.tree.map(lambda field: lax.collapse(field, 0, batch_axes + 1), steps)
     fired = steps.code != NO_OPERATION
-    (queue,) = jnp.nonzero(fired, size=len(fired))
+    # `nonzero` would do, but is slow to compile.
+    queue = jnp.sort(jnp.where(fired, jnp.arange(len(fired)), len(fired)), stable=False)
+    steps = steps._replace(fill=jnp.tile(steps.fill, images.shape[-2]))  # as by_rows.py takes it
 
-    # The five warps differ only in their coefficients, so one branch serves them all.
-    kinds = ["Rotate" if name in WARPS else name for name in operations]
+    # NO_OPERATION is never visited, but its branch keeps XLA from dissolving a switch of one.
+    kinds = [_SHARED_BRANCH.get(name, name) for name in (*operations, "Identity")]
     branches = list(dict.fromkeys(kinds))
     branch = jnp.array([branches.index(kind) for kind in kinds])[steps.code]
 
@@ -51,25 +57,33 @@ def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.A
 
 
 def _operate(name: str, image: jax.Array, step: Steps) -> jax.Array:
-    if name in WARPS:
-        return warp(image, step.coefficients, step.fill)
-    result = colours(image)
+    channels, rows, result = image.shape[-1], image.reshape(len(image), -1), colours(image)
+    if name == "ShearX":
+        # Fused with the reshape, its inner loop would be over a pixel's channels.
+        move = partial(move_rows, coefficients=step.coefficients, fill=step.fill, channels=channels)
+        return _unfused(move, rows, step).reshape(image.shape)
+    if name == "Rotate":
+        return warp(image, step.coefficients, step.fill[:channels])
     if name in CURVES:
         result = CURVES[name](result, step.value)
     elif name in TABLES:
-        # This always holds, but XLA cannot fuse across it. Otherwise it would work out the
-        # table's entry again for every pixel.
-        fired = step.code != NO_OPERATION
-        table = TABLES[name](result, histogram)
-        result = lax.cond(fired, look_up, lambda image, _: image, result, table)
+        # Fused, the table's entry would be worked out again for every pixel.
+        table = TABLES[name](result, histogram_by_planes)
+        result = _unfused(partial(look_up, table=table), result, step)
     elif name in BLENDS:
         partner = result if step.partner is None else colours(step.partner)
         result = blend(*BLENDS[name](result, partner), step.value)
     elif name == "Cutout":
-        result = cutout(result, step.value, step.centre, colours(step.fill))
+        covered = cover_rows(rows, step.value, step.centre, step.fill, channels)
+        result = colours(covered.reshape(image.shape))
     elif isinstance(name, Operation):
         result = run_custom(name, result, step.value)
     return with_colours(image, result)
+
+
+def _unfused(kernel: Callable[[jax.Array], jax.Array], image: jax.Array, step: Steps) -> jax.Array:
+    """The condition always holds, but XLA cannot fuse across it."""
+    return lax.cond(step.code != NO_OPERATION, kernel, lambda image: image, image)
 
 
 def _at(array: jax.Array, index: jax.Array) -> jax.Array:

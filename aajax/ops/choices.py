@@ -1,5 +1,6 @@
 """The random half of augmentation: what each image draws, before any pixel is touched."""
 
+import math
 from functools import partial
 from numbers import Integral
 from typing import NamedTuple
@@ -45,8 +46,9 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
 @partial(jax.jit, static_argnames="count")
 def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     rows, length = policy.codes.shape
-    # One call for everything: the generator is slow to compile, once for every call.
-    uniform = jax.random.uniform(rng, (count, policy.draws, 1 + 5 * length), jnp.float32)
+    # The generator is slow to compile: once for every call, and fourfold with a short last axis.
+    shape = count, policy.draws, 1 + 5 * length
+    uniform = jax.random.uniform(rng, (math.prod(shape),), jnp.float32).reshape(shape)
     sub_policy = pick(uniform[..., 0], rows)
     each = uniform[..., 1:].reshape(count, policy.draws, length, 5)
     rows_of = on_auto_axes(take, like=uniform)

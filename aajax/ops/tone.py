@@ -40,6 +40,15 @@ def histogram(image: jax.Array) -> jax.Array:
     return counts.at[_table_positions(image)].add(1, mode="promise_in_bounds").reshape(-1, 256)
 
 
+def histogram_by_planes(image: jax.Array) -> jax.Array:
+    """A CPU writes a scatter's positions out first; as levels, they take a quarter of the room."""
+    pixels = image.reshape(-1, image.shape[-1])
+    zeros, ones = jnp.zeros(256, jnp.uint32), jnp.ones(len(pixels), jnp.uint32)
+    each = lax.ScatterDimensionNumbers((), (0,), (0,))
+    planes = jnp.split(pixels, pixels.shape[1], axis=1)
+    return jnp.stack([lax.scatter_add(zeros, plane, ones, each) for plane in planes])
+
+
 def equalize_table(counts: jax.Array) -> jax.Array:
     """Spreads each channel's cumulative histogram evenly, leaving out its highest level."""
     below = jnp.cumsum(counts, axis=1) - counts

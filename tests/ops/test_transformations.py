@@ -175,6 +175,19 @@ def test_the_platform_chooses_the_lowering(platform, branches):
     assert bool(re.search(r"stablehlo\.(gather|scatter)", program)) == (platform != "tpu")
 
 
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_no_pass_is_built_for_an_operation_that_cannot_be_drawn(platform):
+    signs = {
+        "Rotate": r"shift_right_arithmetic.*18x16xi32",
+        "Equalize": r"stablehlo\.scatter",
+        "Brightness": r"18x16x3xf32",
+    }
+    for name in signs:
+        traced = fresh_jit(augment).trace(BATCHES[0], KEY, always(name))
+        program = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert [each for each, sign in signs.items() if re.search(sign, program)] == [name]
+
+
 def test_with_jit_disabled():
     images = varied_images(2, 4, 4)
     with jax.disable_jit():
