@@ -25,8 +25,22 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: .venv/base.installed
-	$(BIN)/python benchmarks/augment.py $(IMAGES)
+# IMAGES has small images, and PHOTOS large ones: each is whatever --dataset takes, in RGB.
+PHOTOS ?= $(IMAGES)
+LARGE = $(PHOTOS) --policy=imagenet
+PEERS := --peers=.venv/peers/bin/python
+
+benchmark: .venv/base.installed .venv/peers/installed
+	$(BIN)/python benchmarks/augment.py $(IMAGES) $(PEERS)
+	$(BIN)/python benchmarks/augment.py $(LARGE) --image-size=224 --count=128 $(PEERS)
+	$(BIN)/python benchmarks/augment.py $(LARGE) --image-size=448 --count=32 $(PEERS)
+	$(BIN)/python benchmarks/operations.py $(IMAGES)
+	$(BIN)/python benchmarks/operations.py $(PHOTOS) --image-size=224 --count=128
+
+.venv/peers/installed: benchmarks/peers.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement=$<
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aajax needs Python 3.11 or later; try make PYTHON=python3.12")'

@@ -104,7 +104,8 @@ def with_torchvision(job: Job, device: str = "cpu") -> Run:
     torch.set_num_threads(1)
     transform = v2.AutoAugment(v2.AutoAugmentPolicy(job.policy), fill=128)
     images = torch.tensor(job.images, device=device).permute(0, 3, 1, 2).contiguous()
-    return _one_by_one(transform, list(images))
+    run = _one_by_one(transform, list(images))
+    return run if device == "cpu" else lambda: (run(), torch.cuda.synchronize())
 
 
 def with_kornia(job: Job) -> Run:

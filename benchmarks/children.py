@@ -1,0 +1,93 @@
+"""Where a quick search's time goes on a CPU: devices, augmentation, and the loop around children.
+
+python benchmarks/children.py DATASET
+"""
+
+import argparse
+import tempfile
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+from measuring import medians
+
+import aajax
+from aajax.cluster.devices import Cluster, copy_to_each, use_every_core
+from aajax.data.load import load_dataset
+from aajax.data.reduced import search_data
+from aajax.search.children import Children
+from aajax.search.config import preset_config
+from aajax.search.plan import SearchPlan
+from aajax.search.probe import run_probe
+from aajax.search.run import Search
+from aajax.train.progress import Progress
+
+EPOCHS = 10  # of the children that are timed; a short child loses more to its start and its scoring
+UPDATES = 6
+
+
+def devices_pay(plan: SearchPlan) -> None:
+    """A single device may use every core."""
+    config = replace(plan.config, child=replace(plan.config.child, epochs=EPOCHS))
+    plans = {n: SearchPlan(config, plan.data, plan.cluster.at_most(n)) for n in (1, plan.slots)}
+    rounds = {
+        devices: partial(each.children().train, [plan.typical] * devices, [0], "validation")
+        for devices, each in plans.items()
+    }
+    hourly = {devices: 3600 * devices / seconds for devices, seconds in medians(rounds, 5).items()}
+    for devices, children in hourly.items():
+        print(
+            f"{devices} device(s): {children:,.0f} children of {EPOCHS} epochs an hour, "
+            f"{children / hourly[1]:.2f} times one"
+        )
+
+
+def augmentation_costs(plan: SearchPlan, children: Children) -> None:
+    """It is timed alone, so it is charged for a dispatch that it shares within a step."""
+    batch = plan.data.train.images[: plan.learner.optimisation.batch_size]
+    arguments = copy_to_each((batch, plan.typical, jax.random.PRNGKey(0)), plan.cluster.devices)
+    augment = jax.pmap(aajax.augment, devices=plan.cluster.devices)
+    alone = medians({"": lambda: augment(*arguments).block_until_ready()})[""]
+    step = min(children.pace(plan.typical).step for _ in range(3))
+    print(f"augmentation: {1e3 * alone:.2f} ms of a {1e3 * step:.2f} ms step, {alone / step:.1%}")
+
+
+def loop_costs(plan: SearchPlan, full: Children) -> None:
+    """All that is not a child: the controller, PPO, building policies and writing the log."""
+    children = full.inheriting(plan.rewarded, run_probe(plan.config, full, Progress())[1])
+    train, spans = children.train, []
+
+    def timed(*arguments: Any, **options: Any) -> list[float | None]:
+        start = time.perf_counter()
+        scores = train(*arguments, **options)
+        spans.append(time.perf_counter() - start)
+        return scores
+
+    children.train = timed  # type: ignore[method-assign]
+    with tempfile.TemporaryDirectory() as workdir:
+        search, size = Search(plan.config, children, Path(workdir)), plan.config.samples_per_update
+        search.run_to(size, Progress())  # compiles
+        spans.clear()
+        start = time.perf_counter()
+        search.run_to((1 + UPDATES) * size, Progress())
+        added = time.perf_counter() - start - sum(spans)
+    print(f"the loop: {added:.2f} s on {sum(spans):.1f} s of children, {added / sum(spans):.1%}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", help="as for --dataset")
+    use_every_core()
+    dataset = load_dataset(parser.parse_args().dataset)
+    config = preset_config("quick", dataset.name)
+    plan = SearchPlan(config, search_data(dataset, config.train_size, None), Cluster.found())
+    devices_pay(plan)
+    augmentation_costs(plan, children := plan.children())
+    loop_costs(plan, children)
+
+
+if __name__ == "__main__":
+    main()
