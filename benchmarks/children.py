@@ -6,7 +6,6 @@ python benchmarks/children.py DATASET
 import argparse
 import tempfile
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,22 +24,21 @@ from aajax.search.probe import run_probe
 from aajax.search.run import Search
 from aajax.train.progress import Progress
 
-EPOCHS = 10  # of the children that are timed; a short child loses more to its start and its scoring
 UPDATES = 6
 
 
 def devices_pay(plan: SearchPlan) -> None:
     """A single device may use every core."""
-    config = replace(plan.config, child=replace(plan.config.child, epochs=EPOCHS))
-    plans = {n: SearchPlan(config, plan.data, plan.cluster.at_most(n)) for n in (1, plan.slots)}
+    config, cluster = plan.config, plan.cluster
+    plans = {n: SearchPlan(config, plan.data, cluster.at_most(n)) for n in (1, plan.slots)}
     rounds = {
         devices: partial(each.children().train, [plan.typical] * devices, [0], "validation")
         for devices, each in plans.items()
     }
-    hourly = {devices: 3600 * devices / seconds for devices, seconds in medians(rounds, 5).items()}
+    hourly = {devices: 3600 * devices / seconds for devices, seconds in medians(rounds, 3).items()}
     for devices, children in hourly.items():
         print(
-            f"{devices} device(s): {children:,.0f} children of {EPOCHS} epochs an hour, "
+            f"{devices} device(s): {children:,.0f} full children an hour, "
             f"{children / hourly[1]:.2f} times one"
         )
 

@@ -12,6 +12,7 @@ from aajax.ops.by_rows import cover_rows, move_rows
 from aajax.ops.channels import colours, with_colours
 from aajax.ops.custom import run_custom
 from aajax.ops.geometry import warp
+from aajax.ops.pairing import partner_numbers
 from aajax.ops.sharding import on_each_shard
 from aajax.ops.steps import Repertoire, Steps
 from aajax.ops.tone import CURVES, TABLES, histogram_by_planes, look_up
@@ -30,7 +31,11 @@ def run_branching(images: jax.Array, steps: Steps, repertoire: Repertoire) -> ja
 def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.Array:
     """Visits the steps that fired, in order, and rewrites each one's image in place."""
     batch_axes, length = images.ndim - 3, steps.code.shape[-1]
-    steps = jax.tree.map(lambda field: lax.collapse(field, 0, batch_axes + 1), steps)
+    count, originals = images.shape[-4], lax.collapse(images, 0, batch_axes)
+    steps, partners = jax.tree.map(
+        lambda field: lax.collapse(field, 0, batch_axes + 1),
+        (steps, partner_numbers(steps.pairing)),
+    )
     fired = steps.code != NO_OPERATION
     # `nonzero` would do, but is slow to compile.
     queue = jnp.sort(jnp.where(fired, jnp.arange(len(fired)), len(fired)), stable=False)
@@ -42,7 +47,11 @@ def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.A
     branch = jnp.array([branches.index(kind) for kind in kinds])[steps.code]
 
     def run(name: str, image: jax.Array, index: jax.Array) -> jax.Array:
-        return _operate(name, image, jax.tree.map(lambda field: _at(field, index), steps))
+        step, partner = jax.tree.map(lambda field: _at(field, index), steps), image
+        if name == "SamplePairing":
+            first = index // (length * count) * count  # of its batch, of which vmap makes several
+            partner = _unfused(lambda _: _at(originals, first + _at(partners, index)), image, step)
+        return _operate(name, image, partner, step)
 
     def visit(turn: jax.Array, images: jax.Array) -> jax.Array:
         index = _at(queue, turn)
@@ -52,11 +61,10 @@ def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.A
         image = lax.switch(_at(branch, index), [partial(run, b) for b in branches], image, index)
         return lax.dynamic_update_index_in_dim(images, image, owner, 0)
 
-    flat = lax.collapse(images, 0, batch_axes)
-    return lax.fori_loop(0, jnp.sum(fired), visit, flat).reshape(images.shape)
+    return lax.fori_loop(0, jnp.sum(fired), visit, originals).reshape(images.shape)
 
 
-def _operate(name: str, image: jax.Array, step: Steps) -> jax.Array:
+def _operate(name: str, image: jax.Array, partner: jax.Array, step: Steps) -> jax.Array:
     channels, rows, result = image.shape[-1], image.reshape(len(image), -1), colours(image)
     if name == "ShearX":
         # Fused with the reshape, its inner loop would be over a pixel's channels.
@@ -71,8 +79,7 @@ def _operate(name: str, image: jax.Array, step: Steps) -> jax.Array:
         table = TABLES[name](result, histogram_by_planes)
         result = _unfused(partial(look_up, table=table), result, step)
     elif name in BLENDS:
-        partner = result if step.partner is None else colours(step.partner)
-        result = blend(*BLENDS[name](result, partner), step.value)
+        result = blend(*BLENDS[name](result, colours(partner)), step.value)
     elif name == "Cutout":
         covered = cover_rows(rows, step.value, step.centre, step.fill, channels)
         result = colours(covered.reshape(image.shape))

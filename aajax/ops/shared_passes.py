@@ -20,12 +20,15 @@ from aajax.ops.custom import run_custom
 from aajax.ops.cutout import cutout
 from aajax.ops.geometry import WARPS, warp
 from aajax.ops.indexing import histogram_by_products, look_up_by_selects
+from aajax.ops.pairing import partners_of
+from aajax.ops.sharding import on_each_shard
 from aajax.ops.shears import warp_by_shears
 from aajax.ops.steps import Repertoire, Steps
 from aajax.ops.tone import CURVES, TABLES, histogram, identity_table, look_up
 from aajax.policy.operations import Operation
 
 Drawn = dict[str, jax.Array]  # for each operation that the policy may use: is this step it?
+Partner = jax.Array | None  # an image, if the policy can pair them
 
 _UNROLLED = 4  # steps of an image; only a policy with more compiles to a loop
 
@@ -59,24 +62,26 @@ def loop_trips(steps: int) -> float:
 def _run(
     images: jax.Array, steps: Steps, operations: tuple[str, ...], kernels: _Kernels
 ) -> jax.Array:
-    def run_image(image: jax.Array, steps: Steps) -> jax.Array:
-        def run_step(image: jax.Array, step: Steps) -> tuple[jax.Array, None]:
-            drawn = {name: step.code == code for code, name in enumerate(operations)}
-            return _all_passes(image, step, drawn, kernels), None
+    def run_step(image: jax.Array, inputs: tuple[Steps, Partner]) -> tuple[jax.Array, None]:
+        step, partner = inputs
+        drawn = {name: step.code == code for code, name in enumerate(operations)}
+        return _all_passes(image, partner, step, drawn, kernels), None
 
-        return lax.scan(run_step, image, steps, unroll=_UNROLLED)[0]
+    pairs = "SamplePairing" in operations
+    partners = on_each_shard(partners_of)(steps.pairing, images) if pairs else None
+    return jax.vmap(partial(lax.scan, run_step, unroll=_UNROLLED))(images, (steps, partners))[0]
 
-    return jax.vmap(run_image)(images, steps)
 
-
-def _all_passes(image: jax.Array, step: Steps, drawn: Drawn, kernels: _Kernels) -> jax.Array:
+def _all_passes(
+    image: jax.Array, partner: Partner, step: Steps, drawn: Drawn, kernels: _Kernels
+) -> jax.Array:
     if warps := [drawn[name] for name in WARPS if name in drawn]:
         image = jnp.where(jnp.any(jnp.stack(warps)), kernels.warp(image, step), image)
     result = colours(image)
     if drawn.keys() & {*CURVES, *TABLES}:
         result = _table_pass(result, step, drawn, kernels)
     if drawn.keys() & BLENDS:
-        result = _blend_pass(result, step, drawn)
+        result = _blend_pass(result, result if partner is None else colours(partner), step, drawn)
     if "Cutout" in drawn:
         side = jnp.where(drawn["Cutout"], step.value, 0)
         result = cutout(result, side, step.centre, colours(step.fill))
@@ -96,8 +101,7 @@ def _table_pass(image: jax.Array, step: Steps, drawn: Drawn, kernels: _Kernels) 
     return kernels.look_up(image, table)
 
 
-def _blend_pass(image: jax.Array, step: Steps, drawn: Drawn) -> jax.Array:
-    partner = image if step.partner is None else colours(step.partner)
+def _blend_pass(image: jax.Array, partner: jax.Array, step: Steps, drawn: Drawn) -> jax.Array:
     ends = image, image  # a blend of an image with itself is that image, whatever the factor
     for name, is_drawn in drawn.items():
         if name in BLENDS:

@@ -10,7 +10,6 @@ import numpy as np
 from aajax.ops.choices import Choices, pick
 from aajax.ops.geometry import IDENTITY, WARPS, fixed_point
 from aajax.ops.indexing import take
-from aajax.ops.sharding import on_each_shard
 from aajax.ops.shears import Extent, extent_of, shears_of
 from aajax.policy.scales import physical_value
 from aajax.policy.table import NO_OPERATION, Policy
@@ -25,7 +24,7 @@ class Steps(NamedTuple):
     shears: jax.Array  # the same warp, for `warp_by_shears`
     centre: jax.Array  # of `cutout`
     fill: jax.Array
-    partner: jax.Array | None  # whole images, and only if the policy can pair them
+    pairing: jax.Array  # the fraction that picks a partner
 
 
 class Repertoire(NamedTuple):
@@ -51,9 +50,6 @@ def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Ar
 
     repertoire = repertoire_of(policy, height, width)
     warps = take(repertoire.warps.reshape(-1, 12), entry)
-    partner = None
-    if "SamplePairing" in policy.operations:
-        partner = on_each_shard(_partners)(choices.partner.reshape(code.shape), images)
     return Steps(
         code=jnp.where(fired, code, NO_OPERATION),
         value=take(repertoire.values.ravel(), entry),
@@ -61,7 +57,7 @@ def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Ar
         shears=warps[..., 6:],
         centre=jnp.stack([pick(centre[..., 0], height), pick(centre[..., 1], width)], axis=-1),
         fill=jnp.broadcast_to(fill, (*code.shape, channels)),
-        partner=partner,
+        pairing=choices.partner.reshape(code.shape),
     )
 
 
@@ -93,12 +89,3 @@ def _repertoire(
         warps[index] = *fixed_point(affine), *shears_of(affine, height)
         affines.append(affine)
     return Repertoire(operations, values, warps, extent_of(affines, height, width))
-
-
-def _partners(fractions: jax.Array, images: jax.Array) -> jax.Array:
-    """For every step, another image of the same batch. Axes before the batch's come from vmap."""
-    if images.ndim > 4:
-        return jax.vmap(_partners)(fractions, images)
-    count = len(images)
-    own = jnp.arange(count, dtype=jnp.int32)[:, None]
-    return take(images, (own + 1 + pick(fractions, count - 1)) % count)

@@ -167,6 +167,12 @@ def test_temporary_memory_is_linear_in_pixels(lowering):
     assert 3 < temporary_bytes(128) / temporary_bytes(64) < 4.5
 
 
+def test_a_cpu_holds_no_second_copy_of_the_batch():
+    images = jax.ShapeDtypeStruct((128, 128, 128, 3), jnp.uint8)
+    program = fresh_jit(augment).lower(images, KEY).compile()
+    assert program.memory_analysis().temp_size_in_bytes < images.size / 4
+
+
 @pytest.mark.parametrize(("platform", "branches"), [("cpu", True), ("cuda", False), ("tpu", False)])
 def test_the_platform_chooses_the_lowering(platform, branches):
     traced = fresh_jit(augment).trace(BATCHES[0], KEY)
