@@ -1,15 +1,18 @@
 """Plans and progress as text: one line that changes on a terminal, plain lines anywhere else."""
 
+import os
 import shutil
 import sys
 import time
 from collections.abc import Mapping
 
+from aajax.cluster.hosts import leave_soon
 from aajax.train.progress import Progress, duration
 
 _REDRAW_SECONDS = 0.2
 _LINE_SECONDS = 10.0  # between plain lines, when units finish faster than that
 _SILENCE_SECONDS = 60.0  # between plain lines, when no unit finishes
+_CLOSED_PIPE = 141  # the status of a program that SIGPIPE ends
 
 
 class Console(Progress):
@@ -24,8 +27,14 @@ class Console(Progress):
 
     def say(self, message: str) -> None:
         self.close()
-        if not self.silent:
+        if self.silent:
+            return
+        try:
             print(message, flush=True)
+        except BrokenPipeError:  # the reader has had enough, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            leave_soon(_CLOSED_PIPE)
+            sys.exit(_CLOSED_PIPE)
 
     def close(self) -> None:
         """Clears the changing line, so that other text can take its place."""

@@ -1,3 +1,5 @@
+import os
+import subprocess
 import sys
 
 import pytest
@@ -30,6 +32,15 @@ def test_a_terminal_gets_one_changing_line(monkeypatch, capsys):
     run_a_stage(monkeypatch)
     output = capsys.readouterr().out
     assert (output.count("\n"), output.count("\r")) == (1, 8)
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-c", "from aajax.cli.main import main; main(['show', 'svhn'])"]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
 
 
 @pytest.mark.parametrize(
