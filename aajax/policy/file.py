@@ -42,10 +42,11 @@ def read_policy_file(path: Path) -> dict[str, Any]:
 
     if not isinstance(fields, dict):
         raise InputError(f"expected a JSON object with the keys {', '.join(_REQUIRED)}")
-    if fields.get("format", FORMAT) != FORMAT:
+    if (version := fields.get("format", FORMAT)) != FORMAT:
+        is_newer = isinstance(version, int | float) and version > FORMAT
+        advice = "a newer format needs a newer aajax" if is_newer else f'write "format": {FORMAT}'
         raise InputError(
-            f"the format is {fields['format']!r} and this aajax reads format {FORMAT}; "
-            "a newer format needs a newer aajax"
+            f"the format is {version!r} and this aajax reads format {FORMAT}; {advice}"
         )
     known = (*_REQUIRED, *_DEFAULTS)
     if unknown := [key for key in fields if key not in known]:

@@ -68,7 +68,7 @@ class Policy:
         share a compilation. An `Operation` of your own may stand in the table itself, or be named
         there and given in `custom`.
         """
-        if not isinstance(scale, str) or scale not in SCALES:
+        if not isinstance(scale, str) or scale.lower() not in SCALES:
             raise InputError(f"unknown scale {scale!r}; use one of {', '.join(SCALES)}")
         bins = _whole_number("bins", bins, 2, MAX_BINS)
         draws = _whole_number("draws", draws, 1, MAX_STEPS)
@@ -91,7 +91,7 @@ class Policy:
             _read_only(table[..., column].astype(dtype))
             for column, dtype in enumerate((np.int32, np.float64, np.int32))
         )
-        return cls(codes, probabilities, magnitudes, scale, bins, draws, allowed)
+        return cls(codes, probabilities, magnitudes, scale.lower(), bins, draws, allowed)
 
     @property
     def sub_policies(self) -> list[list[Entry]]:

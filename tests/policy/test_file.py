@@ -32,14 +32,15 @@ def test_defaults_are_left_out(tmp_path):
         GOOD.encode("utf-8-sig"),
         GOOD.encode("utf-16"),
         GOOD.replace("\n", "\r\n").encode(),
-        GOOD.replace("Rotate", "ROTATE").encode(),
+        GOOD.replace("Rotate", "ROTATE").replace("paper", "Paper").encode(),
         GOOD.replace("2]", "2.0]").replace(": 1,", ": 1.0,").encode(),
     ],
     ids=["byte-order mark", "UTF-16", "CRLF", "capitals", "2.0"],
 )
 def test_edited_files_load_the_same(content, tmp_path):
     (tmp_path / "p.json").write_bytes(content)
-    assert aajax.load_policy(tmp_path / "p.json").sub_policies == [[("Rotate", 0.7, 2)]]
+    policy = aajax.load_policy(tmp_path / "p.json")
+    assert (policy.sub_policies, policy.scale) == ([[("Rotate", 0.7, 2)]], "paper")
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,7 @@ def test_edited_files_load_the_same(content, tmp_path):
         ("[" * 100_000, "not valid JSON"),
         ("[]", "JSON object"),
         (GOOD.replace('"format": 1', '"format": 2'), "format is 2.*newer aajax"),
+        (GOOD.replace('"format": 1', '"format": "1"'), 'write "format": 1'),
         (GOOD.replace('"scale"', '"scales"'), "unknown key 'scales'"),
         (GOOD.replace('"scale": "paper",', ""), "'scale' is missing"),
         (GOOD.replace('"scale"', '"scale": "wide", "scale"'), "'scale' appears twice"),
@@ -56,7 +58,7 @@ def test_edited_files_load_the_same(content, tmp_path):
         (GOOD.replace("0.7", "null"), "probability must be a number"),
         (GOOD + " " * 2**20, "at most 1,048,576 bytes"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_wrong_files_are_refused_by_name(text, message, tmp_path):
     (tmp_path / "p.json").write_text(text)
