@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.blending import BLENDS, blend
-from aajax.ops.by_rows import cover_rows, move_rows
+from aajax.ops.by_rows import move_rows, square_of, with_margins
 from aajax.ops.channels import colours, with_colours
 from aajax.ops.custom import run_custom
 from aajax.ops.geometry import warp
@@ -38,7 +38,7 @@ def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.A
     )
     fired = steps.code != NO_OPERATION
     # `nonzero` would do, but is slow to compile.
-    queue = jnp.sort(jnp.where(fired, jnp.arange(len(fired)), len(fired)), stable=False)
+    queue = jnp.sort(jnp.where(fired, lax.iota(jnp.int32, len(fired)), len(fired)), stable=False)
     steps = steps._replace(fill=jnp.tile(steps.fill, images.shape[-2]))  # as by_rows.py takes it
 
     # NO_OPERATION is never visited, but its branch keeps XLA from dissolving a switch of one.
@@ -55,7 +55,7 @@ def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.A
 
     def visit(turn: jax.Array, images: jax.Array) -> jax.Array:
         index = _at(queue, turn)
-        owner = lax.div(index, length)
+        owner = lax.div(index, jnp.int32(length))
         # Sliced inside a branch, the image would be fused into the kernels and slow them fourfold.
         image = _at(images, owner)
         image = lax.switch(_at(branch, index), [partial(run, b) for b in branches], image, index)
@@ -67,9 +67,10 @@ def _loop(images: jax.Array, steps: Steps, operations: tuple[str, ...]) -> jax.A
 def _operate(name: str, image: jax.Array, partner: jax.Array, step: Steps) -> jax.Array:
     channels, rows, result = image.shape[-1], image.reshape(len(image), -1), colours(image)
     if name == "ShearX":
-        # Fused with the reshape, its inner loop would be over a pixel's channels.
-        move = partial(move_rows, coefficients=step.coefficients, fill=step.fill, channels=channels)
-        return _unfused(move, rows, step).reshape(image.shape)
+        # Fused, the margins would need AVX-512 to vectorise, and the reshape would make the inner
+        # loop one over a pixel's channels.
+        move = partial(move_rows, with_margins(rows), step.coefficients, step.fill, channels)
+        return _unfused(lambda _: move(), rows, step).reshape(image.shape)
     if name == "Rotate":
         return warp(image, step.coefficients, step.fill[:channels])
     if name in CURVES:
@@ -81,7 +82,8 @@ def _operate(name: str, image: jax.Array, partner: jax.Array, step: Steps) -> ja
     elif name in BLENDS:
         result = blend(*BLENDS[name](result, colours(partner)), step.value)
     elif name == "Cutout":
-        covered = cover_rows(rows, step.value, step.centre, step.fill, channels)
+        down, across = square_of(rows, step.value, step.centre, channels)
+        covered = _unfused(lambda rows: jnp.where(down & across, step.fill[None], rows), rows, step)
         result = colours(covered.reshape(image.shape))
     elif isinstance(name, Operation):
         result = run_custom(name, result, step.value)

@@ -10,26 +10,34 @@ from jax import lax
 _RUNS = lax.GatherDimensionNumbers((1,), collapsed_slice_dims=(), start_index_map=(0,))
 
 
+def with_margins(rows: jax.Array) -> jax.Array:
+    """A row more at each end, so that a shifted run stays within the array."""
+    return jnp.pad(rows, ((1, 1), (0, 0)))
+
+
 def move_rows(
-    rows: jax.Array, coefficients: jax.Array, fill: jax.Array, channels: int
+    padded: jax.Array, coefficients: jax.Array, fill: jax.Array, channels: int
 ) -> jax.Array:
     """`warp` for ShearX and the translations, which keep the pixels of a row together."""
-    height, length = rows.shape
+    height, length = len(padded) - 2, padded.shape[1]
     _, b, c, _, e, f = coefficients
     y, x = jnp.arange(height, dtype=jnp.int32)[:, None], jnp.arange(length, dtype=jnp.int32)[None]
     row, shift = (e * y + f) >> 16, ((b * y + c) >> 16) * channels
-    shift = jnp.where((row >= 0) & (row < height), shift, length)  # which leaves only fill
-    padded, starts = jnp.pad(rows.ravel(), length), (row + 1) * length + shift
-    source = lax.gather(padded, starts, _RUNS, (length,), mode="clip")
-    return jnp.where((x >= -shift) & (x < length - shift), source, fill[None])
+    shift = jnp.where(_within(row, height), shift, length)  # which leaves only fill
+    source = lax.gather(padded.ravel(), (row + 1) * length + shift, _RUNS, (length,), mode="clip")
+    return jnp.where(_within(x + shift, length), source, fill[None])
 
 
-def cover_rows(
-    rows: jax.Array, side: jax.Array, centre: jax.Array, fill: jax.Array, channels: int
-) -> jax.Array:
-    """`cutout`, of every channel."""
+def square_of(
+    rows: jax.Array, side: jax.Array, centre: jax.Array, channels: int
+) -> tuple[jax.Array, jax.Array]:
+    """The rows that `cutout` covers, as a column, and the bytes of each, as a row."""
     side = side.astype(jnp.int32)
     top, left = centre - side // 2
-    y, x = (lax.broadcasted_iota(jnp.int32, rows.shape, axis) for axis in (0, 1))
-    within = (y >= top) & (y < top + side) & (x >= left * channels) & (x < (left + side) * channels)
-    return jnp.where(within, fill[None], rows)
+    y, x = (jnp.arange(size, dtype=jnp.int32) for size in rows.shape)
+    return _within(y - top, side)[:, None], _within(x - left * channels, side * channels)[None]
+
+
+def _within(position: jax.Array, size: jax.Array | int) -> jax.Array:
+    """From 0 to below `size`, in one comparison."""
+    return position.astype(jnp.uint32) < jnp.uint32(size)
