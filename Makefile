@@ -29,6 +29,8 @@ lint: .venv/dev.installed
 PHOTOS ?= $(IMAGES)
 LARGE = $(PHOTOS) --policy=imagenet
 PEERS := --peers=.venv/peers/bin/python
+# glibc may return a large result to the kernel between calls. These keep it from doing so.
+KEEP_HEAP := MALLOC_ARENA_MAX=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=2000000000
 
 benchmark: .venv/base.installed .venv/peers/installed
 	$(BIN)/python benchmarks/augment.py $(IMAGES) $(PEERS)
@@ -36,6 +38,7 @@ benchmark: .venv/base.installed .venv/peers/installed
 	$(BIN)/python benchmarks/augment.py $(LARGE) --image-size=448 --count=32 $(PEERS)
 	$(BIN)/python benchmarks/operations.py $(IMAGES)
 	$(BIN)/python benchmarks/operations.py $(PHOTOS) --image-size=224 --count=128
+	$(KEEP_HEAP) $(BIN)/python benchmarks/operations.py $(PHOTOS) --image-size=224 --count=128
 
 .venv/peers/installed: benchmarks/peers.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(@D)
