@@ -65,7 +65,8 @@ class Verdict:
         gain, bounds = 100 * (self.mean(best) - self.mean(rival)), self._gain(best, rival)
         size = f"{abs(gain):.1f} points"
         if bounds:
-            size += f" (95% interval of the gain {100 * bounds[0]:.1f} to {100 * bounds[1]:.1f})"
+            low, high = bounds if gain >= 0 else (-bounds[1], -bounds[0])
+            size += f" (95% interval {100 * low:.1f} to {100 * high:.1f})"
         ours, theirs, published = map(self.label, (best, rival, "published"))
         if chosen == best:
             is_matched = best.lower() != self.published and not self._surely_beats(

@@ -77,6 +77,12 @@ def test_intervals_against_scipy():
     assert f"{100 * low:.1f} to {100 * high:.1f}" in result.sentence()
 
 
+def test_a_loss_and_its_interval_have_one_sign():
+    low, high = stats.ttest_rel(RANDOM, RANDOM - STEADY).confidence_interval()
+    expected = f"2.0 points (95% interval {100 * low:.1f} to {100 * high:.1f}) below"
+    assert expected in verdict(found=RANDOM - STEADY).sentence()
+
+
 def test_one_seed_gives_no_interval_and_no_claim():
     result = Verdict({arm: [0.5] for arm in GIVEN_ARMS} | {"found": [0.9]}, "svhn").as_json()
     assert (result["arms"]["found"]["interval"], result["recommendation"]) == (None, "none")
