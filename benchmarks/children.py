@@ -14,9 +14,9 @@ import jax
 from measuring import medians
 
 import aajax
-from aajax.cluster.devices import Cluster, copy_to_each, use_every_core
 from aajax.data.load import load_dataset
 from aajax.data.reduced import search_data
+from aajax.distributed.devices import Cluster, copy_to_each, use_every_core
 from aajax.search.children import Children
 from aajax.search.config import preset_config
 from aajax.search.plan import SearchPlan

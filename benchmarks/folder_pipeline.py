@@ -20,10 +20,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from aajax.cluster.devices import CORES
 from aajax.data.files import find_images
 from aajax.data.load import load_dataset
 from aajax.data.stream import train_batches
+from aajax.distributed.devices import CORES
 
 IMAGE_SIZE = 224
 BATCH_SIZE = 64

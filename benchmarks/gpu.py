@@ -23,10 +23,9 @@ from measuring import medians
 from PIL import Image
 
 import aajax
-from aajax.cluster.devices import Cluster
 from aajax.data.load import load_dataset
-from aajax.data.preprocessing import Preprocessing
 from aajax.data.reduced import SearchData, search_data
+from aajax.distributed.devices import Cluster
 from aajax.interop import PillowTransform
 from aajax.models.registry import build_model
 from aajax.policy.operations import PAPER_OPERATIONS
@@ -35,6 +34,7 @@ from aajax.search.plan import SearchPlan
 from aajax.search.rounds import for_children, no_policy
 from aajax.train.optimiser import Optimisation
 from aajax.train.step import Learner, TrainState
+from aajax.transforms.preprocessing import Preprocessing
 
 
 class Case(NamedTuple):

@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import spearmanr
 
-from aajax.cluster.devices import Cluster, use_every_core
 from aajax.data.load import load_dataset
 from aajax.data.reduced import search_data
+from aajax.distributed.devices import Cluster, use_every_core
 from aajax.policy.table import Policy
 from aajax.search.children import Children
 from aajax.search.config import FineTune, preset_config

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 
 import aajax
-from aajax.cluster.compiling import Program, absent_cluster, cost_of, shapes_of
-from aajax.cluster.tpus import tpu_named
-from aajax.data.preprocessing import Preprocessing
+from aajax.distributed.compiling import Program, absent_cluster, cost_of, shapes_of
+from aajax.distributed.tpus import tpu_named
 from aajax.models.registry import build_model
 from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.train.optimiser import Optimisation
 from aajax.train.step import Learner, TrainState
+from aajax.transforms.preprocessing import Preprocessing
 
 
 def milliseconds(function: Any, arguments: tuple[Any, ...], device: Any) -> float:

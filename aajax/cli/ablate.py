@@ -5,9 +5,9 @@ import argparse
 from aajax.cli import children
 from aajax.cli import flags as shared
 from aajax.cli.console import Console
-from aajax.cluster.devices import Cluster, use_every_core
-from aajax.cluster.preemption import deferring_sigterm
 from aajax.data.reduced import search_data
+from aajax.distributed.devices import Cluster, use_every_core
+from aajax.distributed.preemption import deferring_sigterm
 from aajax.files import write_atomically
 from aajax.search.arms import ablation_arms, best_sub_policies
 from aajax.search.plan import SearchPlan

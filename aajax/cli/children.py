@@ -9,9 +9,9 @@ from typing import Any
 
 from aajax.cli import flags as shared
 from aajax.cli.console import Console
-from aajax.cluster.preemption import deferring_sigterm
 from aajax.data.dataset import Dataset
 from aajax.data.names import some
+from aajax.distributed.preemption import deferring_sigterm
 from aajax.files import as_path
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.table import Policy

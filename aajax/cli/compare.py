@@ -5,8 +5,8 @@ import argparse
 from aajax.cli import children
 from aajax.cli import flags as shared
 from aajax.cli.console import Console
-from aajax.cluster.devices import Cluster, use_every_core
 from aajax.data.reduced import search_data
+from aajax.distributed.devices import Cluster, use_every_core
 from aajax.errors import InputError
 from aajax.search.arms import give_verdict
 from aajax.search.plan import SearchPlan

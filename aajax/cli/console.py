@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Mapping
 
-from aajax.cluster.hosts import leave_soon
+from aajax.distributed.hosts import leave_soon
 from aajax.train.progress import Progress, duration
 
 _REDRAW_SECONDS = 0.2

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from aajax.data import paper
 from aajax.data.dataset import Dataset
+from aajax.data.dummy import dummy_dataset
 from aajax.data.load import NAMES, load_dataset
-from aajax.data.outline import outline_of
 from aajax.errors import InputError
 from aajax.files import as_path
 from aajax.policy.load import POLICY_NAMES
@@ -112,7 +112,7 @@ def dataset_from(
     """With `outline`, only sizes matter, and those of the paper's datasets need no files."""
     source = source or flags.dataset
     if outline and source in paper.NAMES:
-        return outline_of(source)
+        return dummy_dataset(source)
     dataset = load_dataset(source, flags.data_dir, flags.skip_unreadable)
     if dataset.skipped:
         progress.say(f"Skipped {len(dataset.skipped):,} unreadable, such as {dataset.skipped[0]}")

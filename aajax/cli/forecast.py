@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from aajax.cli.console import Console
-from aajax.cluster.compiling import Program, cost_of
-from aajax.cluster.tpus import Tpu
+from aajax.distributed.compiling import Program, cost_of
+from aajax.distributed.tpus import Tpu
 from aajax.errors import InputError
 from aajax.train.progress import duration
 

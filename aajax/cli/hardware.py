@@ -6,10 +6,10 @@ import re
 import jax
 
 from aajax.cli import flags as shared
-from aajax.cluster import hosts
-from aajax.cluster.compiling import absent_cluster, prepare_compiler
-from aajax.cluster.devices import Cluster, use_every_core
-from aajax.cluster.tpus import Tpu, tpu_named
+from aajax.distributed import hosts
+from aajax.distributed.compiling import absent_cluster, prepare_compiler
+from aajax.distributed.devices import Cluster, use_every_core
+from aajax.distributed.tpus import Tpu, tpu_named
 from aajax.errors import InputError
 
 

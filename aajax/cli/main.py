@@ -9,7 +9,7 @@ import jax
 
 from aajax.cli import ablate, compare, evaluate, preview, report, search, show, train, transfer
 from aajax.cli.console import Console
-from aajax.cluster.hosts import leave_soon
+from aajax.distributed.hosts import leave_soon
 from aajax.errors import DivergedError, InputError, PreemptedError
 from aajax.files import cache_folder
 

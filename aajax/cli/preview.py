@@ -8,7 +8,7 @@ from PIL import Image
 
 from aajax.cli import flags as shared
 from aajax.cli.console import Console
-from aajax.data.crops import centre_crop
+from aajax.data.crops import center_crop
 from aajax.data.pixels import UnreadableImageError, decode, to_array
 from aajax.errors import InputError
 from aajax.files import write_atomically
@@ -75,5 +75,5 @@ def _as_batch(images: list[Image.Image], size: int | None) -> np.ndarray:
     sizes = {image.size for image in images}
     if size or len(sizes) > 1 or max(images[0].size) > LARGEST:
         size = size or min(LARGEST, max(map(min, sizes)))
-        images = [centre_crop(image, size) for image in images]
+        images = [center_crop(image, size) for image in images]
     return np.stack(list(map(to_array, images)))

@@ -11,11 +11,11 @@ from aajax.cli import flags as shared
 from aajax.cli.console import Console
 from aajax.cli.forecast import forecast
 from aajax.cli.report import write_report
-from aajax.cluster.devices import Cluster
-from aajax.cluster.hosts import on_leader
-from aajax.cluster.preemption import deferring_sigterm
 from aajax.data.dataset import Dataset
 from aajax.data.reduced import search_data
+from aajax.distributed.devices import Cluster
+from aajax.distributed.hosts import on_leader
+from aajax.distributed.preemption import deferring_sigterm
 from aajax.errors import InputError
 from aajax.policy.operations import operation_set
 from aajax.policy.scales import SCALES

@@ -9,10 +9,10 @@ from aajax.cli import flags as shared
 from aajax.cli import hardware
 from aajax.cli.console import Console
 from aajax.cli.forecast import forecast
-from aajax.cluster.devices import Cluster
 from aajax.data.crops import CROPS
 from aajax.data.dataset import Dataset
 from aajax.data.names import some
+from aajax.distributed.devices import Cluster
 from aajax.train.prepare import open_training, workdir_for
 from aajax.train.recipes import (
     RECIPES,

@@ -6,9 +6,9 @@ from pathlib import Path
 from aajax.cli import children
 from aajax.cli import flags as shared
 from aajax.cli.console import Console
-from aajax.cluster.devices import Cluster, use_every_core
 from aajax.data.dataset import Dataset
 from aajax.data.reduced import search_data
+from aajax.distributed.devices import Cluster, use_every_core
 from aajax.errors import InputError
 from aajax.files import write_atomically
 from aajax.search.arms import transfer_arms

@@ -12,7 +12,7 @@ _MAX_ASPECT = 4 / 3
 _MAX_RESIZED_ASPECT = 100
 
 
-def centre_crop(image: Image.Image, size: int, fraction: float = 1.0) -> Image.Image:
+def center_crop(image: Image.Image, size: int, fraction: float = 1.0) -> Image.Image:
     """Resizes the shorter side to `size / fraction`, then keeps the central `size` pixels.
 
     The filter and every rounding are those of timm's evaluation transform.
@@ -64,7 +64,7 @@ class Crop(NamedTuple):
 
 
 CROPS = {
-    "none": Crop(lambda image, size, _: centre_crop(image, size), 2),
+    "none": Crop(lambda image, size, _: center_crop(image, size), 2),
     "inception": Crop(inception_crop, math.sqrt(_MAX_ASPECT / _MIN_AREA)),
     "resnet": Crop(resnet_crop, 480 / 224),
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from aajax.cluster.devices import CORES
+from aajax.distributed.devices import CORES
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aajax.data.crops import CROPS, centre_crop
+from aajax.data.crops import CROPS, center_crop
 from aajax.data.dataset import Dataset, Examples, Split
 from aajax.data.parallel import thread_map
 from aajax.data.pixels import to_array
@@ -70,7 +70,7 @@ def _read_resized(split: Split, size: int) -> Examples:
     detail = round(CROPS["none"].detail * size)
 
     def read(index: int) -> np.ndarray:
-        return to_array(centre_crop(split.open(index, detail), size))
+        return to_array(center_crop(split.open(index, detail), size))
 
     return Examples(np.stack(list(thread_map(read, range(len(split))))), split.labels)
 

@@ -10,12 +10,12 @@ from random import Random
 import numpy as np
 from PIL import Image
 
-from aajax.cluster.devices import CORES
-from aajax.data.crops import CROPS, centre_crop
+from aajax.data.crops import CROPS, center_crop
 from aajax.data.dataset import Dataset, Examples, Split
 from aajax.data.parallel import THREADS_PER_PROCESS, prefetch, thread_map
 from aajax.data.pixels import to_array
 from aajax.data.splits import subset
+from aajax.distributed.devices import CORES
 from aajax.errors import InputError
 
 Batches = Generator[Examples, None, None]
@@ -71,7 +71,7 @@ def evaluation_batches(
     crop_fraction: float = 1.0,
     shard: tuple[int, int] = (0, 1),
 ) -> Batches:
-    """Every example once, in order, through `centre_crop`. Padding has the label -1."""
+    """Every example once, in order, through `center_crop`. Padding has the label -1."""
     count = len(split)
 
     def indices(step: int) -> np.ndarray:
@@ -80,7 +80,7 @@ def evaluation_batches(
 
     def cut(index: int, step: int, slot: int) -> Image.Image:
         image = split.open(index)
-        return image if image_size is None else centre_crop(image, image_size, crop_fraction)
+        return image if image_size is None else center_crop(image, image_size, crop_fraction)
 
     steps, slots = range(math.ceil(count / batch_size)), _slots(batch_size, shard)
     if crop_fraction == 1 and _is_ready(split, image_size):

@@ -2,7 +2,7 @@
 
 import time
 
-from aajax.cluster.hosts import on_leader
+from aajax.distributed.hosts import on_leader
 from aajax.search.run import Search
 from aajax.train.progress import Progress
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from aajax.cluster.compiling import Program, bytes_of, shapes_of
 from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
+from aajax.distributed.compiling import Program, bytes_of, shapes_of
 from aajax.policy.table import Policy
 from aajax.search.packing import Packing
 from aajax.train.scores import Hits, count_hits, logits_of

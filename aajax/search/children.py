@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple, Self
 import jax
 import numpy as np
 
-from aajax.cluster.devices import Cluster, copy_to_each, spread_over
-from aajax.cluster.hosts import from_every_host
 from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
+from aajax.distributed.devices import Cluster, copy_to_each, spread_over
+from aajax.distributed.hosts import from_every_host
 from aajax.policy.table import Policy
 from aajax.search.child_programs import SCORING_BATCH, ChildPrograms
 from aajax.train.step import TrainState, Variables

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from aajax.cluster.devices import Cluster
+from aajax.distributed.devices import Cluster
 
 FILLING_FLOPS = 20e9  # a step with fewer leaves most of an accelerator waiting
 MAX_CHILDREN_A_DEVICE = 8

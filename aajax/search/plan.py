@@ -9,12 +9,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from aajax.cluster.compiling import Program
-from aajax.cluster.devices import Cluster
 from aajax.data.dataset import Split
-from aajax.data.preprocessing import Preprocessing
 from aajax.data.reduced import SearchData
 from aajax.data.stream import channel_statistics
+from aajax.distributed.compiling import Program
+from aajax.distributed.devices import Cluster
 from aajax.models.registry import build_model
 from aajax.policy.table import Policy
 from aajax.search.arms import published_arms, verdict_arms
@@ -30,6 +29,7 @@ from aajax.search.selection import JOINED
 from aajax.search.space import SUB_POLICIES, SearchSpace
 from aajax.train.optimiser import Optimisation
 from aajax.train.step import Learner
+from aajax.transforms.preprocessing import Preprocessing
 
 
 class SearchPlan:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from aajax.cluster.compiling import Program
+from aajax.distributed.compiling import Program
 from aajax.search.controller import Controller, Rollout
 from aajax.search.space import SLOTS, SearchSpace, Table
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from aajax.cluster.hosts import on_leader
 from aajax.data.reduced import SearchData
 from aajax.data.splits import stratified_order
+from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError
 from aajax.files import write_atomically
 from aajax.policy.table import Policy

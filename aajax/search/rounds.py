@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import jax
 
-from aajax.cluster import preemption
+from aajax.distributed import preemption
 from aajax.errors import PreemptedError
 from aajax.policy.table import Policy
 from aajax.search.children import Children, SplitName

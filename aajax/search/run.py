@@ -4,7 +4,7 @@ from pathlib import Path
 
 import flax.serialization
 
-from aajax.cluster.hosts import on_leader
+from aajax.distributed.hosts import on_leader
 from aajax.files import write_atomically
 from aajax.policy.table import Policy
 from aajax.search.children import Children

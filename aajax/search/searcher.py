@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import flax.linen as nn
 
-from aajax.cluster.devices import Cluster
 from aajax.data.load import load_dataset
 from aajax.data.reduced import search_data
+from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.operations import operation_set
 from aajax.policy.table import Policy

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import flax.serialization
 
-from aajax.cluster.hosts import arrays_from_leader, on_leader
+from aajax.distributed.hosts import arrays_from_leader, on_leader
 from aajax.errors import InputError
 from aajax.files import write_atomically
 from aajax.search.arms import give_verdict

@@ -14,16 +14,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.cluster.compiling import Program
-from aajax.cluster.devices import Cluster
-from aajax.data.crops import centre_crop
+from aajax.data.crops import center_crop
 from aajax.data.dataset import Split
 from aajax.data.pixels import UnreadableImageError, decode, to_array, to_pillow
-from aajax.data.preprocessing import Preprocessing
 from aajax.data.stream import evaluation_batches
+from aajax.distributed.compiling import Program
+from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.train.scores import Hits, count_hits, logits_of
 from aajax.train.step import Variables
+from aajax.transforms.preprocessing import Preprocessing
 
 ImageSource = np.ndarray | jax.Array | str | os.PathLike[str]
 
@@ -134,7 +134,7 @@ class Classifier:
         self._check_shape(pixels.shape)
         if self._square_size is None:
             return pixels
-        return to_array(centre_crop(to_pillow(pixels), self._square_size, self.crop_fraction))
+        return to_array(center_crop(to_pillow(pixels), self._square_size, self.crop_fraction))
 
     def _read(self, path: Path) -> np.ndarray:
         try:

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.cluster.compiling import Program, bytes_of, shapes_of
-from aajax.cluster.devices import Cluster
 from aajax.data.dataset import Examples
+from aajax.distributed.compiling import Program, bytes_of, shapes_of
+from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.table import Policy
 from aajax.train.step import Learner, Lesson, TrainState

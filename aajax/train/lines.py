@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from aajax.cluster.hosts import on_leader
+from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError
 from aajax.files import append, write_atomically
 

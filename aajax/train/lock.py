@@ -10,7 +10,7 @@ from pathlib import Path
 
 import filelock
 
-from aajax.cluster.hosts import on_leader
+from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError
 from aajax.files import in_bucket
 

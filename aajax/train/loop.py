@@ -11,10 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from aajax.cluster import preemption
-from aajax.cluster.hosts import arrays_from_leader, on_leader
 from aajax.data.dataset import Examples
 from aajax.data.stream import Batches, train_batches
+from aajax.distributed import preemption
+from aajax.distributed.hosts import arrays_from_leader, on_leader
 from aajax.errors import DivergedError, PreemptedError
 from aajax.train.checkpoints import open_checkpoints
 from aajax.train.metrics import Metrics

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from aajax.cluster.hosts import on_leader
 from aajax.data.stream import fingerprint
+from aajax.distributed.hosts import on_leader
 from aajax.policy.load import POLICY_NAMES
 from aajax.train.lock import locked
 from aajax.train.loop import Trainer, saved_step

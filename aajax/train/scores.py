@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from aajax.data.preprocessing import Preprocessing
 from aajax.train.step import Variables
+from aajax.transforms.preprocessing import Preprocessing
 
 
 class Hits(NamedTuple):

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from aajax.cluster.compiling import Program
-from aajax.data.preprocessing import Preprocessing
+from aajax.distributed.compiling import Program
 from aajax.ops.shared_passes import loop_trips
 from aajax.policy.table import Policy
 from aajax.train.optimiser import Optimisation, build_optimiser
+from aajax.transforms.preprocessing import Preprocessing
 
 AUXILIARY_WEIGHT = 0.4
 

@@ -9,15 +9,15 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from aajax.cluster.devices import Cluster
 from aajax.data.dataset import Split
-from aajax.data.preprocessing import Preprocessing
+from aajax.distributed.devices import Cluster
 from aajax.files import as_path
 from aajax.models.registry import build_model
 from aajax.train.checkpoints import open_checkpoints
 from aajax.train.classifier import Classifier, ImageSource, Scores
 from aajax.train.step import Variables
 from aajax.train.workdir import read_config
+from aajax.transforms.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True, eq=False)

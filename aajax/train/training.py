@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from aajax.cluster.compiling import Program
-from aajax.cluster.devices import Cluster
 from aajax.data.dataset import Dataset, Split
 from aajax.data.splits import hold_out
 from aajax.data.stream import channel_statistics
+from aajax.distributed.compiling import Program
+from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.load import load_policy
 from aajax.policy.table import Policy

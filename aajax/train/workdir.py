@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import aajax
-from aajax.cluster.hosts import on_leader
+from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError
 from aajax.files import write_atomically
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aajax.data.crops import CROPS, centre_crop
+from aajax.data.crops import CROPS, center_crop
 
 
 def noise(width, height):
@@ -20,17 +20,17 @@ def noise(width, height):
         ((100, 67), 1.0, (334, 224), (55, 0)),
     ],
 )
-def test_centre_crop_rounds_as_timm_does(shape, fraction, resized, corner):
+def test_center_crop_rounds_as_timm_does(shape, fraction, resized, corner):
     image, (left, top) = noise(*shape), corner
     expected = np.asarray(image.resize(resized, Image.Resampling.BICUBIC))[top:, left:][:224, :224]
-    np.testing.assert_array_equal(centre_crop(image, 224, fraction), expected)
+    np.testing.assert_array_equal(center_crop(image, 224, fraction), expected)
 
 
 def test_a_thin_strip_is_cropped_without_enlarging_all_of_it():
     strip = noise(300, 2)
     expected = strip.resize((2400, 16), Image.Resampling.BICUBIC).crop((1192, 0, 1208, 16))
-    np.testing.assert_allclose(np.asarray(centre_crop(strip, 16), int), expected, atol=1)
-    assert centre_crop(noise(1, 1_000_000), 448).size == (448, 448)
+    np.testing.assert_allclose(np.asarray(center_crop(strip, 16), int), expected, atol=1)
+    assert center_crop(noise(1, 1_000_000), 448).size == (448, 448)
 
 
 def windows(crop):

@@ -8,9 +8,9 @@ from scipy.special import softmax
 from scipy.stats import gmean
 
 import aajax
-from aajax.cluster.devices import Cluster
 from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
+from aajax.distributed.devices import Cluster
 from aajax.search.child_programs import ChildPrograms
 from aajax.search.children import Children
 from aajax.search.config import FineTune, preset_config

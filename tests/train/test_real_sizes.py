@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import aajax
-from aajax.cluster.devices import Cluster
 from aajax.data.load import load_dataset
-from aajax.data.preprocessing import Preprocessing
 from aajax.data.stream import evaluation_batches
+from aajax.distributed.devices import Cluster
 from aajax.models.registry import build_model
 from aajax.train.data_parallel import DataParallelStep, Layout
 from aajax.train.recipes import choose_recipe, with_batch_size
 from aajax.train.step import Learner
+from aajax.transforms.preprocessing import Preprocessing
 
 CIFAR = ["wrn-28-10", "wrn-40-2", "pyramidnet-272", "amoebanet-b-6-128"]
 CIFAR += [f"shake-shake-{width}" for width in (32, 96, 112)]

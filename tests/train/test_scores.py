@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import top_k_accuracy_score
 
-from aajax.cluster.devices import Cluster
+from aajax.distributed.devices import Cluster
 from aajax.train.scores import count_hits
 from tests.cli.commands import ROOT
 from tests.isolation import isolated

@@ -6,13 +6,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
-from aajax.cluster.devices import Cluster
-from aajax.data.preprocessing import Preprocessing
+from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.models.registry import build_model
 from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
 from aajax.train.optimiser import Optimisation
 from aajax.train.step import Learner
+from aajax.transforms.preprocessing import Preprocessing
 from tests.ops.samples import random_chains
 from tests.stripes import stripes
 

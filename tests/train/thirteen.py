@@ -8,10 +8,10 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from aajax.cluster.devices import Cluster
 from aajax.data.dataset import Split
-from aajax.data.preprocessing import Preprocessing
+from aajax.distributed.devices import Cluster
 from aajax.train.classifier import Classifier
+from aajax.transforms.preprocessing import Preprocessing
 
 
 class BrightestChannel(nn.Module):

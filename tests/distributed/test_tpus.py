@@ -1,6 +1,6 @@
 import pytest
 
-from aajax.cluster.tpus import tpu_named
+from aajax.distributed.tpus import tpu_named
 from tests.cli.commands import refusal
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from aajax.data.preprocessing import Preprocessing
+from aajax.transforms.preprocessing import Preprocessing
 from tests.ops.samples import always, varied_images
 from tests.platforms import lowered_for
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from aajax.cli.main import main
 from tests.cli.commands import ROOT, lines
-from tests.cluster.runs import saved_step, search, train, weights
-from tests.cluster.together import two_hosts
+from tests.distributed.runs import saved_step, search, train, weights
+from tests.distributed.together import two_hosts
 
 
 def test_a_search_under_slurm_stops_on_sigterm_and_resumes(searched, tmp_path):

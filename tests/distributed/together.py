@@ -1,6 +1,6 @@
 """Two hosts of two CPU devices that run one command, in one network namespace.
 
-As a script it is their parent: python -m tests.cluster.together FOLDER flags|slurm ARGUMENT...
+As a script it is their parent: python -m tests.distributed.together FOLDER flags|slurm ARGUMENT...
 """
 
 import os

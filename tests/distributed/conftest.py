@@ -1,7 +1,7 @@
 import pytest
 
 from aajax.cli.main import main
-from tests.cluster.runs import search, train
+from tests.distributed.runs import search, train
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 from jax.experimental import topologies
 
-from aajax.cluster.devices import Cluster
-from aajax.cluster.tpus import Tpu
+from aajax.distributed.devices import Cluster
+from aajax.distributed.tpus import Tpu
 from aajax.errors import InputError
 
 

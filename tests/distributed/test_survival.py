@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from aajax.cli.main import main
 from aajax.train.lock import locked
 from tests.cli.commands import ROOT, kill_when, lines, refusal
-from tests.cluster.runs import saved_step, search, train, weights
+from tests.distributed.runs import saved_step, search, train, weights
 from tests.isolation import isolated
 
 
@@ -65,7 +65,7 @@ def test_a_kill_during_a_save_keeps_the_last_checkpoint(trained, tmp_path):
 
 
 def test_workdirs_in_a_bucket_that_is_only_in_memory(searched, trained, tmp_path):
-    command = isolated([sys.executable, "-m", "tests.cluster.bucket", f"{tmp_path}/"])
+    command = isolated([sys.executable, "-m", "tests.distributed.bucket", f"{tmp_path}/"])
     subprocess.run(command, cwd=ROOT, check=True)
     for name in ("trials.jsonl", "policy.json"):
         assert (tmp_path / "search" / name).read_text() == (searched / name).read_text()

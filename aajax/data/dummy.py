@@ -33,10 +33,10 @@ class _Blank(Store):
         return b""
 
 
-def outline_of(name: str) -> Dataset:
+def dummy_dataset(name: str) -> Dataset:
     """As `load_paper(name)` would be, with no files."""
     if name in REDUCED_SIZES:
-        whole = outline_of(name.removeprefix("reduced_"))
+        whole = dummy_dataset(name.removeprefix("reduced_"))
         test = (whole.for_search or whole).test
         return replace(reduce(whole, REDUCED_SIZES[name]), name=name, test=test)
     classes, shape, *sizes = _OUTLINES[name]

@@ -1,4 +1,4 @@
-"""Runs in a bucket that exists only in this process's memory: python -m tests.cluster.bucket DIR
+"""Runs in a bucket that exists only in this process's memory: python -m tests.distributed.bucket DIR
 
 At the end, the bucket is copied to DIR.
 """
@@ -15,7 +15,7 @@ from aajax.cli.main import main
 from aajax.errors import InputError
 from aajax.files import as_path
 from aajax.train import load_model, lock
-from tests.cluster.runs import search, train
+from tests.distributed.runs import search, train
 
 
 class Bucket(MemoryFileSystem):

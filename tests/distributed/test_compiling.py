@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from aajax.cluster.compiling import Program, cost_of, prepare_compiler
-from aajax.cluster.tpus import tpu_named
+from aajax.distributed.compiling import Program, cost_of, prepare_compiler
+from aajax.distributed.tpus import tpu_named
 from aajax.ops.shared_passes import loop_trips
 from tests.cli.commands import ROOT
 from tests.isolation import isolated
