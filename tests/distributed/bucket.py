@@ -1,4 +1,4 @@
-"""Runs in a bucket that exists only in this process's memory: python -m tests.distributed.bucket DIR
+"""Runs in a bucket that is only in memory: python -m tests.distributed.bucket DIR
 
 At the end, the bucket is copied to DIR.
 """
