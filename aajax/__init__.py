@@ -1,8 +1,10 @@
-"""AutoAugment in JAX: the paper's policies, per example and inside jit.
+"""AutoAugment in JAX: apply policies per example inside jit, search for one, and train with it.
 
->>> policy = aajax.load_policy("cifar10")
->>> images = aajax.augment(images, policy, rng)
+Start with `augment`, `aajax.search.search` and `aajax.train.train`.
 """
+
+import importlib
+from types import ModuleType
 
 from aajax.ops.augment import apply, augment
 from aajax.ops.choices import Choices, draw
@@ -21,4 +23,11 @@ __all__ = [
     "load_policy",
     "randaugment",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These packages load Flax or Pillow, so they are imported only when they are first used."""
+    if name in ("interop", "search", "train"):
+        return importlib.import_module(f"aajax.{name}")
+    raise AttributeError(f"module 'aajax' has no attribute {name!r}")

@@ -1,8 +1,12 @@
-"""The failures that are not faults in aajax. The command line prints only their messages."""
+"""The failures that are not bugs in aajax. The commands print only their messages.
+
+A message names an argument in backticks, as `child_epochs` or `budget="10m"`. The commands show
+such a name as their flag.
+"""
 
 
 class InputError(ValueError):
-    """A file, flag or argument that cannot be used."""
+    """A file or an argument that cannot be used."""
 
 
 class DivergedError(RuntimeError):
@@ -11,3 +15,8 @@ class DivergedError(RuntimeError):
 
 class PreemptedError(RuntimeError):
     """A run that stopped because SIGTERM asked it to, with its work saved."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in a message."""
+    return str(error).strip().partition("\n")[0][:300].replace("`", "'") or type(error).__name__

@@ -22,7 +22,7 @@ from aajax.search.config import preset_config
 from aajax.search.plan import SearchPlan
 from aajax.search.probe import run_probe
 from aajax.search.run import Search
-from aajax.train.progress import Progress
+from aajax.runs.progress import Progress
 
 UPDATES = 6
 
@@ -45,7 +45,7 @@ def devices_pay(plan: SearchPlan) -> None:
 
 def augmentation_costs(plan: SearchPlan, children: Children) -> None:
     """It is timed alone, so it is charged for a dispatch that it shares within a step."""
-    batch = plan.data.train.images[: plan.learner.optimisation.batch_size]
+    batch = plan.data.train.images[: plan.train_step.optimizer.batch_size]
     arguments = copy_to_each((batch, plan.typical, jax.random.PRNGKey(0)), plan.cluster.devices)
     augment = jax.pmap(aajax.augment, devices=plan.cluster.devices)
     alone = medians({"": lambda: augment(*arguments).block_until_ready()})[""]

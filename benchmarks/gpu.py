@@ -31,9 +31,9 @@ from aajax.models.registry import build_model
 from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.search.config import SearchConfig, preset_config
 from aajax.search.plan import SearchPlan
-from aajax.search.rounds import for_children, no_policy
-from aajax.train.optimiser import Optimisation
-from aajax.train.step import Learner, TrainState
+from aajax.search.rounds import pad_policy, no_policy
+from aajax.train.optimizer import OptimizerConfig
+from aajax.train.step import TrainStep, TrainState
 from aajax.transforms.preprocessing import Preprocessing
 
 
@@ -111,14 +111,14 @@ def speed(data: SearchData, sizes: Sizes) -> None:
 def _training(arch: str, images: np.ndarray) -> contenders.Run:
     model = build_model(arch, 10, Cluster.found().compute_dtype)
     plain = Preprocessing((0.5,) * 3, (0.25,) * 3)
-    learner = Learner(model, plain, Optimisation(1, len(images), 0.1, 1e-4), 1000)
-    state = jax.jit(learner.init, static_argnums=1)(jax.random.key(0), images.shape[1:])
+    train_step = TrainStep(model, plain, OptimizerConfig(1, len(images), 0.1, 1e-4), 1000)
+    state = jax.jit(train_step.init, static_argnums=1)(jax.random.key(0), images.shape[1:])
     batch, labels = jax.device_put((images[None], np.zeros((1, len(images)), np.int32)))
 
     @jax.jit
     def step(state: TrainState, batch: jax.Array, labels: jax.Array, seed: int) -> TrainState:
         groups, key = jnp.zeros(1, jnp.int32), jax.random.key(seed)
-        return learner.update(state, learner.learn(state, batch, labels, groups, None, key))
+        return train_step.update(state, train_step.learn(state, batch, labels, groups, None, key))
 
     seeds = count()
     return lambda: jax.block_until_ready(step(state, batch, labels, next(seeds)))
@@ -138,11 +138,11 @@ def packing(data: SearchData, sizes: Sizes) -> None:
 def gain(data: SearchData, sizes: Sizes) -> None:
     """One model with the paper's policy and one without, both with flips, crops and Cutout."""
     config = _paper_config(sizes)
-    config = replace(config, child=Optimisation(sizes.epochs, 128, 0.1, 5e-4))
+    config = replace(config, child=OptimizerConfig(sizes.epochs, 128, 0.1, 5e-4))
     children = SearchPlan(config, data, Cluster.found().at_most(1), 1).children()
     policies = {"no policy": no_policy(config), "cifar10": aajax.load_policy("cifar10")}
     for name, policy in policies.items():
-        (accuracy,) = children.train([for_children(policy, config)], [0], "test")
+        (accuracy,) = children.train([pad_policy(policy, config)], [0], "test")
         print(f"{config.describe_child()}, {name}: {accuracy or 0:.1%} of the test images")
 
 

@@ -16,12 +16,12 @@ from aajax.data.reduced import search_data
 from aajax.distributed.devices import Cluster, use_every_core
 from aajax.policy.table import Policy
 from aajax.search.children import Children
-from aajax.search.config import FineTune, preset_config
+from aajax.search.config import FineTuneConfig, preset_config
 from aajax.search.plan import SearchPlan
 from aajax.search.probe import run_probe
-from aajax.search.rounds import for_children, in_rounds
+from aajax.search.rounds import pad_policy, in_rounds
 from aajax.search.space import SearchSpace
-from aajax.train.progress import Progress
+from aajax.runs.progress import Progress
 
 
 def scored(children: Children, policies: list[Policy]) -> tuple[np.ndarray, float]:
@@ -45,12 +45,12 @@ def main() -> None:
     plan = SearchPlan(config, search_data(dataset, config.train_size, None), Cluster.found())
     space, full = SearchSpace(config.operations), plan.children()
     # The preset's fine-tune was chosen on policies with seeds below 1,000.
-    policies = [for_children(space.random(1000 + n), config) for n in range(flags.policies)]
+    policies = [pad_policy(space.random(1000 + n), config) for n in range(flags.policies)]
     truth, seconds = scored(full, policies)
     print(f"full child, {config.child.epochs} epochs: {seconds:.2f} s a policy")
     weights, chosen = run_probe(config, full, Progress())[1], config.fine_tune
     assert chosen
-    for kind in (chosen, FineTune(chosen.share / 2, chosen.learning_rate)):
+    for kind in (chosen, FineTuneConfig(chosen.share / 2, chosen.learning_rate)):
         tuned = plan.for_config(replace(config, fine_tune=kind))
         scores, seconds = scored(full.inheriting(tuned.rewarded, weights), policies)
         accuracy, likelihood = (spearmanr(each, truth[:, 0]).statistic for each in scores.T)

@@ -14,8 +14,8 @@ from aajax.distributed.compiling import Program, absent_cluster, cost_of, shapes
 from aajax.distributed.tpus import tpu_named
 from aajax.models.registry import build_model
 from aajax.policy.operations import PAPER_OPERATIONS
-from aajax.train.optimiser import Optimisation
-from aajax.train.step import Learner, TrainState
+from aajax.train.optimizer import OptimizerConfig
+from aajax.train.step import TrainStep, TrainState
 from aajax.transforms.preprocessing import Preprocessing
 
 
@@ -28,17 +28,17 @@ def compare(arch: str, classes: int, dtype: Any, shape: Any, policy: Any, device
     images = jax.ShapeDtypeStruct(shape, jnp.uint8)
     key, policy = jax.random.key(0), jax.tree.map(jnp.asarray, policy)
     plain = Preprocessing((0.5,) * 3, (0.25,) * 3)
-    learner = Learner(build_model(arch, classes, dtype), plain, Optimisation(1, 1, 0.1, 1e-4), 1)
+    train_step = TrainStep(build_model(arch, classes, dtype), plain, OptimizerConfig(1, 1, 0.1, 1e-4), 1)
 
     def step(state: TrainState, images: jax.Array, labels: jax.Array) -> TrainState:
         group = jnp.zeros(1, jnp.int32)
-        return learner.update(
-            state, learner.learn(state, images[None], labels[None], group, None, key)
+        return train_step.update(
+            state, train_step.learn(state, images[None], labels[None], group, None, key)
         )
 
     augmenting = milliseconds(aajax.augment, (images, policy, key), device)
     labels = jax.ShapeDtypeStruct(shape[:1], jnp.int32)
-    training = milliseconds(step, (learner.state_shapes(shape[1:]), images, labels), device)
+    training = milliseconds(step, (train_step.state_shapes(shape[1:]), images, labels), device)
     print(
         f"{shape}: augment {augmenting:.3f} ms; {jnp.dtype(dtype)} {arch} step without it "
         f"{training:.2f} ms; {augmenting / training:.1%}",

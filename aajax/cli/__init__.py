@@ -1,1 +1,1 @@
-"""The command line: flags to typed settings, progress, and errors without tracebacks."""
+"""The commands. Each parses its flags, makes one call to the library and prints the result."""

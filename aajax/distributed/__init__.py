@@ -1,1 +1,1 @@
-"""The hardware that a run uses: devices, TPU types, several hosts, and TPUs that are not there."""
+"""Where a run happens: devices, TPU types, several hosts, preemption, and forecasts of cost."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -49,13 +50,14 @@ class Cluster:
 
 
 def use_every_core() -> None:
-    """Gives a CPU one JAX device a core, unless the user chose a number. Call it before JAX runs.
+    """Gives a CPU one JAX device a core, unless the user chose a number or JAX has started.
 
     A small network trains almost as fast on one core as on two, so cores pay only as devices.
     """
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 1:
-        jax.config.update("jax_num_cpu_devices", CORES)
+        with suppress(RuntimeError):  # JAX has started, and keeps the devices that it has
+            jax.config.update("jax_num_cpu_devices", CORES)
 
 
 def copy_to_each(tree: Any, devices: Sequence[Any]) -> Any:

@@ -13,9 +13,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from aajax.errors import DivergedError, InputError
+from aajax.files import bucket_errors
 
 HEARTBEAT_SECONDS = 30  # a host that is silent for this long stops the others
-_FAREWELL_SECONDS = 10
+_EXIT_SECONDS = 10
 _SHARED_ERRORS = {kind.__name__: kind for kind in (InputError, DivergedError, OSError)}
 
 Arguments = ParamSpec("Arguments")
@@ -38,32 +39,43 @@ def join(coordinator: str, count: int, index: int) -> None:
 
 def join_if_launched_together() -> None:
     """Joins the other hosts of a Cloud TPU slice or of a Slurm job step, if this is in one."""
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
+    if is_slurm_step():
         _initialize(cluster_detection_method="slurm")
     elif "tpu" in (jax.config.values["jax_platforms"] or ""):  # as JAX sets it where it sees chips
         with suppress(ValueError):  # no slice is described, as in a notebook: this host is alone
             _initialize()
 
 
-def leave_soon(status: int) -> None:
+def is_leader() -> bool:
+    """It starts no backend."""
+    return not jax.distributed.is_initialized() or jax.process_index() == 0
+
+
+def is_slurm_step() -> bool:
+    """Whether this process is one of several that `srun` started."""
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1
+
+
+def force_exit(status: int) -> None:
     """Makes sure that this process ends: on exit JAX waits for hosts that may never come."""
     if jax.distributed.is_initialized():
-        timer = threading.Timer(_FAREWELL_SECONDS, os._exit, [status])
+        timer = threading.Timer(_EXIT_SECONDS, os._exit, [status])
         timer.daemon = True
         timer.start()
 
 
 def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Every host calls it, the leader runs it, and all get its result (as JSON) or its refusal."""
+    """Every host calls it, the leader runs it, and all get its result (as JSON) or its error."""
 
     @functools.wraps(function)
     def shared(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         if jax.process_count() == 1 or _leader_is_alone.locked():
-            return function(*arguments, **options)
+            with bucket_errors():
+                return function(*arguments, **options)
         result = failure = None
         if jax.process_index() == 0:
             try:
-                with _leader_is_alone:
+                with _leader_is_alone, bucket_errors():
                     result = function(*arguments, **options)
             except tuple(_SHARED_ERRORS.values()) as error:
                 kinds = (name for name, kind in _SHARED_ERRORS.items() if isinstance(error, kind))
@@ -95,6 +107,8 @@ def from_every_host(rows: np.ndarray) -> np.ndarray:
 
 
 def _initialize(**settings: Any) -> None:
+    if jax.distributed.is_initialized():  # by an earlier run, or by the user's own program
+        return
     # JAX's own handler would take SIGTERM away from `preemption`.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **settings)

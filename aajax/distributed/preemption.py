@@ -1,6 +1,7 @@
-"""SIGTERM as a request, which every host grants at the same point of the run."""
+"""Deferring SIGTERM, so that every host stops at the same point of the run."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -21,6 +22,9 @@ def deferring_sigterm() -> Iterator[None]:
         global _requested
         _requested = True
 
+    if threading.current_thread() is not threading.main_thread():  # only that one gets signals
+        yield
+        return
     before = signal.signal(signal.SIGTERM, note)
     try:
         yield

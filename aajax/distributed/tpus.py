@@ -41,16 +41,18 @@ class Tpu:
 
 
 def tpu_named(name: str) -> Tpu:
-    match = re.fullmatch(r"(\w+)-(\d{1,6})", name.lower().replace("v5litepod", "v5e"))
+    match = re.fullmatch(r"(\w+)-(\d{1,6})", str(name).lower().replace("v5litepod", "v5e"))
     if not match or match[1] not in _GENERATIONS:
         raise InputError(
-            f"--tpu={name} is not a type such as v3-8; the generations are "
+            f"`tpu` must be a type such as v3-8, got {name!r}; the generations are "
             f"{', '.join(_GENERATIONS)}"
         )
     generation = _GENERATIONS[match[1]]
     sizes = {generation.counted * chips: chips for chips in generation.chips}
     if int(match[2]) not in sizes:
-        raise InputError(f"--tpu={name}: the sizes of {match[1]} are {', '.join(map(str, sizes))}")
+        raise InputError(
+            f"there is no {name}; the sizes of {match[1]} are {', '.join(map(str, sizes))}"
+        )
     chips = sizes[int(match[2])]
     # As near to a square or a cube as powers of two allow, which is how slices are wired.
     doublings = chips.bit_length() - 1

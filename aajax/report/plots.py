@@ -12,14 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from aajax.search.space import SLOTS
-from aajax.search.trials import Trial
-from aajax.search.verdict import Verdict, mean_interval
+from aajax.report.intervals import mean_interval
 
 Arguments = ParamSpec("Arguments")
 Accuracies = Mapping[str, Sequence[float]]
 
-_BLUE, _ORANGE, _GREY = "#1f63a8", "#d9730d", "#777777"
+_BLUE, _ORANGE, _GRAY = "#1f63a8", "#d9730d", "#777777"
 _STAGES = 40  # trials are averaged in at most so many groups
 _STYLE = {
     "axes.spines.right": False,
@@ -44,25 +42,25 @@ def _as_svg(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Argu
 
 
 @_as_svg
-def rewards_plot(axes: Axes, trials: Sequence[Trial], reward: str) -> None:
-    points = np.array([(t.trial, t.reward) for t in trials if t.status == "ok"])
+def rewards_plot(axes: Axes, points: np.ndarray, label: str, is_fraction: bool) -> None:
+    """`points` has a row for each trial, with its number and its reward."""
     numbers, rewards = points.T
     axes.plot(numbers, rewards, ".", color=_BLUE, alpha=0.3, label="a policy", rasterized=True)
     means = np.array([group.mean(axis=0) for group in _in_stages(points)])
     axes.plot(*means.T, color=_BLUE, linewidth=2, label="mean")
     best = np.maximum.accumulate(rewards)
     axes.step(numbers, best, where="post", color=_ORANGE, label="best so far")
-    axes.set(xlabel="trial", ylabel=reward)
+    axes.set(xlabel="trial", ylabel=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if is_fraction:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="lower right")
 
 
 @_as_svg
-def operations_plot(axes: Axes, trials: Sequence[Trial], operations: Sequence[str]) -> None:
-    names = np.array([[name for row in t.sub_policies for name, _, _ in row] for t in trials])
-    counts = (names[..., None] == np.array(operations)).sum(axis=1)
-    groups = _in_stages(counts / SLOTS)
+def operations_plot(axes: Axes, by_trial: np.ndarray, operations: Sequence[str]) -> None:
+    """`by_trial` has a row for each trial, with each operation's share of its slots."""
+    groups = _in_stages(by_trial)
     shares = np.array([group.mean(axis=0) for group in groups]).T
     order = np.argsort(shares[:, -1], kind="stable")
     edges = np.cumsum([0, *map(len, groups)])
@@ -74,14 +72,12 @@ def operations_plot(axes: Axes, trials: Sequence[Trial], operations: Sequence[st
 
 
 @_as_svg
-def verdict_plot(axes: Axes, verdict: Verdict) -> None:
-    for row, (arm, accuracies) in enumerate(verdict.accuracies.items()):
-        colour = _ORANGE if arm == verdict.recommendation else _BLUE
-        axes.plot(accuracies, [row] * len(accuracies), "|", color=_GREY, markersize=14)
-        axes.errorbar(
-            verdict.mean(arm), row, xerr=_reach(accuracies), fmt="o", color=colour, capsize=4
-        )
-    labels = list(map(verdict.label, verdict.accuracies))
+def verdict_plot(axes: Axes, arms: Accuracies, recommended: str) -> None:
+    for row, (label, accuracies) in enumerate(arms.items()):
+        color, mean = _ORANGE if label == recommended else _BLUE, np.mean(accuracies)
+        axes.plot(accuracies, [row] * len(accuracies), "|", color=_GRAY, markersize=14)
+        axes.errorbar(mean, row, xerr=_reach(accuracies), fmt="o", color=color, capsize=4)
+    labels = list(arms)
     axes.set_yticks(range(len(labels)), labels)
     axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel="test accuracy: seeds, mean and 95% interval")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -95,7 +91,7 @@ def ablation_plot(axes: Axes, accuracies: Accuracies) -> None:
     axes.plot(sizes, values.mean(axis=1), "o-", color=_BLUE, label="mean of the draws")
     low, high = values.min(axis=1), values.max(axis=1)
     axes.fill_between(sizes, low, high, color=_BLUE, alpha=0.15, label="their range")
-    axes.axhline(float(np.mean(accuracies["none"])), color=_GREY, linestyle="--", label="no policy")
+    axes.axhline(float(np.mean(accuracies["none"])), color=_GRAY, linestyle="--", label="no policy")
     axes.set(xscale="log", xlabel="sub-policies", ylabel="test accuracy")
     axes.set_xticks(sizes, list(map(str, sizes)))
     axes.xaxis.set_minor_locator(NullLocator())
@@ -112,7 +108,7 @@ def transfer_plot(axes: Axes, by_dataset: Mapping[str, Accuracies]) -> None:
         gains = [100 * np.subtract(each[name], each["none"]) for each in by_dataset.values()]
         places, reaches = rows - 0.4 + (index + 0.5) * height, list(map(_reach, gains))
         bars.append(axes.barh(places, np.mean(gains, axis=1), height, xerr=reaches, capsize=3))
-    axes.axvline(0, color=_GREY)
+    axes.axvline(0, color=_GRAY)
     axes.set_yticks(rows, list(map(_shortened, by_dataset)))
     axes.invert_yaxis()
     axes.set_xlabel("points of test accuracy over no policy, with the paired 95% interval")

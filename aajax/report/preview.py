@@ -2,19 +2,85 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
+from aajax.data.crops import center_crop
+from aajax.data.pixels import UnreadableImageError, decode, to_array
+from aajax.errors import InputError
+from aajax.files import PathLike, as_path, write_atomically
+from aajax.runs.arguments import check_arguments, check_range
 from aajax.policy.display import in_units
 from aajax.policy.table import Policy
 from aajax.report.pictures import through_sub_policy
+
+COLUMNS = 5  # by default, as in the paper
+LARGEST = 224  # pixels a side, by default
+MAX_SIDE = 1024
+MAX_ROWS = 30
+MAX_COLUMNS = 30
 
 _TILE = 1.7  # inches
 _LINE = 0.16
 
 
-def preview(policy: Policy, images: np.ndarray, numbers: Sequence[int], seed: int) -> bytes:
+def preview(
+    policy: Policy,
+    images: Sequence[PathLike],
+    out: PathLike,
+    *,
+    sub_policies: Sequence[int] | None = None,
+    draws: int | None = None,
+    image_size: int | None = None,
+    seed: int = 0,
+) -> Path:
+    """Writes a PNG file that shows the policy on these image files, and returns its path."""
+    paths, out, count = list(map(as_path, images)), as_path(out), len(policy.codes)
+    numbers = sub_policies or np.linspace(0, count - 1, min(count, COLUMNS), dtype=int).tolist()
+    draws = (3 if len(paths) == 1 else 1) if draws is None else draws
+    check_arguments({"seed": seed, "draws": draws})
+    if image_size is not None:
+        check_range("image_size", image_size, 1, MAX_SIDE)
+    if missing := [number for number in numbers if not 0 <= number < count]:
+        raise InputError(f"there is no sub-policy {missing[0]}; they are 0 to {count - 1}")
+    if (rows := draws * len(paths)) > MAX_ROWS or len(numbers) > MAX_COLUMNS:
+        raise InputError(
+            f"a preview has at most {MAX_ROWS} rows (images times `draws`) and {MAX_COLUMNS} "
+            f"sub-policies, got {rows} and {len(numbers)}"
+        )
+    if out.suffix.lower() != ".png":
+        raise InputError(f"`out` must name a .png file, got {out}")
+    if Path(out).resolve() in (Path(path).resolve() for path in paths):
+        raise InputError(f"{out} is one of the images; give another `out`")
+    batch = _as_batch([_read(path, image_size or LARGEST) for path in paths], image_size)
+    write_atomically(out, _draw(policy, batch.repeat(draws, axis=0), numbers, seed))
+    return out
+
+
+def _read(path: Path, size: int) -> Image.Image:
+    """A large image is made a square at once, so that only one is ever held at its full size."""
+    if not path.is_file():
+        raise InputError(f"cannot read the image {path}: there is no such file")
+    with path.open("rb") as file:
+        try:
+            image = decode(file, detail=2 * size)
+        except UnreadableImageError as error:
+            raise InputError(f"cannot read the image {path}: {error}") from None
+    return center_crop(image, min(size, *image.size)) if max(image.size) > max(size, LARGEST) else image
+
+
+def _as_batch(images: list[Image.Image], size: int | None) -> np.ndarray:
+    """Images of one size stay as they are, and others become squares."""
+    if size or len({image.size for image in images}) > 1:
+        size = size or max(min(image.size) for image in images)
+        images = [center_crop(image, size) for image in images]
+    return np.stack(list(map(to_array, images)))
+
+
+def _draw(policy: Policy, images: np.ndarray, numbers: Sequence[int], seed: int) -> bytes:
     """A PNG file: a row for each image, with the original and then each sub-policy's result."""
     _, height, width, _ = images.shape
     columns = [("Original", images, "")]

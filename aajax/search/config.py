@@ -1,85 +1,78 @@
-"""The settings of a search, and the two presets."""
+"""The settings of a search, the two presets, and how arguments change them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated
+
+import msgspec
 
 from aajax.data.paper import REDUCED_SIZES
-from aajax.policy.operations import PAPER_OPERATIONS
-from aajax.search.ppo import PPOSettings
-from aajax.train.optimiser import Optimisation
+from aajax.errors import InputError
+from aajax.policy.operations import PAPER_OPERATIONS, Operation, custom_by_name, operation_set
+from aajax.runs.arguments import Arguments, is_custom, name_of
+from aajax.runs.config import Count, Fraction, Pixels, Rate, Request, Side, Whole, override
+from aajax.search.ppo import PPOConfig
+from aajax.train.optimizer import OptimizerConfig
 
 
-@dataclass(frozen=True)
-class FineTune:
-    """A cheap reward: a short training that starts from weights that all children share."""
+@dataclass(frozen=True, kw_only=True)
+class ChildConfig:
+    """Everything but the data and the policy on which a full-length child depends."""
 
-    share: float  # of a full child's epochs
-    learning_rate: float
-
-    def of(self, child: Optimisation) -> Optimisation:
-        epochs = max(round(self.share * child.epochs), 1)
-        return replace(child, epochs=epochs, learning_rate=self.learning_rate)
-
-
-@dataclass(frozen=True)
-class SearchConfig:
-    """Everything but the data on which a search's results depend.
-
-    Attributes:
-        samples: how many policies are tried; 0 until a `budget` has been turned into a number.
-        budget: seconds that the search was given, if that is what sizes it.
-        fine_tune: how a policy is scored; without it, by a full child.
-        pooled: how many sub-policies the result takes, on their own merits; 0 joins whole policies.
-        composed: whether those are made of the operations that help, and not taken from the trials.
-    """
-
-    preset: str
-    samples: int
-    samples_per_update: int
     child_arch: str
-    child: Optimisation
-    controller: PPOSettings
-    operations: tuple[str, ...]
-    fine_tune: FineTune | None = None
-    pooled: int = 0
-    strategy: str = "ppo"
-    budget: float | None = None
-    train_size: int = 4000
-    scale: str = "paper"
-    image_size: int | None = None
+    child: OptimizerConfig
+    train_size: Count = 4000
+    image_size: Side | None = None
     flip: bool = False
-    pad: int = 0
-    cutout: int = 0
-    verdict_seeds: int = 4
-    seed: int = 0
-    composed: bool = False
-
-    @classmethod
-    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        """The inverse of `asdict` and a trip through JSON."""
-        child, fine_tune = settings["child"], settings["fine_tune"]
-        parts = {
-            "child": Optimisation(**child | {"drop_epochs": tuple(child["drop_epochs"])}),
-            "controller": PPOSettings(**settings["controller"]),
-            "operations": tuple(settings["operations"]),
-            "fine_tune": fine_tune and FineTune(**fine_tune),
-        }
-        return cls(**{**settings, **parts})
-
-    @property
-    def rewarded(self) -> Optimisation:
-        """How the children whose accuracy is a reward train."""
-        return self.fine_tune.of(self.child) if self.fine_tune else self.child
+    pad: Pixels = 0
+    cutout: Pixels = 0
+    seed: Whole = 0
 
     def describe_child(self) -> str:
         return f"{self.child_arch}, {self.child.epochs} epochs"
 
-    def describe_reward(self) -> str:
-        if not self.fine_tune:
-            return "a child's accuracy on validation images"
-        epochs = self.rewarded.epochs
-        return f"the likelihood of validation labels, after {epochs} epoch(s) from shared weights"
+    def child_settings(self) -> dict[str, object]:
+        return {each.name: getattr(self, each.name) for each in fields(ChildConfig)}
+
+
+@dataclass(frozen=True)
+class FineTuneConfig:
+    """The short training of the `fine_tune` reward."""
+
+    share: Fraction = 6 / 80  # of a full child's epochs
+    learning_rate: Rate = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchConfig(ChildConfig):
+    """Everything but the data on which a search's results depend.
+
+    Attributes:
+        samples: how many policies are tried; 0 until a `budget` has been turned into a number.
+        operations: those that the search chooses from.
+        custom_operations: the name and range of each that is the user's own.
+        reward: a key of `REWARDS`, or the name of a user's function.
+        strategy: a key of `STRATEGIES`, or the name of a user's object.
+        budget: the seconds that the search was given, if they decide `samples`.
+        pooled: how many sub-policies the result takes one by one; 0 joins the best whole policies.
+        composed: whether those are made of the operations that help, and not taken from the trials.
+        padded_size: a child's policy is repeated to this many sub-policies, to compile once.
+    """
+
+    preset: str
+    samples: Whole
+    samples_per_update: Count
+    operations: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    custom_operations: tuple[str, ...] = ()
+    reward: str = "accuracy"
+    fine_tune: FineTuneConfig = field(default_factory=FineTuneConfig)
+    strategy: str = "ppo"
+    controller: PPOConfig = field(default_factory=PPOConfig)
+    budget: Rate | None = None
+    pooled: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0
+    composed: bool = False
+    padded_size: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 25
+    scale: str = "paper"
+    verdict_seeds: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 4
 
 
 _QUICK = SearchConfig(
@@ -87,15 +80,16 @@ _QUICK = SearchConfig(
     samples=640,
     samples_per_update=8,
     child_arch="small",
-    child=Optimisation(
+    child=OptimizerConfig(
         epochs=80, batch_size=50, learning_rate=0.1, weight_decay=2e-3, warmup_epochs=4
     ),
-    fine_tune=FineTune(share=6 / 80, learning_rate=0.05),
+    reward="fine_tune",
     # The paper's rate needs thousands of rewards to move the controller. Fine-tunes tell good
-    # policies from bad, but among the good they favour the mild, so it must not settle on one.
-    controller=PPOSettings(learning_rate=0.005, entropy_weight=0.05, standardise=True),
+    # policies from bad, but among the good they prefer mild ones, so it must stay varied.
+    controller=PPOConfig(learning_rate=0.005, entropy_weight=0.05, standardize=True),
     pooled=200,
     composed=True,
+    padded_size=200,
     # Masks and per-image pipelines cannot use SamplePairing.
     operations=tuple(name for name in PAPER_OPERATIONS if name != "SamplePairing"),
 )
@@ -104,8 +98,7 @@ _PAPER = SearchConfig(
     samples=15_000,
     samples_per_update=20,
     child_arch="wrn-40-2",
-    child=Optimisation(epochs=120, batch_size=128, learning_rate=0.01, weight_decay=1e-4),
-    controller=PPOSettings(),
+    child=OptimizerConfig(epochs=120, batch_size=128, learning_rate=0.01, weight_decay=1e-4),
     operations=PAPER_OPERATIONS,
 )
 _PAPER_BY_DATASET = {
@@ -119,6 +112,13 @@ _PAPER_BY_DATASET = {
 }
 PRESETS = ("quick", "paper")
 
+# Arguments that set the setting of the same name.
+_SETTINGS = (
+    *("train_size", "image_size", "flip", "pad", "cutout", "seed"),
+    *("samples", "samples_per_update", "budget", "scale", "verdict_seeds"),
+)
+_NAMES_OR_CODE = ("child_arch", "reward", "strategy")
+
 
 def preset_config(preset: str, dataset: str) -> SearchConfig:
     """The preset for the dataset of this name. Only the paper's photographs are flipped."""
@@ -128,3 +128,38 @@ def preset_config(preset: str, dataset: str) -> SearchConfig:
     if dataset in ("cifar10", "cifar100", "imagenet"):
         config = replace(config, flip=True, pad=4)
     return replace(config, train_size=train_size)
+
+
+def search_request(arguments: Arguments, defaults: SearchConfig) -> Request[SearchConfig]:
+    """`defaults` with the arguments of `search` applied."""
+    given = {name: arguments[name] for name in _SETTINGS if name in arguments}
+    given |= {name: name_of(arguments[name]) for name in _NAMES_OR_CODE if name in arguments}
+    if "child_epochs" in arguments:
+        given["child.epochs"] = arguments["child_epochs"]
+    if "child_learning_rate" in arguments:
+        rate = given["child.learning_rate"] = arguments["child_learning_rate"]
+        ratio = defaults.fine_tune.learning_rate / defaults.child.learning_rate
+        given["fine_tune.learning_rate"] = ratio * rate
+    if "operations" in arguments or arguments.get("exclude"):
+        given |= _operations(arguments, defaults)
+    if is_custom(given.get("reward")):  # composing assumes that operations add up, as for children
+        defaults = replace(defaults, pooled=0, composed=False)
+    if "budget" in given:
+        defaults = replace(defaults, samples=0)
+    free = frozenset({"samples", "verdict_seeds"})
+    return Request(override(defaults, given), frozenset({"preset", *given}), free)
+
+
+def _operations(arguments: Arguments, defaults: SearchConfig) -> dict[str, tuple[str, ...]]:
+    names = operation_set(arguments.get("operations", defaults.operations))
+    own = [name for name in names if isinstance(name, Operation)]
+    excluded = operation_set(arguments.get("exclude", ()), custom_by_name(own))
+    if not (kept := tuple(name for name in names if name not in excluded)):
+        reason = "`exclude` leaves no operation" if names else "`operations` is empty"
+        raise InputError(f"{reason}, so there is nothing to search")
+    ranges = tuple(describe_operation(name) for name in own if name in kept)
+    return {"operations": kept, "custom_operations": ranges}
+
+
+def describe_operation(own: Operation) -> str:
+    return f"{own} from {own.low:g} to {own.high:g}{', signed' if own.signed else ''}"

@@ -1,82 +1,59 @@
-"""Planned trials become finished ones: a round of children at a time, each logged as it ends."""
+"""Rounds: groups of policies whose children train at once, and so must share a compilation."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 
 from aajax.distributed import preemption
 from aajax.errors import PreemptedError
 from aajax.policy.table import Policy
-from aajax.search.children import Children, SplitName
+from aajax.runs.progress import Progress
 from aajax.search.config import SearchConfig
-from aajax.search.selection import JOINED
-from aajax.search.space import LENGTH, SUB_POLICIES, Table
-from aajax.search.trials import Trial, TrialLog
-from aajax.train.progress import Progress
+from aajax.search.space import LENGTH, Table
 
-SHARED_ROWS = 200  # random sub-policies, under which the shared weights train
+OnProgress = Callable[[float], None]  # takes the share of a round that is done
 
 
-def for_children(policy: Policy | Table, config: SearchConfig) -> Policy:
-    """The same in effect, but of one size and operation set where it can be, to compile once."""
+def pad_policy(policy: Policy | Table, config: SearchConfig) -> Policy:
+    """A policy with the same effect and, where possible, the run's one size and operation set."""
     if not isinstance(policy, Policy):
         policy = Policy.from_sub_policies(policy, config.scale)
-    rows = policy.sub_policies
-    size = SHARED_ROWS if config.fine_tune else JOINED * SUB_POLICIES
+    rows, size = policy.sub_policies, config.padded_size
+    used = {name.lower() for name in policy.operations}
     return Policy.from_sub_policies(
         rows if size % len(rows) else rows * (size // len(rows)),
         policy.scale,
         bins=policy.bins,
         draws=policy.draws,
-        operations={*policy.operations, *config.operations},
+        operations=[*policy.operations, *(op for op in config.operations if op.lower() not in used)],
     )
 
 
 def no_policy(config: SearchConfig) -> Policy:
-    """One that never fires, so that it too shares the compilation."""
+    """A policy that never fires. Unlike None, it shares the compilation of the others."""
     return Policy.from_sub_policies([[(config.operations[0], 0.0, 0)] * LENGTH], config.scale)
 
 
-def compilation_of(policy: Policy) -> Hashable:
+def compilation_key(policy: Policy) -> Hashable:
     return jax.tree.structure(policy), policy.codes.shape
 
 
-def in_rounds(policies: Sequence[Policy], slots: int) -> list[list[int]]:
-    """Indices of the policies that train together, which must share a compilation."""
+def split_into_rounds(policies: Sequence[Policy], size: int) -> list[list[int]]:
+    """The indices of each round's policies."""
     alike: dict[Hashable, list[int]] = defaultdict(list)
     for index, policy in enumerate(policies):
-        alike[compilation_of(policy)].append(index)
-    return [each[at : at + slots] for each in alike.values() for at in range(0, len(each), slots)]
+        alike[compilation_key(policy)].append(index)
+    return [each[at : at + size] for each in alike.values() for at in range(0, len(each), size)]
 
 
-def train_rounds(
-    children: Children,
-    trials: Sequence[Trial],
-    policies: Sequence[Policy],
-    split: SplitName,
-    log: TrialLog,
-    progress: Progress,
-) -> Iterator[list[Trial]]:
-    for indices in in_rounds(policies, children.slots):
-        watch = watcher(progress, len(indices), saved=len(log.trials))
-        watch(0)
-        seeds = [trials[index].seed for index in indices]
-        accuracies = children.train([policies[i] for i in indices], seeds, split, on_progress=watch)
-        finished = [trials[i].finished(each) for i, each in zip(indices, accuracies, strict=True)]
-        log.append(finished)
-        for trial in finished:
-            if trial.status == "diverged":
-                progress.say(f"{trial.stage} child {trial.trial} diverged and scores 0")
-        yield finished
+def start_round(progress: Progress, children: int, saved: int) -> OnProgress:
+    """The callback for a round of that many children. It shows progress, and stops on SIGTERM."""
 
-
-def watcher(progress: Progress, children: int, saved: int) -> Callable[[float], None]:
-    """What a round calls as it goes: it shows progress, and heeds SIGTERM."""
-
-    def watch(share: float) -> None:
+    def on_progress(share: float) -> None:
         if preemption.poll():
             raise PreemptedError(f"with {saved:,} trials saved")
         progress.working(share * children)
 
-    return watch
+    on_progress(0)
+    return on_progress

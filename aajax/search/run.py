@@ -1,87 +1,218 @@
-"""The search's loop: ask for policies, train a child with each, log, and tell the rewards."""
+"""`search`: from its arguments to a workdir that is ready for the loop."""
 
-from pathlib import Path
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache
+from typing import Any
 
-import flax.serialization
+import flax.linen as nn
 
-from aajax.distributed.hosts import on_leader
-from aajax.files import write_atomically
+from aajax.data.load import Data
+from aajax.data.reduced import SearchData, search_data
+from aajax.distributed.forecast import forecast
+from aajax.distributed.hardware import find_cluster
+from aajax.distributed.tpus import tpu_named
+from aajax.errors import InputError
+from aajax.files import PathLike
+from aajax.policy.scales import SCALES
 from aajax.policy.table import Policy
-from aajax.search.children import Children
-from aajax.search.config import SearchConfig
-from aajax.search.ppo import PPO
-from aajax.search.rounds import for_children, train_rounds
-from aajax.search.selection import select
-from aajax.search.space import SearchSpace
-from aajax.search.strategies import build_strategy
-from aajax.search.trials import Trial, TrialLog, derive_seed
-from aajax.train.progress import Progress
+from aajax.runs.arguments import Arguments, check_arguments, dataset_for
+from aajax.runs.config import Request
+from aajax.runs.progress import Progress, as_progress, duration
+from aajax.search.budget import Budget, now
+from aajax.search.child_steps import round_up_to_devices
+from aajax.search.config import PRESETS, SearchConfig, preset_config, search_request
+from aajax.search.loop import SearchResult, run_search
+from aajax.search.plan import SearchPlan
+from aajax.search.programs import search_programs
+from aajax.search.rewards import REWARDS, build_reward
+from aajax.search.strategies import STRATEGIES, Strategy, build_strategy
+from aajax.search.workdir import SearchInputs, SearchWorkdir, StoredSearch
+
+TO_SAVE_MEMORY = (
+    "lower `image_size`, `train_size` or `children_per_device`, or use a smaller `child_arch`"
+)
 
 
-class Search:
-    """A search in its workdir. Whatever the log there already holds is not trained again."""
+def search(
+    data: Data,
+    *,
+    budget: str | float | None = None,
+    samples: int | None = None,
+    workdir: PathLike | None = None,
+    preset: str | None = None,
+    strategy: str | Strategy | None = None,
+    reward: str | Callable[[Policy], float] | None = None,
+    operations: Iterable[str] | None = None,
+    exclude: Iterable[str] = (),
+    scale: str | None = None,
+    samples_per_update: int | None = None,
+    verdict_seeds: int | None = None,
+    child_arch: str | nn.Module | None = None,
+    child_epochs: int | None = None,
+    child_learning_rate: float | None = None,
+    train_size: int | None = None,
+    image_size: int | None = None,
+    flip: bool | None = None,
+    pad: int | None = None,
+    cutout: int | None = None,
+    seed: int | None = None,
+    data_dir: PathLike | None = None,
+    skip_unreadable: bool = False,
+    children_per_device: int | None = None,
+    tpu: str | None = None,
+    simulate: bool = False,
+    compile_only: bool = False,
+    coordinator: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+    progress: Progress | bool = True,
+) -> SearchResult | Any:
+    """Searches for an augmentation policy, and then measures whether it helps.
 
-    def __init__(self, config: SearchConfig, children: Children, workdir: Path):
-        self._config, self._children, self._workdir = config, children, workdir
-        space = SearchSpace(config.operations)
-        self._strategy = build_strategy(config.strategy, space, config.controller, config.seed)
-        self._told = 0
-        self._log = TrialLog(workdir / "trials.jsonl")
-        self.done = {trial.trial: trial for trial in self._log.trials}
+    It tries many policies, each on a child: a small model that is trained only to score that
+    policy. The same call resumes a search that was stopped. An argument that is None comes from
+    the preset.
 
-    def run_to(self, samples: int, progress: Progress) -> None:
-        """Runs or replays updates. Only a last call may end part of the way through one."""
-        config, done = self._config, self.done
-        if len(done) < samples:  # that of a shorter search would be out of date
-            on_leader((self._workdir / "verdict.json").unlink)(missing_ok=True)
-        for numbers in updates_of(range(self._told, samples), config):
-            planned = [self._plan(number) for number in numbers if number not in done]
-            policies = [for_children(trial.sub_policies, config) for trial in planned]
-            for finished in train_rounds(
-                self._children, planned, policies, "validation", self._log, progress
-            ):
-                done |= {trial.trial: trial for trial in finished}
-                best = max(trial.reward for trial in done.values())
-                latest = " ".join(f"{trial.reward:.1%}" for trial in finished[:4])
-                progress.advance(len(finished), f"latest {latest}, best {best:.1%}")
-            self._strategy.tell(
-                [done[n].sub_policies for n in numbers], [done[n].reward for n in numbers]
+    Args:
+        data: a folder of class folders, an .npz file, a dataset's name, an `(images, labels)`
+            pair, or a dict of such pairs by split.
+        budget: how long to search, such as "10m", or in seconds. The verdict's time is extra.
+        samples: how many policies to try, in place of `budget`. Raise it to extend a search.
+        workdir: the run's folder. By default it is under runs/. A search with code of your own
+            resumes only if you give it.
+        preset: "quick", or "paper" for the paper's settings, which is the default with `tpu`.
+        strategy: "ppo", "random", "evolution", or a new object with the methods `ask(seed)`, which
+            returns sub-policies, and `tell(all_sub_policies, rewards)`.
+        reward: "fine_tune", "accuracy", or a function from a `Policy` to a number to maximize.
+        operations: the names to choose from, and any `Operation` of your own.
+        exclude: operations to leave out.
+        scale: what the magnitudes mean.
+        samples_per_update: how many policies are scored between two updates of the strategy.
+        verdict_seeds: how many children each policy gets in the verdict; 0 skips the verdict.
+        child_arch: a name such as "small-2", or a Flax module. The module is called as
+            `module(images, train=...)` on standardized images, and returns logits.
+        child_epochs: how long a full-length child trains.
+        child_learning_rate: its peak learning rate. That of a fine-tune follows in proportion.
+        train_size: a child trains on at most this many images.
+        image_size: makes the images this many pixels square.
+        flip: whether to mirror half of the training images, before the policy.
+        pad: pads by this many pixels and crops at random, before the policy.
+        cutout: covers a random square with this side, after the policy.
+        seed: 0 by default. The same seed and number of samples give the same policy.
+        data_dir: where tensorflow-datasets keeps its data.
+        skip_unreadable: whether to leave out the unreadable files of a folder.
+        children_per_device: 1 on a CPU by default, and as many as fill an accelerator.
+        tpu: the type of TPU that this must run on, such as "v3-8".
+        simulate: whether to run on as many CPU devices as that TPU has.
+        compile_only: whether only to compile for that TPU.
+        coordinator: HOST:PORT of process 0, for several hosts outside Cloud TPU and Slurm.
+        num_processes: how many hosts there are.
+        process_id: this host's number, from 0.
+        progress: whether to print the plan and the progress.
+
+    Returns:
+        A `SearchResult`. With `compile_only`, the compiler's estimates of `memory` and `seconds`.
+
+    Example:
+        >>> from aajax.search import search
+        >>> result = search(
+        ...     "stripes.npz", samples=10, samples_per_update=4, child_epochs=30, verdict_seeds=0,
+        ...     progress=False,
+        ... )
+        >>> len(result.policy.sub_policies)
+        25
+    """
+    arguments = check_arguments(
+        locals(), preset=PRESETS, strategy=STRATEGIES, reward=REWARDS, scale=SCALES
+    )
+    start = now()
+    if budget and compile_only:
+        raise InputError("`budget` times the real devices; with `compile_only`, give `samples`")
+    cluster = find_cluster(arguments)
+    progress, dataset = as_progress(progress, cluster.host), dataset_for(arguments)
+    defaults = preset_config(preset or ("paper" if tpu else "quick"), dataset.name)
+    filled = round_up_to_devices(defaults.samples_per_update, cluster, children_per_device or 1)
+    request = search_request(
+        arguments, replace(defaults, samples_per_update=filled) if tpu else defaults
+    )
+    load = cache(lambda train_size, image_size: search_data(dataset, train_size, image_size))
+
+    def data_for(config: SearchConfig) -> SearchData:
+        return load(config.train_size, config.image_size)
+
+    asked = request.config
+    if not compile_only:
+        name = f"search-{dataset.name}-{asked.preset}-seed{asked.seed}"
+        if workdir is None:
+            folder = SearchWorkdir.find(
+                name,
+                request,
+                lambda config: data_for(config).fingerprint,
+                has_code=bool(asked.custom_operations),
             )
-            self._told = numbers.stop
+        else:
+            folder = SearchWorkdir(workdir)
+        request = _resume(folder, request, arguments)
 
-    def finish(self) -> Policy:
-        """The result, which it writes to policy.json."""
-        table = select(self._log.trials, self._config.pooled, self._config.composed)
-        policy = Policy.from_sub_policies(table, self._config.scale)
-        self._save(policy)
-        return policy
+    config, module = request.config, child_arch if isinstance(child_arch, nn.Module) else None
+    plan = SearchPlan(config, data_for(config), cluster, children_per_device, module)
+    progress.say(f"Searching for a policy for {dataset.name}, with the {config.preset} preset")
+    why = ""
+    if config.samples_per_update != asked.samples_per_update:
+        why = " (as this run began)"
+    elif not samples_per_update and config.samples_per_update != defaults.samples_per_update:
+        why = f" (rounded up from {defaults.samples_per_update} to fill the {tpu})"
+    progress.table(plan.describe() | _describe_method(config, why))
+    proposer = build_strategy(config, strategy)
+    if tpu and compile_only:
+        programs = search_programs(plan, proposer)
+        return forecast(programs, tpu_named(tpu), TO_SAVE_MEMORY, progress.table)
 
-    def _plan(self, number: int) -> Trial:
-        config = self._config
-        update = number // config.samples_per_update
-        return Trial(
-            trial=number,
-            update=update,
-            stage="search",
-            epochs=config.rewarded.epochs,
-            seed=child_seed(config, number),
-            sub_policies=self._strategy.ask(derive_seed(config.seed, "policy", number)),
-        )
-
-    @on_leader
-    def _save(self, policy: Policy) -> None:
-        if isinstance(self._strategy, PPO):
-            weights = flax.serialization.to_bytes(self._strategy.params)
-            write_atomically(self._workdir / "checkpoints/controller.msgpack", weights)
-        policy.save(self._workdir / "policy.json")
-
-
-def child_seed(config: SearchConfig, trial: int) -> int:
-    """Fine-tunes all see the same batches, so their rewards differ by their policies alone."""
-    return derive_seed(config.seed, "child", 0 if config.fine_tune else trial)
+    source = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
+    run = StoredSearch(
+        settings=config,
+        chosen=tuple(sorted(request.chosen)),
+        data=plan.data.fingerprint,
+        inputs=SearchInputs(dataset.name, source, plan.data.class_names),
+    )
+    clock = None if config.samples or not config.budget else Budget(config.budget, start)
+    with folder.open(run, request.free, progress):
+        return run_search(plan, folder, clock, proposer, reward, progress)
 
 
-def updates_of(numbers: range, config: SearchConfig) -> list[range]:
-    """The numbers of each update's trials."""
-    size = config.samples_per_update
-    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
+def _resume(
+    workdir: SearchWorkdir, request: Request[SearchConfig], arguments: Arguments
+) -> Request[SearchConfig]:
+    """The request as the run in `workdir` continues it, if there is one."""
+    if not (run := workdir.resumable()):
+        if arguments.keys() >= {"budget", "samples"}:
+            raise InputError("`budget` takes the place of `samples` in a new search; give only one")
+        return request
+    old = run.settings.samples
+    if "budget" in arguments and (not old or "samples" in arguments):  # it decides nothing yet
+        request = replace(request, free=request.free | {"budget"})
+    request = workdir.resume(request, kept=("budget", "samples_per_update"))
+    if not (new := request.config.samples):  # it keeps the number that its budget gave
+        request, new = replace(request, config=replace(request.config, samples=old)), old
+    if not new and not request.config.budget:
+        raise InputError(f"the run in {workdir.path} has no length; give `samples` or `budget`")
+    if new and any(trial.trial >= new for trial in workdir.trial_log(run.settings).trials):
+        workdir.refuse_changes({"samples": (old, new)})
+    return request
+
+
+def _describe_method(config: SearchConfig, why: str) -> dict[str, str]:
+    count = f"{config.samples:,} samples"
+    if config.budget and not config.samples:
+        count = f"as many samples as fit in {duration(config.budget)}"
+    arms = "no policy, random ones, TrivialAugment, the best published one and the found one"
+    return {
+        "policies": f"{count} by {config.strategy}, {config.samples_per_update} an update{why}, "
+        f"from {len(config.operations)} operations on the {config.scale} scale",
+        "reward": build_reward(config).describe(),
+        "verdict": f"{arms}, {config.verdict_seeds} seed(s) each"
+        if config.verdict_seeds
+        else "skipped",
+    }

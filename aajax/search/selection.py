@@ -15,20 +15,23 @@ ENOUGH_TO_FIT = 100  # trials
 
 _REACH = 1.5  # bins: magnitudes this near each other have like effects
 _RIDGE = 1.0
-_MOST_IMAGES = 0.6  # that one operation meets: to invert them all would add no variety
+_MOST_IMAGES = 0.6  # the share that one operation may meet: inverting all would add no variety
 
 # What an operation that always fires adds to a reward, by magnitude.
 Effects = dict[str, np.ndarray]
 
 
 def select(trials: Sequence[Trial], pooled: int = 0, composed: bool = False) -> Table:
-    """The best five policies, joined. With `pooled` and enough trials, so many sub-policies.
+    """The best five policies, joined. With `pooled` and enough trials, that many sub-policies.
 
     These are `composed` anew, if two operations or more help. Otherwise they are the best that were
     tried, and `pooled` is halved until it is at most a fifth of those.
     """
     if not (ranked := best_first(trials)):
-        raise DivergedError("every child diverged, so there is no policy; try another --child-arch")
+        raise DivergedError(
+            "every child diverged or had no finite reward, so there is no policy; try another "
+            "`child_arch` or `reward`"
+        )
     if not pooled or len(ranked) < ENOUGH_TO_FIT:
         return [row for trial in ranked[:JOINED] for row in trial.sub_policies]
     helpful = {name: curve for name, curve in effects_of(ranked).items() if curve.max() > 0}
@@ -37,7 +40,7 @@ def select(trials: Sequence[Trial], pooled: int = 0, composed: bool = False) -> 
     while pooled > len(ranked):
         pooled //= 2
     rows = [tuple(row) for trial in ranked for row in trial.sub_policies]
-    credit = dict(zip(rows, credits_of(ranked).ravel(), strict=True))
+    credit = dict(zip(rows, credits_of(ranked), strict=True))
     best = sorted(credit, key=lambda row: -credit[row])
     # A search of few operations may have tried fewer that differ.
     return [list(best[index % len(best)]) for index in range(pooled)]
@@ -65,9 +68,10 @@ def effects_of(trials: Sequence[Trial]) -> Effects:
 
 
 def credits_of(trials: Sequence[Trial]) -> np.ndarray:
-    """What each sub-policy of each trial added to its reward."""
+    """What each sub-policy added to its trial's reward, for one trial after another."""
     _, of_rows, weights = _fit(trials)
-    return of_rows @ weights
+    each = zip(trials, of_rows @ weights, strict=True)
+    return np.concatenate([own[: len(trial.sub_policies)] for trial, own in each])
 
 
 def _fit(trials: Sequence[Trial]) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -78,9 +82,10 @@ def _fit(trials: Sequence[Trial]) -> tuple[list[str], np.ndarray, np.ndarray]:
     """
     names = sorted({name for trial in trials for row in trial.sub_policies for name, _, _ in row})
     bases = {name: _basis(name) for name in names}
-    features = np.zeros((len(trials), len(trials[0].sub_policies), len(names), MAGNITUDES))
+    rows = max(len(trial.sub_policies) for trial in trials)  # a user's strategy may vary them
+    features = np.zeros((len(trials), rows, len(names), MAGNITUDES))
     for trial, own in zip(trials, features, strict=True):
-        for row, effects in zip(trial.sub_policies, own, strict=True):
+        for row, effects in zip(trial.sub_policies, own, strict=False):
             for name, probability, magnitude in row:
                 effects[names.index(name)] += probability * bases[name][magnitude]
     of_rows = features.reshape(*features.shape[:2], -1)

@@ -1,32 +1,34 @@
 """Ways to choose which policy to try next."""
 
 from collections import deque
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from aajax.errors import InputError
-from aajax.search.ppo import PPO, PPOSettings
+from aajax.search.config import SearchConfig
+from aajax.search.ppo import PPO
 from aajax.search.space import SLOTS, SearchSpace, Table
 from aajax.search.trials import derive_seed
-
-STRATEGIES = ("ppo", "random", "evolution")
 
 POPULATION = 32
 TOURNAMENT = 8
 
 
+@runtime_checkable
 class Strategy(Protocol):
-    """Only `tell` changes a strategy, so replaying a log restores it."""
+    """Only `tell` may change a strategy, so that replaying a run's log restores it."""
 
-    def ask(self, seed: int) -> Table: ...
+    def ask(self, seed: int) -> Table:
+        """Sub-policies to try, as lists of (operation, probability, magnitude from 0 to 9)."""
 
-    def tell(self, tables: Sequence[Table], rewards: Sequence[float]) -> None: ...
+    def tell(self, tables: Sequence[Table], rewards: Sequence[float]) -> None:
+        """One update, from what `ask` gave and the reward of each. Higher is better."""
 
 
 class RandomSearch:
-    """The control: it learns nothing."""
+    """Samples uniformly and learns nothing. It is the control for the others."""
 
     def __init__(self, space: SearchSpace) -> None:
         self._space = space
@@ -39,7 +41,7 @@ class RandomSearch:
 
 
 class Evolution:
-    """Regularised evolution (Real et al. 2019): a tournament's winner mutates, the oldest dies."""
+    """Regularized evolution (Real et al. 2019): it mutates the winner of a tournament."""
 
     def __init__(self, space: SearchSpace) -> None:
         self._space = space
@@ -59,12 +61,22 @@ class Evolution:
         self._population.extend(zip(tables, rewards, strict=True))
 
 
-def build_strategy(name: str, space: SearchSpace, controller: PPOSettings, seed: int) -> Strategy:
-    match name:
-        case "ppo":
-            return PPO(space, controller, derive_seed(seed, "controller"))
-        case "random":
-            return RandomSearch(space)
-        case "evolution":
-            return Evolution(space)
-    raise InputError(f"unknown strategy {name!r}; use one of {', '.join(STRATEGIES)}")
+STRATEGIES: dict[str, Callable[[SearchSpace, SearchConfig], Strategy]] = {
+    "ppo": lambda space, config: PPO(
+        space, config.controller, derive_seed(config.seed, "controller")
+    ),
+    "random": lambda space, config: RandomSearch(space),
+    "evolution": lambda space, config: Evolution(space),
+}
+
+
+def build_strategy(config: SearchConfig, own: object = None) -> Strategy:
+    """The strategy that `config` names. `own` is the user's argument, which may be an object."""
+    if config.strategy in STRATEGIES:
+        return STRATEGIES[config.strategy](SearchSpace(config.operations), config)
+    if isinstance(own, type) or not isinstance(own, Strategy):
+        raise InputError(
+            f"`strategy` must be one of {', '.join(STRATEGIES)}, or an object with the methods "
+            f"ask and tell; got {config.strategy!r}"
+        )
+    return own

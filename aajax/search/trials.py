@@ -1,70 +1,70 @@
-"""The trial log: a line for each child, and the source of truth for a search that resumes."""
+"""The trial log: a line for each child. A search that resumes is rebuilt from it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Literal, Self
 
+import msgspec
 import numpy as np
 
-from aajax.errors import InputError
-from aajax.search.space import Table
-from aajax.train.lines import append_lines, read_lines, recover_lines
+from aajax.runs.config import Finite, Fraction, Whole, convert
+from aajax.runs.logs import append_lines, read_lines, recover_lines
+
+_Entry = tuple[str, Fraction, Annotated[int, msgspec.Meta(ge=0, le=255)]]
+_NotEmpty = msgspec.Meta(min_length=1)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One child. In a verdict, `stage` names the arm and `reward` is the test accuracy."""
+    """One policy and its reward. In a comparison, `stage` is the arm and `reward` the accuracy.
 
-    trial: int
-    update: int
+    Attributes:
+        status: "diverged" if its child did, which scores 0. "skipped" if a user's reward was not
+            finite; the strategy is not told of such a trial.
+        balanced: in a comparison, the mean of the classes' accuracies.
+    """
+
+    trial: Whole
+    update: Whole
     stage: str
-    epochs: int
-    seed: int
-    sub_policies: Table
-    status: Literal["planned", "ok", "diverged"] = "planned"
-    reward: float = 0.0
+    epochs: Whole
+    seed: Whole
+    sub_policies: Annotated[list[Annotated[list[_Entry], _NotEmpty]], _NotEmpty]
+    status: Literal["ok", "diverged", "skipped"]
+    reward: Finite
+    balanced: Fraction | None = None
 
-    def finished(self, accuracy: float | None) -> Self:
-        if accuracy is None:
-            return replace(self, status="diverged", reward=0.0)
-        return replace(self, status="ok", reward=accuracy)
+    def scored(self, reward: float | None) -> Self:
+        if reward is None or not math.isfinite(reward):
+            return replace(self, status="diverged" if reward is None else "skipped", reward=0.0)
+        return replace(self, status="ok", reward=reward)
 
 
 class TrialLog:
-    """The finished trials in a file. A trial is finished when `append` returns."""
+    """The finished trials, in a file if there is a `path`. Opening it changes nothing."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.trials = _as_trials(recover_lines(path), path)
+    def __init__(self, path: Path | None = None) -> None:
+        self._path, self._is_recovered = path, False
+        self.trials = convert(read_lines(path), list[Trial], path) if path else []
 
     def append(self, trials: Sequence[Trial]) -> None:
-        append_lines(self._path, map(asdict, trials))
+        """A trial is finished when this returns."""
+        if self._path:
+            if not self._is_recovered:
+                recover_lines(self._path)
+            self._is_recovered = True
+            lines = ({k: v for k, v in asdict(each).items() if v is not None} for each in trials)
+            append_lines(self._path, lines)
         self.trials.extend(trials)
 
 
-def read_trials(path: Path) -> list[Trial]:
-    """Changes nothing, so a run may be writing the log."""
-    return _as_trials(read_lines(path), path)
-
-
 def best_first(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that did not diverge. The earlier trial wins a tie."""
+    """The trials whose status is "ok". The earlier one wins a tie."""
     return sorted((t for t in trials if t.status == "ok"), key=lambda t: (-t.reward, t.trial))
 
 
 def derive_seed(seed: int, purpose: str, number: int = 0) -> int:
     """A seed that depends on nothing else, so neither resuming nor the hardware can change it."""
     return int(np.random.SeedSequence([seed, number, *purpose.encode()]).generate_state(1)[0] >> 1)
-
-
-def _as_trials(records: list[Any], path: Path) -> list[Trial]:
-    try:
-        return [_with_triples(Trial(**record)) for record in records]
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} has a line that is not a trial: {error}") from None
-
-
-def _with_triples(trial: Trial) -> Trial:
-    table = [[(name, p, m) for name, p, m in row] for row in trial.sub_policies]
-    return replace(trial, sub_policies=table)

@@ -1,11 +1,19 @@
 """Whether a policy helps: what the test accuracies of paired children allow one to say."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 
+import msgspec
 import numpy as np
-from scipy.special import stdtrit
+
+from aajax.report.intervals import (
+    Interval,
+    accuracy_interval,
+    accuracy_table,
+    describe_accuracies,
+    mean_interval,
+)
+from aajax.runs.config import Count, Fraction, convert
 
 FORMAT = 1
 BASELINES = ("none", "random", "trivialaugment")
@@ -18,28 +26,88 @@ _LABELS = {
     "found": "the found policy",
 }
 
-Interval = tuple[float, float]
+_FEW_TEST_IMAGES = 100
+
+Accuracies = Annotated[list[Fraction], msgspec.Meta(min_length=1)]
+
+
+@dataclass(frozen=True)
+class _StoredArm:
+    accuracies: Accuracies
+    balanced: Accuracies | None = None
+
+
+@dataclass(frozen=True)
+class _StoredVerdict:
+    format: Literal[1]
+    arms: dict[str, _StoredArm]
+    published: str
+    test_images: Count | None = None
+
+    def __post_init__(self) -> None:
+        seeds = {len(arm.accuracies) for arm in self.arms.values()}
+        if not self.arms.keys() > set(GIVEN_ARMS) or len(seeds) > 1:
+            raise ValueError("an arm or one of its accuracies is missing")
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Arms beyond `GIVEN_ARMS` are the candidates; a search has one, `found`."""
+    """Which policy to use, by the test accuracy of children that differ only in their policy.
 
-    accuracies: dict[str, list[float]]  # by arm, in the order of the seeds
-    published: str  # the policy of that arm
+    Each policy is an arm: "none", "random", "trivialaugment", "published", and then the candidates.
+    A search has one candidate, "found". `print(verdict)` shows a table and the conclusion.
+
+    Attributes:
+        accuracies: for each arm, one test accuracy in 0..1 a seed.
+        published: the name of the published policy in that arm.
+        balanced: as `accuracies`, the mean over classes. It is empty if the classes are even.
+        test_images: how many there are, if that is known.
+
+    Example:
+        >>> from aajax.search import Verdict
+        >>> arms = dict.fromkeys(["none", "random", "trivialaugment", "published"], [0.70, 0.72])
+        >>> Verdict(arms | {"found": [0.80, 0.82]}, "svhn").recommendation
+        'found'
+    """
+
+    accuracies: dict[str, list[float]]
+    published: str
+    balanced: dict[str, list[float]] = field(default_factory=dict)
+    test_images: int | None = None
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Self:
-        arms = {name: arm["accuracies"] for name, arm in content["arms"].items()}
-        return cls(arms, content["published"])
+    def from_json(cls, content: Any, source: object) -> Self:
+        stored = convert(content, _StoredVerdict, source)
+        accuracies = {name: arm.accuracies for name, arm in stored.arms.items()}
+        balanced = {name: arm.balanced for name, arm in stored.arms.items() if arm.balanced}
+        return cls(accuracies, stored.published, balanced, stored.test_images)
 
     def as_json(self) -> dict[str, Any]:
         arms = {
             arm: {"mean": self.mean(arm), "interval": self.interval(arm), "accuracies": accuracies}
+            | ({"balanced": self.balanced[arm]} if arm in self.balanced else {})
             for arm, accuracies in self.accuracies.items()
         }
         choices = {"recommendation": self.recommendation, "published": self.published}
-        return {"format": FORMAT, "arms": arms, **choices}
+        return {"format": FORMAT, "arms": arms, **choices, "test_images": self.test_images}
+
+    def __str__(self) -> str:
+        lines = [f"Test accuracy, as a mean of {len(self.accuracies['none'])} seed(s):"]
+        lines += [accuracy_table(self.rows()), self.sentence()]
+        if self.test_images and self.test_images < _FEW_TEST_IMAGES:
+            lines.append(
+                f"With only {self.test_images} test images, each is worth "
+                f"{100 / self.test_images:.1f} points, and other images could give another verdict."
+            )
+        return "\n".join(lines)
+
+    def rows(self) -> dict[str, str]:
+        """Each arm's label and its accuracy, as text."""
+        return {
+            self.label(arm): describe_accuracies(accuracies)
+            + (f"; balanced {np.mean(self.balanced[arm]):.1%}" if arm in self.balanced else "")
+            for arm, accuracies in self.accuracies.items()
+        }
 
     def label(self, arm: str) -> str:
         if arm == "published":
@@ -54,13 +122,14 @@ class Verdict:
 
     @property
     def recommendation(self) -> str:
-        """The best baseline, unless a policy surely beats it. Of two such, ours wins a tie."""
+        """The arm to use. It is the best baseline, unless a policy surely beats that."""
         sure = [arm for arm in (self._best, "published") if self._surely_beats(arm, self._rival)]
         if len(sure) == 2 and self._surely_beats("published", self._best):
             return "published"
         return sure[0] if sure else self._rival
 
     def sentence(self) -> str:
+        """The recommendation and its reason."""
         best, rival, chosen = self._best, self._rival, self.recommendation
         gain, bounds = 100 * (self.mean(best) - self.mean(rival)), self._gain(best, rival)
         size = f"{abs(gain):.1f} points"
@@ -80,8 +149,8 @@ class Verdict:
         if gain > 0:
             return f"{start} {size} above {theirs}, which may be luck; more seeds would tell."
         if gain == 0:
-            return f"{start} no gain, and level with {theirs}."
-        return f"{start} no gain, at {size} below {theirs}."
+            return f"{start} no better than {theirs}; they score the same."
+        return f"{start} {size} below {theirs}."
 
     @property
     def _candidates(self) -> list[str]:
@@ -107,22 +176,3 @@ class Verdict:
         return bounds is not None and bounds[0] > 0
 
 
-def describe_accuracies(accuracies: Sequence[float]) -> str:
-    bounds = accuracy_interval(accuracies)
-    spread = f"  (95% interval {bounds[0]:.1%} to {bounds[1]:.1%})" if bounds else ""
-    return f"{np.mean(accuracies):6.1%}{spread}"
-
-
-def accuracy_interval(accuracies: Sequence[float]) -> Interval | None:
-    """95%, and within 0 to 1."""
-    bounds = mean_interval(np.asarray(accuracies))
-    return None if bounds is None else (max(bounds[0], 0.0), min(bounds[1], 1.0))
-
-
-def mean_interval(values: np.ndarray, risk: float = 0.05) -> Interval | None:
-    """Student's interval for the mean; None for a single value."""
-    if len(values) < 2:
-        return None
-    mean, error = np.mean(values), np.std(values, ddof=1) / np.sqrt(len(values))
-    reach = stdtrit(len(values) - 1, 1 - risk / 2) * error
-    return float(mean - reach), float(mean + reach)

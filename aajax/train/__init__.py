@@ -1,5 +1,6 @@
-"""Training: one step for children and final models, and the loop around it for the latter."""
+"""Training a model with a policy, and using the trained model."""
 
+from aajax.train.run import train
 from aajax.train.trained import TrainedModel, load_model
 
-__all__ = ["TrainedModel", "load_model"]
+__all__ = ["TrainedModel", "load_model", "train"]

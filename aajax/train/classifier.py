@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -18,21 +18,45 @@ from aajax.data.crops import center_crop
 from aajax.data.dataset import Split
 from aajax.data.pixels import UnreadableImageError, decode, to_array, to_pillow
 from aajax.data.stream import evaluation_batches
-from aajax.distributed.compiling import Program
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
-from aajax.train.scores import Hits, count_hits, logits_of
-from aajax.train.step import Variables
+from aajax.models.registry import build_model
+from aajax.runs.arguments import is_custom, name_of
+from aajax.train.config import ModelInputs, TrainConfig
+from aajax.train.scores import EvalCounts, Scores, count_correct
+from aajax.train.step import TrainStep, Variables
 from aajax.transforms.preprocessing import Preprocessing
 
 ImageSource = np.ndarray | jax.Array | str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class Scores:
-    top1: float
-    top5: float
-    count: int
+def build_arch(arch: str, classes: int, cluster: Cluster, module: nn.Module | None) -> nn.Module:
+    """The model of this name, or the user's `module` that the name stands for."""
+    if not is_custom(arch):
+        return build_model(arch, classes, cluster.compute_dtype)
+    if module is None or name_of(module) != arch:
+        raise InputError(
+            f"this run used a Flax module of your own, {arch}. Pass that module from Python"
+        )
+    return module
+
+
+def logits_of(
+    model: nn.Module, preprocessing: Preprocessing, variables: Variables, images: jax.Array
+) -> jax.Array:
+    return jnp.asarray(model.apply(variables, preprocessing.standardize(images), train=False))
+
+
+def check_outputs(train_step: TrainStep, image_shape: tuple[int, ...], classes: int) -> None:
+    """Refuses a model that cannot take the images, or that has the wrong number of outputs."""
+    images = jax.ShapeDtypeStruct((2, *image_shape), jnp.uint8)
+    forward = partial(logits_of, train_step.model, train_step.preprocessing)
+    logits = jax.eval_shape(forward, train_step.state_shapes(image_shape).variables, images)
+    if logits.shape != (2, classes):
+        raise InputError(
+            f"the model gives logits of shape {logits.shape} for 2 images, and the data has "
+            f"{classes} classes; it must give {(2, classes)}"
+        )
 
 
 @dataclass(frozen=True)
@@ -50,10 +74,23 @@ class Classifier:
     crop_fraction: float
     batch_size: int
 
+    @classmethod
+    def of(
+        cls, config: TrainConfig, inputs: ModelInputs, cluster: Cluster, module: nn.Module | None
+    ) -> Self:
+        baseline = config.flip, config.pad, config.color_jitter, config.cutout
+        return cls(
+            build_arch(config.arch, len(inputs.class_names), cluster, module),
+            Preprocessing(inputs.mean, inputs.std, *baseline),
+            inputs.image_shape,
+            config.crop_fraction,
+            config.micro_batch,
+        )
+
     def score(self, variables: Variables, split: Split, cluster: Cluster) -> Scores:
         """Counts every example once. With several hosts, each calls this and reads its part."""
         self._check_shape(split.store.shape or split.image(0).shape)
-        local, each = len(cluster.local_devices), self._each(split, cluster)
+        local, each = len(cluster.local_devices), self.images_per_device(split, cluster)
         batches = evaluation_batches(
             split,
             each * len(cluster.devices),
@@ -61,21 +98,12 @@ class Classifier:
             crop_fraction=self.crop_fraction,
             shard=(cluster.host, cluster.hosts),
         )
-        count, hits = self._counter(cluster), []
+        count, totals = self.counter(cluster), np.zeros((4, 1), np.int64)
         with closing(batches):
             for images, labels in batches:
                 images = images.reshape(local, each, *images.shape[1:])
-                hits.append(jax.device_get(count(variables, images, labels.reshape(local, each))))
-        examples, top1, top5, _ = np.sum(hits, axis=0).tolist()
-        return Scores(top1 / examples, top5 / examples, examples)
-
-    def program(self, variables: Variables, split: Split, cluster: Cluster, times: int) -> Program:
-        """What scoring `split` that many times runs."""
-        shape = len(cluster.devices), self._each(split, cluster)
-        images = jax.ShapeDtypeStruct((*shape, *self.image_shape), jnp.uint8)
-        arguments = variables, images, jax.ShapeDtypeStruct(shape, jnp.int32)
-        batches = math.ceil(len(split) / math.prod(shape))
-        return Program(self._counter(cluster), arguments, times * batches)
+                totals = totals + np.array(count(variables, images, labels.reshape(local, each)))
+        return EvalCounts(*totals).scores()
 
     def predict(self, variables: Variables, images: Iterable[ImageSource]) -> np.ndarray:
         if isinstance(images, str | os.PathLike):
@@ -91,10 +119,11 @@ class Classifier:
             [np.asarray(self._probabilities(variables, each)) for each in batches]
         )
 
-    def _each(self, split: Split, cluster: Cluster) -> int:
+    def images_per_device(self, split: Split, cluster: Cluster) -> int:
         return min(self.batch_size, math.ceil(len(split) / len(cluster.devices)))
 
-    def _counter(self, cluster: Cluster) -> Any:
+    def counter(self, cluster: Cluster) -> Any:
+        """The pmap from variables, images and labels to the `EvalCounts` of all devices."""
         return jax.pmap(
             self._count, "devices", in_axes=(None, 0, 0), out_axes=None, devices=cluster.devices
         )
@@ -103,9 +132,9 @@ class Classifier:
     def _count(self) -> Any:
         """Made once, because pmap finds its compilations by the function's identity."""
 
-        def count(variables: Variables, images: jax.Array, labels: jax.Array) -> Hits:
+        def count(variables: Variables, images: jax.Array, labels: jax.Array) -> EvalCounts:
             logits = logits_of(self.model, self.preprocessing, variables, images)
-            return jax.lax.psum(count_hits(logits, labels), "devices")
+            return jax.lax.psum(count_correct(logits, labels), "devices")
 
         return count
 

@@ -3,9 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import asdict
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import jax
@@ -14,86 +12,97 @@ import numpy as np
 from aajax.data.dataset import Examples
 from aajax.data.stream import Batches, train_batches
 from aajax.distributed import preemption
-from aajax.distributed.hosts import arrays_from_leader, on_leader
-from aajax.errors import DivergedError, PreemptedError
-from aajax.train.checkpoints import open_checkpoints
-from aajax.train.metrics import Metrics
-from aajax.train.optimiser import learning_rate_schedule
-from aajax.train.progress import Progress
+from aajax.distributed.hosts import on_leader
+from aajax.errors import DivergedError, InputError, PreemptedError
+from aajax.files import in_bucket
+from aajax.runs.progress import Progress
+from aajax.train.optimizer import learning_rate_schedule
+from aajax.train.plan import TrainPlan
 from aajax.train.step import TrainState
-from aajax.train.training import Training
+from aajax.train.workdir import TrainWorkdir
 
 LOG_STEPS = 100  # and at the end of every epoch
-CHECKPOINT_SHARE = 0.03  # of the run's time; a quick save is a frequent one
-
-
-@on_leader
-def saved_step(workdir: Path) -> int:
-    return open_checkpoints(workdir).latest_step or 0
+CHECKPOINT_SHARE = 0.03  # of the run's time, so a run saves often if saving is quick
 
 
 class Trainer:
-    """A run in its workdir, which continues from the latest checkpoint there."""
+    """A run in its open workdir. It continues from the latest sound checkpoint there."""
 
-    def __init__(self, training: Training, workdir: Path) -> None:
-        self._training, self._learner = training, training.learner
-        self._workdir, self._checkpoints = workdir, open_checkpoints(workdir)
+    def __init__(self, plan: TrainPlan, workdir: TrainWorkdir, progress: Progress) -> None:
+        self._plan, self._workdir, self._progress = plan, workdir, progress
         self._next_save = 0.0
-        self.start_step = saved_step(workdir)
+        self._board: Any = None
 
-    def run(self, progress: Progress, tensorboard: bool = False) -> list[dict[str, Any]]:
-        """Trains to the last step, and returns that step's lines of metrics.jsonl."""
-        total = self._learner.total_steps
-        with closing(Metrics(self._workdir, self.start_step, tensorboard)) as metrics:
-            if self.start_step < total:
-                progress.say("Compiling; a large model can take minutes")
-                progress.begin("train", total, "steps", done=self.start_step)
-                with preemption.deferring_sigterm(), closing(self._batches()) as batches:
-                    self._train(batches, metrics, progress)
-            return [record for record in metrics.records if record["step"] == total]
+    def run(self, tensorboard: bool = False) -> None:
+        """Trains to the last step."""
+        workdir, progress, total = self._workdir, self._progress, self._plan.train_step.total_steps
+        workdir.set_aside_damage(progress)
+        if step := workdir.saved_step():
+            progress.table({"resuming": f"from step {step:,}"})
+        workdir.rewind_metrics(step)
+        if step >= total:
+            self._finish_scores(step)
+            return
+        with ExitStack() as stack:
+            if tensorboard and (board := _tensorboard_writer(workdir, step)):
+                self._board = stack.enter_context(closing(board))
+            progress.say("Compiling; a large model can take minutes")
+            progress.begin("train", total, "steps", done=step)
+            self._train(step, stack.enter_context(closing(self._batches(step))))
 
-    def _train(self, batches: Iterator[Examples], metrics: Metrics, progress: Progress) -> None:
-        learner, state, step = self._learner, self._first_state(), self.start_step
-        schedule = learning_rate_schedule(learner.optimisation, learner.steps_per_epoch)
-        while step < learner.total_steps:
-            epoch, done = divmod(step, learner.steps_per_epoch)
-            count = min(LOG_STEPS - done % LOG_STEPS, learner.steps_per_epoch - done)
-            state, losses = self._take_steps(state, batches, step, count, progress)
+    def _train(self, step: int, batches: Iterator[Examples]) -> None:
+        train_step, state = self._plan.train_step, self._first_state(step)
+        per_epoch = train_step.steps_per_epoch
+        schedule = learning_rate_schedule(train_step.optimizer, per_epoch)
+        while step < train_step.total_steps:
+            epoch, done = divmod(step, per_epoch)
+            count = min(LOG_STEPS - done % LOG_STEPS, per_epoch - done)
+            state, losses = self._take_steps(state, batches, step, count)
             step += len(losses)
-            record = {"step": step, "epoch": epoch + 1, "loss": float(np.mean(losses))}
-            record["learning_rate"] = float(schedule(step - 1))
-            for line in self._evaluations(state, step, progress) or [{}]:
-                metrics.append(record | line)
-            is_last, is_preempted = step == learner.total_steps, bool(preemption.poll())
+            line = {"step": step, "epoch": epoch + 1, "loss": float(np.mean(losses))}
+            line["learning_rate"] = float(schedule(step - 1))
+            evaluations = []
+            try:
+                evaluations = self._evaluate(state, step)
+            finally:  # the loss is logged even if a held-out file is unreadable
+                self._log([line | scores for scores in evaluations] or [line])
+            is_last, is_preempted = step == train_step.total_steps, bool(preemption.poll())
             self._save(state, step, is_urgent=is_last or is_preempted)
             if is_preempted and not is_last:
                 raise PreemptedError(f"after saving step {step:,}")
 
+    def _finish_scores(self, step: int) -> None:
+        """Scores the last step, if the run saved it and then stopped at an unreadable file."""
+        lines = self._workdir.read_metrics()
+        if lines and lines[-1]["step"] == step and "split" not in lines[-1]:
+            scores = self._evaluate(self._first_state(step), step)
+            self._log([{**lines[-1], **each} for each in scores])
+
     def _take_steps(
-        self,
-        state: TrainState,
-        batches: Iterator[Examples],
-        first: int,
-        count: int,
-        progress: Progress,
+        self, state: TrainState, batches: Iterator[Examples], first: int, count: int
     ) -> tuple[TrainState, list[np.float32]]:
         """`count` steps, or fewer after SIGTERM, and their losses.
 
-        Answers are read a step late, so that the devices always have work.
+        Each loss is read one step late, so that the devices always have work.
         """
         losses: list[np.float32] = []
+
+        def take_step(state: TrainState) -> tuple[TrainState, jax.Array]:
+            with self._saving_on_failure(state):
+                batch = next(batches)
+            return self._plan.parallel_step(state, batch)
 
         def read(loss: jax.Array) -> None:
             losses.append(np.float32(loss))
             if not math.isfinite(losses[-1]):
                 raise self._diverged(f"the loss is {losses[-1]} at step {first + len(losses)}")
-            images = self._learner.optimisation.batch_size
-            progress.advance(1, f"loss {losses[-1]:.3f}", images=images)
+            images = self._plan.config.optimizer.batch_size
+            self._progress.advance(1, f"loss {losses[-1]:.3f}", images=images)
 
-        state, loss = self._training.step(state, next(batches))
+        state, loss = take_step(state)
         for _ in range(count - 1):
             is_preempted = preemption.poll()
-            state, next_loss = self._training.step(state, next(batches))
+            state, next_loss = take_step(state)
             read(loss)
             loss = next_loss
             if is_preempted:
@@ -101,54 +110,85 @@ class Trainer:
         read(loss)
         return state, losses
 
-    def _evaluations(
-        self, state: TrainState, step: int, progress: Progress
-    ) -> list[dict[str, Any]]:
-        training, lines = self._training, []
-        for name, split in training.scored_at(step).items():
-            scores = training.classifier.score(state.evaluated, split, training.cluster)
-            lines.append({"split": name, **asdict(scores)})
-            if step < self._learner.total_steps:
-                epoch = step // self._learner.steps_per_epoch
-                epochs = training.recipe.optimisation.epochs
-                progress.say(f"epoch {epoch}/{epochs}: {name} top-1 {scores.top1:.2%}")
+    def _evaluate(self, state: TrainState, step: int) -> list[dict[str, Any]]:
+        plan, lines = self._plan, []
+        for name, split in plan.scored_at(step).items():
+            with self._saving_on_failure(state):
+                scores = plan.classifier.score(state.eval_variables, split, plan.cluster)
+            lines.append({"split": name, **scores})
+            if step < plan.train_step.total_steps:
+                epoch = f"{step // plan.train_step.steps_per_epoch}/{plan.config.optimizer.epochs}"
+                self._progress.say(f"epoch {epoch}: {name} top-1 {scores['top1']:.2%}")
         return lines
 
-    def _batches(self) -> Batches:
-        recipe, cluster = self._training.recipe, self._training.cluster
+    def _log(self, lines: list[dict[str, Any]]) -> None:
+        self._workdir.append_metrics(lines)
+        for line in lines if self._board else []:
+            for name in line.keys() & {"loss", "learning_rate"}:
+                self._board.add_scalar(f"train/{name}", line[name], line["step"])
+            for name in line.keys() & {"top1", "top5", "balanced"}:
+                self._board.add_scalar(f"{line['split']}/{name}", line[name], line["step"])
+
+    def _batches(self, step: int) -> Batches:
+        config, cluster = self._plan.config, self._plan.cluster
         return train_batches(
-            self._training.dataset.train,
-            recipe.optimisation.batch_size,
-            seed=recipe.seed,
-            start_step=self.start_step,
-            image_size=recipe.image_size,
-            crop=recipe.crop,
+            self._plan.dataset.train,
+            config.optimizer.batch_size,
+            seed=config.seed,
+            start_step=step,
+            image_size=config.image_size,
+            crop=config.crop,
             shard=(cluster.host, cluster.hosts),
         )
 
-    def _first_state(self) -> TrainState:
-        step = self._training.step
-        if not self.start_step:
-            return step.start()
-        like = self._learner.state_shapes(self._training.classifier.image_shape)
-        return step.place(arrays_from_leader(lambda: self._checkpoints.restore(like), like))
+    def _first_state(self, step: int) -> TrainState:
+        plan = self._plan
+        if not step:
+            return plan.parallel_step.start()
+        like = plan.train_step.state_shapes(plan.inputs.image_shape)
+        return plan.parallel_step.place(self._workdir.restore_state(like))
+
+    @contextmanager
+    def _saving_on_failure(self, state: TrainState) -> Iterator[None]:
+        """Saves `state` if a file turns out to be unreadable, so that no training is lost."""
+        try:
+            yield
+        except InputError:
+            # Other hosts do not know of the failure, so only a run on one host can save.
+            if self._plan.cluster.hosts == 1 and int(state.step) > self._workdir.saved_step():
+                self._save(state, int(state.step), is_urgent=True)
+            raise
 
     @on_leader
     def _save(self, state: TrainState, step: int, is_urgent: bool) -> None:
         started = time.monotonic()
         if started < self._next_save and not is_urgent:
             return
-        # The last loss came before the last update, so it does not vouch for the weights.
+        # The last loss came before the last update, so the weights need their own check.
         on_host = jax.device_get(state)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(on_host)):
             raise self._diverged(f"the weights are not finite after step {step}")
-        self._checkpoints.save(on_host)
+        self._workdir.save_state(on_host)
         self._next_save = started + (time.monotonic() - started) / CHECKPOINT_SHARE
 
     def _diverged(self, symptom: str) -> DivergedError:
-        saved = saved_step(self._workdir)
+        saved = self._workdir.saved_step()
         kept = f"the checkpoint of step {saved} is kept" if saved else "there is no checkpoint yet"
         return DivergedError(
             f"training diverged: {symptom}, and {kept}; start a new run with a lower "
-            "--learning-rate"
+            "`learning_rate`"
         )
+
+
+def _tensorboard_writer(workdir: TrainWorkdir, step: int) -> Any:
+    """None on every host but the leader."""
+    try:
+        from tensorboardX import SummaryWriter
+    except ImportError:
+        raise InputError('`tensorboard` needs its extra: pip install ".[tensorboard]"') from None
+    if in_bucket(workdir.path):
+        raise InputError("`tensorboard` needs a workdir on a file system, not in a bucket")
+    if jax.process_index() > 0:
+        return None
+    folder = (workdir.path / "tensorboard").resolve()
+    return SummaryWriter(str(folder), purge_step=step + 1, flush_secs=10)

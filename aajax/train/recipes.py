@@ -3,50 +3,14 @@
 docs/recipes.md says which of them are the paper's own.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from aajax.data.dataset import Dataset
 from aajax.models.registry import family
-from aajax.train.optimiser import Optimisation
-
-MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Everything but the data on which a trained model depends.
-
-    Attributes:
-        group_size: the images that BatchNorm normalises together, on any hardware.
-        micro_batch: the most images that a device works on at once. It changes memory, not results.
-        policy: a name or a file, or "none".
-        image_size: None keeps the size that the images share.
-        crop: how the host cuts a training image: "none", "resnet" or "inception".
-        crop_fraction: the share of the shorter side that evaluation keeps.
-        statistics: for standardising; None measures them on the training images.
-        with_validation: whether the validation images are trained on too.
-    """
-
-    arch: str
-    optimisation: Optimisation
-    group_size: int = 16
-    micro_batch: int = 128
-    policy: str = "none"
-    image_size: int | None = None
-    crop: str = "none"
-    crop_fraction: float = 1.0
-    flip: bool = False
-    pad: int = 0
-    colour_jitter: bool = False
-    cutout: int = 0
-    statistics: MeanAndStd | None = None
-    with_validation: bool = False
-    seed: int = 0
-
-    @property
-    def extendable(self) -> bool:
-        """Whether a longer run begins as a shorter one does. AmoebaNet paces its drop-path too."""
-        return self.optimisation.schedule != "cosine" and family(self.arch) != "amoebanet"
-
+from aajax.runs.arguments import Arguments, is_custom, name_of
+from aajax.runs.config import Request, differences, override
+from aajax.train.config import TrainConfig
+from aajax.train.optimizer import OptimizerConfig
 
 FINE_GRAINED = ("flowers102", "caltech101", "pets", "aircraft", "cars")
 
@@ -56,57 +20,86 @@ _LARGEST_SMALL_IMAGE = 64
 
 # By family. The arguments are epochs, batch size, learning rate and weight decay.
 _CIFAR = {
-    "wrn": Optimisation(200, 128, 0.1, 5e-4),
-    "shake-shake": Optimisation(1800, 128, 0.01, 1e-3),
-    "pyramidnet": Optimisation(1800, 64, 0.05, 5e-5),
-    "amoebanet": Optimisation(600, 32, 0.025, 5e-4),
+    "wrn": OptimizerConfig(200, 128, 0.1, 5e-4),
+    "shake-shake": OptimizerConfig(1800, 128, 0.01, 1e-3),
+    "pyramidnet": OptimizerConfig(1800, 64, 0.05, 5e-5),
+    "amoebanet": OptimizerConfig(600, 32, 0.025, 5e-4),
 }
 _SMALL_IMAGES = {
     "cifar10": _CIFAR,
     "cifar100": _CIFAR,
     "reduced_cifar10": {
-        "wrn": Optimisation(200, 128, 0.05, 5e-3),
-        "shake-shake": Optimisation(1800, 128, 0.025, 2.5e-3),
+        "wrn": OptimizerConfig(200, 128, 0.05, 5e-3),
+        "shake-shake": OptimizerConfig(1800, 128, 0.025, 2.5e-3),
     },
     "svhn": {
-        "wrn": Optimisation(160, 128, 0.005, 1e-3),
-        "shake-shake": Optimisation(160, 128, 0.01, 1.5e-4),
+        "wrn": OptimizerConfig(160, 128, 0.005, 1e-3),
+        "shake-shake": OptimizerConfig(160, 128, 0.01, 1.5e-4),
     },
     "reduced_svhn": {
-        "wrn": Optimisation(160, 128, 0.05, 1e-2),
-        "shake-shake": Optimisation(160, 128, 0.025, 5e-3),
+        "wrn": OptimizerConfig(160, 128, 0.05, 1e-2),
+        "shake-shake": OptimizerConfig(160, 128, 0.025, 5e-3),
     },
 }
-_LARGE = Optimisation(270, 4096, 1.6, 1e-4, decay_everything=False, clip_norm=None)
+_LARGE = OptimizerConfig(270, 4096, 1.6, 1e-4, decay_everything=False, clip_norm=None)
 _RESNET = replace(_LARGE, schedule="steps", drop_epochs=(90, 180, 240), warmup_epochs=15)
-_AMOEBANET = Optimisation(
+_AMOEBANET = OptimizerConfig(
     epochs=270,
     batch_size=256,
     learning_rate=0.12,
     weight_decay=4e-5,
-    optimiser="rmsprop",
+    name="rmsprop",
     schedule="exponential",
     warmup_epochs=3,
     decay_everything=False,
     clip_norm=10.0,
     label_smoothing=0.1,
-    average_decay=0.9999,
+    ema_decay=0.9999,
 )
 _FINE_GRAINED = replace(_LARGE, epochs=1000, batch_size=128, learning_rate=0.05, warmup_epochs=5)
 _OWN_LARGE = replace(_FINE_GRAINED, epochs=90, schedule="steps")
-_OWN_SMALL = Optimisation(100, 64, 0.1, 2e-3, warmup_epochs=5)
+_OWN_SMALL = OptimizerConfig(100, 64, 0.1, 2e-3, warmup_epochs=5)
 
 RECIPES = (*_SMALL_IMAGES, "imagenet", "reduced_imagenet", *FINE_GRAINED)
 
+_OPTIMIZER_ARGUMENTS = ("epochs", "learning_rate", "weight_decay", "schedule")
+_OTHER_ARGUMENTS = ("image_size", "flip", "pad", "cutout", "seed", "micro_batch", "with_validation")
 
-def choose_recipe(dataset: str, image_shape: tuple[int, int] | None, arch: str | None) -> Recipe:
+
+def training_request(arguments: Arguments, dataset: Dataset) -> Request[TrainConfig]:
+    """The recipe for this data, with the arguments of `train` applied."""
+    arch = name_of(arguments["arch"]) if "arch" in arguments else None
+
+    def sized_recipe(name: str) -> TrainConfig:
+        recipe = choose_recipe(name, dataset.image_shape, None if is_custom(arch) else arch)
+        group_size = arguments.get("group_size", recipe.group_size)
+        recipe = replace(recipe, arch=arch or recipe.arch, group_size=group_size)
+        most = min(recipe.optimizer.batch_size, len(dataset.train))
+        return with_batch_size(recipe, arguments.get("batch_size", most))
+
+    config = sized_recipe(arguments.get("recipe", dataset.name))
+    if "preprocessing" in arguments:
+        config = with_preprocessing(config, arguments["preprocessing"])
+    given = {f"optimizer.{n}": arguments[n] for n in _OPTIMIZER_ARGUMENTS if n in arguments}
+    given |= {name: arguments[name] for name in _OTHER_ARGUMENTS if name in arguments}
+    config = override(config, given)
+
+    others = {"batch_size": "optimizer.batch_size", "preprocessing": "crop"}
+    others |= {"arch": "arch", "group_size": "group_size"}
+    chosen = {"policy", *given, *differences(sized_recipe(dataset.name), config)}
+    chosen |= {setting for argument, setting in others.items() if argument in arguments}
+    free = {"micro_batch", "optimizer.epochs"} if config.is_extendable else {"micro_batch"}
+    return Request(config, frozenset(chosen), frozenset(free))
+
+
+def choose_recipe(dataset: str, image_shape: tuple[int, int] | None, arch: str | None) -> TrainConfig:
     """The recipe for the dataset of this name. A user's own data goes by the size of its images."""
     if dataset in _SMALL_IMAGES:
         return _small_images(dataset, arch or "wrn-28-10")
     if dataset in ("imagenet", "reduced_imagenet"):
         recipe = _large_images(arch or "resnet50", _RESNET)
         if family(recipe.arch) == "amoebanet":
-            recipe = replace(recipe, optimisation=_AMOEBANET)
+            recipe = replace(recipe, optimizer=_AMOEBANET)
         return _as_in_the_paper(recipe)
     if dataset in FINE_GRAINED:
         recipe = _large_images(arch or "inception-v4", _FINE_GRAINED)
@@ -114,34 +107,34 @@ def choose_recipe(dataset: str, image_shape: tuple[int, int] | None, arch: str |
 
     small = image_shape is not None and max(image_shape) <= _LARGEST_SMALL_IMAGE
     if small:
-        return Recipe(arch or "wrn-16-4", _OWN_SMALL)
+        return TrainConfig(arch or "wrn-16-4", _OWN_SMALL)
     return _large_images(arch or "resnet50", _OWN_LARGE)
 
 
-def with_batch_size(recipe: Recipe, batch_size: int) -> Recipe:
+def with_batch_size(recipe: TrainConfig, batch_size: int) -> TrainConfig:
     """The rate follows in proportion; the group size becomes the nearest that divides the batch."""
-    old = recipe.optimisation
+    old = recipe.optimizer
     rate = old.learning_rate * batch_size / old.batch_size
-    # Much smaller groups would give BatchNorm nothing to normalise by.
+    # Much smaller groups would give BatchNorm nothing to normalize by.
     least = min(max(recipe.group_size // 2, 1), batch_size)
     group_size = min(
         (size for size in range(least, batch_size + 1) if batch_size % size == 0),
         key=lambda size: max(size / recipe.group_size, recipe.group_size / size),
     )
-    optimisation = replace(old, batch_size=batch_size, learning_rate=rate)
-    return replace(recipe, optimisation=optimisation, group_size=group_size)
+    optimizer = replace(old, batch_size=batch_size, learning_rate=rate)
+    return replace(recipe, optimizer=optimizer, group_size=group_size)
 
 
-def with_preprocessing(recipe: Recipe, style: str) -> Recipe:
+def with_preprocessing(recipe: TrainConfig, style: str) -> TrainConfig:
     """Table 5's two kinds, "resnet" and "inception", or "none" for whole images."""
     fraction = 1.0 if style == "none" else 0.875
-    return replace(recipe, crop=style, crop_fraction=fraction, colour_jitter=style == "inception")
+    return replace(recipe, crop=style, crop_fraction=fraction, color_jitter=style == "inception")
 
 
-def _small_images(dataset: str, arch: str) -> Recipe:
+def _small_images(dataset: str, arch: str) -> TrainConfig:
     by_family = _SMALL_IMAGES[dataset]
-    optimisation = by_family.get(family(arch)) or _CIFAR.get(family(arch)) or by_family["wrn"]
-    recipe = Recipe(arch, optimisation)
+    optimizer = by_family.get(family(arch)) or _CIFAR.get(family(arch)) or by_family["wrn"]
+    recipe = TrainConfig(arch, optimizer)
     if "svhn" in dataset:
         return replace(recipe, policy="svhn", cutout=20 if dataset == "svhn" else 0)
     return replace(
@@ -149,15 +142,15 @@ def _small_images(dataset: str, arch: str) -> Recipe:
     )
 
 
-def _large_images(arch: str, optimisation: Optimisation) -> Recipe:
+def _large_images(arch: str, optimizer: OptimizerConfig) -> TrainConfig:
     image_size, group_size, micro_batch = {
         "amoebanet": (331, 8, 8),
         "inception": (299, 32, 32),
         "resnet": (224, 32, 64),
     }.get(family(arch), (_LARGEST_SMALL_IMAGE, 32, 64))
-    return Recipe(
+    return TrainConfig(
         arch,
-        optimisation,
+        optimizer,
         group_size,
         micro_batch,
         image_size=image_size,
@@ -166,7 +159,7 @@ def _large_images(arch: str, optimisation: Optimisation) -> Recipe:
     )
 
 
-def _as_in_the_paper(recipe: Recipe) -> Recipe:
+def _as_in_the_paper(recipe: TrainConfig) -> TrainConfig:
     return replace(
-        recipe, policy="imagenet", flip=True, colour_jitter=True, statistics=_MINUS_ONE_TO_ONE
+        recipe, policy="imagenet", flip=True, color_jitter=True, statistics=_MINUS_ONE_TO_ONE
     )

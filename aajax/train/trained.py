@@ -1,8 +1,8 @@
 """Opening a training workdir as a model that predicts."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -11,66 +11,95 @@ import numpy as np
 
 from aajax.data.dataset import Split
 from aajax.distributed.devices import Cluster
-from aajax.files import as_path
-from aajax.models.registry import build_model
-from aajax.train.checkpoints import open_checkpoints
-from aajax.train.classifier import Classifier, ImageSource, Scores
-from aajax.train.step import Variables
-from aajax.train.workdir import read_config
-from aajax.transforms.preprocessing import Preprocessing
+from aajax.files import PathLike
+from aajax.train.classifier import Classifier, ImageSource
+from aajax.train.scores import Scores, meaningful
+from aajax.train.step import TrainStep, Variables
+from aajax.train.workdir import TrainWorkdir
 
 
 @dataclass(frozen=True, eq=False)
 class TrainedModel:
-    """The latest checkpoint of a run.
+    """The latest checkpoint of a training run. `train` and `load_model` return one.
 
     Attributes:
         class_names: in the order of the model's outputs.
         step: how many steps it was trained for.
+        metrics: its scores on each held-out split, such as `metrics["validation"]["top1"]`. The
+            keys of a split are `top1`, `balanced`, `count` and, above five classes, `top5`. It is
+            empty if an unfinished run was not scored at this step.
+        workdir: the run's folder.
         variables: the Flax variables of `module`.
+
+    Example:
+        >>> from aajax.train import load_model
+        >>> model = load_model("runs/stripes")
+        >>> model.class_names
+        ('across', 'down', 'slanted')
+        >>> 0 <= model.metrics["test"]["top1"] <= 1
+        True
     """
 
     class_names: tuple[str, ...]
     step: int
+    metrics: dict[str, Scores]
+    workdir: Path
     variables: Variables = field(repr=False)
     _classifier: Classifier = field(repr=False)
 
     @property
     def module(self) -> nn.Module:
+        """The Flax module. It takes standardized NHWC floats."""
         return self._classifier.model
 
     def predict(self, images: Iterable[ImageSource]) -> np.ndarray:
-        """Class probabilities, a row an image, after the run's own resizing and standardising.
+        """Classifies images, after the resizing and standardizing of the run's own evaluation.
 
-        `images` is a uint8 NHWC array, or a list of paths or of uint8 HWC arrays. They may have
-        any size if the model's images are square.
+        Args:
+            images: a uint8 NHWC array, or a list of paths or of uint8 HWC arrays. They may have
+                any size if the model's images are square.
+
+        Returns:
+            Probabilities of shape (images, classes).
+
+        Example:
+            >>> import numpy as np
+            >>> from aajax.train import load_model
+            >>> load_model("runs/stripes").predict(np.zeros((2, 12, 12, 3), np.uint8)).shape
+            (2, 3)
         """
         return self._classifier.predict(self.variables, images)
 
 
-def load_model(workdir: str | os.PathLike[str]) -> TrainedModel:
-    """The model that `aajax train` left in `workdir`. It opens on any devices."""
-    config = read_config(as_path(workdir), "train")
-    checkpoints = open_checkpoints(as_path(workdir))
-    variables = jax.device_put(checkpoints.restore_weights())
-    classifier = classifier_from(config["settings"], config["inputs"], Cluster.found())
-    names = tuple(config["inputs"]["class_names"])
-    return TrainedModel(names, checkpoints.latest_step or 0, variables, classifier)
+def load_model(workdir: PathLike, *, arch: nn.Module | None = None) -> TrainedModel:
+    """Opens the model that a training run left in its folder, on any devices.
+
+    Args:
+        workdir: the run's folder.
+        arch: the Flax module, if the run trained one of your own. A workdir holds no code.
+
+    Returns:
+        The model at the run's latest checkpoint.
+
+    Example:
+        >>> from aajax.train import load_model
+        >>> load_model("runs/stripes").step
+        30
+    """
+    folder = TrainWorkdir(workdir)
+    config, inputs = (run := folder.read()).settings, run.inputs
+    classifier = Classifier.of(config, inputs, Cluster.found(), arch)
+    train_step = TrainStep(classifier.model, classifier.preprocessing, config.optimizer, 1)
+    weights = folder.restore_weights(train_step.state_shapes(inputs.image_shape).variables)
+    step, metrics = folder.saved_step(), {}
+    for line in folder.read_metrics():
+        scores: Any = {name: x for name, x in line.items() if name in Scores.__annotations__}
+        if line["step"] == step and "split" in line and scores.keys() >= Scores.__required_keys__:
+            metrics[line["split"]] = meaningful(scores, len(inputs.class_names))
+    weights = jax.device_put(weights)
+    return TrainedModel(inputs.class_names, step, metrics, folder.path, weights, classifier)
 
 
 def score_model(model: TrainedModel, split: Split) -> Scores:
-    return model._classifier.score(model.variables, split, Cluster.found())
-
-
-def classifier_from(
-    settings: Mapping[str, Any], inputs: Mapping[str, Any], cluster: Cluster
-) -> Classifier:
-    """From the two sections of config.json that describe it."""
-    baseline = {name: settings[name] for name in ("flip", "pad", "colour_jitter", "cutout")}
-    return Classifier(
-        build_model(settings["arch"], len(inputs["class_names"]), cluster.compute_dtype),
-        Preprocessing(tuple(inputs["mean"]), tuple(inputs["std"]), **baseline),
-        tuple(inputs["image_shape"]),
-        settings["crop_fraction"],
-        settings["micro_batch"],
-    )
+    scores = model._classifier.score(model.variables, split, Cluster.found())
+    return meaningful(scores, len(model.class_names))

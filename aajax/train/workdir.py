@@ -1,139 +1,163 @@
-"""A run's folder: `config.json`, which says what the run is, and the check that it still is."""
+"""The files of a training run: its config, metrics, checkpoints, policy and list of images."""
 
-import hashlib
-import json
-from collections.abc import Callable, Collection, Iterator, Mapping
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+import base64
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NotRequired, TypedDict
 
-import aajax
-from aajax.distributed.hosts import on_leader
+import jax
+import numpy as np
+
+from aajax.data.manifest import Manifest
+from aajax.distributed.hosts import arrays_from_leader, on_leader
 from aajax.errors import InputError
-from aajax.files import write_atomically
+from aajax.files import read_limited
+from aajax.policy.file import POLICY_FILE, policy_bytes
+from aajax.policy.table import Policy
+from aajax.runs.checkpoints import Checkpoints, DamagedCheckpointError, open_checkpoints
+from aajax.runs.config import Count, Fraction, convert
+from aajax.runs.logs import append_lines, read_lines, recover_lines, replace_lines
+from aajax.runs.outputs import MAX_OUTPUT_BYTES
+from aajax.runs.progress import Progress
+from aajax.runs.workdir import StoredRun, Workdir
+from aajax.train.config import ModelInputs, TrainConfig
+from aajax.train.step import TrainState, Variables
 
-FORMAT = 1
-
-_LIBRARIES = ("jax", "flax", "optax", "numpy", "dm-pix", "pillow")
-_OUTPUTS = ("checkpoints", "metrics.jsonl", "policy.json", "trials.jsonl", "verdict.json")
-
-
-def default_workdir(name: str, settings: Mapping[str, Any], ignored: Collection[str]) -> Path:
-    """A folder under runs/ that the same settings find again."""
-    fixed = sorted(item for item in _flattened(settings) if item[0] not in ignored)
-    return Path("runs") / f"{name}-{hashlib.sha256(json.dumps(fixed).encode()).hexdigest()[:6]}"
-
-
-@on_leader
-def stored_config(workdir: Path, command: str) -> dict[str, Any] | None:
-    """That of the run in `workdir`, if one has begun."""
-    return read_config(workdir, command) if (workdir / "config.json").exists() else None
+_METRICS = "metrics.jsonl"
+_CHECKPOINTS = "checkpoints"
+_MANIFEST = "images.manifest"
 
 
-def open_workdir(
-    workdir: Path,
-    command: str,
-    settings: Mapping[str, Any],
-    fingerprint: Mapping[str, str],
-    *,
-    inputs: Mapping[str, Any] | None = None,
-    lengths: Mapping[str, Callable[[], int]],
-    may_change: Collection[str],
-    resume: bool = True,
-) -> tuple[dict[str, Any], list[str]]:
-    """Starts a run, or checks that the one in `workdir` is this one. Gives its config and warnings.
-
-    Nested settings are named with dots. Those in `lengths` may rise, or fall as far as their
-    function says. `inputs` describes the data for whoever uses the model; like the versions, it is
-    stored once, when the run starts. Without `resume`, this run takes the place of the one there.
-    """
-    versions = {"aajax": aajax.__version__} | {name: version(name) for name in _LIBRARIES}
-    config: dict[str, Any] = {"format": FORMAT, "command": command, "versions": versions}
-    config |= {"data": fingerprint} | ({"inputs": inputs} if inputs else {})
-    stored = stored_config(workdir, command) if resume else None
-    if stored:
-        check_same_data(workdir, stored["data"], fingerprint)
-        _check_same_settings(workdir, stored["settings"], settings, lengths, may_change)
-    config = _write_config(workdir, (stored or config) | {"settings": settings})
-    # These are now the leader's, so a host that was given other flags or files stops here.
-    check_same_data(workdir, config["data"], fingerprint)
-    _check_same_settings(workdir, config["settings"], settings, {}, ())
-    return config, [
-        f"this run began with {name} {old} and continues with {versions[name]}"
-        for name, old in config["versions"].items()
-        if versions.get(name, old) != old
-    ]
+@dataclass(frozen=True, kw_only=True)
+class StoredTraining(StoredRun):
+    settings: TrainConfig
+    inputs: ModelInputs
 
 
-@on_leader
-def amend_config(workdir: Path, command: str, **entries: Any) -> None:
-    """For what a run decides after it has begun."""
-    write_json(workdir / "config.json", read_config(workdir, command) | entries)
+class MetricsLine(TypedDict):
+    """A line of metrics.jsonl. That of an evaluation also has a split and its scores."""
+
+    step: Count
+    epoch: Count
+    loss: float
+    learning_rate: float
+    split: NotRequired[str]
+    top1: NotRequired[Fraction]
+    top5: NotRequired[Fraction]
+    balanced: NotRequired[Fraction]
+    count: NotRequired[Count]
 
 
-def read_config(workdir: Path, command: str) -> dict[str, Any]:
-    path = workdir / "config.json"
-    try:
-        config = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
-    keys = {"format", "command", "settings", "data", "versions"}
-    if isinstance(config, dict) and config.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{path} has format {config['format']!r}; this aajax reads {FORMAT}")
-    if not isinstance(config, dict) or keys - config.keys() or config["command"] != command:
-        raise InputError(f"{workdir} is not a workdir of `aajax {command}`; choose another")
-    return config
+class TrainWorkdir(Workdir[StoredTraining]):
+    command = "train"
+    files = (_CHECKPOINTS, _METRICS, POLICY_FILE)
+    run_type = StoredTraining
 
+    def has_results(self) -> bool:
+        return self.saved_step() > 0
 
-@on_leader
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_atomically(path, json.dumps(content, indent=2).encode() + b"\n")
+    @on_leader
+    def saved_step(self) -> int:
+        return max(self._checkpoints.steps(), default=0)
 
+    def save_state(self, state: TrainState) -> None:
+        # The keys are those of format 1. The optimizer's state is a plain list, so that optax may
+        # rename its classes.
+        content = {"variables": state.variables, "optimiser": jax.tree.leaves(state.opt_state)}
+        if state.ema is not None:
+            content["average"] = state.ema
+        self._checkpoints.save(int(state.step), content)
 
-@on_leader
-def _write_config(workdir: Path, config: dict[str, Any]) -> dict[str, Any]:
-    found = [name for name in _OUTPUTS if (workdir / name).exists()]
-    if found and not (workdir / "config.json").exists():
-        raise InputError(f"{workdir} has {found[0]} but no config.json; choose another --workdir")
-    write_json(workdir / "config.json", config)
-    (workdir / "checkpoints").mkdir(exist_ok=True)
-    return config
+    def restore_state(self, like: TrainState) -> TrainState:
+        """The latest state, on every host. Of `like`, only the structure and shapes are used."""
 
+        def read() -> TrainState:
+            content = self._checkpoints.restore(step := self.saved_step())
+            self._check_fit(content["variables"], like.variables)
+            opt_state = jax.tree.unflatten(jax.tree.structure(like.opt_state), content["optimiser"])
+            count: Any = np.int32(step)
+            return TrainState(count, content["variables"], opt_state, content.get("average"))
 
-def check_same_data(workdir: Path, old: Mapping[str, str], new: Mapping[str, str]) -> None:
-    if changed := [split for split in {**old, **new} if old.get(split) != new.get(split)]:
-        raise InputError(
-            f"the data has changed since the run in {workdir} began ({', '.join(changed)}); give "
-            "it the same --dataset at the same sizes, or choose another --workdir"
-        )
+        return arrays_from_leader(read, like)
 
+    def restore_weights(self, like: Variables) -> Variables:
+        """What `TrainState.eval_variables` was at the latest step."""
 
-def _check_same_settings(
-    workdir: Path,
-    stored: Mapping[str, Any],
-    settings: Mapping[str, Any],
-    lengths: Mapping[str, Callable[[], int]],
-    may_change: Collection[str],
-) -> None:
-    old, new = dict(_flattened(stored)), dict(_flattened(settings))
-    changed = [
-        f"{name} was {old.get(name)} and is now {new.get(name)}"
-        for name in {**old, **new}
-        if old.get(name) != new.get(name)
-        and name not in may_change
-        and not (name in lengths and (new[name] > old[name] or new[name] >= lengths[name]()))
-    ]
-    if changed:
-        raise InputError(
-            f"{workdir} holds a run with other settings: {'; '.join(changed)}. "
-            "Use those settings, or choose another --workdir"
-        )
+        def read() -> Variables:
+            if not (step := self.saved_step()):
+                raise InputError(f"{self.path} has no checkpoint yet")
+            try:
+                content = self._checkpoints.restore(step)
+            except DamagedCheckpointError as error:
+                raise InputError(
+                    f"{error}. Run the same training again, which goes back to the checkpoint "
+                    "before it"
+                ) from None
+            self._check_fit(content["variables"], like)
+            return content.get("average", content["variables"])
 
+        return arrays_from_leader(read, like)
 
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted names with their values as JSON would give them back."""
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
+    @on_leader
+    def set_aside_damage(self, progress: Progress) -> None:
+        """Goes back to the latest sound checkpoint. If there is none, it changes nothing."""
+        damaged: dict[int, DamagedCheckpointError] = {}
+        for step in reversed(self._checkpoints.steps()):
+            try:
+                self._checkpoints.restore(step)
+            except DamagedCheckpointError as error:
+                damaged[step] = error
+                continue
+            for later, damage in damaged.items():
+                self._checkpoints.set_aside(later)
+                progress.say(f"{damage}, so the run goes back to step {step:,}")
+            return
+        if damaged:
+            raise InputError(
+                f"{damaged[max(damaged)]}, and there is no sound checkpoint before it. Restore "
+                "it from a copy, or choose another `workdir`"
+            )
+
+    def read_metrics(self) -> list[MetricsLine]:
+        path = self.path / _METRICS
+        return convert(read_lines(path), list[MetricsLine], path)
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drops the lines after `step`, which a resumed run writes again."""
+        recover_lines(self.path / _METRICS)
+        if (lines := self.read_metrics()) != (kept := [x for x in lines if x["step"] <= step]):
+            replace_lines(self.path / _METRICS, kept)
+
+    def append_metrics(self, lines: list[dict[str, Any]]) -> None:
+        append_lines(self.path / _METRICS, lines)
+
+    def write_policy(self, policy: Policy | None, progress: Progress) -> None:
+        if policy is None:  # an earlier start that saved nothing may have left one
+            self.outputs.remove(POLICY_FILE, progress)
         else:
-            yield prefix + name, json.loads(json.dumps(value))
+            self.outputs.write(POLICY_FILE, policy_bytes(policy), progress)
+
+    def has_manifest(self) -> bool:
+        """A run of format 1 has none until it resumes."""
+        return self.outputs.exists(_MANIFEST)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        self.outputs.overwrite(_MANIFEST, manifest.to_bytes())
+
+    def read_manifest(self) -> Manifest:
+        path = self.path / _MANIFEST
+        text = on_leader(lambda: base64.b64encode(read_limited(path, MAX_OUTPUT_BYTES)).decode())()
+        try:
+            return Manifest.from_bytes(base64.b64decode(text))
+        except InputError as error:
+            raise InputError(
+                f"{path}: {error} Delete it, and run the same training again to write it anew"
+            ) from None
+
+    @cached_property
+    def _checkpoints(self) -> Checkpoints:
+        return open_checkpoints(self.path / _CHECKPOINTS)
+
+    def _check_fit(self, variables: Variables, like: Variables) -> None:
+        if jax.tree.map(np.shape, variables) != jax.tree.map(np.shape, like):
+            raise InputError(f"the checkpoint in {self.path} is not of the model that its run names")

@@ -18,22 +18,22 @@ from aajax.policy.table import Policy
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """In training: flip, pad and crop, colour jitter and the policy on uint8; standardise; Cutout.
+    """In training: flip, pad and crop, color jitter and the policy on uint8; standardize; Cutout.
 
     Attributes:
         mean: of each channel, in 0..1.
         std: of each channel, in 0..1.
         flip: whether half of the images are mirrored left to right.
-        pad: pixels of the mean colour on every side, before a random crop to the old size.
-        colour_jitter: whether colours get Inception's random distortions.
-        cutout: the side of a square that is set to the mean colour; 0 for none.
+        pad: pixels of the mean color on every side, before a random crop to the old size.
+        color_jitter: whether colors get Inception's random distortions.
+        cutout: the side of a square that is set to the mean color; 0 for none.
     """
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
     flip: bool = False
     pad: int = 0
-    colour_jitter: bool = False
+    color_jitter: bool = False
     cutout: int = 0
 
     def for_training(self, images: jax.Array, policy: Policy | None, key: jax.Array) -> jax.Array:
@@ -41,7 +41,7 @@ class Preprocessing:
         images = jax.vmap(self._baseline)(images, jax.random.split(baseline_key, len(images)))
         if policy is not None:
             images = augment(images, policy, policy_key)
-        inputs = self.standardise(images)
+        inputs = self.standardize(images)
         if self.cutout:
             count, height, width, channels = inputs.shape
             centres = jax.random.randint(cutout_key, (count, 2), 0, np.array([[height, width]]))
@@ -49,7 +49,7 @@ class Preprocessing:
             inputs = cover(inputs, self.cutout, centres, jnp.zeros(channels, inputs.dtype))
         return inputs
 
-    def standardise(self, images: jax.Array) -> jax.Array:
+    def standardize(self, images: jax.Array) -> jax.Array:
         """uint8 images as the model's input. Evaluation does nothing else."""
         mean, std = (255 * np.array([[[values]]], np.float32) for values in (self.mean, self.std))
         return (images.astype(jnp.float32) - mean) / std
@@ -58,14 +58,14 @@ class Preprocessing:
         stages = {
             "flip": self.flip,
             f"pad {self.pad} and crop": self.pad,
-            "colour jitter": self.colour_jitter,
-            "standardise": True,
+            "color jitter": self.color_jitter,
+            "standardize": True,
             f"Cutout {self.cutout}": self.cutout,
         }
         return ", ".join(stage for stage, used in stages.items() if used)
 
     def _baseline(self, image: jax.Array, key: jax.Array) -> jax.Array:
-        flip_key, crop_key, colour_key = jax.random.split(key, 3)
+        flip_key, crop_key, color_key = jax.random.split(key, 3)
         if self.flip:
             image = jnp.asarray(pix.random_flip_left_right(flip_key, image))
         if self.pad:
@@ -76,8 +76,8 @@ class Preprocessing:
             image = mean + lax.platform_dependent(
                 padded, crop_key, tpu=self._crop_by_sliding, default=self._crop
             )
-        if self.colour_jitter:
-            image = with_colours(image, _jitter(colours(image), colour_key))
+        if self.color_jitter:
+            image = with_colours(image, _jitter(colours(image), color_key))
         return image
 
     def _crop(self, padded: jax.Array, key: jax.Array) -> jax.Array:

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from aajax.cli.main import main
-from aajax.train.lock import locked
+from aajax.runs.lock import locked
 from tests.cli.commands import ROOT, kill_when, lines, refusal
 from tests.distributed.runs import saved_step, search, train, weights
 from tests.isolation import isolated

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aajax.search.children import Pace
+from aajax.search.children import StepTiming
 
 
 class Child(NamedTuple):
@@ -34,4 +34,4 @@ class PretendChildren:
         return self
 
     def pace(self, policy):
-        return Pace(step=0.01, scoring=0.1)
+        return StepTiming(step=0.01, scoring=0.1)

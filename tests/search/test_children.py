@@ -13,8 +13,8 @@ from aajax.data.reduced import SearchData
 from aajax.distributed.devices import Cluster
 from aajax.search.child_programs import ChildPrograms
 from aajax.search.children import Children
-from aajax.search.config import FineTune, preset_config
-from aajax.search.packing import Packing, filling, plan_packing
+from aajax.search.config import FineTuneConfig, preset_config
+from aajax.search.packing import Packing, round_up_to_devices, plan_packing
 from aajax.search.plan import SearchPlan
 from tests.stripes import stripes
 
@@ -38,8 +38,8 @@ HARMLESS, HARMFUL = policy(("Invert", 0.5, 0)), policy(("Rotate", 1.0, 20))  # 9
 
 def children_of(config, devices, packing):
     cluster = Cluster.found().at_most(devices)
-    learner = SearchPlan(config, DATA, cluster).learner
-    return Children(ChildPrograms(learner, (12, 12, 3), packing, cluster.devices), DATA, cluster)
+    train_step = SearchPlan(config, DATA, cluster).train_step
+    return Children(ChildPrograms(train_step, (12, 12, 3), packing, cluster.devices), DATA, cluster)
 
 
 @pytest.fixture(scope="module")
@@ -69,10 +69,10 @@ def test_a_child_ignores_its_device_and_neighbours(children):
 
 def test_scores_against_numpy(children):
     state = children.fit([policy(("Rotate", 0.5, 20))], [0], lambda share: None)
-    learner = SearchPlan(CONFIG, DATA, Cluster.found()).learner
+    train_step = SearchPlan(CONFIG, DATA, Cluster.found()).train_step
     variables = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], state.variables)
     mean, std = DATA.train.images.mean((0, 1, 2)), DATA.train.images.std((0, 1, 2))
-    logits = learner.model.apply(variables, (CLEAR.images - mean) / std, train=False)
+    logits = train_step.model.apply(variables, (CLEAR.images - mean) / std, train=False)
     chances = softmax(logits, axis=1)[np.arange(301), CLEAR.labels]
     expected = np.mean(np.asarray(logits).argmax(1) == CLEAR.labels), gmean(chances)
     assert children.score(state, "validation")[0] == pytest.approx(expected, abs=0.005)
@@ -81,11 +81,11 @@ def test_scores_against_numpy(children):
 def test_a_fine_tune_starts_from_the_shared_weights(children):
     state = children.fit([HARMLESS], [0], lambda share: None)
     weights = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], state.variables)
-    config = replace(CONFIG, fine_tune=FineTune(share=0.1, learning_rate=0.05))
+    config = replace(CONFIG, fine_tune=FineTuneConfig(share=0.1, learning_rate=0.05))
     plan = SearchPlan(config, DATA, Cluster.found().at_most(3))
     tuned = children.inheriting(plan.rewarded, weights)
     harmless, harmful, again = tuned.train([HARMLESS, HARMFUL, HARMLESS], [0], "validation")
-    assert plan.rewarded.learner.total_steps == 4
+    assert plan.rewarded.train_step.total_steps == 4
     assert again == harmless > max(0.8, harmful)
 
 
@@ -112,7 +112,7 @@ def test_packing(platform, devices, samples, flops, expected):
 
 
 def test_an_update_is_rounded_up_to_fill_the_devices():
-    assert [filling(20, Cluster((None,) * count)) for count in (4, 8, 128)] == [20, 24, 128]
+    assert [round_up_to_devices(20, Cluster((None,) * count)) for count in (4, 8, 128)] == [20, 24, 128]
 
 
 def test_one_compilation_serves_every_policy(children, caplog):
@@ -140,8 +140,8 @@ def test_the_paper_preset():
         1e-4,
     )
     assert (cifar.flip, cifar.cutout, svhn.flip, svhn.cutout) == (True, 16, False, 0)
-    learner = SearchPlan(cifar, replace(DATA, classes=10), Cluster.found()).learner
-    state = learner.state_shapes((32, 32, 3))
+    train_step = SearchPlan(cifar, replace(DATA, classes=10), Cluster.found()).train_step
+    state = train_step.state_shapes((32, 32, 3))
     assert (
         sum(np.prod(leaf.shape) for leaf in jax.tree.leaves(state.variables["params"])) == 2_243_546
     )

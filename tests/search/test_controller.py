@@ -6,7 +6,7 @@ from scipy.special import expit, log_softmax
 from scipy.stats import chisquare
 
 from aajax.search.controller import Controller
-from aajax.search.ppo import PPO, PPOSettings, clipped_objective
+from aajax.search.ppo import PPO, PPOConfig, clipped_objective
 from aajax.search.space import SearchSpace
 
 SPACE = SearchSpace()
@@ -15,7 +15,7 @@ CONTROLLER = Controller(SPACE.options)
 
 @pytest.fixture(scope="module")
 def params():
-    return PPO(SPACE, PPOSettings(), seed=0).params
+    return PPO(SPACE, PPOConfig(), seed=0).params
 
 
 def test_weights_start_within_a_tenth(params):
@@ -81,7 +81,7 @@ def test_the_clip_stops_gains_and_never_hides_losses(ratio, advantage, value, sl
 
 
 def test_the_baseline_is_a_moving_average_of_rewards():
-    ppo = PPO(SPACE, PPOSettings(), seed=0)
+    ppo = PPO(SPACE, PPOConfig(), seed=0)
     tables = [ppo.ask(seed) for seed in range(2)]
     ppo.tell(tables, [0.5, 0.5])
     assert ppo.baseline == pytest.approx(0.5)
@@ -90,7 +90,7 @@ def test_the_baseline_is_a_moving_average_of_rewards():
 
 
 def test_with_equal_rewards_only_the_entropy_term_acts():
-    ppo = PPO(SPACE, PPOSettings(entropy_weight=1.0), seed=0)
+    ppo = PPO(SPACE, PPOConfig(entropy_weight=1.0), seed=0)
     ppo.params = jax.tree.map(lambda leaf: 6 * leaf, ppo.params)
     tables = [ppo.ask(seed) for seed in range(2)]
 
@@ -116,7 +116,7 @@ def closeness_to_strong_and_rare(table):
 @pytest.mark.parametrize("reward", [invert_share, closeness_to_strong_and_rare])
 def test_late_samples_beat_random_sampling(reward, seed):
     """Both rewards are 1 at their optimum. The controller sees them through noise."""
-    ppo, noise = PPO(SPACE, PPOSettings(learning_rate=0.005), seed), np.random.default_rng(seed)
+    ppo, noise = PPO(SPACE, PPOConfig(learning_rate=0.005), seed), np.random.default_rng(seed)
     for update in range(30):
         tables = [ppo.ask(1000 * seed + 8 * update + index) for index in range(8)]
         ppo.tell(tables, [reward(table) + noise.normal(0, 0.03) for table in tables])

@@ -9,7 +9,7 @@ from aajax.errors import DivergedError, InputError
 from aajax.search.config import preset_config
 from aajax.search.run import Search
 from aajax.search.strategies import STRATEGIES
-from aajax.train.progress import Progress
+from aajax.runs.progress import Progress
 from tests.cli.commands import lines
 from tests.search.pretend import PretendChildren
 

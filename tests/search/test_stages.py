@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from aajax.cli.main import main
-from aajax.search.children import Pace
+from aajax.search.children import StepTiming
 from aajax.search.plan import SearchPlan
-from aajax.search.probe import Probe
+from aajax.search.probe import CapacityCheck
 from tests.cli.commands import ROOT, lines, refusal
 from tests.search.pretend import PretendChildren
 
-FITS, UNDERFITS = Probe(none=0.6, random=0.7, fit=1.0), Probe(none=0.6, random=0.5, fit=0.7)
+FITS, UNDERFITS = CapacityCheck(none=0.6, random=0.7, fit=1.0), CapacityCheck(none=0.6, random=0.5, fit=0.7)
 
 
 @pytest.fixture
@@ -29,8 +29,8 @@ def world(monkeypatch, tmp_path):
     def run_probe(config, children, progress):
         world.now += 20
         world.probed.append(config.child_arch)
-        learner = SearchPlan(replace(config, fine_tune=None), *world.given).learner
-        shapes = learner.state_shapes((12, 12, 3)).variables
+        train_step = SearchPlan(replace(config, fine_tune=None), *world.given).train_step
+        shapes = train_step.state_shapes((12, 12, 3)).variables
         weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         return world.probes.get(config.child_arch, FITS), weights
 
@@ -83,7 +83,7 @@ def test_a_spent_budget_is_extended_by_samples(world, capsys):
 
 def test_an_update_that_hardly_fits_is_not_begun(world, monkeypatch):
     world.a_child = lambda: 30
-    monkeypatch.setattr(PretendChildren, "pace", lambda self, policy: Pace(step=0, scoring=120))
+    monkeypatch.setattr(PretendChildren, "pace", lambda self, policy: StepTiming(step=0, scoring=120))
     assert main(command(world, "--budget=270s", "--preset=paper", "--samples-per-update=8")) == 0
     assert world.now == 240
 

@@ -6,12 +6,12 @@ from scipy import stats
 
 import aajax
 from aajax.search.arms import ablation_arms, best_sub_policies, give_verdict
-from aajax.search.bench import Bench
+from aajax.search.bench import PolicyEvaluator
 from aajax.search.config import preset_config
 from aajax.search.space import SearchSpace
 from aajax.search.trials import Trial
 from aajax.search.verdict import GIVEN_ARMS, Verdict
-from aajax.train.progress import Progress
+from aajax.runs.progress import Progress
 from tests.cli.commands import lines
 from tests.search.pretend import PretendChildren
 
@@ -35,7 +35,7 @@ def invert_share(policy):
 
 def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(tmp_path):
     children, log = PretendChildren(invert_share), tmp_path / "log.jsonl"
-    result = give_verdict(Bench(CONFIG, children, log), {"found": FOUND}, Progress())
+    result = give_verdict(PolicyEvaluator(CONFIG, children, log), {"found": FOUND}, Progress())
     assert result.published == "svhn"  # the one with most Invert
     assert [child.split for child in children.trained] == ["validation"] * 3 + ["test"] * 15
     arms = {a: [t for t in lines(log) if t["stage"].split()[0] == a] for a in result.accuracies}
@@ -44,7 +44,7 @@ def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(tmp_p
     assert len({str(t["sub_policies"]) for t in arms["random"]}) == 3
     assert {len(t["sub_policies"]) for t in arms["random"]} == {25}
 
-    more = Bench(replace(CONFIG, verdict_seeds=4), children, log)
+    more = PolicyEvaluator(replace(CONFIG, verdict_seeds=4), children, log)
     give_verdict(more, {"found": FOUND}, Progress())
     assert len(children.trained) == 18 + 5
 

@@ -13,7 +13,7 @@ from aajax.distributed.devices import Cluster
 from aajax.models.registry import build_model
 from aajax.train.data_parallel import DataParallelStep, Layout
 from aajax.train.recipes import choose_recipe, with_batch_size
-from aajax.train.step import Learner
+from aajax.train.step import TrainStep
 from aajax.transforms.preprocessing import Preprocessing
 
 CIFAR = ["wrn-28-10", "wrn-40-2", "pyramidnet-272", "amoebanet-b-6-128"]
@@ -33,12 +33,12 @@ def test_two_steps_move_the_weights(arch, dataset, classes, real_data):
     size, photos = recipe.image_size or 32, load_dataset(str(real_data / "imagenette")).train
     batch = next(evaluation_batches(photos.take([0, 100]), 2, image_size=size))
     baseline = Preprocessing(
-        *recipe.statistics, recipe.flip, recipe.pad, recipe.colour_jitter, recipe.cutout
+        *recipe.statistics, recipe.flip, recipe.pad, recipe.color_jitter, recipe.cutout
     )
-    optimisation = replace(recipe.optimisation, learning_rate=0.01, warmup_epochs=0, weight_decay=0)
-    learner = Learner(build_model(arch, classes), baseline, optimisation, steps_per_epoch=100)
+    optimizer = replace(recipe.optimizer, learning_rate=0.01, warmup_epochs=0, weight_decay=0)
+    train_step = TrainStep(build_model(arch, classes), baseline, optimizer, steps_per_epoch=100)
     policy, layout = aajax.load_policy(recipe.policy), Layout(1, 1, 1, 2)
-    step = DataParallelStep(learner, (size, size, 3), policy, 0, layout, Cluster.found())
+    step = DataParallelStep(train_step, (size, size, 3), policy, 0, layout, Cluster.found())
     start = jax.tree.map(np.array, state := step.start())
     for _ in range(2):
         state, loss = step(state, batch)

@@ -47,7 +47,7 @@ def test_every_cell_of_tables_1_to_6_has_a_command_of_its_own():
 )
 def test_published_settings(dataset, arch, expected):
     recipe = resolve(f"--dataset={dataset} --arch={arch}")
-    o = recipe.optimisation
+    o = recipe.optimizer
     assert (o.learning_rate, o.weight_decay, o.batch_size, o.epochs) == expected[:4]
     assert (recipe.policy, recipe.flip, recipe.cutout) == expected[4:]
 
@@ -57,15 +57,15 @@ def test_table_5_has_two_kinds_of_preprocessing_and_table_6_large_images():
         resolve("--dataset=imagenet"),
         resolve("--dataset=imagenet --preprocessing=resnet"),
     )
-    assert (inception.crop, inception.colour_jitter) == ("inception", True)
-    assert (plain.crop, plain.colour_jitter) == ("resnet", False)
+    assert (inception.crop, inception.color_jitter) == ("inception", True)
+    assert (plain.crop, plain.color_jitter) == ("resnet", False)
     cars = resolve("--dataset=cars")
-    assert (cars.arch, cars.image_size, cars.optimisation.epochs) == ("inception-v4", 448, 1000)
+    assert (cars.arch, cars.image_size, cars.optimizer.epochs) == ("inception-v4", 448, 1000)
 
 
 def test_own_data_goes_by_its_images_and_is_not_flipped():
     small, large = resolve("--dataset=mine", count=51), resolve("--dataset=mine", image_shape=None)
-    assert (small.image_size, small.optimisation.batch_size, small.group_size) == (None, 51, 17)
+    assert (small.image_size, small.optimizer.batch_size, small.group_size) == (None, 51, 17)
     assert (large.arch, large.image_size, large.crop) == ("resnet50", 224, "inception")
     assert not small.flip
     assert not large.flip
@@ -81,9 +81,9 @@ def test_an_awkward_batch_gets_larger_groups_not_tiny_ones(batch, group):
 
 
 def test_the_rate_follows_the_batch_unless_it_is_given():
-    assert resolve("--dataset=imagenet --batch-size=256").optimisation.learning_rate == 0.1
+    assert resolve("--dataset=imagenet --batch-size=256").optimizer.learning_rate == 0.1
     assert (
-        resolve("--dataset=imagenet --batch-size=256 --learning-rate=1").optimisation.learning_rate
+        resolve("--dataset=imagenet --batch-size=256 --learning-rate=1").optimizer.learning_rate
         == 1
     )
 

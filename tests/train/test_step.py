@@ -10,8 +10,8 @@ from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.models.registry import build_model
 from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
-from aajax.train.optimiser import Optimisation
-from aajax.train.step import Learner
+from aajax.train.optimizer import OptimizerConfig
+from aajax.train.step import TrainStep
 from aajax.transforms.preprocessing import Preprocessing
 from tests.ops.samples import random_chains
 from tests.stripes import stripes
@@ -33,11 +33,11 @@ class TwoHeads(nn.Module):
 
 
 def test_loss_and_statistics_against_numpy():
-    settings = Optimisation(2, 32, 0.1, 0.0, label_smoothing=0.1, average_decay=0.99)
-    learner = Learner(TwoHeads(), PLAIN, settings, steps_per_epoch=2)
-    state = learner.init(KEY, (12, 12, 3))._replace(step=jnp.int32(1))
+    settings = OptimizerConfig(2, 32, 0.1, 0.0, label_smoothing=0.1, ema_decay=0.99)
+    train_step = TrainStep(TwoHeads(), PLAIN, settings, steps_per_epoch=2)
+    state = train_step.init(KEY, (12, 12, 3))._replace(step=jnp.int32(1))
     images, labels = BATCH.images.reshape(4, 8, 12, 12, 3), BATCH.labels.reshape(4, 8)
-    lesson = jax.jit(learner.learn)(state, images, labels, jnp.arange(4), None, KEY)
+    lesson = jax.jit(train_step.learn)(state, images, labels, jnp.arange(4), None, KEY)
 
     colours = images.mean(axis=(2, 3)) / 255
     mean, variance = colours.mean(axis=1, keepdims=True), colours.var(axis=1, keepdims=True)
@@ -48,28 +48,28 @@ def test_loss_and_statistics_against_numpy():
         lesson.batch_stats["BatchNorm_0"]["mean"], 0.1 * mean.mean(axis=(0, 1)), rtol=1e-4
     )
 
-    after = learner.update(state, lesson)
+    after = train_step.update(state, lesson)
     expected = jax.tree.map(
         lambda old, new: (2 * old + 9 * new) / 11, state.variables, after.variables
     )
-    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), after.evaluated, expected)
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), after.eval_variables, expected)
 
 
 def test_devices_and_accumulation_do_not_change_the_experiment():
     baseline = Preprocessing((0.5,) * 3, (0.25,) * 3, flip=True, pad=2, cutout=4)
-    learner = Learner(build_model("small", 3), baseline, Optimisation(1, 32, 0.1, 1e-3), 3)
+    train_step = TrainStep(build_model("small", 3), baseline, OptimizerConfig(1, 32, 0.1, 1e-3), 3)
     policy = random_chains(operations=("Rotate", "SamplePairing"))
 
     def train(layout):
-        step = DataParallelStep(learner, (12, 12, 3), policy, 0, layout, Cluster.found())
+        step = DataParallelStep(train_step, (12, 12, 3), policy, 0, layout, Cluster.found())
         state = step.start()
         for _ in range(3):
             state, _ = step(state, BATCH)
         return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state.variables)])
 
-    at_once = train(Layout(turns=1, devices=1, groups=4, group_size=8))
-    assert_allclose(train(Layout(turns=2, devices=2, groups=1, group_size=8)), at_once, atol=1e-4)
-    assert np.abs(train(Layout(turns=1, devices=1, groups=2, group_size=16)) - at_once).max() > 1e-2
+    at_once = train(Layout(accumulation_steps=1, devices=1, groups=4, group_size=8))
+    assert_allclose(train(Layout(accumulation_steps=2, devices=2, groups=1, group_size=8)), at_once, atol=1e-4)
+    assert np.abs(train(Layout(accumulation_steps=1, devices=1, groups=2, group_size=16)) - at_once).max() > 1e-2
 
 
 @pytest.mark.parametrize(

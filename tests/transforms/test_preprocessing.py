@@ -20,10 +20,10 @@ def levels(images, policy=None, **stages):
     return np.round(255 * (np.asarray(inputs) * STD + MEAN)).astype(int)
 
 
-def test_standardise():
+def test_standardize():
     images = varied_images(3, 5, 4)
     assert_allclose(
-        Preprocessing(MEAN, STD).standardise(images), (images / 255 - MEAN) / STD, atol=1e-5
+        Preprocessing(MEAN, STD).standardize(images), (images / 255 - MEAN) / STD, atol=1e-5
     )
     assert_array_equal(levels(images), images)
 
@@ -60,9 +60,9 @@ def test_the_policy_follows_the_crop_and_precedes_cutout():
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
-def test_colour_jitter_shifts_a_grey_by_up_to_32_levels(channels):
+def test_color_jitter_shifts_a_grey_by_up_to_32_levels(channels):
     grey = np.full((300, 4, 4, channels), 100, np.uint8)
-    plain = Preprocessing((0.0,) * channels, (1 / 255,) * channels, colour_jitter=True)
+    plain = Preprocessing((0.0,) * channels, (1 / 255,) * channels, color_jitter=True)
     results = np.round(jax.jit(plain.for_training)(grey, None, KEY))
     assert 68 <= results[..., :3].min() <= 70
     assert 130 <= results[..., :3].max() <= 132

@@ -1,0 +1,1 @@
+"""What every run shares: arguments, config, workdir, logs, checkpoints and progress."""

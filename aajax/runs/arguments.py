@@ -1,0 +1,117 @@
+"""Checking the arguments of `search`, `compare` and `train`, and naming a user's own code."""
+
+import hashlib
+import math
+import re
+import reprlib
+from collections.abc import Collection, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import flax.linen as nn
+import numpy as np
+
+from aajax.data.dataset import Dataset
+from aajax.data.dummy import dummy_dataset
+from aajax.data.load import load_dataset
+from aajax.data.paper import NAMES as PAPER_NAMES
+from aajax.errors import InputError
+
+Arguments = dict[str, Any]  # those that the user gave, by name
+
+MAX_COUNT = 10**6
+
+_COUNTS = (
+    *("samples", "samples_per_update", "train_size", "child_epochs", "num_processes"),
+    *("epochs", "batch_size", "group_size", "micro_batch"),
+)
+_WHOLE_NUMBERS = dict.fromkeys(_COUNTS, (1, MAX_COUNT)) | {
+    "children_per_device": (1, 256),
+    "cutout": (0, 4096),
+    "draws": (1, 500),
+    "image_size": (1, 4096),
+    "pad": (0, 256),
+    "process_id": (0, MAX_COUNT),
+    "seed": (0, 2**31 - 1),
+    "seeds": (1, 1000),
+    "verdict_seeds": (0, 1000),
+}
+_RATES = ("learning_rate", "weight_decay")
+_SWITCHES = ("flip", "skip_unreadable", "with_validation", "simulate", "compile_only")
+_CUSTOM = "custom "
+
+
+def check_arguments(arguments: Mapping[str, Any], **choices: Collection[str]) -> Arguments:
+    """The arguments that are not None, with numbers as Python's own and a budget in seconds.
+
+    `choices` lists the allowed names for arguments that are names.
+    """
+    given = {name: value for name, value in arguments.items() if value is not None}
+    for name, allowed in choices.items():
+        if isinstance(value := given.get(name), str) and value not in allowed:
+            raise _invalid(name, f"one of {', '.join(allowed)}", value)
+    return {name: _checked(name, value) for name, value in given.items()}
+
+
+def check_range(name: str, value: Any, least: int, most: int) -> int:
+    if not (_is_number(value) and isinstance(value, Integral) and least <= int(value) <= most):
+        raise _invalid(name, f"a whole number from {least} to {most:,}", value)
+    return int(value)
+
+
+def dataset_for(arguments: Arguments) -> Dataset:
+    """Loads `data`. To compile for one of the paper's datasets, its sizes are enough."""
+    data: Any = arguments.get("data")
+    if arguments.get("compile_only") and isinstance(data, str) and data in PAPER_NAMES:
+        return dummy_dataset(data)
+    return load_dataset(data, arguments.get("data_dir"), arguments.get("skip_unreadable", False))
+
+
+def seconds_in(budget: object) -> float:
+    """From a number of seconds, or from text such as "90s", "10m" or "1.5h"."""
+    if _is_number(budget) and 0 < budget < math.inf:  # type: ignore[operator]
+        return float(budget)  # type: ignore[arg-type]
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d)", str(budget).strip().lower())
+    if not match or not float(match[1]):
+        raise _invalid("budget", "a time such as 90s, 10m or 1.5h", budget)
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2][0]]
+
+
+def name_of(code: object) -> str:
+    """What a stored config calls a user's module, function or object. A name stays as it is."""
+    if isinstance(code, str):
+        return code
+    name = getattr(code, "__name__", type(code).__name__)
+    if isinstance(code, nn.Module):
+        fields = re.sub(r" at 0x\w+", "", repr(code))
+        name += f" ({hashlib.sha256(fields.encode()).hexdigest()[:6]})"
+    return _CUSTOM + name
+
+
+def is_custom(name: object) -> bool:
+    """Whether a setting stands for a user's own code."""
+    return isinstance(name, str) and name.startswith(_CUSTOM)
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _WHOLE_NUMBERS:
+        return check_range(name, value, *_WHOLE_NUMBERS[name])
+    if name in _RATES:
+        if not (_is_number(value) and 0 <= value < math.inf):
+            raise _invalid(name, "a number of 0 or more", value)
+        return float(value)
+    if name in _SWITCHES:
+        if not isinstance(value, bool | np.bool_):
+            raise _invalid(name, "True or False", value)
+        return bool(value)
+    if name in ("arch", "child_arch") and not isinstance(value, str | nn.Module):
+        raise _invalid(name, "a name or an instance of a Flax Linen module", value)
+    return seconds_in(value) if name == "budget" else value
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _invalid(name: str, expected: str, value: object) -> InputError:
+    return InputError(f"`{name}` must be {expected}, got {reprlib.repr(value)}")

@@ -1,0 +1,93 @@
+"""Writing a run's results without ever overwriting what a user wrote."""
+
+import hashlib
+import itertools
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from aajax.distributed.hosts import on_leader
+from aajax.files import read_limited, write_atomically
+from aajax.runs.config import convert
+from aajax.runs.logs import append_lines, read_lines, recover_lines
+from aajax.runs.progress import Progress
+
+MAX_OUTPUT_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class _Written:
+    name: str
+    sha256: str
+
+
+class Outputs:
+    """The result files of a folder. A log of hashes tells aajax's own files from edited ones."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._log = folder, folder / ".written.jsonl"
+
+    @on_leader
+    def write(self, name: str, content: bytes, progress: Progress | None = None) -> None:
+        """Writes a file. If the user may have edited the old one, it is kept under a new name."""
+        if self._read(name) != content:
+            self._keep_edits(name, progress)
+            self.overwrite(name, content)
+
+    @on_leader
+    def overwrite(self, name: str, content: bytes) -> None:
+        """Writes a binary file, which nobody edits."""
+        recover_lines(self._log)
+        append_lines(self._log, [asdict(_Written(name, _hash(content)))])
+        (self._folder / name).parent.mkdir(exist_ok=True)
+        write_atomically(self._folder / name, content)
+
+    @on_leader
+    def remove(self, name: str, progress: Progress | None = None) -> None:
+        """Removes a file that is out of date, and keeps edits as `write` does."""
+        self._keep_edits(name, progress)
+        (self._folder / name).unlink(missing_ok=True)
+
+    @on_leader
+    def exists(self, name: str) -> bool:
+        return (self._folder / name).exists()
+
+    @on_leader
+    def holds(self, name: str, content: bytes) -> bool:
+        return self._read(name) == content
+
+    @on_leader
+    def may_be_edited(self, name: str) -> bool:
+        """Whether the file exists, with a content that aajax is not known to have written."""
+        content = self._read(name)
+        return content is not None and _Written(name, _hash(content)) not in self._history()
+
+    @on_leader
+    def is_damaged(self, name: str) -> bool:
+        """Whether a binary file differs from its hash. A file of format 1 has no hash."""
+        return any(each.name == name for each in self._history()) and self.may_be_edited(name)
+
+    @on_leader
+    def is_newest(self, name: str) -> bool:
+        """Whether the file exists, and no other result was written after it."""
+        return self.exists(name) and all(each.name == name for each in self._history()[-1:])
+
+    def _keep_edits(self, name: str, progress: Progress | None) -> None:
+        if not self.may_be_edited(name):
+            return
+        path = self._folder / name
+        copies = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
+        copy = next(each for each in copies if not each.exists())
+        write_atomically(copy, path.read_bytes())
+        if progress:
+            progress.say(f"{path} may have your edits, so it is kept as {copy.name}")
+
+    def _read(self, name: str) -> bytes | None:
+        path = self._folder / name
+        return read_limited(path, MAX_OUTPUT_BYTES) if path.exists() else None
+
+    def _history(self) -> list[_Written]:
+        return convert(read_lines(self._log), list[_Written], self._log)
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,212 @@
+"""`compare`: the verdict on any policies, and what it shares with the paper's two analyses."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import flax.linen as nn
+
+from aajax.data.dataset import Dataset
+from aajax.data.load import Data
+from aajax.data.reduced import search_data
+from aajax.distributed.devices import Cluster
+from aajax.distributed.hardware import find_cluster
+from aajax.errors import InputError
+from aajax.files import PathLike
+from aajax.policy.load import POLICY_NAMES, load_policy
+from aajax.policy.operations import Operation
+from aajax.policy.table import Policy
+from aajax.runs.arguments import Arguments, check_arguments, dataset_for
+from aajax.runs.config import Request, differences, flatten
+from aajax.runs.progress import Progress, as_progress, duration
+from aajax.runs.workdir import RUNS, Fingerprint
+from aajax.search.config import PRESETS, ChildConfig, preset_config, search_request
+from aajax.search.evaluator import PolicyEvaluator
+from aajax.search.plan import SearchPlan
+from aajax.search.verdict import GIVEN_ARMS, Verdict
+from aajax.search.workdir import CompareWorkdir, SearchWorkdir, StoredComparison, StoredSearch
+
+PolicySource = Policy | PathLike
+Policies = PolicySource | Sequence[PolicySource] | Mapping[str, PolicySource]
+
+
+def compare(
+    policies: Policies,
+    data: Data,
+    *,
+    seeds: int | None = None,
+    workdir: PathLike | None = None,
+    preset: str | None = None,
+    child_arch: str | nn.Module | None = None,
+    child_epochs: int | None = None,
+    child_learning_rate: float | None = None,
+    train_size: int | None = None,
+    image_size: int | None = None,
+    flip: bool | None = None,
+    pad: int | None = None,
+    cutout: int | None = None,
+    seed: int | None = None,
+    custom: Iterable[Operation] = (),
+    data_dir: PathLike | None = None,
+    skip_unreadable: bool = False,
+    verdict_seeds: int | None = None,
+    progress: Progress | bool = True,
+) -> Verdict:
+    """Measures policies against no policy, random ones, TrivialAugment and the published ones.
+
+    It trains small models, called children, that differ only in their policy. The same call resumes.
+    An argument that is None comes from the first search on this data whose workdir is among
+    `policies`, or else from the preset.
+
+    Args:
+        policies: a list of `Policy` objects, names, files or search workdirs, or a dict of them by
+            the names that the verdict should use. In a list, a `Policy` at index 0 is "policy 0".
+        data: a folder of class folders, an .npz file, a dataset's name, an `(images, labels)`
+            pair, or a dict of such pairs by split.
+        seeds: how many children each policy gets; 4 by default.
+        workdir: the run's folder. By default it is under runs/.
+        preset: "quick" or "paper", for that preset's child.
+        child_arch: a name such as "small-2", or a Flax module, as for `search`.
+        child_epochs: how long a child trains.
+        child_learning_rate: its peak learning rate.
+        train_size: a child trains on at most this many images.
+        image_size: makes the images this many pixels square.
+        flip: whether to mirror half of the training images, before the policy.
+        pad: pads by this many pixels and crops at random, before the policy.
+        cutout: covers a random square with this side, after the policy.
+        seed: 0 by default. The children's seeds follow from it.
+        custom: your own operations, if a policy file names them.
+        data_dir: where tensorflow-datasets keeps its data.
+        skip_unreadable: whether to leave out the unreadable files of a folder.
+        verdict_seeds: the name that `search` has for `seeds`.
+        progress: whether to print the plan and the progress.
+
+    Returns:
+        The `Verdict`.
+
+    Example:
+        >>> from aajax.search import compare
+        >>> verdict = compare(["policy.json"], "stripes.npz", child_epochs=30, seeds=1, progress=False)
+        >>> list(verdict.accuracies)
+        ['none', 'random', 'trivialaugment', 'published', 'policy.json']
+    """
+    arguments = check_arguments(locals(), preset=PRESETS)
+    arguments |= check_arguments({"seeds": seeds or verdict_seeds})
+    cluster, progress, sources = find_cluster({}), as_progress(progress), named_sources(policies)
+    candidates = load_candidates(sources, custom, given=GIVEN_ARMS)
+    dataset = dataset_for(arguments)
+    has_code = any(isinstance(op, Operation) for p in candidates.values() for op in p.operations)
+    plan, folder, request = plan_comparison(
+        CompareWorkdir, arguments, sources, dataset, cluster, RUNS, has_code
+    )
+    progress.say(f"Comparing {', '.join(candidates)} on {dataset.name}")
+    with open_comparison(plan, folder, request, progress):
+        evaluator = PolicyEvaluator(plan, folder.evaluator_log(), progress)
+        announce_time(plan, evaluator.verdict_rounds_left(candidates), progress)
+        verdict = evaluator.verdict(candidates)
+        folder.write_verdict(verdict, progress)
+    if max(verdict.accuracies, key=verdict.mean) == "none":
+        progress.say('Too small a child makes every policy look harmful; try `child_arch="small-4"`')
+    progress.say(f"The verdict is {folder.verdict_path}")
+    return verdict
+
+
+def named_sources(policies: Policies) -> dict[str, PolicySource]:
+    if isinstance(policies, Mapping):
+        return {str(name): source for name, source in policies.items()}
+    sources = [policies] if isinstance(policies, Policy | str | os.PathLike) else policies
+    return {
+        f"policy {index}" if isinstance(source, Policy) else os.fspath(source): source
+        for index, source in enumerate(sources)
+    }
+
+
+def load_candidates(
+    sources: Mapping[str, PolicySource], custom: Iterable[Operation], given: Sequence[str]
+) -> dict[str, Policy]:
+    """The policies by name, without the `given` arms, which every comparison has anyway."""
+    own, candidates = list(custom), {}
+    for name, source in sources.items():
+        if name.lower() not in given:
+            is_loaded = isinstance(source, Policy)
+            candidates[name] = source if is_loaded else load_policy(source, custom=own)
+        elif source != name:
+            raise InputError(f"{name!r} is the name of a built-in arm; name that policy otherwise")
+    if not candidates:
+        raise InputError(f"every comparison has {', '.join(given)}; name another policy")
+    return candidates
+
+
+def plan_comparison(
+    kind: type[CompareWorkdir],
+    arguments: Arguments,
+    sources: Mapping[str, PolicySource],
+    dataset: Dataset,
+    cluster: Cluster,
+    parent: Path,
+    has_code: bool = False,
+) -> tuple[SearchPlan, CompareWorkdir, Request[ChildConfig]]:
+    """The children for this data, and their workdir: the `workdir` argument, or one in `parent`."""
+    load = cache(lambda train_size, image_size: search_data(dataset, train_size, image_size))
+
+    def fingerprint(child: ChildConfig) -> dict[str, str]:
+        return load(child.train_size, child.image_size).fingerprint
+
+    defaults = preset_config(arguments.get("preset", "quick"), dataset.name)
+    for run in () if "preset" in arguments else _searches_among(sources.values()):
+        if run.inputs.dataset == dataset.name or _has_same_data(run, fingerprint):
+            defaults = replace(defaults, **run.settings.child_settings())
+            break
+    asked = search_request(arguments, defaults)
+    child = ChildConfig(**asked.config.child_settings())
+    plain = ChildConfig(**preset_config("quick", dataset.name).child_settings())
+    chosen = asked.chosen.intersection(flatten(child)).union(differences(plain, child))
+    request = Request(child, chosen)
+
+    if "workdir" in arguments:
+        workdir = kind(arguments["workdir"])
+    else:
+        name = f"{kind.command}-{dataset.name}-seed{child.seed}"
+        # The data is part of a new folder's name, so that two datasets may share a name.
+        name += f"-{fingerprint(child)['train'][:4]}"
+        workdir = kind.find(name, request, fingerprint, parent, has_code)
+    child = (request := workdir.resume(request)).config
+    seeds = arguments.get("seeds", defaults.verdict_seeds)
+    config = replace(asked.config, verdict_seeds=seeds, **child.child_settings())
+    module = arch if isinstance(arch := arguments.get("child_arch"), nn.Module) else None
+    data = load(child.train_size, child.image_size)
+    return SearchPlan(config, data, cluster, module=module), workdir, request
+
+
+@contextmanager
+def open_comparison(
+    plan: SearchPlan, workdir: CompareWorkdir, request: Request[ChildConfig], progress: Progress
+) -> Iterator[None]:
+    progress.table(plan.describe())
+    chosen = tuple(sorted(request.chosen))
+    run = StoredComparison(settings=request.config, chosen=chosen, data=plan.data.fingerprint)
+    with workdir.open(run, (), progress):
+        yield
+
+
+def announce_time(plan: SearchPlan, rounds: Sequence[Policy], progress: Progress) -> None:
+    seconds = plan.seconds_for(len(rounds))
+    progress.table({"time": f"about {duration(seconds)}" if rounds else "all children are finished"})
+
+
+def _searches_among(sources: Iterable[PolicySource]) -> Iterator[StoredSearch]:
+    for source in sources:
+        is_path = not isinstance(source, Policy) and str(source).lower() not in POLICY_NAMES
+        if is_path and (workdir := SearchWorkdir(source)).has_trials():
+            yield workdir.read()
+
+
+def _has_same_data(run: StoredSearch, fingerprint: Callable[[ChildConfig], Fingerprint]) -> bool:
+    """Arrays and their .npz file have different names."""
+    try:
+        return fingerprint(run.settings) == run.data
+    except InputError:  # this data cannot be read at that search's sizes
+        return False

@@ -1,0 +1,134 @@
+"""Policies side by side: full-length children that differ in nothing but their policy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from aajax.policy.load import load_policy
+from aajax.policy.operations import Operation
+from aajax.policy.published import PUBLISHED
+from aajax.policy.table import Policy
+from aajax.runs.progress import Progress
+from aajax.search.children import SplitName
+from aajax.search.config import SearchConfig, describe_operation
+from aajax.search.plan import SearchPlan
+from aajax.search.rounds import no_policy, pad_policy, split_into_rounds, start_round
+from aajax.search.space import MAGNITUDES, SearchSpace
+from aajax.search.trials import Trial, TrialLog, derive_seed
+from aajax.search.verdict import Verdict
+from aajax.train.scores import is_uneven
+
+Arms = Mapping[str, Sequence[Policy]]  # for each name, the policy of each repeat
+
+
+class PolicyEvaluator:
+    """Trains a child for each policy of each arm, unless its log already holds that child."""
+
+    def __init__(self, plan: SearchPlan, log: TrialLog, progress: Progress) -> None:
+        self._plan, self._log, self._progress = plan, log, progress
+
+    def evaluate(self, arms: Arms, split: SplitName, stage: str) -> dict[str, list[Trial]]:
+        """Repeat i of every arm has the same seed, so differences between arms are paired."""
+        wanted = self._trials_of(arms, split)
+        missing, policies = self._missing(wanted, arms)
+        total = sum(map(len, arms.values()))
+        self._progress.begin(stage, total, "children", done=total - len(missing))
+        for indices in split_into_rounds(policies, self._plan.slots):
+            self._train([missing[i] for i in indices], [policies[i] for i in indices], split)
+        finished = {_identity(trial): trial for trial in self._log.trials}
+        return {name: [finished[_identity(t)] for t in trials] for name, trials in wanted.items()}
+
+    def accuracies(self, arms: Arms, split: SplitName, stage: str) -> dict[str, list[float]]:
+        return _rewards(self.evaluate(arms, split, stage))
+
+    def verdict(self, candidates: Mapping[str, Policy]) -> Verdict:
+        """The published policy is chosen on validation images. All arms are scored on the test."""
+        scores = self.accuracies(published_arms(), "validation", "published policies")
+        published, labels = max(scores, key=lambda name: scores[name]), self._plan.data.test.labels
+        arms = verdict_arms(self._plan.config, published, candidates)
+        trials = self.evaluate(arms, "test", "verdict")
+        balanced = {name: [t.balanced or 0.0 for t in each] for name, each in trials.items()}
+        is_known = all(t.balanced is not None for each in trials.values() for t in each)
+        shown = balanced if is_known and is_uneven(labels) else {}
+        return Verdict(_rewards(trials), published, shown, len(labels))
+
+    def rounds_left(self, arms: Arms, split: SplitName) -> list[Policy]:
+        """A policy of each round that `evaluate` still has to train."""
+        policies = self._missing(self._trials_of(arms, split), arms)[1]
+        return [policies[first] for first, *_ in split_into_rounds(policies, self._plan.slots)]
+
+    def verdict_rounds_left(self, candidates: Mapping[str, Policy]) -> list[Policy]:
+        """Until a published policy is chosen, the rounds are counted for the first of them."""
+        if not self._plan.config.verdict_seeds:
+            return []
+        choosing = self.rounds_left(published_arms(), "validation")
+        each = (verdict_arms(self._plan.config, name, candidates) for name in PUBLISHED)
+        if choosing:
+            return choosing + self.rounds_left(next(each), "test")
+        return min((self.rounds_left(arms, "test") for arms in each), key=len)
+
+    def _trials_of(self, arms: Arms, split: SplitName) -> dict[str, list[Trial]]:
+        config = self._plan.config
+
+        def trial(name: str, repeat: int, policy: Policy) -> Trial:
+            stage, seed = name + _qualifier(policy, config), derive_seed(config.seed, split, repeat)
+            return Trial(0, repeat, stage, config.child.epochs, seed, policy.sub_policies, "ok", 0)
+
+        return {name: [trial(name, *each) for each in enumerate(arm)] for name, arm in arms.items()}
+
+    def _missing(
+        self, wanted: Mapping[str, Sequence[Trial]], arms: Arms
+    ) -> tuple[list[Trial], list[Policy]]:
+        finished = set(map(_identity, self._log.trials))
+        trials, policies = [], []
+        for name, repeats in arms.items():
+            for trial, policy in zip(wanted[name], repeats, strict=True):
+                if _identity(trial) not in finished:
+                    trials.append(replace(trial, trial=len(self._log.trials) + len(trials)))
+                    policies.append(pad_policy(policy, self._plan.config))
+        return trials, policies
+
+    def _train(self, trials: list[Trial], policies: list[Policy], split: SplitName) -> None:
+        on_progress = start_round(self._progress, len(trials), saved=len(self._log.trials))
+        scores = self._plan.children.train(policies, [t.seed for t in trials], split, on_progress)
+        finished = []
+        for trial, score in zip(trials, scores, strict=True):
+            if score is None:
+                self._progress.say(f"{trial.stage} child {trial.trial} diverged and scores 0")
+            accuracy, balanced = (score.accuracy, score.balanced) if score else (None, 0.0)
+            finished.append(replace(trial.scored(accuracy), balanced=balanced))
+        self._log.append(finished)
+        self._progress.advance(len(finished))
+
+
+def published_arms() -> Arms:
+    return {name: [load_policy(name)] for name in PUBLISHED}
+
+
+def verdict_arms(config: SearchConfig, published: str, candidates: Mapping[str, Policy]) -> Arms:
+    """Each seed has a new random policy, of the size of the first candidate."""
+    space, repeats = SearchSpace(config.operations), config.verdict_seeds
+    size = len(next(iter(candidates.values())).codes)
+    tables = (space.random(derive_seed(config.seed, "random arm", n), size) for n in range(repeats))
+    return {
+        "none": [no_policy(config)] * repeats,
+        "random": [Policy.from_sub_policies(table, config.scale) for table in tables],
+        "trivialaugment": [load_policy("trivialaugment")] * repeats,
+        "published": [load_policy(published)] * repeats,
+    } | {name: [policy] * repeats for name, policy in candidates.items()}
+
+
+def _rewards(trials: Mapping[str, Sequence[Trial]]) -> dict[str, list[float]]:
+    return {name: [trial.reward for trial in each] for name, each in trials.items()}
+
+
+def _qualifier(policy: Policy, config: SearchConfig) -> str:
+    """What tells a policy from another one with the same name and sub-policies."""
+    own = (op for op in policy.operations if isinstance(op, Operation))
+    ranges = "".join(f" ({describe_operation(op)})" for op in own)
+    if (policy.scale, policy.bins, policy.draws) == (config.scale, MAGNITUDES, 1):
+        return ranges
+    return f" ({policy.scale} scale, {policy.bins} bins, {policy.draws} draws){ranges}"
+
+
+def _identity(trial: Trial) -> tuple[object, ...]:
+    return trial.stage, trial.seed, trial.epochs, str(trial.sub_policies)

@@ -1,0 +1,21 @@
+"""Rewards: the ways to score a policy. To add one, write a class and list it in `REWARDS`."""
+
+from collections.abc import Callable
+
+from aajax.search.config import SearchConfig
+from aajax.search.rewards.accuracy import AccuracyReward
+from aajax.search.rewards.fine_tune import FineTuneReward
+from aajax.search.rewards.function import FunctionReward
+from aajax.search.rewards.protocol import Reward
+
+REWARDS: dict[str, Callable[[SearchConfig], Reward]] = {
+    "accuracy": AccuracyReward,
+    "fine_tune": FineTuneReward,
+}
+
+
+def build_reward(config: SearchConfig, function: object = None) -> Reward:
+    """The reward that `config` names. `function` is the user's argument, if it is their own."""
+    if config.reward in REWARDS:
+        return REWARDS[config.reward](config)
+    return FunctionReward(config, function)

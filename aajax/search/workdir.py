@@ -1,0 +1,201 @@
+"""The files of a search, and those of a comparison."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import flax.serialization
+import jax
+import numpy as np
+
+from aajax.data.reduced import SearchData
+from aajax.data.splits import stratified_order
+from aajax.distributed.hosts import arrays_from_leader
+from aajax.errors import InputError, first_line
+from aajax.files import read_limited
+from aajax.policy.file import POLICY_FILE, policy_bytes
+from aajax.policy.table import Policy
+from aajax.runs.config import json_bytes
+from aajax.runs.outputs import MAX_OUTPUT_BYTES
+from aajax.runs.progress import Progress
+from aajax.runs.workdir import Run, StoredRun, Workdir, read_json
+from aajax.search.capacity import CapacityCheck
+from aajax.search.config import ChildConfig, SearchConfig
+from aajax.search.space import MAGNITUDES
+from aajax.search.trials import TrialLog
+from aajax.search.verdict import Verdict
+from aajax.train.step import Variables
+
+SAMPLES = 3  # training images, on which the report shows the policy
+
+_TRIALS = "trials.jsonl"
+_VERDICT = "verdict.json"
+_REPORT = "report.html"
+_SAMPLES = "samples.npz"
+_SHARED_WEIGHTS = "checkpoints/shared.msgpack"
+_CONTROLLER = "checkpoints/controller.msgpack"
+
+
+@dataclass(frozen=True)
+class SearchInputs:
+    dataset: str
+    source: str  # the `data` argument, unless that was arrays
+    class_names: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredSearch(StoredRun):
+    settings: SearchConfig
+    inputs: SearchInputs
+    capacity: CapacityCheck | None = None  # set once the child is final
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredComparison(StoredRun):
+    settings: ChildConfig
+
+
+class Samples(NamedTuple):
+    images: np.ndarray
+    class_names: list[str]
+
+
+class EvaluatorWorkdir(Workdir[Run]):
+    """A workdir in which policies are compared."""
+
+    @property
+    def verdict_path(self) -> Path:
+        return self.path / _VERDICT
+
+    def evaluator_log(self, purpose: str = "verdict") -> TrialLog:
+        return TrialLog(self.path / f"{purpose}_{_TRIALS}")
+
+    def read_verdict(self) -> Verdict | None:
+        path = self.verdict_path
+        try:
+            return Verdict.from_json(read_json(path), path) if self.outputs.exists(_VERDICT) else None
+        except InputError as error:
+            raise InputError(f"{error}. Delete it, and run the search again to rewrite it") from None
+
+    def write_verdict(self, verdict: Verdict, progress: Progress) -> None:
+        self.outputs.write(_VERDICT, json_bytes(verdict.as_json()), progress)
+
+
+class CompareWorkdir(EvaluatorWorkdir[StoredComparison]):
+    command = "compare"
+    files = (_VERDICT, f"verdict_{_TRIALS}")
+    run_type = StoredComparison
+
+    def has_results(self) -> bool:
+        return self.outputs.exists(self.files[-1])
+
+
+class TransferWorkdir(CompareWorkdir):
+    """That of one dataset."""
+
+    command = "transfer"
+    files = (_VERDICT, f"transfer_{_TRIALS}")
+
+
+class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
+    command = "search"
+    files = (_TRIALS, POLICY_FILE, _VERDICT, f"verdict_{_TRIALS}", "checkpoints")
+    run_type = StoredSearch
+
+    @property
+    def policy_path(self) -> Path:
+        return self.path / POLICY_FILE
+
+    @property
+    def report_path(self) -> Path:
+        return self.path / _REPORT
+
+    def has_trials(self) -> bool:
+        return self.outputs.exists(_TRIALS)
+
+    def has_results(self) -> bool:
+        return self.has_trials() or self.read().capacity is not None
+
+    def trial_log(self, config: SearchConfig) -> TrialLog:
+        log, numbers = TrialLog(path := self.path / _TRIALS), set()
+        for trial in log.trials:
+            entries = (entry for row in trial.sub_policies for entry in row)
+            is_valid = all(op in config.operations and m < MAGNITUDES for op, _, m in entries)
+            if not is_valid or trial.trial in numbers:
+                fault = "appears twice" if is_valid else "is not a policy of this search"
+                raise InputError(f"trial {trial.trial} in {path} {fault}; delete that line")
+            numbers.add(trial.trial)
+        return log
+
+    def remove_conclusions(self, progress: Progress) -> None:
+        """More trials make the verdict of a shorter search out of date."""
+        self.outputs.remove(_VERDICT, progress)
+
+    def has_policy(self, policy: Policy) -> bool:
+        return self.outputs.holds(POLICY_FILE, policy_bytes(policy))
+
+    def has_edited_policy(self, policy: Policy) -> bool:
+        return self.outputs.may_be_edited(POLICY_FILE) and not self.has_policy(policy)
+
+    def write_policy(self, policy: Policy, progress: Progress) -> None:
+        self.outputs.write(POLICY_FILE, policy_bytes(policy), progress)
+
+    def has_current_report(self) -> bool:
+        return self.outputs.is_newest(_REPORT)
+
+    def write_report(self, page: str, progress: Progress) -> None:
+        self.outputs.write(_REPORT, page.encode(errors="replace"), progress)
+
+    def write_controller(self, params: Any) -> None:
+        self.outputs.overwrite(_CONTROLLER, flax.serialization.to_bytes(params))
+
+    def write_shared_weights(self, weights: Variables) -> None:
+        self.outputs.overwrite(_SHARED_WEIGHTS, flax.serialization.to_bytes(weights))
+
+    def has_shared_weights(self) -> bool:
+        return self.read().capacity is not None and self.outputs.exists(_SHARED_WEIGHTS)
+
+    def read_shared_weights(
+        self, like: Variables, progress: Progress
+    ) -> tuple[CapacityCheck, Variables] | None:
+        """The weights and the check that came with them, or None if they must be trained."""
+        path, check = self.path / _SHARED_WEIGHTS, self.read().capacity
+        if check is None or not self.has_shared_weights():
+            return None
+
+        def read() -> Variables:
+            try:
+                weights = flax.serialization.from_bytes(like, read_limited(path, MAX_OUTPUT_BYTES))
+                fits = jax.tree.map(np.shape, weights) == jax.tree.map(np.shape, like)
+            except (ValueError, TypeError, AttributeError, LookupError):
+                fits = False
+            if not fits or self.outputs.is_damaged(_SHARED_WEIGHTS):
+                raise InputError(f"{path} is damaged")
+            return weights
+
+        try:
+            return check, arrays_from_leader(read, like)
+        except InputError as error:
+            progress.say(f"{error}, so those weights are trained again")
+            return None
+
+    def write_samples(self, data: SearchData) -> None:
+        chosen, content = stratified_order(data.train.labels)[:SAMPLES], io.BytesIO()
+        np.savez(content, images=data.train.images[chosen], labels=data.train.labels[chosen])
+        if not self.outputs.holds(_SAMPLES, content.getvalue()):
+            self.outputs.overwrite(_SAMPLES, content.getvalue())
+
+    def read_samples(self, class_names: tuple[str, ...]) -> Samples:
+        path = self.path / _SAMPLES
+        try:
+            arrays = np.load(io.BytesIO(read_limited(path, MAX_OUTPUT_BYTES)), allow_pickle=False)
+            images, names = arrays["images"], [class_names[label] for label in arrays["labels"]]
+            is_sound = images.dtype == np.uint8 and images.ndim == 4 and len(images) == len(names)
+            if not is_sound or self.outputs.is_damaged(_SAMPLES):
+                raise ValueError("it is not what the search wrote")
+        except Exception as error:  # zipfile and NumPy raise many kinds of error on a damaged file
+            raise InputError(
+                f"cannot read {path}; running the search again rewrites it ({first_line(error)})"
+            ) from None
+        return Samples(images, names)

@@ -1,0 +1,65 @@
+"""The settings of a training run."""
+
+from dataclasses import dataclass
+
+from aajax.models.registry import family
+from aajax.runs.arguments import is_custom
+from aajax.runs.config import Count, Fraction, Pixels, Side, Whole
+from aajax.train.optimizer import OptimizerConfig
+
+MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """Everything but the data on which a trained model depends.
+
+    Attributes:
+        group_size: the images that BatchNorm normalizes together, on any hardware.
+        micro_batch: the most images that a device works on at once. It changes memory, not results.
+        policy: "none", or in a recipe a policy's name, and in a run a hash of the policy.
+        image_size: None keeps the size that the images share.
+        crop: how the host cuts a training image: "none", "resnet" or "inception".
+        crop_fraction: the share of the shorter side that evaluation keeps.
+        statistics: for standardizing; None measures them on the training images.
+        with_validation: whether the validation images are trained on too.
+    """
+
+    arch: str
+    optimizer: OptimizerConfig
+    group_size: Count = 16
+    micro_batch: Count = 128
+    policy: str = "none"
+    image_size: Side | None = None
+    crop: str = "none"
+    crop_fraction: Fraction = 1.0
+    flip: bool = False
+    pad: Pixels = 0
+    color_jitter: bool = False
+    cutout: Pixels = 0
+    statistics: MeanAndStd | None = None
+    with_validation: bool = False
+    seed: Whole = 0
+
+    @property
+    def is_extendable(self) -> bool:
+        """Whether a longer run begins exactly as a shorter one does.
+
+        A cosine and AmoebaNet's drop-path both depend on the length of the run.
+        """
+        has_drop_path = not is_custom(self.arch) and family(self.arch) == "amoebanet"
+        return self.optimizer.schedule != "cosine" and not has_drop_path
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    """What a model takes and gives. It is measured once, when a run begins."""
+
+    image_shape: tuple[Side, Side, Count]
+    mean: tuple[Fraction, ...]
+    std: tuple[Fraction, ...]
+    class_names: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if not len(self.mean) == len(self.std) == self.image_shape[2] or not all(self.std):
+            raise ValueError("mean and std must have one value a channel, and std must not be 0")

@@ -1,0 +1,95 @@
+"""Scoring trained models on any dataset, without the images that they trained on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from aajax.data.classes import evaluation_split
+from aajax.data.dataset import Dataset, Split
+from aajax.data.load import Data, load_dataset
+from aajax.data.manifest import Manifest
+from aajax.data.stream import fingerprint
+from aajax.distributed.devices import use_every_core
+from aajax.errors import InputError
+from aajax.files import PathLike
+from aajax.runs.progress import Progress, as_progress
+from aajax.train.plan import splits_for_training
+from aajax.train.scores import Scores, is_uneven
+from aajax.train.trained import load_model, score_model
+from aajax.train.workdir import TrainWorkdir
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    workdir: Path
+    step: int
+    scores: Scores
+
+
+def evaluate(
+    workdirs: Sequence[PathLike],
+    data: Data,
+    *,
+    with_training_images: bool = False,
+    data_dir: PathLike | None = None,
+    skip_unreadable: bool = False,
+    progress: Progress | bool = True,
+) -> list[list[Evaluation]]:
+    """Scores each run on the test split, or else the validation split, or else all of the data.
+
+    Runs that differ only in their seed are in one list.
+    """
+    use_every_core()
+    progress, folders = as_progress(progress), list(map(TrainWorkdir, workdirs))
+    runs = [folder.read() for folder in folders]
+    dataset = load_dataset(data, data_dir, skip_unreadable)
+    splits = [evaluation_split(dataset, run.inputs.class_names) for run in runs]
+    which = f"{list(dataset.splits)[-1]} " if dataset.splits.keys() - {"train"} else ""
+    progress.say(
+        f"Scoring {len(runs)} model(s) on {dataset.name}, which has {len(splits[0]):,} "
+        f"{which}images{' in imbalanced classes' if is_uneven(splits[0].labels) else ''}"
+    )
+    for note in dataset.notes:
+        progress.say(note)
+    if not with_training_images:
+        splits = [_unseen(*each, dataset, progress) for each in zip(folders, splits, strict=True)]
+
+    experiments = defaultdict(list)
+    for folder, run, split in zip(folders, runs, splits, strict=True):
+        model = load_model(folder.path)
+        experiment = replace(run.settings, seed=0, micro_batch=1), str(run.data), model.step
+        result = Evaluation(folder.path, model.step, score_model(model, split))
+        experiments[experiment].append(result)
+    return list(experiments.values())
+
+
+def _unseen(workdir: TrainWorkdir, split: Split, dataset: Dataset, progress: Progress) -> Split:
+    if (manifest := _manifest_of(workdir, dataset)) is None:
+        progress.say(
+            f"{workdir.path} has no list of its training images, so they cannot be left out. "
+            "Run its training command again to write the list; that trains nothing"
+        )
+        return split
+    unseen = manifest.without_training_images(split)
+    if not unseen:
+        raise InputError(
+            f"{workdir.path} trained on all of these {len(split):,} images, so there is nothing "
+            "to score. To score them anyway, pass `with_training_images=True`"
+        )
+    if seen := len(split) - len(unseen):
+        progress.say(f"{workdir.path} trained on {seen:,} of them, which are left out")
+    return unseen
+
+
+def _manifest_of(workdir: TrainWorkdir, dataset: Dataset) -> Manifest | None:
+    """A run of format 1 has none, but its own data gives the same splits again."""
+    if workdir.has_manifest():
+        return workdir.read_manifest()
+    run = workdir.read()
+    with suppress(InputError):  # this data cannot be split as the run's was
+        splits = splits_for_training(dataset, run.settings.with_validation)
+        if fingerprint(splits)["train"] == run.data.get("train"):
+            return Manifest.of(splits)
+    return None

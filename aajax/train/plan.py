@@ -1,0 +1,144 @@
+"""A training run made concrete for its data and cluster. It needs no workdir and runs nothing."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import flax.linen as nn
+import numpy as np
+
+from aajax.data.dataset import Dataset, Split
+from aajax.data.splits import hold_out
+from aajax.data.stream import channel_statistics
+from aajax.distributed.devices import Cluster
+from aajax.errors import InputError
+from aajax.policy.operations import Operation
+from aajax.policy.table import Policy
+from aajax.train.classifier import Classifier, check_outputs
+from aajax.train.config import ModelInputs, TrainConfig
+from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
+from aajax.train.recipes import FINE_GRAINED
+from aajax.train.scores import describe_classes
+from aajax.train.step import TrainStep
+
+MAX_EVALUATIONS = 20
+
+
+def splits_for_training(dataset: Dataset, with_validation: bool) -> Dataset:
+    """Validation images are cut only where there is nothing else to score, or a rate to tune."""
+    if not with_validation:
+        tuned = dataset.name in FINE_GRAINED
+        return hold_out(dataset, ["validation"] if tuned or not dataset.test else [])
+    if not dataset.test:
+        raise InputError(f"`with_validation` would leave {dataset.name} with no images to score")
+    dataset = hold_out(dataset, [])
+    train = dataset.train + dataset.validation if dataset.validation else dataset.train
+    return replace(dataset, train=train, validation=None)
+
+
+def policy_digest(policy: Policy | None) -> str:
+    """A hash of what the policy does, so that moving its file does not change the run."""
+    if policy is None:
+        return "none"
+    meaning = policy.scale, policy.bins, policy.draws, policy.sub_policies
+    own = [(op.low, op.high, op.signed) for op in policy.operations if isinstance(op, Operation)]
+    return hashlib.sha256(repr((*meaning, *own)).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainPlan:
+    """`cluster` has the devices that work, and `idle` counts those that get no BatchNorm group."""
+
+    config: TrainConfig
+    dataset: Dataset
+    policy: Policy | None
+    inputs: ModelInputs
+    classifier: Classifier
+    layout: Layout
+    cluster: Cluster
+    idle: int
+
+    @classmethod
+    def of(
+        cls,
+        config: TrainConfig,
+        dataset: Dataset,
+        policy: Policy | None,
+        cluster: Cluster,
+        module: nn.Module | None = None,
+        inputs: ModelInputs | None = None,
+    ) -> Self:
+        """Refuses what cannot work. Without `inputs`, it measures them on the training images."""
+        batch_size = config.optimizer.batch_size
+        if batch_size > len(dataset.train):
+            raise InputError(
+                f"a batch of {batch_size:,} is more than the {len(dataset.train):,} training "
+                "images; lower `batch_size`"
+            )
+        layout = plan_layout(batch_size, config.group_size, cluster, config.micro_batch)
+        inputs, used = inputs or _measure_inputs(config, dataset), cluster.at_most(layout.devices)
+        classifier = Classifier.of(config, inputs, cluster, module)
+        idle = len(cluster.devices) - layout.devices
+        plan = cls(config, dataset, policy, inputs, classifier, layout, used, idle)
+        check_outputs(plan.train_step, inputs.image_shape, len(inputs.class_names))
+        return plan
+
+    @cached_property
+    def train_step(self) -> TrainStep:
+        classifier, optimizer = self.classifier, self.config.optimizer
+        steps_per_epoch = len(self.dataset.train) // optimizer.batch_size
+        return TrainStep(classifier.model, classifier.preprocessing, optimizer, steps_per_epoch)
+
+    @cached_property
+    def parallel_step(self) -> DataParallelStep:
+        shape, seed = self.inputs.image_shape, self.config.seed
+        return DataParallelStep(
+            self.train_step, shape, self.policy, seed, self.layout, self.cluster
+        )
+
+    def scored_at(self, step: int) -> dict[str, Split]:
+        """The splits to score after a step: the first held-out one now and then, all at the end."""
+        epochs = math.ceil(self.config.optimizer.epochs / MAX_EVALUATIONS)
+        splits = [item for item in self.dataset.splits.items() if item[0] != "train"]
+        if step == self.train_step.total_steps:
+            return dict(splits)
+        return dict(splits[:1]) if step % (epochs * self.train_step.steps_per_epoch) == 0 else {}
+
+    def describe(self, policy_name: str) -> dict[str, str]:
+        config, dataset, layout = self.config, self.dataset, self.layout
+        sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
+        height, width, _ = self.inputs.image_shape
+        crop = "" if config.crop == "none" else f"{config.crop} crop, "
+        devices = f"{self.cluster.describe()}, {np.dtype(self.cluster.compute_dtype)}"
+        devices += f", {layout.groups * layout.group_size} images each at a time"
+        if self.idle:
+            devices += (
+                f"; {self.idle} more are idle, because the BatchNorm groups do not divide among "
+                "them (see `batch_size` and `group_size`)"
+            )
+        parts = layout.accumulation_steps
+        return {
+            "data": f"{sizes} images, at {height}x{width}",
+            **({"note": " ".join(dataset.notes)} if dataset.notes else {}),
+            "classes": describe_classes(dataset.class_names, dataset.train.labels),
+            "baseline": crop + self.classifier.preprocessing.describe(),
+            "policy": policy_name,
+            "length": f"{config.optimizer.epochs:,} epoch(s), {self.train_step.total_steps:,} "
+            f"steps of {config.optimizer.batch_size:,} images, in BatchNorm groups of "
+            f"{config.group_size}",
+            "optimizer": config.optimizer.describe(),
+            "devices": devices,
+            "accumulation": f"gradients of {parts} micro-batches" if parts > 1 else "none",
+        }
+
+
+def _measure_inputs(config: TrainConfig, dataset: Dataset) -> ModelInputs:
+    size = (config.image_size, config.image_size) if config.image_size else dataset.image_shape
+    if size is None or (config.crop != "none" and not config.image_size):
+        raise InputError("this preprocessing needs `image_size`")
+    statistics = config.statistics
+    if not statistics or len(statistics[0]) != dataset.channels:
+        statistics = channel_statistics(dataset.train)
+    return ModelInputs((*size, dataset.channels), *statistics, dataset.class_names)

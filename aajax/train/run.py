@@ -1,0 +1,191 @@
+"""`train`: from its arguments to a trained model."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import flax.linen as nn
+
+from aajax.data.crops import CROPS
+from aajax.data.dataset import Dataset
+from aajax.data.load import Data
+from aajax.data.manifest import Manifest
+from aajax.data.names import safe_name
+from aajax.data.stream import fingerprint
+from aajax.distributed.forecast import forecast
+from aajax.distributed.hardware import find_cluster
+from aajax.distributed.hosts import on_leader
+from aajax.distributed.tpus import tpu_named
+from aajax.files import PathLike
+from aajax.policy.load import POLICY_NAMES, load_policy
+from aajax.policy.operations import Operation
+from aajax.policy.table import Policy
+from aajax.runs.arguments import check_arguments, dataset_for
+from aajax.runs.progress import Progress, as_progress
+from aajax.train.config import TrainConfig
+from aajax.train.loop import Trainer
+from aajax.train.optimizer import SCHEDULES
+from aajax.train.plan import TrainPlan, policy_digest, splits_for_training
+from aajax.train.programs import train_programs
+from aajax.train.recipes import RECIPES, training_request
+from aajax.train.trained import TrainedModel, load_model
+from aajax.train.workdir import StoredTraining, TrainWorkdir
+
+TO_SAVE_MEMORY = "lower `micro_batch`; below one BatchNorm group, lower `group_size` or `image_size`"
+
+
+def train(
+    data: Data,
+    *,
+    policy: Policy | PathLike | None = None,
+    arch: str | nn.Module | None = None,
+    recipe: str | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    weight_decay: float | None = None,
+    schedule: str | None = None,
+    image_size: int | None = None,
+    flip: bool | None = None,
+    pad: int | None = None,
+    cutout: int | None = None,
+    preprocessing: str | None = None,
+    with_validation: bool = False,
+    group_size: int | None = None,
+    micro_batch: int | None = None,
+    seed: int | None = None,
+    custom: Iterable[Operation] = (),
+    workdir: PathLike | None = None,
+    tensorboard: bool = False,
+    data_dir: PathLike | None = None,
+    skip_unreadable: bool = False,
+    tpu: str | None = None,
+    simulate: bool = False,
+    compile_only: bool = False,
+    coordinator: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+    progress: Progress | bool = True,
+) -> TrainedModel | Any:
+    """Trains an image classifier. The same call resumes a run that was stopped.
+
+    An argument that is None comes from the recipe, which the data and `arch` choose.
+
+    Args:
+        data: a folder of class folders, an .npz file, a dataset's name, an `(images, labels)`
+            pair, or a dict of such pairs by split.
+        policy: a `Policy`, a policy's name, a file, a search's workdir, or "none". By default it
+            is the published policy for the paper's datasets, and none for your own.
+        arch: a name such as "wrn-28-10", or a Flax module. The module is called as
+            `module(images, train=...)` on standardized images, and returns logits.
+        recipe: the name of one of the paper's datasets, to train as the paper does on it.
+        epochs: how long to train. Raise it to extend a run whose schedule is not a cosine.
+        batch_size: the recipe's learning rate is scaled in proportion.
+        learning_rate: its peak value.
+        weight_decay: added to the gradient, times the weights.
+        schedule: "cosine", "steps" or "exponential".
+        image_size: makes the images this many pixels square.
+        flip: whether to mirror half of the training images.
+        pad: pads by this many pixels, then crops at random.
+        cutout: covers a random square with this side.
+        preprocessing: how to cut training images from larger ones: "inception", "resnet", "none".
+        with_validation: whether to train on the validation images too.
+        group_size: the images that BatchNorm normalizes together.
+        micro_batch: the most images on a device at once. Lower it to save memory.
+        seed: 0 by default. The same seed gives the same model.
+        custom: your own operations, if a policy file names them.
+        workdir: the run's folder. By default it is under runs/.
+        tensorboard: whether to write metrics for TensorBoard too.
+        data_dir: where tensorflow-datasets keeps its data.
+        skip_unreadable: whether to leave out the unreadable files of a folder.
+        tpu: the type of TPU that this must run on, such as "v3-8".
+        simulate: whether to run on as many CPU devices as that TPU has.
+        compile_only: whether only to compile for that TPU.
+        coordinator: HOST:PORT of process 0, for several hosts outside Cloud TPU and Slurm.
+        num_processes: how many hosts there are.
+        process_id: this host's number, from 0.
+        progress: whether to print the plan and the progress.
+
+    Returns:
+        The `TrainedModel`. With `compile_only`, the compiler's estimates of `memory` and `seconds`.
+
+    Example:
+        >>> from aajax.train import train
+        >>> model = train("stripes.npz", arch="small", epochs=2, batch_size=32, progress=False)
+        >>> model.step, model.metrics["validation"]["count"]
+        (6, 61)
+    """
+    arguments = check_arguments(locals(), recipe=RECIPES, schedule=SCHEDULES, preprocessing=CROPS)
+    cluster = find_cluster(arguments)
+    progress = as_progress(progress, cluster.host)
+    module = arch if isinstance(arch, nn.Module) else None
+    loaded = dataset_for(arguments)
+    dataset = splits_for_training(loaded, with_validation)
+    request = training_request(arguments, dataset)
+    policy, policy_name = _load(request.config.policy if policy is None else policy, custom)
+    request = replace(request, config=replace(request.config, policy=policy_digest(policy)))
+
+    def announce(plan: TrainPlan) -> None:
+        progress.say(f"Training {plan.config.arch} on {dataset.name}")
+        if not recipe and dataset.name not in RECIPES:
+            progress.table({"recipe": 'for your own data; `recipe="imagenet"` gives the paper\'s'})
+        progress.table(plan.describe(policy_name))
+
+    if tpu and compile_only:
+        announce(plan := TrainPlan.of(request.config, dataset, policy, cluster, module))
+        return forecast(train_programs(plan), tpu_named(tpu), TO_SAVE_MEMORY, progress.table)
+
+    data_hash = fingerprint(dataset)
+    if workdir is None:
+        name = _folder_name(request.config, dataset, policy_name)
+        has_code = bool(policy and any(isinstance(op, Operation) for op in policy.operations))
+        folder = TrainWorkdir.find(name, request, lambda _: data_hash, has_code=has_code)
+    else:
+        folder = TrainWorkdir(workdir)
+    request, stored = folder.resume(request), folder.resumable()
+    if stored:
+        has_lost_files = stored.data != data_hash and skip_unreadable and folder.has_manifest()
+        if has_lost_files and (restored := folder.read_manifest().restore(loaded)):
+            dataset, data_hash = restored, stored.data
+        folder.check_same_data(stored.data, data_hash)
+
+    # A resumed run keeps its statistics, which another version of a JPEG decoder could shift.
+    inputs = stored.inputs if stored else None
+    plan = TrainPlan.of(request.config, dataset, policy, cluster, module, inputs)
+    announce(plan)
+    _check_length(plan, folder, stored)
+    if not stored:  # found only at the end of the run, an unreadable file would delay the result
+        for split in filter(None, (dataset.validation, dataset.test)):
+            split.store.check(split.rows)
+
+    chosen = tuple(sorted(request.chosen))
+    run = StoredTraining(settings=plan.config, chosen=chosen, data=data_hash, inputs=plan.inputs)
+    with folder.open(run, request.free, progress):
+        if not (stored and folder.has_manifest()):
+            on_leader(lambda: folder.write_manifest(Manifest.of(dataset)))()
+        if not stored:
+            folder.write_policy(policy, progress)
+        Trainer(plan, folder, progress).run(tensorboard)
+        return load_model(folder.path, arch=module)
+
+
+def _load(policy: Policy | PathLike, custom: Iterable[Operation]) -> tuple[Policy | None, str]:
+    """The policy, and what the plan calls it."""
+    if isinstance(policy, Policy):
+        return policy, f"your own, of {len(policy.sub_policies):,} sub-policies"
+    if str(policy).lower() == "none":
+        return None, "none"
+    return load_policy(policy, custom=custom), os.fspath(policy)
+
+
+def _folder_name(config: TrainConfig, dataset: Dataset, policy_name: str) -> str:
+    kind = policy_name.lower() if policy_name.lower() in ("none", *POLICY_NAMES) else "own"
+    return f"train-{dataset.name}-{safe_name(config.arch)}-{kind}-seed{config.seed}"
+
+
+def _check_length(plan: TrainPlan, workdir: TrainWorkdir, stored: StoredTraining | None) -> None:
+    """A run may be shortened only to an epoch after its last checkpoint."""
+    old, new = stored.settings.optimizer.epochs if stored else 0, plan.config.optimizer.epochs
+    if new < old and plan.train_step.total_steps <= workdir.saved_step():
+        workdir.refuse_changes({"optimizer.epochs": (old, new)})
