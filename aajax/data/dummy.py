@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from aajax.data.dataset import Dataset, Split, Store
-from aajax.data.paper import REDUCED_IMAGENET_CLASSES, REDUCED_SIZES, SVHN_VALIDATION_SIZE
 from aajax.data.reduced import reduce
+from aajax.data.sources.paper import REDUCED_IMAGENET_CLASSES, REDUCED_SIZES, SVHN_VALIDATION_SIZE
 
 _SMALL = 32, 32
 # Classes, the images' size if they share one, and the training, validation and test images.

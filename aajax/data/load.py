@@ -4,12 +4,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from aajax.data import paper
 from aajax.data.dataset import Dataset
-from aajax.data.demo import load_demo
-from aajax.data.folder import load_folder
-from aajax.data.npz import load_npz
-from aajax.data.tfds import load_tfds, resolve_data_dir
+from aajax.data.sources import paper
+from aajax.data.sources.demo import load_demo
+from aajax.data.sources.folder import load_folder
+from aajax.data.sources.npz import load_npz
+from aajax.data.sources.tfds import load_tfds, resolve_data_dir
 from aajax.errors import InputError
 
 NAMES = ("demo", *paper.NAMES)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from aajax.data.paper import REDUCED_SIZES
+from aajax.data.sources.paper import REDUCED_SIZES
 from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.search.ppo import PPOSettings
 from aajax.train.optimiser import Optimisation

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aajax.data import folder
 from aajax.data.load import load_dataset
 from aajax.data.reduced import search_data
+from aajax.data.sources import folder
 from aajax.data.stream import evaluation_batches, fingerprint
 from aajax.errors import InputError
 from tests.cli.commands import refusal

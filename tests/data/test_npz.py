@@ -3,8 +3,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from aajax.data import npz
 from aajax.data.load import load_dataset
+from aajax.data.sources import npz
 from aajax.errors import InputError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 7, 3), np.uint8)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aajax.data import paper
 from aajax.data.load import load_dataset
 from aajax.data.reduced import search_data
-from aajax.data.tfds import TfdsSource
+from aajax.data.sources import paper
+from aajax.data.sources.tfds import TfdsSource
 from aajax.errors import InputError
 from tests.data.numbered import numbered, numbers
 

@@ -10,7 +10,7 @@ import pytest
 from flax.traverse_util import unflatten_dict
 from PIL import Image
 
-from aajax.data.folder import load_folder
+from aajax.data.sources.folder import load_folder
 from aajax.data.stream import evaluation_batches
 from aajax.models.registry import build_model
 

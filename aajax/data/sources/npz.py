@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from aajax.data.arrays import clean_images, clean_labels
 from aajax.data.dataset import Dataset, Split
 from aajax.data.names import SPLIT_SPELLINGS, safe_name, some
+from aajax.data.sources.arrays import clean_images, clean_labels
 from aajax.errors import InputError
 
 MAX_BYTES = 8 * 2**30

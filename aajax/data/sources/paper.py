@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from aajax.data.dataset import Dataset, Split
-from aajax.data.folder import load_folder
 from aajax.data.reduced import reduce
+from aajax.data.sources.folder import load_folder
+from aajax.data.sources.tfds import TfdsSource
 from aajax.data.splits import fixed_permutation
-from aajax.data.tfds import TfdsSource
 from aajax.errors import InputError
 
 SVHN_VALIDATION_SIZE = 7_325
