@@ -9,7 +9,7 @@ from typing import Any
 
 from aajax.cli import flags as shared
 from aajax.cli.console import Console
-from aajax.data.classes import evaluation_split
+from aajax.data.splits import evaluation_split
 from aajax.distributed.devices import use_every_core
 from aajax.train.classifier import Scores
 from aajax.train.trained import load_model, score_model

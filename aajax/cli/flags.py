@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from aajax.data.dataset import Dataset
-from aajax.data.dummy import dummy_dataset
 from aajax.data.load import NAMES, load_dataset
 from aajax.data.sources import paper
+from aajax.data.sources.paper import dummy_dataset
 from aajax.errors import InputError
 from aajax.files import as_path
 from aajax.policy.load import POLICY_NAMES
