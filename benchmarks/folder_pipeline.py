@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from aajax.data.files import find_images
+from aajax.data.listing import find_images
 from aajax.data.load import load_dataset
 from aajax.data.stream import train_batches
 from aajax.distributed.devices import CORES

@@ -1,4 +1,4 @@
-"""The ways to cut a square of a given size from an image of any size."""
+"""Ways to cut a square of a given size from an image of any size."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _MAX_RESIZED_ASPECT = 100
 def center_crop(image: Image.Image, size: int, fraction: float = 1.0) -> Image.Image:
     """Resizes the shorter side to `size / fraction`, then keeps the central `size` pixels.
 
-    The filter and every rounding are those of timm's evaluation transform.
+    It uses the same filter and the same rounding as timm's evaluation transform.
     """
     short, shorter = math.floor(size / fraction), min(image.size)
     width, height = (int(short * side / shorter) for side in image.size)
@@ -30,7 +30,7 @@ def center_crop(image: Image.Image, size: int, fraction: float = 1.0) -> Image.I
 
 
 def inception_crop(image: Image.Image, size: int, random: Random) -> Image.Image:
-    """8% to 100% of the area, with an aspect of 3/4 to 4/3 (Szegedy et al. 2015)."""
+    """Keeps 8% to 100% of the area, at an aspect ratio of 3/4 to 4/3 (Szegedy et al. 2015)."""
     for _ in range(10):
         area = image.width * image.height * random.uniform(_MIN_AREA, 1)
         aspect = _MAX_ASPECT ** random.uniform(-1, 1)
@@ -44,7 +44,7 @@ def inception_crop(image: Image.Image, size: int, random: Random) -> Image.Image
 
 
 def resnet_crop(image: Image.Image, size: int, random: Random) -> Image.Image:
-    """What 224 pixels cover once the shorter side is 256 to 480 long (He et al. 2016)."""
+    """Keeps 224 pixels of the image resized to a shorter side of 256 to 480 (He et al. 2016)."""
     side = min(image.size) * 224 / random.uniform(256, 480)
     return _crop_anywhere(image, side, side, size, random)
 
@@ -60,7 +60,7 @@ def _crop_anywhere(
 
 class Crop(NamedTuple):
     cut: Callable[[Image.Image, int, Random], Image.Image]
-    detail: float  # a shorter side of this many times the size is all that `cut` can use
+    detail: float  # `cut` gains nothing from a shorter side longer than `detail` times the size
 
 
 CROPS = {

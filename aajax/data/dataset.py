@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from aajax.data.hashes import hash_pixels, hash_rows
+from aajax.data.names import printable
 from aajax.data.pixels import to_array, to_pillow
 
 
@@ -22,30 +25,57 @@ class Examples(NamedTuple):
     labels: np.ndarray  # int32, N
 
 
+class LoadOptions(NamedTuple):
+    """The arguments of `load_dataset` that every source receives."""
+
+    data_dir: str | os.PathLike[str] | None = None
+    skip_unreadable: bool = False
+
+
 class Store(ABC):
-    """Numbered images, wherever they are kept. Any number of threads may read at once."""
+    """Numbered images, wherever they are kept.
+
+    Any number of threads may read at once. A store that decodes its images must be picklable,
+    because worker processes get a copy of it.
+    """
 
     shape: tuple[int, ...] | None = None
     """The height, width and channels of every image, if they are held decoded."""
 
     @abstractmethod
     def open(self, row: int, detail: int | None = None) -> Image.Image:
-        """One image. With `detail` it may come smaller, but with no side shorter than that."""
+        """Returns one image. With `detail` it may be shrunk, but no side gets shorter than that."""
 
     @abstractmethod
     def digest(self, rows: np.ndarray) -> bytes:
-        """A hash of these images that needs no decoding and does not say where they are."""
+        """Returns one hash of all these images. It needs no decoding and ignores their paths."""
 
     def check(self, rows: np.ndarray) -> None:  # noqa: B027
-        """Refuses now any of these images that `open` would refuse later."""
+        """Raises now the `InputError` that `open` would raise later for one of these images."""
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """Images of one size as an NHWC array."""
+        """Returns images of one size as an NHWC array."""
         return np.stack([to_array(self.open(row)) for row in rows])
+
+    def pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
+        """Returns a uint64 hash of the decoded pixels of each image."""
+        return hash_rows(lambda row: hash_pixels(to_array(self.open(row))), rows)
+
+    def cheap_pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
+        """Returns those of `pixel_hashes` that take little time, which may be none of them."""
+        return self.pixel_hashes(rows)
+
+    def file_hashes(self, rows: np.ndarray) -> np.ndarray | None:
+        """Returns a uint64 hash of each encoded image, or None if the images are not encoded."""
+        return None
+
+    def copy_ids(self, rows: np.ndarray) -> np.ndarray:
+        """Returns a uint64 for each image. Within one dataset, only copies share a value."""
+        return self.pixel_hashes(rows)
 
 
 def spread(rows: np.ndarray, count: int = 1000) -> np.ndarray:
-    """At most `count` rows from all over, to hash in place of a large set."""
+    """Returns at most `count` evenly spaced rows, as a sample of a large set."""
     return rows[:: math.ceil(len(rows) / count) or 1]
 
 
@@ -68,10 +98,13 @@ class ArrayStore(Store):
     def read(self, rows: np.ndarray) -> np.ndarray:
         return self._images.take(rows, axis=0)
 
+    def pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
+        return np.fromiter((hash_pixels(self._images[row]) for row in rows), np.uint64, len(rows))
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Labelled images with random access: example `i` is row `rows[i]` of `store`."""
+    """Labeled images with random access: example `i` is row `rows[i]` of `store`."""
 
     store: Store
     rows: np.ndarray
@@ -90,7 +123,7 @@ class Split:
         return len(self.labels)
 
     def __add__(self, other: Split) -> Split:
-        """This split's examples, then the other's."""
+        """Returns this split's examples, followed by the other's."""
         return Split.of(_JoinedStore(self, other), np.concatenate([self.labels, other.labels]))
 
     def take(self, indices: ArrayLike) -> Split:
@@ -101,11 +134,11 @@ class Split:
         return self.store.open(int(self.rows[index]), detail)
 
     def image(self, index: int) -> np.ndarray:
-        """One image at its own size: uint8, HWC."""
+        """Returns one image at its own size, as a uint8 HWC array."""
         return to_array(self.open(index))
 
     def read(self) -> Examples:
-        """Every example, for images that share a size."""
+        """Returns every example. The images must have one size."""
         return Examples(self.store.read(self.rows), self.labels)
 
     def digest(self) -> bytes:
@@ -113,6 +146,8 @@ class Split:
 
 
 class _JoinedStore(Store):
+    """The examples of two splits, numbered one after the other."""
+
     def __init__(self, first: Split, second: Split):
         self._first, self._second = first, second
         self.shape = first.store.shape if first.store.shape == second.store.shape else None
@@ -133,6 +168,27 @@ class _JoinedStore(Store):
             images[where] = part.read().images
         return images
 
+    def pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
+        return self._gather(rows, lambda part: part.store.pixel_hashes(part.rows))
+
+    def cheap_pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
+        parts = (part for _, part in self._parts(rows))
+        return np.concatenate([part.store.cheap_pixel_hashes(part.rows) for part in parts])
+
+    def file_hashes(self, rows: np.ndarray) -> np.ndarray | None:
+        if any(part.store.file_hashes(rows[:0]) is None for part in (self._first, self._second)):
+            return None
+        return self._gather(rows, lambda part: part.store.file_hashes(part.rows))
+
+    def copy_ids(self, rows: np.ndarray) -> np.ndarray:
+        return self._gather(rows, lambda part: part.store.copy_ids(part.rows))
+
+    def _gather(self, rows: np.ndarray, of: Callable[[Split], Any]) -> np.ndarray:
+        hashes = np.empty(len(rows), np.uint64)
+        for where, part in self._parts(rows):
+            hashes[where] = of(part)
+        return hashes
+
     def _parts(self, rows: np.ndarray) -> list[tuple[np.ndarray, Split]]:
         early = rows < len(self._first)
         return [
@@ -143,7 +199,7 @@ class _JoinedStore(Store):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The splits that a source gives. A source with only a test set has an empty `train`."""
+    """The splits of a dataset. One that has only a test set has an empty `train`."""
 
     name: str  # short, and safe in a folder's name
     class_names: tuple[str, ...]
@@ -153,7 +209,10 @@ class Dataset:
     validation: Split | None = None
     test: Split | None = None
     skipped: tuple[Path, ...] = ()  # unreadable files that were left out on request
-    for_search: Dataset | None = None  # the part that a search draws on, if not the whole
+    for_search: Dataset | None = None  # the part that a search uses, if that is not the whole
+    notes: tuple[str, ...] = ()  # sentences for the user about anything that was left out
+    official: bool = False  # whether it is one of the paper's, whose splits must stay as they are
+    as_loaded: Dataset | None = None  # what `hold_out` made this dataset from
 
     @classmethod
     def of(
@@ -164,10 +223,11 @@ class Dataset:
         image_shape: tuple[int, int] | None,
         splits: Mapping[str, Split],
     ) -> Dataset:
-        """From whichever of the three splits there are, by name."""
+        """Builds a dataset from any of the three splits, and makes the class names printable."""
+        names = tuple(map(printable, class_names))
         train = splits.get("train") or next(iter(splits.values())).take([])
         validation, test = splits.get("validation") or None, splits.get("test") or None
-        return cls(name, tuple(class_names), channels, image_shape, train, validation, test)
+        return cls(name, names, channels, image_shape, train, validation, test)
 
     @property
     def splits(self) -> dict[str, Split]:

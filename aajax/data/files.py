@@ -1,122 +1,212 @@
-"""Image files on disk: finding them, reading them, and telling which cannot be read."""
+"""Images that are files on a disk: reading them, checking them, and finding copies."""
 
 import hashlib
 import os
-import warnings
-from collections.abc import Iterator
-from pathlib import Path
+import stat
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import BinaryIO, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from aajax.data.dataset import Store, spread
+from aajax.data.hashes import (
+    hash_bytes,
+    hash_end_of_file,
+    hash_file,
+    hash_rows,
+    hash_whole_file,
+    repeated,
+)
 from aajax.data.names import some
 from aajax.data.parallel import thread_map
-from aajax.data.pixels import UnreadableImageError, decode
+from aajax.data.pixels import UnreadableImageError, decode, is_scaled_by_tags, read_shape
 from aajax.errors import InputError
 
-# Pillow cannot read HEIF. It is listed so that such photos are reported, not passed over.
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"),
-)
-_HIDDEN = (".", "__MACOSX", "@eaDir")
+T = TypeVar("T")
+
+# Files within both limits take seconds to decode, so all are checked before any work starts.
+MAX_INSPECTED_FILES = 100_000
+MAX_INSPECTED_BYTES = 256 * 2**20
+SAMPLED_FILES = 200  # how many files of a larger set are decoded at the start
+
+# Most of these are TIFF files inside, and Pillow would silently decode their thumbnail.
+RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw")
+
 _HASHED_BYTES = 2**16
+_SKETCH_SIZE = (16, 16)
+_ADVICE_AT_START = "Repair or remove such files, or pass `skip_unreadable=True`."
+_ADVICE_DURING_RUN = (
+    "Put the original file back, or run again with `skip_unreadable=True`. A training run then "
+    "continues from its last checkpoint."
+)
 
 
-def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """What a folder holds, in order of name, without what is hidden."""
+def read_file(path: str | os.PathLike[str], read: Callable[[BinaryIO], T]) -> T:
+    """Opens an image file and returns `read(file)`, as in `read_file(path, decode)`.
+
+    Raises:
+        UnreadableImageError: if the file cannot be read. A pipe is refused without waiting on it.
+    """
+    if os.fspath(path).lower().endswith(RAW_SUFFIXES):
+        raise UnreadableImageError("a camera raw file; convert it to JPEG or PNG")
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))
+
+    # Pillow gets a file and not a path. Given a path, it garbles TIFF files that have a rotation.
     try:
-        with os.scandir(folder) as found:
-            visible = [entry for entry in found if not entry.name.startswith(_HIDDEN)]
+        with open(path, "rb", opener=opener) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise UnreadableImageError("not a regular file")
+            return read(file)
     except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
-    return sorted(visible, key=lambda entry: entry.name)
-
-
-def is_image(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(_SUFFIXES) and not entry.is_dir()
-
-
-def find_images(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[os.DirEntry[str]]:
-    """The images at any depth. Links are followed, unless they lead back to a folder above."""
-    real = folder.resolve()
-    if any(visited.is_relative_to(real) for visited in above):
-        return
-    for entry in entries(folder):
-        if is_image(entry):
-            yield entry
-        elif entry.is_dir():
-            yield from find_images(Path(entry.path), (*above, real))
+        raise UnreadableImageError(error.strerror) from None
 
 
 class FileStore(Store):
-    """Image files. Their paths are a bytes array, since a million Python strings are large."""
+    """Image files. Call `survey` once before anything else.
 
-    usual_shape: tuple[int, int] | None = None
-    """The height and width of every inspected file. Any other is resized and cropped to them."""
+    Args:
+        paths: an array of bytes, which is much smaller than a million Python strings.
+        sizes: the size of each file in bytes.
+    """
 
     def __init__(self, paths: np.ndarray, sizes: np.ndarray):
-        self._paths = paths
-        self.sizes = sizes
-        self._inspected = np.zeros(len(sizes), bool)
+        self._paths, self._sizes, count = paths, sizes, len(sizes)
+        self._small = count <= MAX_INSPECTED_FILES and sizes.sum() <= MAX_INSPECTED_BYTES
+        self._common_shape: tuple[int, int] | None = None
+        self._readable, self._inspected = np.ones(count, bool), np.zeros(count, bool)
+        self._shapes = np.zeros((count, 2), np.int32)
+        self._sketches = np.zeros(count, np.uint64)
+        self._pixel_hashes = np.zeros(count, np.uint64)  # 0 where it is not known yet
+        # Files that aajax 0.1.0 turned into other pixels. They change the digest, so that its
+        # runs on such files do not resume.
+        self._read_differently = np.zeros(count, bool)
 
     def path(self, row: int) -> str:
         return os.fsdecode(self._paths[row])
 
+    def survey(self, skip_unreadable: bool) -> tuple[tuple[int, int] | None, list[int]]:
+        """Checks the files: all of a small set, and a sample of a large one.
+
+        Returns:
+            The height and width if all images share them, and the rows that cannot be read.
+
+        Raises:
+            InputError: for an unreadable file, unless `skip_unreadable` is true. In that case
+                every file is decoded.
+        """
+        rows = np.arange(len(self._sizes))
+        sample = rows if self._small else spread(rows, SAMPLED_FILES)
+        faults = self._inspect(rows if skip_unreadable else sample)
+        if faults and not skip_unreadable:
+            raise self._refusal(faults, _ADVICE_AT_START)
+        self._readable[list(faults)] = False
+
+        # A sample can prove that sizes are mixed, but not that they are all the same.
+        sampled = np.unique(self._shapes[sample[self._readable[sample]]], axis=0)
+        unknown = rows[~self._inspected & self._readable]
+        if len(sampled) == 1:
+            self._read_headers(unknown)
+            self._read_differently |= (self._shapes != sampled[0]).any(axis=1)
+        else:
+            tiffs = [self._paths[row].lower().endswith((b".tif", b".tiff")) for row in unknown]
+            self._read_headers(unknown[np.array(tiffs, bool)])
+        shapes = self._shapes[self._readable]
+        if len(shapes) and (shapes == shapes[0]).all():
+            self._common_shape = int(shapes[0, 0]), int(shapes[0, 1])
+        return self._common_shape, list(faults)
+
     def open(self, row: int, detail: int | None = None) -> Image.Image:
-        try:
-            image = self._decode(row, detail)
-        except UnreadableImageError as error:
-            raise self.refusal({row: str(error)}) from None
-        if detail is None and self.usual_shape and self.usual_shape != image.size[::-1]:
-            return ImageOps.fit(image, self.usual_shape[::-1])
+        image = self._read(row, lambda file: decode(file, detail), _ADVICE_DURING_RUN)
+        if detail is None and self._common_shape not in (None, image.size[::-1]):
+            fault = f"it is now {image.height}x{image.width} pixels, unlike all the others"
+            raise self._refusal({row: fault}, _ADVICE_DURING_RUN)
         return image
 
     def check(self, rows: np.ndarray) -> None:
-        if faults := self.inspect(rows[~self._inspected[rows]])[1]:
-            raise self.refusal(faults)
+        if faults := self._inspect(rows[~self._inspected[rows]]):
+            raise self._refusal(faults, _ADVICE_AT_START)
 
     def digest(self, rows: np.ndarray) -> bytes:
-        digest = hashlib.sha256(self.sizes[rows].tobytes())
+        digest = hashlib.sha256(self._sizes[rows].tobytes())
         for row in spread(rows):
-            try:
-                with Path(self.path(row)).open("rb") as file:
-                    digest.update(file.read(_HASHED_BYTES))
-            except OSError as error:
-                raise self.refusal({row: str(error.strerror)}) from None
+            digest.update(self._read(row, lambda file: file.read(_HASHED_BYTES)))
+        if self._read_differently[rows].any():
+            digest.update(b"read differently")
         return digest.digest()
 
-    def inspect(self, rows: np.ndarray) -> tuple[set[tuple[int, int]], dict[int, str]]:
-        """Decodes these files. Gives the shapes seen, and the fault of each unreadable row."""
+    def pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
+        unknown = rows[self._pixel_hashes[rows] == 0]
+        self._pixel_hashes[unknown] = super().pixel_hashes(unknown)
+        return self._pixel_hashes[rows]
 
-        def shape_or_fault(row: int) -> tuple[int, int] | str:
+    def cheap_pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
+        return self.pixel_hashes(rows if self._small else rows[self._pixel_hashes[rows] != 0])
+
+    def file_hashes(self, rows: np.ndarray) -> np.ndarray:
+        return self._hash(rows, hash_file)
+
+    def copy_ids(self, rows: np.ndarray) -> np.ndarray:
+        return self._copy_ids[rows]
+
+    @cached_property
+    def _copy_ids(self) -> np.ndarray:
+        """Finds copies in three steps. Each costs more than the last, and looks at fewer files."""
+        # First, a cheap hash that copies share. Different images may share it too.
+        ids, rows = self._sketches.copy(), np.flatnonzero(self._readable)
+        if not self._small:
+            ids[rows] = self._hash(rows, hash_end_of_file)
+        suspects = rows[repeated(ids[rows])]
+        # Second, all the bytes of the files that share it.
+        contents, first, inverse = np.unique(
+            self._hash(suspects, hash_whole_file), return_index=True, return_inverse=True
+        )
+        # Third, the pixels of files that share the cheap hash but differ in their bytes.
+        unsure = repeated(ids[suspects[first]])
+        contents[unsure] = self.pixel_hashes(suspects[first[unsure]])
+        ids[suspects] = contents[inverse]
+        return ids
+
+    def _inspect(self, rows: np.ndarray) -> dict[int, str]:
+        """Decodes these files, and returns what is wrong with each unreadable one."""
+
+        def inspect(row: int) -> str | None:
             try:
-                image = self._decode(row)
+                image, scaled = read_file(
+                    self.path(row), lambda file: (decode(file), is_scaled_by_tags(file))
+                )
             except UnreadableImageError as error:
                 return str(error)
-            return image.height, image.width
+            sketch = image.resize(_SKETCH_SIZE, Image.Resampling.NEAREST)
+            self._sketches[row] = hash_bytes(repr(image.size).encode() + sketch.tobytes())
+            self._shapes[row], self._inspected[row] = image.size[::-1], True
+            self._read_differently[row] |= scaled
+            return None
 
-        shapes, faults = set(), {}
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            for row, result in zip(rows, thread_map(shape_or_fault, rows.tolist()), strict=True):
-                if isinstance(result, str):
-                    faults[row] = result
-                else:
-                    shapes.add(result)
-        self._inspected[rows] = True
-        return shapes, faults
+        indices: Sequence[int] = rows.tolist()
+        results = zip(indices, thread_map(inspect, indices), strict=True)
+        return {row: fault for row, fault in results if fault}
 
-    def refusal(self, faults: dict[int, str]) -> InputError:
-        files = some(f"{self.path(row)} ({fault})" for row, fault in faults.items())
-        return InputError(
-            f"Cannot read {files}. Mend or remove such files, or pass --skip-unreadable."
-        )
+    def _read_headers(self, rows: np.ndarray) -> None:
+        def read(row: int) -> tuple[tuple[int, int] | None, bool]:
+            return self._read(row, lambda file: (read_shape(file), is_scaled_by_tags(file)))
 
-    def _decode(self, row: int, detail: int | None = None) -> Image.Image:
-        # Given a path, Pillow maps some TIFF files into memory and garbles those with a rotation.
+        for row, (shape, scaled) in zip(rows, thread_map(read, rows.tolist()), strict=True):
+            self._shapes[row], self._read_differently[row] = shape or 0, scaled
+        self.check(rows[self._shapes[rows, 0] == 0])
+
+    def _hash(self, rows: np.ndarray, function: Callable[[BinaryIO], int]) -> np.ndarray:
+        return hash_rows(lambda row: self._read(row, function), rows)
+
+    def _read(self, row: int, read: Callable[[BinaryIO], T], advice: str = _ADVICE_AT_START) -> T:
         try:
-            with Path(self.path(row)).open("rb") as file:
-                return decode(file, detail)
-        except OSError as error:
-            raise UnreadableImageError(error.strerror) from None
+            return read_file(self.path(row), read)
+        except UnreadableImageError as error:
+            raise self._refusal({row: str(error)}, advice) from None
+
+    def _refusal(self, faults: dict[int, str], advice: str) -> InputError:
+        files = some(f"{self.path(row)} ({fault})" for row, fault in faults.items())
+        return InputError(f"Cannot read {files}. {advice}")

@@ -1,38 +1,88 @@
-"""From the text of `--dataset` to a dataset."""
+"""From what the user passes as `data` to a dataset."""
 
-import sys
+import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeAlias
 
-from aajax.data.dataset import Dataset
-from aajax.data.sources import paper
-from aajax.data.sources.demo import load_demo
-from aajax.data.sources.folder import load_folder
-from aajax.data.sources.npz import load_npz
-from aajax.data.sources.tfds import load_tfds, resolve_data_dir
+from aajax.data.dataset import Dataset, LoadOptions
+from aajax.data.names import shortened
+from aajax.data.sources import arrays, demo, folder, npz, paper, tfds
 from aajax.errors import InputError
+
+# Images and labels, each a NumPy array, a JAX array or a list.
+Pair: TypeAlias = tuple[Any, Any]
+Data: TypeAlias = str | os.PathLike[str] | Pair | Mapping[str, Pair]
 
 NAMES = ("demo", *paper.NAMES)
 
+# The first source that accepts the data loads it. A name arrives as a `str`, and a path as a
+# `Path`. `npz` accepts every file, so it comes last.
+SOURCES = (
+    arrays,
+    demo,
+    paper,
+    tfds,
+    folder,
+    npz,
+)
 
-def load_dataset(spec: str, data_dir: Path | None = None, skip_unreadable: bool = False) -> Dataset:
-    """Loads one of `NAMES`, `tfds:NAME`, a folder of images or an .npz file.
 
-    Only the datasets in `NAMES` are given those names, so a name is safe to choose a recipe by.
+def load_dataset(
+    data: Data, data_dir: str | os.PathLike[str] | None = None, skip_unreadable: bool = False
+) -> Dataset:
+    """Loads a dataset.
+
+    Args:
+        data: one of `NAMES`; `tfds:NAME`; the path of a folder or an .npz file; an
+            `(images, labels)` pair; or a dict of such pairs by split. A name wins over a path
+            that is spelled the same.
+        data_dir: where named datasets are kept. The default is `$TFDS_DATA_DIR`, or else
+            `~/tensorflow_datasets`.
+        skip_unreadable: whether to leave out image files that cannot be read.
+
+    Returns:
+        The splits that the data has. Only the datasets in `NAMES` get those names, so it is safe
+        to choose a recipe by the name.
+
+    Raises:
+        InputError: if the data cannot be used.
+
+    Example:
+        >>> dataset = load_dataset("demo")
+        >>> len(dataset.train), dataset.image_shape
+        (200, (28, 28))
     """
-    if spec in NAMES and Path(spec).is_dir() and not data_dir:
-        print(f"Using aajax's {spec}; for the folder here, write ./{spec}", file=sys.stderr)
-    if spec == "demo":
-        return load_demo()
-    if spec in paper.NAMES:
-        return paper.load_paper(spec, resolve_data_dir(data_dir), skip_unreadable)
-    if spec.startswith("tfds:"):
-        return load_tfds(spec.removeprefix("tfds:"), resolve_data_dir(data_dir))
-    path = Path(spec).expanduser()
-    if not spec or not path.exists():
+    options = LoadOptions(data_dir, skip_unreadable)
+    if not isinstance(data, os.PathLike) and (dataset := _load(data, options)):
+        if isinstance(data, str) and not data_dir and os.path.isdir(data):  # noqa: PTH112
+            note = f"Using aajax's own {data} dataset. For the folder here, write ./{data}."
+            return replace(dataset, notes=(note, *dataset.notes))
+        return dataset
+    if not isinstance(data, str | os.PathLike):
         raise InputError(
-            f"--dataset={spec}: there is no such folder or .npz file, and it is not tfds:NAME or "
-            f"one of {', '.join(NAMES)}."
+            "`data` must be a name, a path, an (images, labels) pair or a dict of such pairs, but "
+            f"its type is {type(data).__name__}."
         )
-    dataset = load_folder(path, skip_unreadable) if path.is_dir() else load_npz(path)
+    dataset = _load(_existing_path(os.fsdecode(data)), options)
+    if dataset is None:
+        raise InputError(f"{shortened(os.fsdecode(data))} is not a folder or a regular file.")
     return replace(dataset, name=f"{dataset.name}_local") if dataset.name in NAMES else dataset
+
+
+def _load(data: object, options: LoadOptions) -> Dataset | None:
+    return next((source.load(data, options) for source in SOURCES if source.accepts(data)), None)
+
+
+def _existing_path(text: str) -> Path:
+    if "://" in text:
+        raise InputError(f"{shortened(text)} is not a local path. Download or mount it first.")
+    # Unlike pathlib, os.path raises nothing for an unknown user or a name that is too long.
+    path = os.path.expanduser(text)  # noqa: PTH111
+    if not os.path.exists(path):  # noqa: PTH110
+        raise InputError(
+            f"`data={shortened(text)}`: there is no such folder or .npz file, and it is not "
+            f"tfds:NAME or one of {', '.join(NAMES)}."
+        )
+    return Path(path)

@@ -1,9 +1,10 @@
-"""What people call their splits and classes, and what aajax calls a dataset."""
+"""Names: how people spell their splits, and how to show a user's names safely."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
 
+SPLITS = ("train", "validation", "test")
 SPLIT_SPELLINGS = {
     "train": "train",
     "training": "train",
@@ -13,16 +14,57 @@ SPLIT_SPELLINGS = {
     "test": "test",
     "testing": "test",
 }
+# These words name a split too, but we cannot tell for sure which of the three it is.
+OTHER_SPLIT_WORDS = (
+    *("dev", "eval", "evaluation", "holdout", "heldout", "trainval", "trn", "tst", "validate"),
+    *("unlabeled", "unlabelled"),
+)
+
+# Control codes, line separators, marks that reverse the direction of text, and surrogates.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MAX_SHOWN_LENGTH = 500
+
+
+def printable(name: object) -> str:
+    r"""Returns `name` as text that is safe to print and to store as UTF-8.
+
+    Control codes and bytes that are not UTF-8 become escapes, such as `\n` and `\xe9`. All other
+    text is unchanged.
+    """
+
+    def escape(match: re.Match[str]) -> str:
+        code = ord(match[0])
+        if 0xDC80 <= code <= 0xDCFF:  # This is how Python keeps a byte that is not UTF-8.
+            return f"\\x{code - 0xDC00:02x}"
+        return match[0].encode("unicode_escape").decode()
+
+    return _UNPRINTABLE.sub(escape, str(name))
+
+
+def shortened(name: object) -> str:
+    """Returns `printable(name)`, cut to a length that suits a message."""
+    text = str(name)
+    return printable(text[:_MAX_SHOWN_LENGTH]) + ("..." if len(text) > _MAX_SHOWN_LENGTH else "")
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """Lists the first few names for a message, and says how many more there are."""
+    names = list(names)
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(shortened, names[:limit])) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns "1 image" or "1,200 images"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def safe_name(text: str) -> str:
-    """At most 40 ASCII letters, digits, dashes and underscores that resemble `text`."""
+    """Returns at most 40 ASCII letters, digits, dashes and underscores that resemble `text`."""
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return re.sub(r"[^\w-]+", "_", plain).strip("_-")[:40] or "data"
 
 
-def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few names for a message, and how many more there are."""
-    texts = [str(name) for name in names]
-    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
-    return ", ".join(texts[:limit]) + rest
+def words_of(name: str) -> list[str]:
+    """Splits a name such as `testImages_v2` into lowercase words, and drops the digits."""
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

@@ -1,65 +1,133 @@
-"""Decoding on every core. Pillow releases the GIL for most of its work, so threads come first."""
+"""Decoding on every core.
 
-import atexit
-import multiprocessing
+Pillow releases the GIL for most of its work, so threads are enough for a few cores. Beyond that,
+worker processes share the work, each with its own threads.
+"""
+
+import contextlib
+import itertools
 import os
+import pickle
 import signal
-import threading
+import subprocess
+import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aajax.distributed.devices import CORES
+from aajax.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-THREADS_PER_PROCESS = 4  # the GIL is held for part of each image, so more need more processes
-_BLOCK = 1024
+THREADS_PER_PROCESS = 4  # The GIL is held for part of each image, so more threads do not help.
+_MAX_ITEMS_PER_TASK = 32
+
+# Unlike multiprocessing, this does not import the user's script again, so the script needs no
+# `__main__` guard. Its arguments are the parent's import path.
+_WORKER = "import sys; sys.path[:] = sys.argv[1:]; import aajax.data.parallel as p; p._serve()"
 
 
 def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Like `map`, on threads, with a bounded number of items in flight."""
-    with ThreadPoolExecutor(min(CORES, 4 * THREADS_PER_PROCESS)) as pool:
-        for start in range(0, len(items), _BLOCK):
-            yield from pool.map(function, items[start : start + _BLOCK])
+    """Like `map`, but on threads. Only a bounded number of results wait in memory."""
+    threads = min(CORES, 4 * THREADS_PER_PROCESS)
+    size = min(len(items) // (4 * threads) + 1, _MAX_ITEMS_PER_TASK)
+
+    def run(start: int) -> list[R]:
+        return [function(item) for item in items[start : start + size]]
+
+    for results in _map_ahead(run, range(0, len(items), size), threads, 4 * threads):
+        yield from results
 
 
 def prefetch(
     function: Callable[[int], R], start: int, stop: int, *, ahead: int, processes: int
 ) -> Generator[R, None, None]:
-    """`function` of each number in turn, computed about `ahead` calls before it is needed."""
-    import grain  # slow to import, and data in memory never needs it
+    """Yields `function` of each number in order, computed about `ahead` calls in advance.
 
-    threads = min(CORES, THREADS_PER_PROCESS)
-    options = grain.ReadOptions(threads, max(ahead // processes, 2 * threads))
-    results = grain.MapDataset.range(start, stop).map(function).to_iter_dataset(options)
-    if processes > 1:
-        workers = grain.MultiprocessingOptions(num_workers=processes)
-        results = results.mp_prefetch(workers, worker_init_fn=_follow_parent)
-    generator = _iterate(results)
-    atexit.register(generator.close)  # any later, and grain's modules are already torn down
-    return generator
-
-
-def _iterate(results: Iterable[R]) -> Generator[R, None, None]:
-    """Closing this closes grain's iterator, as `yield from` does, and also lets go of it."""
-    yield from results
-
-
-def _follow_parent(index: int, count: int) -> None:
-    """Ends this worker when its parent is killed, and no sooner.
-
-    Left to grain, it would wait for ever. A signal to the whole job is the parent's to act on,
-    which needs batches until it has saved.
+    With more than one process, `function` and its results must be picklable. Closing the
+    generator stops the threads and the processes.
     """
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
+    threads = min(CORES, THREADS_PER_PROCESS)
+    ahead = max(ahead // processes, 2 * threads)
+    if processes == 1:
+        return _map_ahead(function, range(start, stop), threads, ahead)
+    jobs = [(function, range(start + i, stop, processes), threads, ahead) for i in range(processes)]
+    return _from_workers(jobs, stop - start)
 
-    def wait_and_exit() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
 
-    threading.Thread(target=wait_and_exit, daemon=True).start()
+def _map_ahead(
+    function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int
+) -> Generator[R, None, None]:
+    pool = ThreadPoolExecutor(threads)
+    try:
+        futures = (pool.submit(function, item) for item in items)
+        pending = deque(itertools.islice(futures, ahead))
+        while pending:
+            pending.extend(itertools.islice(futures, 1))
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _from_workers(jobs: Sequence[tuple[Any, ...]], count: int) -> Generator[Any, None, None]:
+    """Starts a process for each job, and yields `count` results from them in turn."""
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(_worker()) for _ in jobs]
+        for worker, job in zip(workers, jobs, strict=True):
+            assert worker.stdin
+            with contextlib.suppress(BrokenPipeError), worker.stdin:  # `_receive` reports it
+                pickle.dump(job, worker.stdin, pickle.HIGHEST_PROTOCOL)
+        # One thread reads from each worker. A round is finished before the next one starts, so
+        # that no two threads ever read the same pipe.
+        pool = stack.enter_context(ThreadPoolExecutor(len(workers)))
+        for done in range(0, count, len(workers)):
+            yield from pool.map(_receive, workers[: count - done])
+
+
+@contextlib.contextmanager
+def _worker() -> Iterator[subprocess.Popen[bytes]]:
+    # In its own session a worker does not get Ctrl-C. It ends when its pipe to us closes.
+    with subprocess.Popen(
+        [sys.executable, "-P", "-c", _WORKER, *sys.path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def _receive(worker: subprocess.Popen[bytes]) -> Any:
+    assert worker.stdout
+    try:
+        result = pickle.load(worker.stdout)  # This pipe carries only what `_serve` wrote.
+    except (EOFError, pickle.UnpicklingError):
+        raise ChildProcessError(
+            f"A process that decodes images ended with status {worker.wait()}."
+        ) from None
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+def _serve() -> None:
+    """The main function of a worker: reads one job from stdin and writes its results to stdout."""
+    # A scheduler may send SIGTERM to every process. The parent needs batches until it has saved.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with contextlib.suppress(BrokenPipeError, EOFError):  # The parent is gone.
+        try:
+            for result in _map_ahead(*pickle.load(sys.stdin.buffer)):
+                _send(result)
+        except InputError as error:
+            _send(error)
+    os._exit(0)
+
+
+def _send(result: object) -> None:
+    pickle.dump(result, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
+    sys.stdout.buffer.flush()

@@ -1,45 +1,93 @@
-"""One image between its three forms: an encoded file, a Pillow image and a uint8 HWC array."""
+"""One image in its three forms: an encoded file, a Pillow image and a uint8 HWC array."""
 
-from typing import BinaryIO
+import contextlib
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+
+from aajax.data.formats import TIFF_SIGNATURES, file_kind, tiff_samples, without_metadata
+from aajax.data.names import shortened
 
 MAX_PIXELS = 89_000_000  # just under the size at which Pillow starts to warn
+MAX_FILE_BYTES = 2**30  # including metadata
 
 # Pillow's other readers include one that starts Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
-# Four channels travel as CMYK because Pillow would premultiply RGBA when it resizes.
+# Four channels are held as CMYK, because Pillow would premultiply RGBA when it resizes.
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# The entries of `Image.info` in which Pillow looks for an orientation.
+_EXIF_KEYS, _XMP_KEYS = ("exif", "Raw profile type exif"), ("xmp", "XML:com.adobe.xmp")
+_IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
+_TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels"
 
 
 class UnreadableImageError(Exception):
-    """Says what is wrong with an image. The caller knows what to call it."""
+    """Says what is wrong with an image. The caller adds the image's name."""
 
 
-def decode(file: BinaryIO, detail: int | None = None, *, upright: bool = True) -> Image.Image:
-    """An 8-bit RGB image, turned as its EXIF tag says if `upright`.
+def decode(
+    file: BinaryIO, detail: int | None = None, *, upright: bool = True, first_frame: bool = False
+) -> Image.Image:
+    """Decodes an image file to 8-bit RGB.
 
-    With `detail`, a JPEG may be decoded at a half, a quarter or an eighth of its size, which is
-    several times faster, as long as both sides keep that many pixels.
+    Args:
+        file: the encoded image. It must support `seek`.
+        detail: if given, a JPEG may be decoded at a half, a quarter or an eighth of its size, as
+            long as both sides keep this many pixels. That is several times faster.
+        upright: whether to turn the image as its orientation tag says.
+        first_frame: whether to accept an animation or a stack of pages, and take the first one.
+
+    Raises:
+        UnreadableImageError: if the file is damaged, too large or of an unsupported kind.
     """
-    too_large = UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels")
+    if file.seek(0, os.SEEK_END) > MAX_FILE_BYTES:
+        raise UnreadableImageError(f"over the limit of {MAX_FILE_BYTES / 2**30:g} GiB for a file")
+    with _without_pillow_warnings():
+        try:
+            image, metadata = _load(file, detail, first_frame)
+        except UnreadableImageError:
+            raise
+        except Exception as error:  # Pillow reports damage as almost any kind of error.
+            image, metadata = _load_without_metadata(file, detail, first_frame, error)
+        turn = _TURNS.get(_orientation(metadata)) if upright else None
+    return image if turn is None else image.transpose(turn)
+
+
+def read_shape(file: BinaryIO) -> tuple[int, int] | None:
+    """Returns the upright height and width from a file's header, or None if Pillow finds none."""
     try:
-        with Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            if detail is not None:
-                image.draft(None, (detail, detail))
-            image.load()
-            if upright:
-                ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        raise UnreadableImageError(f"not one of {', '.join(_FORMATS)}") from None
-    except Exception as error:  # damage surfaces from Pillow as almost any kind of error
-        raise UnreadableImageError(str(error)) from None
+        with _without_pillow_warnings(), Image.open(file, formats=_FORMATS) as image:
+            sideways = _orientation(_metadata(image)) >= 5
+            return image.size if sideways else image.size[::-1]
+    except Exception:
+        return None
+
+
+def is_scaled_by_tags(file: BinaryIO) -> bool:
+    """Returns whether this is a TIFF whose tags give unusual values for black and white."""
+    file.seek(0)
+    if file.read(4) not in TIFF_SIGNATURES:
+        return False
+    try:
+        with _without_pillow_warnings(), Image.open(file, formats=["TIFF"]) as image:
+            return _is_deep(image) and _black_and_white(image) != (0, _usual_white(image))
+    except Exception:
+        return False
 
 
 def to_pillow(pixels: np.ndarray) -> Image.Image:
@@ -51,20 +99,148 @@ def to_array(image: Image.Image) -> np.ndarray:
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 
+@contextlib.contextmanager
+def _without_pillow_warnings() -> Iterator[None]:
+    """Hides Pillow's warnings about metadata. `warnings.catch_warnings` is not safe on threads."""
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_PILLOW)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            filters.remove(_IGNORE_PILLOW)
+
+
+def _load(
+    file: BinaryIO, detail: int | None, first_frame: bool
+) -> tuple[Image.Image, Mapping[Any, Any]]:
+    """Returns the RGB image, and the metadata that may hold an orientation."""
+    try:
+        opened = Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise UnreadableImageError(_TOO_LARGE) from None
+    with opened as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise UnreadableImageError(_TOO_LARGE)
+        if not first_frame and _has_several_frames(image):
+            raise UnreadableImageError("it has several frames or pages; save the one that you mean")
+        if detail is not None:
+            image.draft(None, (detail, detail))
+        image.load()
+        return _to_rgb(image), _metadata(image)
+
+
+def _load_without_metadata(
+    file: BinaryIO, detail: int | None, first_frame: bool, error: Exception
+) -> tuple[Image.Image, Mapping[Any, Any]]:
+    """Tries again after `error`, because the fault may be in metadata that we do not need."""
+    try:
+        if stripped := without_metadata(file):
+            content, metadata = stripped
+            return _load(io.BytesIO(content), detail, first_frame)[0], metadata
+    except UnreadableImageError:
+        raise
+    except Exception:
+        pass  # The first error describes the user's own file, so that is the one to report.
+    if isinstance(error, UnidentifiedImageError):
+        raise UnreadableImageError(_why_unidentified(file)) from None
+    raise UnreadableImageError(shortened(error) or type(error).__name__) from None
+
+
+def _why_unidentified(file: BinaryIO) -> str:
+    kind = file_kind(file)
+    if kind == "a TIFF image" and (samples := tiff_samples(file)):
+        return f"a TIFF with {samples}, which Pillow cannot read; convert it to 8-bit PNG"
+    if kind in ("a PNG image", "a JPEG image", "a TIFF image"):
+        return f"{kind} whose header is damaged or unsupported"
+    if kind and kind.endswith(("photo", "image")):
+        return f"{kind}, which Pillow cannot read; convert it to JPEG or PNG"
+    return f"it is {kind}" if kind else f"damaged, or not one of {', '.join(_FORMATS)}"
+
+
+def _has_several_frames(image: Image.Image) -> bool:
+    """Thumbnails do not count, nor do the depth and gain maps that phones add to a JPEG."""
+    if image.format in ("JPEG", "MPO") or not getattr(image, "is_animated", False):
+        return False
+    if image.format != "TIFF":
+        return True
+    size = image.size
+    try:
+        image.seek(1)
+        return image.width >= size[0] or image.height >= size[1]
+    except Exception:  # The pointer to the next page is faulty, so there is only one page.
+        return False
+    finally:
+        image.seek(0)
+
+
+def _metadata(image: Image.Image) -> Mapping[Any, Any]:
+    return {} if image.format == "TIFF" else image.info  # Pillow turns a TIFF upright itself.
+
+
+def _orientation(metadata: Mapping[Any, Any]) -> int:
+    """Returns the EXIF orientation, 1 to 8. If the EXIF block is faulty, XMP is used alone."""
+    for keys in (_EXIF_KEYS + _XMP_KEYS, _XMP_KEYS):
+        if blocks := {key: metadata[key] for key in keys if key in metadata}:
+            holder = Image.Image()
+            holder.info.update(blocks.items())
+            with contextlib.suppress(Exception):
+                orientation = holder.getexif().get(ExifTags.Base.Orientation, 1)
+                return int(orientation) if orientation in _TURNS else 1
+    return 1
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode[0] in "IF":
+    if _is_deep(image):
         image = _to_eight_bits(image)
+    elif _tagged_bits(image):
+        raise UnreadableImageError(
+            f"a color TIFF that uses {_tagged_bits(image)} of its 16 bits, which Pillow would "
+            "read as nearly black; convert it to 8-bit PNG"
+        )
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
+
+
+def _usual_white(image: Image.Image) -> int:
+    return 1 if image.mode == "F" else 65535
+
+
+def _tagged_bits(image: Image.Image) -> int | None:
+    """Returns the bit depth of a TIFF whose tags say that it is between 9 and 15."""
+    if not isinstance(image, TiffImagePlugin.TiffImageFile) or image.mode == "F":
+        return None
+    stored = np.ravel(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 1))[0]
+    # Some programs write the brightest pixel here. Only a value such as 4095 states a bit depth.
+    largest = np.ravel(image.tag_v2.get(ExifTags.Base.MaxSampleValue, 0))[0]
+    for bits in range(9, 16):
+        if stored == bits or (stored == 16 and largest == 2**bits - 1):
+            return bits
+    return None
+
+
+def _black_and_white(image: Image.Image) -> tuple[int, int]:
+    bits = _tagged_bits(image)
+    top = 2**bits - 1 if bits else _usual_white(image)
+    tags = getattr(image, "tag_v2", {})
+    white_is_zero = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
+    return (top, 0) if white_is_zero else (0, top)
+
+
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scales deep grey images, which Pillow's own conversion would clip."""
-    values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= white):
+    """Scales a deep gray image. Pillow's own conversion would clip it."""
+    values, (black, white) = np.asarray(image), _black_and_white(image)
+    top = max(black, white)
+    margin = 0.4 / 255 if image.mode == "F" else 0  # rounding errors, as in 1.0000001
+    if not (values.min() >= -margin and values.max() <= top + margin):
         raise UnreadableImageError(
-            f"{values.dtype} values from {values.min():g} to {values.max():g}, outside 0..{white}"
+            f"{values.dtype} values from {values.min():g} to {values.max():g}, outside 0..{top}"
         )
-    return Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
+    levels = np.rint(values * np.float32(255 / top)).astype(np.uint8)
+    return Image.fromarray(255 - levels if black else levels)

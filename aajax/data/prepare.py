@@ -1,31 +1,23 @@
-"""Downloads a TFDS dataset and writes it as ArrayRecord.
+"""Downloads a TFDS dataset and prepares its record files.
 
 That needs TensorFlow, which must not share a process with JAX's accelerators, so `prepare` runs
-this file as a script. It imports nothing from aajax, which need not be installed.
+this file as a script. Only that process changes settings of TFDS. The file imports nothing from
+aajax, because aajax may not be installed.
 """
 
 import contextlib
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 
-def import_tfds() -> ModuleType:
-    """TFDS, kept from asking Google Cloud Storage about datasets."""
-    import tensorflow_datasets as tfds
-    from tensorflow_datasets.core import visibility
-    from tensorflow_datasets.core.utils import gcs_utils
-
-    gcs_utils._is_gcs_disabled = True
-    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
-    return tfds
-
-
 def feature_keys(info: Any) -> tuple[str, str] | None:
-    """The names of the image and of its class, if `info` is of a classification dataset."""
-    kinds = import_tfds().features
+    """Returns the names of the image and label features, or None if there are no such features."""
+    import tensorflow_datasets as tfds
+
+    kinds = tfds.features
     features = dict(info.features.items()) if isinstance(info.features, kinds.FeaturesDict) else {}
     for keys in (list(info.supervised_keys or ()), ["image", "label"]):
         found = [type(features.get(key)) for key in keys if isinstance(key, str)]
@@ -35,7 +27,7 @@ def feature_keys(info: Any) -> tuple[str, str] | None:
 
 
 def prepare(name: str, data_dir: Path) -> str | None:
-    """Shows its progress on stderr. Returns what the user should do, if it fails."""
+    """Prepares a dataset, with progress on stderr. If that fails, returns advice for the user."""
     command = [sys.executable, "-P", __file__, name, str(data_dir)]
     result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if result.returncode == 0:
@@ -44,17 +36,25 @@ def prepare(name: str, data_dir: Path) -> str | None:
 
 
 def _prepare_here(name: str, data_dir: Path) -> str | None:
-    tfds = import_tfds()
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core import visibility
     from tensorflow_datasets.core.download import downloader
+    from tensorflow_datasets.core.utils import gcs_utils
 
-    downloader.MAX_RETRIES = 5  # its 10 take minutes to fail when offline
+    # TFDS has no public setting that keeps a builder from looking in Google Cloud Storage.
+    gcs_utils._is_gcs_disabled = True
+    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
+    downloader.MAX_RETRIES = 5  # The default of 10 takes minutes to fail when offline.
+    file_format = "array_record" if importlib.util.find_spec("array_record") else "tfrecord"
     builder = None
     try:
-        builder = tfds.builder(name, data_dir=data_dir, file_format="array_record")
+        builder = tfds.builder(name, data_dir=data_dir, file_format=file_format)
         if feature_keys(builder.info) is None:
             return "It is not a set of images with one class each."
-        import tensorflow  # noqa: F401  (to fail before the download rather than after it)
+        import tensorflow  # now, to fail before the download and not after it
 
+        if builder.name == "caltech101":
+            _sort_listings(tensorflow.io.gfile)
         builder.download_and_prepare(
             download_config=tfds.download.DownloadConfig(try_download_gcs=False)
         )
@@ -70,8 +70,18 @@ def _prepare_here(name: str, data_dir: Path) -> str | None:
     return None
 
 
+def _sort_listings(gfile: Any) -> None:
+    """Makes Caltech-101's split the same on every machine.
+
+    Its builder draws the training images with a fixed seed, but from unsorted folder listings.
+    """
+    listdir, walk = gfile.listdir, gfile.walk
+    gfile.listdir = lambda path: sorted(listdir(path))
+    gfile.walk = lambda path: ((top, sorted(a), sorted(b)) for top, a, b in sorted(walk(path)))
+
+
 def _files(builder: Any, data_dir: Path) -> str:
-    """What to put where, for a dataset that cannot simply be downloaded."""
+    """Says which files to put where, for a dataset that could not be downloaded."""
     manual = data_dir / "downloads" / "manual"
     if builder is None:
         return ""

@@ -18,21 +18,24 @@ MIXED_IMAGE_SIZE = 32
 
 @dataclass(frozen=True, eq=False)
 class SearchData:
+    """The decoded splits of a search."""
+
     train: Examples
     validation: Examples
     test: Examples
-    classes: int
+    class_names: tuple[str, ...]
     fingerprint: dict[str, str]  # a hash of the pixels and labels of each split
+    notes: tuple[str, ...] = ()  # as in `Dataset`
 
 
 def reduce(dataset: Dataset, train_size: int) -> Dataset:
-    """The three disjoint splits of a search, none of them decoded yet."""
-    dataset = hold_out(dataset.for_search or dataset)
+    """Returns the three disjoint splits of a search, without decoding them."""
+    dataset = hold_out(replace(dataset.for_search or dataset, notes=dataset.notes))
     assert dataset.validation
     assert dataset.test
     if train_size < len(dataset.class_names):
         raise InputError(
-            f"--train-size={train_size} is less than one image for each of the "
+            f"`train_size={train_size}` is less than one image for each of the "
             f"{len(dataset.class_names)} classes of {dataset.name}."
         )
     return replace(
@@ -61,8 +64,9 @@ def search_data(dataset: Dataset, train_size: int, image_size: int | None) -> Se
     }
     return SearchData(
         **examples,
-        classes=len(dataset.class_names),
+        class_names=dataset.class_names,
         fingerprint={name: _hash(split) for name, split in examples.items()},
+        notes=dataset.notes,
     )
 
 
@@ -82,7 +86,7 @@ def _check_size(dataset: Dataset, height: int, width: int) -> None:
         raise InputError(
             f"A search keeps its images on each device, at most {MAX_BYTES / 2**30:g} GiB of them. "
             f"{count:,} images of {height}x{width} ({len(dataset.train):,} to train on) take "
-            f"{size / 2**30:.1f} GiB: lower --image-size or --train-size."
+            f"{size / 2**30:.1f} GiB. Lower `image_size` or `train_size`."
         )
 
 

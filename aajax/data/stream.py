@@ -1,4 +1,4 @@
-"""Batches for training and evaluation, made on the host as uint8, and summaries of their source."""
+"""The loader: uint8 batches made on the host, and a dataset's fingerprint and statistics."""
 
 import functools
 import itertools
@@ -21,8 +21,8 @@ from aajax.errors import InputError
 Batches = Generator[Examples, None, None]
 
 STATISTICS_SAMPLE = 1_000
-MIN_IMAGES_FOR_PROCESSES = 20_000  # starting them takes seconds
-_LEAST_EPOCHS = 20  # for which a training is taken to read its split
+MIN_IMAGES_FOR_PROCESSES = 20_000  # Starting worker processes takes seconds.
+_ASSUMED_EPOCHS = 20  # of a training run, to decide whether processes are worth starting
 _CHUNK = 16  # images in one task for a thread
 _ENDLESS = 2**40
 
@@ -37,7 +37,7 @@ def train_batches(
     crop: str,
     shard: tuple[int, int] = (0, 1),
 ) -> Batches:
-    """Endless batches from `start_step` on. A batch depends only on `seed` and its step.
+    """Yields endless batches from `start_step` on. A batch depends only on `seed` and its step.
 
     An epoch is `len(split) // batch_size` steps, in a new order each time. Shard `(i, n)` is
     the i-th of n contiguous slices of each batch. `crop` is a key of `CROPS`; with "none", an
@@ -45,18 +45,8 @@ def train_batches(
     """
     if crop not in CROPS or (image_size is None and crop != "none"):
         raise ValueError(f"crop={crop!r}: use one of {list(CROPS)}, and a size unless it is none")
-    count, cut_from = len(split), CROPS[crop]
-
-    def indices(step: int) -> np.ndarray:
-        epoch, batch = divmod(step, count // batch_size)
-        return _epoch_order(seed, epoch, count)[batch * batch_size :][:batch_size]
-
-    def cut(index: int, step: int, slot: int) -> Image.Image:
-        if image_size is None:
-            return split.open(index)
-        image = split.open(index, math.ceil(cut_from.detail * image_size))
-        return cut_from.cut(image, image_size, Random(f"{seed} {step} {slot}"))
-
+    indices = functools.partial(_shuffled_indices, len(split), batch_size, seed)
+    cut = functools.partial(_cut_for_training, split, image_size, crop, seed)
     steps, slots = range(start_step, _ENDLESS), _slots(batch_size, shard)
     if crop == "none" and _is_ready(split, image_size):
         return _gathered(split, indices, steps, slots)
@@ -71,32 +61,25 @@ def evaluation_batches(
     crop_fraction: float = 1.0,
     shard: tuple[int, int] = (0, 1),
 ) -> Batches:
-    """Every example once, in order, through `center_crop`. Padding has the label -1."""
-    count = len(split)
-
-    def indices(step: int) -> np.ndarray:
-        batch = np.arange(step * batch_size, (step + 1) * batch_size)
-        return np.where(batch < count, batch, -1)
-
-    def cut(index: int, step: int, slot: int) -> Image.Image:
-        image = split.open(index)
-        return image if image_size is None else center_crop(image, image_size, crop_fraction)
-
-    steps, slots = range(math.ceil(count / batch_size)), _slots(batch_size, shard)
+    """Yields every example once, in order, through `center_crop`. Padding has the label -1."""
+    indices = functools.partial(_ordered_indices, len(split), batch_size)
+    cut = functools.partial(_cut_for_evaluation, split, image_size, crop_fraction)
+    slots, steps = _slots(batch_size, shard), range(math.ceil(len(split) / batch_size))
     if crop_fraction == 1 and _is_ready(split, image_size):
         return _gathered(split, indices, steps, slots)
     return _decoded(split, indices, steps, slots, cut)
 
 
 def fingerprint(dataset: Dataset) -> dict[str, str]:
-    """A hash of each split. It decodes nothing, and moving the data does not change it."""
+    """Returns a hash of each split. It decodes nothing, and moving the data does not change it."""
     return {name: split.digest().hex()[:16] for name, split in dataset.splits.items()}
 
 
 def channel_statistics(split: Split) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Each channel's mean and deviation in 0..1, over a fixed sample of equally weighted images.
+    """Returns each channel's mean and standard deviation, for pixels in 0..1.
 
-    A deviation is at least one level, so that it is safe to divide by.
+    They come from a fixed sample, in which every image has the same weight. A deviation is at
+    least 1/255, so it is safe to divide by.
     """
     sample, levels = subset(split, STATISTICS_SAMPLE), np.linspace(0, 1, 256)
 
@@ -110,17 +93,43 @@ def channel_statistics(split: Split) -> tuple[tuple[float, ...], tuple[float, ..
     return tuple(mean.tolist()), tuple(np.sqrt(variance).tolist())
 
 
+def _shuffled_indices(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
+    epoch, batch = divmod(step, count // batch_size)
+    return _epoch_order(seed, epoch, count)[batch * batch_size :][:batch_size]
+
+
+def _ordered_indices(count: int, batch_size: int, step: int) -> np.ndarray:
+    batch = np.arange(step * batch_size, (step + 1) * batch_size)
+    return np.where(batch < count, batch, -1)
+
+
+def _cut_for_training(
+    split: Split, size: int | None, crop: str, seed: int, index: int, step: int, slot: int
+) -> Image.Image:
+    if size is None:
+        return split.open(index)
+    image = split.open(index, math.ceil(CROPS[crop].detail * size))
+    return CROPS[crop].cut(image, size, Random(f"{seed} {step} {slot}"))
+
+
+def _cut_for_evaluation(
+    split: Split, size: int | None, fraction: float, index: int, step: int, slot: int
+) -> Image.Image:
+    image = split.open(index)
+    return image if size is None else center_crop(image, size, fraction)
+
+
 @functools.lru_cache(maxsize=4)
 def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
-    # RandomState keeps its numbers between NumPy releases, so an upgrade cannot upset a resume.
+    # RandomState keeps its numbers between NumPy releases, so a resumed run keeps its order.
     return np.random.RandomState([seed % 2**32, epoch]).permutation(count)
 
 
 def _slots(batch_size: int, shard: tuple[int, int]) -> range:
-    """The positions in a global batch that belong to a shard."""
+    """Returns the positions in a global batch that belong to a shard."""
     index, count = shard
     if batch_size < 1 or batch_size % count:
-        raise InputError(f"--batch-size={batch_size} is not a positive multiple of {count}.")
+        raise InputError(f"`batch_size={batch_size}` is not a positive multiple of {count}.")
     return range(batch_size * index // count, batch_size * (index + 1) // count)
 
 
@@ -136,7 +145,7 @@ def _labels(split: Split, indices: np.ndarray) -> np.ndarray:
 def _gathered(
     split: Split, indices: Callable[[int], np.ndarray], steps: range, slots: range
 ) -> Batches:
-    """Batches that are one copy from an array: faster than handing them to a thread."""
+    """Copies each batch from an array. That is faster than handing it to a thread."""
     for step in steps:
         chosen = indices(step)[slots.start : slots.stop]
         yield Examples(split.take(chosen).read().images, _labels(split, chosen))
@@ -149,17 +158,12 @@ def _decoded(
     slots: range,
     cut: Callable[[int, int, int], Image.Image],
 ) -> Batches:
-    """Batches made in chunks, so that every core can work while only one batch is in flight."""
+    """Decodes each batch in chunks, so that all cores are busy with only one batch in memory."""
     chunks = [slots[start : start + _CHUNK] for start in range(0, len(slots), _CHUNK)]
     per_batch = len(chunks)
-
-    def read_chunk(task: int) -> np.ndarray:
-        step, chunk = divmod(task, per_batch)
-        chosen = indices(step)
-        return np.stack([to_array(cut(chosen[slot], step, slot)) for slot in chunks[chunk]])
-
-    # An array would be copied into every process.
-    passes = _LEAST_EPOCHS if steps.stop == _ENDLESS else 1
+    read_chunk = functools.partial(_read_chunk, indices, chunks, cut)
+    passes = _ASSUMED_EPOCHS if steps.stop == _ENDLESS else 1
+    # An array stays in this process, because every worker would need a copy of it.
     large = passes * len(split) >= MIN_IMAGES_FOR_PROCESSES and split.store.shape is None
     processes = math.ceil(CORES / THREADS_PER_PROCESS) if large else 1
     tasks = steps.start * per_batch, steps.stop * per_batch
@@ -167,3 +171,14 @@ def _decoded(
         for step in steps:
             images = np.concatenate(list(itertools.islice(results, per_batch)))
             yield Examples(images, _labels(split, indices(step)[slots.start : slots.stop]))
+
+
+def _read_chunk(
+    indices: Callable[[int], np.ndarray],
+    chunks: list[range],
+    cut: Callable[[int, int, int], Image.Image],
+    task: int,
+) -> np.ndarray:
+    step, chunk = divmod(task, len(chunks))
+    chosen = indices(step)
+    return np.stack([to_array(cut(chosen[slot], step, slot)) for slot in chunks[chunk]])

@@ -1,74 +1,222 @@
-"""Image and label arrays as people save them, brought to uint8 NHWC and class indices.
+"""Arrays of images and labels, converted to uint8 NHWC and class indices.
 
-Each function takes the arrays of all splits, under the names that its messages should use.
+The arrays of an .npz file go through the same conversion, so both give the same dataset.
 """
+
+import hashlib
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aajax.data.names import some
+from aajax.data.dataset import Dataset, LoadOptions, Split
+from aajax.data.names import SPLIT_SPELLINGS, SPLITS, shortened, some
 from aajax.errors import InputError
 
+BLOCK_BYTES = 2**22  # Images are converted in blocks of this size, to keep memory near the result.
+
 _CHANNELS = (1, 3, 4)
+_ROUNDING = 0.4  # how many levels a value may lie outside 0..255, as 1.0000001 does outside 0..1
 
 
-def clean_images(arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
-    arrays = {name: _channels_last(name, array) for name, array in arrays.items()}
-    if len({array.shape[-1] for array in arrays.values()}) > 1:
-        counts = some(f"{name} has {array.shape[-1]}" for name, array in arrays.items())
+class NamedArray(NamedTuple):
+    """An array that can be read in blocks, and its name for messages."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    blocks: Callable[[], Iterator[tuple[Any, np.ndarray]]]  # yields each index, and `array[index]`
+    whole: np.ndarray | None = None  # if it is in memory already
+
+    def read(self) -> np.ndarray:
+        array = np.empty(self.shape, self.dtype)
+        for index, block in self.blocks():
+            array[index] = block
+        return array
+
+
+def accepts(data: object) -> bool:
+    return isinstance(data, tuple | list | Mapping)
+
+
+def load(data: Any, options: LoadOptions) -> Dataset:
+    dataset = dataset_from_arrays("arrays", _pairs_by_split(data))
+    content = hashlib.sha256(repr((dataset.class_names, list(dataset.splits))).encode())
+    for split in dataset.splits.values():
+        content.update(split.digest())
+    return replace(dataset, name=f"arrays-{content.hexdigest()[:6]}")
+
+
+def dataset_from_arrays(name: str, pairs: Mapping[str, tuple[NamedArray, NamedArray]]) -> Dataset:
+    """Builds a dataset from the images and the labels of each split, training split first."""
+    shapes = {x.name: _nhwc_shape(x) for x, _ in pairs.values()}
+    if len({shape[3] for shape in shapes.values()}) > 1:
+        counts = some(f"{key} has {shape[3]}" for key, shape in shapes.items())
         raise InputError(f"the splits differ in their number of channels: {counts}.")
-    return [_to_uint8(name, array) for name, array in arrays.items()]
+    for x, y in pairs.values():
+        if y.shape[:1] != x.shape[:1]:
+            found = f"{y.shape[0]} labels" if y.shape else "a single value"
+            raise InputError(f"{x.name} has {x.shape[0]} images but {y.name} has {found}.")
+    try:
+        class_names, labels = _class_indices([y for _, y in pairs.values()])
+        if "train" in pairs and len(class_names) < 2:
+            raise InputError(
+                f"every image is of class {some(class_names)}, but at least two classes are needed."
+            )
+        images = _pixels([x for x, _ in pairs.values()])
+    except MemoryError:
+        raise InputError(
+            "the arrays do not fit in memory. Save the images as a folder, which is streamed."
+        ) from None
+    splits = dict(zip(pairs, map(Split.from_arrays, images, labels), strict=True))
+    (_, height, width, channels), *others = shapes.values()
+    same_size = all(shape[1:3] == (height, width) for shape in others)
+    return Dataset.of(name, class_names, channels, (height, width) if same_size else None, splits)
 
 
-def clean_labels(arrays: dict[str, np.ndarray]) -> tuple[tuple[str, ...], list[np.ndarray]]:
-    """The sorted classes of the first array, and every array as indices into them."""
-    arrays = {name: _flat_labels(name, array) for name, array in arrays.items()}
-    first = next(iter(arrays))
-    classes = np.unique(arrays[first])
-    for name, labels in arrays.items():
-        if labels.dtype.kind != classes.dtype.kind:
-            raise InputError(f"one of {first} and {name} holds numbers and the other text.")
-        if (unknown := np.setdiff1d(labels, classes)).size:
-            raise InputError(f"{name} has classes that {first} lacks: {some(unknown)}.")
-    indices = [np.searchsorted(classes, labels) for labels in arrays.values()]
-    return tuple(str(name) for name in classes), indices
+def rows_per_block(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    return max(BLOCK_BYTES // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
 
 
-def _channels_last(name: str, images: np.ndarray) -> np.ndarray:
-    if not images.size:
-        raise InputError(f"{name} is empty: its shape is {images.shape}.")
-    if images.ndim == 3:
-        return images[..., None]
-    if images.ndim == 4 and images.shape[3] in _CHANNELS:
-        return images
-    if images.ndim == 4 and images.shape[1] in _CHANNELS:
-        return images.transpose(0, 2, 3, 1)
+def _pairs_by_split(data: Any) -> dict[str, tuple[NamedArray, NamedArray]]:
+    pairs = {}
+    for key, pair in data.items() if isinstance(data, Mapping) else [("train", data)]:
+        split = SPLIT_SPELLINGS.get(str(key).lower())
+        if split is None:
+            raise InputError(
+                f"`data` has the key {shortened(repr(key))}, which is not a split. Pass "
+                '(images, labels), or a dict of such pairs under "train", "validation" and "test".'
+            )
+        if split in pairs:
+            raise InputError(f"`data` has two keys for the {split} split. Keep one.")
+        prefix = f"{key} " if isinstance(data, Mapping) else ""
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"The {prefix}images and labels in `data` must be a pair of arrays.")
+        pairs[split] = _named(f"{prefix}images", pair[0]), _named(f"{prefix}labels", pair[1])
+    if not pairs:
+        raise InputError('`data` is an empty dict. It needs at least a "train" or a "test" pair.')
+    return {split: pairs[split] for split in SPLITS if split in pairs}
+
+
+def _named(name: str, values: Any) -> NamedArray:
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:  # as pandas holds text
+            array = np.array(array.tolist())
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{name} cannot be made into one array ({shortened(error)}). Images of mixed sizes "
+            "must be saved as a folder."
+        ) from None
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # JAX's bfloat16
+        array = array.astype(np.float32)
+
+    def blocks() -> Iterator[tuple[slice, np.ndarray]]:
+        step = rows_per_block(array.shape, array.dtype)
+        for start in range(0, len(array), step):
+            yield slice(start, start + step), array[start : start + step]
+
+    return NamedArray(name, array.shape, array.dtype, blocks, array)
+
+
+def _is_nchw(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and shape[3] not in _CHANNELS and shape[1] in _CHANNELS
+
+
+def _nhwc_shape(images: NamedArray) -> tuple[int, ...]:
+    shape = images.shape
+    if 0 in shape:
+        raise InputError(f"{images.name} is empty: its shape is {shape}.")
+    if len(shape) == 3:
+        return (*shape, 1)
+    if _is_nchw(shape):
+        return shape[0], shape[2], shape[3], shape[1]
+    if len(shape) == 4 and shape[3] in _CHANNELS:
+        return shape
     raise InputError(
-        f"{name} has shape {images.shape}. Reshape it to (N, height, width), or to "
+        f"{images.name} has shape {shape}. Reshape it to (N, height, width), or to "
         "(N, height, width, channels) with 1, 3 or 4 channels."
     )
 
 
-def _to_uint8(name: str, images: np.ndarray) -> np.ndarray:
-    if images.dtype == np.uint8:
-        return images
-    if images.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {images.dtype} values, not pixels.")
-    low, high = float(images.min()), float(images.max())
-    if not np.isfinite([low, high]).all():
-        raise InputError(f"{name} contains NaN or infinity.")
-    if low >= 0 and high <= 1 and images.dtype.kind in "bf":
-        return np.rint(images * np.float32(255)).astype(np.uint8)
-    # Fractions that stop far short of 255 are as likely to be a 0..1 image that was rescaled.
-    if low >= 0 and high <= 255 and (high > 32 or (images % 1 == 0).all()):
-        return np.rint(images).astype(np.uint8)
+def _pixels(arrays: list[NamedArray]) -> list[np.ndarray]:
+    """Converts the images of all splits. Integers that are all 0 or 1 are read as booleans."""
+    images = [_to_uint8(array) for array in arrays]
+    tops = [
+        int(pixels.max()) if array.dtype.kind in "iu" else 0
+        for array, pixels in zip(arrays, images, strict=True)
+    ]
+    if 1 in tops and max(tops) > 1:
+        raise InputError(
+            f"{arrays[tops.index(1)].name} holds only 0 and 1, but {arrays[np.argmax(tops)].name} "
+            f"goes up to {max(tops)}. Save all splits on the same scale."
+        )
+    for index, array in enumerate(arrays):
+        if tops[index] == 1:
+            # An array that is in memory belongs to the user, so it is not changed in place.
+            out = images[index] if array.whole is None else None
+            images[index] = np.multiply(images[index], 255, out=out)
+    return images
+
+
+def _to_uint8(images: NamedArray) -> np.ndarray:
+    shape = _nhwc_shape(images)
+    if images.dtype == np.uint8 and images.whole is not None and not _is_nchw(images.shape):
+        return images.whole.reshape(shape)
+    scale = _scale(images)
+    result = np.empty(shape, np.uint8)
+    as_stored = result.transpose(0, 3, 1, 2) if _is_nchw(images.shape) else result
+    as_stored = as_stored[..., 0] if len(images.shape) == 3 else as_stored
+    for index, block in images.blocks():
+        is_float = block.dtype.kind == "f"
+        as_stored[index] = np.rint(block * np.float32(scale)) if is_float else block
+    if images.dtype == bool:
+        result *= 255
+    return result
+
+
+def _scale(images: NamedArray) -> int:
+    """Returns the factor that brings the values to 0..255, if we can tell what white is."""
+    if images.dtype in (np.uint8, bool):
+        return 1
+    if images.dtype.kind not in "iuf":
+        raise InputError(f"{images.name} holds {images.dtype} values, which are not pixels.")
+    low, high, whole = math.inf, -math.inf, True
+    for _, block in images.blocks():
+        least, most = float(block.min()), float(block.max())
+        if not (math.isfinite(least) and math.isfinite(most)):
+            raise InputError(f"{images.name} contains NaN or infinity.")
+        low, high = min(low, least), max(high, most)
+        whole = whole and (block.dtype.kind != "f" or bool((block == np.rint(block)).all()))
+    for scale in (255, 1) if images.dtype.kind == "f" else (1,):
+        fits = low * scale >= -_ROUNDING and high * scale <= 255 + _ROUNDING
+        # Fractions that stop far short of 255 may just as well be a rescaled 0..1 image.
+        if fits and (scale == 255 or high > 32 or whole):
+            return scale
     raise InputError(
-        f"{name} has values from {low:.4g} to {high:.4g}, so black and white are unknown. Save "
-        "the images before any normalisation, as 0..255 or as floats in 0..1."
+        f"{images.name} has values from {low:.4g} to {high:.4g}, so black and white are unknown. "
+        "Use the images before any normalization, as 0..255 or as floats in 0..1."
     )
 
 
+def _class_indices(arrays: list[NamedArray]) -> tuple[list[str], list[np.ndarray]]:
+    """Returns the sorted classes of the first array, and every array as indices into them."""
+    labels = {array.name: _flat_labels(array.name, array.read()) for array in arrays}
+    first = arrays[0].name
+    classes = np.unique(labels[first])
+    for name, values in labels.items():
+        if values.dtype.kind != classes.dtype.kind:
+            raise InputError(f"one of {first} and {name} holds numbers and the other text.")
+        if (unknown := np.setdiff1d(values, classes)).size:
+            raise InputError(f"{name} has classes that {first} lacks: {some(unknown)}.")
+    return list(map(str, classes)), [np.searchsorted(classes, each) for each in labels.values()]
+
+
 def _flat_labels(name: str, labels: np.ndarray) -> np.ndarray:
-    """One int64 or one string an example."""
+    """Returns one int64 or one string for each example."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and labels.dtype.kind in "biuf" and _is_one_hot(labels):
@@ -76,16 +224,25 @@ def _flat_labels(name: str, labels: np.ndarray) -> np.ndarray:
     if labels.ndim != 1:
         raise InputError(
             f"{name} has shape {labels.shape} and is not one-hot. Each image needs exactly one "
-            "class: save the labels with shape (N,)."
+            "class, so the labels should have shape (N,)."
         )
     if labels.dtype.kind == "S":
-        return np.char.decode(labels, "utf-8", "replace")
-    if labels.dtype.kind == "U":
+        return np.char.decode(labels, "utf-8", "surrogateescape")
+    if labels.dtype.kind == "U" and _is_unicode(labels):
         return labels
-    if labels.dtype.kind in "biuf" and np.isfinite(labels).all() and (labels % 1 == 0).all():
-        return labels.astype(np.int64)
+    if labels.dtype.kind in "biuf":
+        with np.errstate(invalid="ignore"):
+            numbers = labels.astype(np.int64)
+        if (numbers == labels).all():
+            return numbers
     raise InputError(f"{name} holds {labels.dtype} values that are not whole numbers or text.")
 
 
+def _is_unicode(labels: np.ndarray) -> bool:
+    """NumPy does not check the code points of text that it reads from a file."""
+    native = labels.astype(labels.dtype.newbyteorder("="))
+    return bool((native.view(np.uint32) <= sys.maxunicode).all())
+
+
 def _is_one_hot(labels: np.ndarray) -> bool:
-    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
+    return bool(((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all())

@@ -1,0 +1,230 @@
+"""A record of which images a training run used. It holds hashes, and no paths or pixels."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aajax.data.dataset import Dataset, Split
+from aajax.data.names import SPLITS, counted
+from aajax.errors import InputError
+
+MAX_MISSING_SHARE = 0.1  # of a run's images. If more are gone, it is no longer the same data.
+
+# The stored form is this prefix, the version and a newline, a SHA-256 checksum of all that follows,
+# a line of JSON, and then the arrays that the JSON lists, as little-endian uint64.
+_PREFIX = b"aajax manifest "
+_VERSION = b"1"
+_CHECKSUM_SIZE = 32
+_DTYPE = np.dtype("<u8")
+# Arrays beside those of the splits.
+_TRAINED_ON, _PIXELS, _LOADED = "trained_on", "pixels", "loaded"
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """Which images are in each split of a training run.
+
+    Example:
+        >>> from aajax.data.load import load_dataset
+        >>> dataset = load_dataset("demo")
+        >>> manifest = Manifest.from_bytes(Manifest.of(dataset).to_bytes())
+        >>> len(manifest.without_training_images(dataset.train + dataset.validation))
+        1500
+    """
+
+    _class_names: tuple[str, ...]
+    _image_shape: tuple[int, ...] | None
+    _official_digests: tuple[str, ...]  # of the held-out splits, if it is one of the paper's
+    # Under a split's name: a key for each example, in order.
+    # Under _TRAINED_ON and _PIXELS: hashes of the training files, and of their pixels.
+    # Under _LOADED: a key for each example before `hold_out`, which also says its split.
+    _arrays: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Manifest:
+        """Records the final splits of a run, as `hold_out` returned them."""
+        train, hashes = dataset.train, _Hashes()
+        arrays = {name: hashes.keys(split) for name, split in dataset.splits.items()}
+        arrays[_LOADED] = _keys_by_split(dataset.as_loaded or dataset, hashes)
+        if _has_files(train):
+            arrays[_TRAINED_ON] = hashes.of(train)
+            arrays[_PIXELS] = train.store.cheap_pixel_hashes(train.rows)
+        else:
+            arrays[_TRAINED_ON], arrays[_PIXELS] = np.empty(0, _DTYPE), hashes.of(train)
+        held_out = filter(None, (dataset.validation, dataset.test)) if dataset.official else ()
+        digests = tuple(map(_digest, held_out))
+        return cls(dataset.class_names, dataset.image_shape, digests, arrays)
+
+    def to_bytes(self) -> bytes:
+        header = {
+            "class_names": self._class_names,
+            "image_shape": self._image_shape,
+            "official_digests": self._official_digests,
+            "lengths": {name: len(array) for name, array in self._arrays.items()},
+        }
+        arrays = (array.astype(_DTYPE).tobytes() for array in self._arrays.values())
+        body = b"".join([json.dumps(header).encode(), b"\n", *arrays])
+        return b"".join([_PREFIX, _VERSION, b"\n", hashlib.sha256(body).digest(), body])
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Manifest:
+        """Reads what `to_bytes` wrote. Raises an `InputError` if it is damaged."""
+        damaged = InputError("The record of the run's images is damaged.")
+        first_line, _, rest = content.partition(b"\n")
+        version = first_line.removeprefix(_PREFIX)
+        checksum, body = rest[:_CHECKSUM_SIZE], rest[_CHECKSUM_SIZE:]
+        if version == first_line or hashlib.sha256(body).digest() != checksum:
+            raise damaged
+        if version != _VERSION:
+            raise InputError(
+                "The record of the run's images is in a format that this aajax cannot read. "
+                "Upgrade aajax."
+            )
+        try:
+            line, _, values = body.partition(b"\n")
+            header = json.loads(line)
+            lengths, shape = header["lengths"], header["image_shape"]
+            *parts, extra = np.split(np.frombuffer(values, _DTYPE), np.cumsum([*lengths.values()]))
+            arrays = dict(zip(lengths, parts, strict=True))
+            complete = all(len(arrays[name]) == lengths[name] for name in lengths)
+            if extra.size or not complete or {"train", _TRAINED_ON, _PIXELS, _LOADED} - {*arrays}:
+                raise ValueError("the arrays do not match their list")
+            names, digests = tuple(header["class_names"]), tuple(header["official_digests"])
+            return cls(names, tuple(shape) if shape else None, digests, arrays)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            raise damaged from None
+
+    def without_training_images(self, split: Split) -> Split:
+        """Drops every image that the run trained on, and every copy of one.
+
+        An official held-out split of the run's own dataset stays whole, so that its score can be
+        compared with published ones. The result may be empty.
+        """
+        if self._official_digests and _digest(split) in self._official_digests:
+            return split
+        if self._arrays[_TRAINED_ON].size and _has_files(split):
+            split = _without(split, _Hashes().of(split), self._arrays[_TRAINED_ON])
+        if self._arrays[_PIXELS].size:
+            split = _without(split, split.store.pixel_hashes(split.rows), self._arrays[_PIXELS])
+        return split
+
+    def restore(self, dataset: Dataset) -> Dataset | None:
+        """Rebuilds the run's splits from data in which some files are now missing.
+
+        Args:
+            dataset: the data as `load_dataset` returns it now.
+
+        Returns:
+            The final splits, which need no `hold_out`. The training split has its original
+            length, order and labels: another image of the same class takes the place of each
+            missing one. Missing held-out images are dropped. None if the data has changed in any
+            other way, or if too much of it is gone.
+        """
+        hashes = _Hashes()
+        if dataset.class_names != self._class_names or not self._is_what_remains(dataset, hashes):
+            return None
+        pool = _joined(list(dataset.splits.values()))
+        keys = np.concatenate([hashes.keys(split) for split in dataset.splits.values()])
+        found = {name: _find(self._arrays[name], keys) for name in SPLITS if name in self._arrays}
+        lost = {name: int(np.sum(indices < 0)) for name, indices in found.items()}
+
+        # A key is the image's hash plus its label, so this is the label of every training image.
+        images = self._arrays[_TRAINED_ON if self._arrays[_TRAINED_ON].size else _PIXELS]
+        labels = self._arrays["train"] - images
+        train = found["train"]
+        for label in np.unique(labels[train < 0]):
+            gaps, others = (train < 0) & (labels == label), train[(train >= 0) & (labels == label)]
+            if not others.size:
+                return None
+            train[gaps] = np.resize(others, np.count_nonzero(gaps))
+        splits = {name: pool.take(indices[indices >= 0]) for name, indices in found.items()}
+        if not all(splits.values()):
+            return None
+        shape = self._image_shape
+        return replace(
+            dataset,
+            image_shape=(shape[0], shape[1]) if shape else None,
+            train=splits["train"],
+            validation=splits.get("validation"),
+            test=splits.get("test"),
+            notes=dataset.notes + _describe_losses(lost),
+        )
+
+    def _is_what_remains(self, dataset: Dataset, hashes: _Hashes) -> bool:
+        """Returns whether this is the run's data, apart from a few missing files."""
+        before = self._arrays[_LOADED]
+        missing = len(before) - sum(map(len, dataset.splits.values()))
+        allowed = max(MAX_MISSING_SHARE * len(before), 1) if _has_files(dataset.train) else 0
+        if not 0 <= missing <= allowed:
+            return False
+        return Counter(_keys_by_split(dataset, hashes).tolist()) <= Counter(before.tolist())
+
+
+class _Hashes:
+    """Hashes each image's file, or its pixels if it has no file. No image is read twice."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, np.ndarray] = {}  # by store and row; 0 where it is not known
+
+    def of(self, split: Split) -> np.ndarray:
+        store, known = split.store, self._known.get(split.store, np.empty(0, _DTYPE))
+        known = np.pad(known, (0, max(split.rows.max(initial=0) + 1 - len(known), 0)))
+        rows = split.rows[known[split.rows] == 0]
+        known[rows] = store.file_hashes(rows) if _has_files(split) else store.pixel_hashes(rows)
+        self._known[store] = known
+        return known[split.rows]
+
+    def keys(self, split: Split) -> np.ndarray:
+        """Returns a key for each example, which identifies its image and its label."""
+        return self.of(split) + split.labels.astype(_DTYPE)
+
+
+def _keys_by_split(dataset: Dataset, hashes: _Hashes) -> np.ndarray:
+    return np.concatenate(
+        [
+            hashes.keys(split) + np.uint64(SPLITS.index(name) << 32)
+            for name, split in dataset.splits.items()
+        ]
+    )
+
+
+def _has_files(split: Split) -> bool:
+    return split.store.file_hashes(split.rows[:0]) is not None
+
+
+def _digest(split: Split) -> str:
+    return split.store.digest(split.rows).hex()
+
+
+def _without(split: Split, hashes: np.ndarray, unwanted: np.ndarray) -> Split:
+    return split.take(np.flatnonzero(~np.isin(hashes, unwanted)))
+
+
+def _joined(splits: list[Split]) -> Split:
+    store = splits[0].store
+    if any(split.store is not store for split in splits):
+        return sum(splits[1:], splits[0])
+    rows, labels = zip(*((split.rows, split.labels) for split in splits), strict=True)
+    return Split(store, np.concatenate(rows), np.concatenate(labels))
+
+
+def _find(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Returns the position in `keys` of each wanted key, or -1."""
+    order = np.argsort(keys, kind="stable")
+    positions = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+    return np.where(keys[positions] == wanted, positions, -1)
+
+
+def _describe_losses(lost: dict[str, int]) -> tuple[str, ...]:
+    return tuple(
+        f"Replaced {counted(count, 'missing training image')} with others of the same class."
+        if name == "train"
+        else f"Left {counted(count, f'missing {name} image')} out of the scores."
+        for name, count in lost.items()
+        if count
+    )
