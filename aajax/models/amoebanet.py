@@ -1,6 +1,7 @@
 """AmoebaNet-B and C (Real et al. 2019), with the cells that tensorflow/tpu gives them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import flax.linen as nn
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from aajax.models.layers import (
+    Constructor,
     average_pool,
     batch_norm,
     classify,
@@ -29,7 +31,7 @@ class Wiring:
     """A cell. States 0 and 1 are the last two cells' outputs; each sum adds one more state."""
 
     sums: tuple[tuple[Edge, Edge], ...]
-    outputs: tuple[int, ...]  # Published data: not simply the states that nothing reads.
+    outputs: tuple[int, ...]  # As published. These are not simply the unused states.
 
 
 NORMAL = {
@@ -87,7 +89,7 @@ class Variant:
     path_keep: float  # at the end of training
     dropout: float
     auxiliary_widths: tuple[int, int]
-    least_size: int  # leaves the auxiliary head its 5x5 window
+    least_size: int  # the smallest image for which the auxiliary head's 5x5 window fits
 
 
 VARIANTS = {
@@ -123,13 +125,13 @@ class Cell(nn.Module):
         return jnp.concatenate(outputs, axis=-1)
 
     def _match(self, previous: jax.Array, x: jax.Array) -> jax.Array:
-        """The earlier input, at the resolution of `x` and the cell's width."""
+        """Brings the earlier input to the resolution of `x` and the width of the cell."""
         if previous.shape[1:3] != x.shape[1:3]:
             return self._norm(factorized_conv(nn.relu(previous), self.width, 2))
         return previous if previous.shape[-1] == self.width else self._conv(previous, self.width)
 
     def _fit(self, state: jax.Array, last: jax.Array) -> jax.Array:
-        """A state in the shape of the last one, to be joined with it."""
+        """Brings a state to the shape of the last state, so that they can be concatenated."""
         if state.shape[1:3] != last.shape[1:3]:
             return self._norm(factorized_conv(state, self.width, 2))
         return self._project(state)
@@ -237,3 +239,15 @@ class AmoebaNet(nn.Module):
             if train:
                 self.sow("auxiliary", "logits", logits)
         return classify(nn.relu(outputs[-1]), self.classes, variant.dropout if train else 0.0)
+
+
+_MODELS = {
+    "amoebanet-b-6-128": partial(AmoebaNet, cells="b", repeats=6, width=128, stem="cifar"),
+    "amoebanet-b-6-190": partial(AmoebaNet, cells="b", repeats=6, width=190, stem="imagenet"),
+    "amoebanet-c-6-228": partial(AmoebaNet, cells="c", repeats=6, width=228, stem="imagenet"),
+}
+NAMES = tuple(_MODELS)
+
+
+def find(name: str) -> Constructor | None:
+    return _MODELS.get(name)

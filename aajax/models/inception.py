@@ -1,6 +1,6 @@
 """Inception-v4 (Szegedy et al. 2016), without an auxiliary head.
 
-Each block reads as the paper's figure does: its branches side by side, then joined.
+Each block lists its branches in the order of the paper's figure, and concatenates them.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from aajax.models.layers import (
+    Constructor,
     Padding,
     average_pool,
     batch_norm,
@@ -21,7 +22,7 @@ from aajax.models.layers import (
     require_size,
 )
 
-_LEAST_SIZE = 75  # The unpadded layers leave one pixel of this.
+_LEAST_SIZE = 75  # The unpadded layers reduce this size to one pixel.
 
 
 @dataclass(frozen=True)
@@ -137,3 +138,10 @@ class InceptionV4(nn.Module):
             for _ in range(count):
                 x = block(x, chain)
         return classify(x, self.classes, dropout=0.2 if train else 0.0)
+
+
+NAMES = ("inception-v4",)
+
+
+def find(name: str) -> Constructor | None:
+    return InceptionV4 if name in NAMES else None

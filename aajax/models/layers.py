@@ -1,6 +1,7 @@
-"""Layers that the architectures share. Call them inside a compact Flax method.
+"""Layers and size checks that the architectures share.
 
-Each computes in its input's dtype and keeps its parameters in float32.
+Call the layers inside a compact Flax method. Each computes in its input's dtype and keeps its
+parameters in float32.
 """
 
 import math
@@ -14,6 +15,11 @@ from jax.typing import DTypeLike
 
 from aajax.errors import InputError
 
+MAX_PARAMETERS = 1_000_000_000
+MAX_DEPTH = 1_300
+
+# Builds a model from the keyword arguments `classes` and `dtype`.
+Constructor = Callable[..., nn.Module]
 # "SAME" is TensorFlow's rule: where a stride makes the padding odd, the end gets the extra pixel.
 Padding = Literal["SAME", "VALID"] | int
 
@@ -50,7 +56,7 @@ def conv(
 
 
 def factorized_conv(x: jax.Array, width: int, stride: int) -> jax.Array:
-    """Two 1x1 convolutions a pixel apart, half the width each, so a stride skips fewer pixels."""
+    """Joins two strided 1x1 convolutions that are one pixel apart, so fewer pixels are skipped."""
     shifted = jnp.pad(x[:, 1:, 1:], ((0, 0), (0, 1), (0, 1), (0, 0)))
     halves = conv(x, width // 2, 1, stride), conv(shifted, width - width // 2, 1, stride)
     return jnp.concatenate(halves, axis=-1)
@@ -106,7 +112,7 @@ def _shake_jvp(
 
 
 def classify(x: jax.Array, classes: int, dropout: float = 0.0) -> jax.Array:
-    """Float32 logits from the average over all positions, less a `dropout` share of it."""
+    """Applies global average pooling, dropout and a dense layer. The logits are float32."""
     features = jnp.mean(x, axis=(1, 2), dtype=jnp.float32)
     return nn.Dense(classes)(nn.Dropout(dropout, deterministic=False)(features))
 
@@ -116,5 +122,16 @@ def require_size(images: jax.Array, least: int, architecture: str) -> None:
     if min(height, width) < least:
         raise InputError(
             f"{architecture} needs images of at least {least}x{least} pixels, not "
-            f"{height}x{width}; raise --image-size or choose another architecture"
+            f"{height}x{width}; raise `image_size` or choose another architecture"
+        )
+
+
+def require_limits(name: str, depth: int, parameters: float) -> None:
+    """Refuses a model that is too large to build. `parameters` may be an estimate."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{name} has {depth:,} layers, and the limit is {MAX_DEPTH:,}")
+    if parameters > MAX_PARAMETERS:
+        raise InputError(
+            f"{name} would have about {parameters:,.0f} parameters, and the limit is "
+            f"{MAX_PARAMETERS:,}; choose a smaller width or depth"
         )

@@ -1,17 +1,18 @@
 """PyramidNet (Han et al. 2017) with ShakeDrop (Yamada et al. 2018)."""
 
 import math
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from aajax.models.layers import average_pool, batch_norm, classify, conv, shake
+from aajax.models.layers import Constructor, average_pool, batch_norm, classify, conv, shake
 
 
 class ShakeDrop(nn.Module):
-    """Leaves each image alone with probability `keep`.
+    """Leaves each image unchanged with probability `keep`.
 
     The others are scaled by a draw from U(-1, 1), and their gradients by one from U(0, 1).
     """
@@ -49,7 +50,7 @@ class PyramidNet(nn.Module):
     """Three stages of (depth - 2) / 9 blocks.
 
     From the first block to the last, the width rises evenly from 16 to 16 + `alpha`, and the
-    chance that ShakeDrop leaves an image alone falls evenly from 1 to a half.
+    chance that ShakeDrop leaves an image unchanged falls evenly from 1 to 0.5.
     """
 
     classes: int
@@ -67,3 +68,10 @@ class PyramidNet(nn.Module):
             stride = 2 if block in (per_stage, 2 * per_stage) else 1
             x = PyramidBlock(width, stride, keep=1 - share / 2)(x, train)
         return classify(nn.relu(batch_norm(x, train)), self.classes)
+
+
+NAMES = ("pyramidnet-272",)
+
+
+def find(name: str) -> Constructor | None:
+    return partial(PyramidNet, depth=272, alpha=200) if name in NAMES else None

@@ -5,67 +5,61 @@ Every model is applied in the same way. In training, pass `rngs={"dropout": key}
 variables. Only AmoebaNet reads the schedule and sows auxiliary logits.
 """
 
-import re
-from collections.abc import Callable
-from functools import partial
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from aajax.errors import InputError
-from aajax.models.amoebanet import AmoebaNet
-from aajax.models.inception import InceptionV4
-from aajax.models.pyramidnet import PyramidNet
-from aajax.models.resnet import ResNet
-from aajax.models.shake_shake import ShakeShake
-from aajax.models.small import SmallNet
-from aajax.models.wide_resnet import WideResNet
+from aajax.models import amoebanet, inception, pyramidnet, resnet, shake_shake, small, wide_resnet
+from aajax.models.layers import Constructor
 
-# A family's name, and a constructor that still needs `classes` and `dtype`.
-_Entry = tuple[str, Callable[..., nn.Module]]
-
-_amoebanet = partial(AmoebaNet, repeats=6)
-_FIXED: dict[str, _Entry] = {
-    "small": ("small", SmallNet),
-    "pyramidnet-272": ("pyramidnet", partial(PyramidNet, depth=272, alpha=200)),
-    "amoebanet-b-6-128": ("amoebanet", partial(_amoebanet, cells="b", width=128, stem="cifar")),
-    "amoebanet-b-6-190": ("amoebanet", partial(_amoebanet, cells="b", width=190, stem="imagenet")),
-    "amoebanet-c-6-228": ("amoebanet", partial(_amoebanet, cells="c", width=228, stem="imagenet")),
-    "resnet50": ("resnet", partial(ResNet, blocks=(3, 4, 6, 3))),
-    "resnet200": ("resnet", partial(ResNet, blocks=(3, 24, 36, 3))),
-    "inception-v4": ("inception", InceptionV4),
+# Each module has `NAMES`, the names to show to a user, and `find(name)`, which returns a
+# constructor, or None for a name of another family.
+FAMILIES = {
+    "wrn": wide_resnet,
+    "shake-shake": shake_shake,
+    "small": small,
+    "pyramidnet": pyramidnet,
+    "amoebanet": amoebanet,
+    "resnet": resnet,
+    "inception": inception,
 }
+
+_MAX_NAME_LENGTH = 60
 
 
 def build_model(name: str, classes: int, dtype: DTypeLike = jnp.float32) -> nn.Module:
-    """A module whose `__call__(images, train)` gives float32 logits, computing in `dtype`."""
+    """Builds a model without allocating its weights.
+
+    Args:
+        name: an architecture, such as "wrn-28-10" or "resnet50".
+        classes: the number of outputs.
+        dtype: what the convolutions compute in. Parameters are always float32.
+
+    Returns:
+        A Flax module whose `__call__(images, train)` returns float32 logits.
+
+    Raises:
+        InputError: if the name is unknown, or the model is over the size limits.
+
+    Example:
+        >>> build_model("wrn-28-10", classes=10).depth
+        28
+    """
     _, constructor = _find(name)
     return constructor(classes=classes, dtype=dtype)
 
 
 def family(name: str) -> str:
-    """One of small, wrn, shake-shake, pyramidnet, amoebanet, resnet and inception."""
+    """Returns the key in `FAMILIES` of an architecture, such as "wrn" for "wrn-28-10"."""
     return _find(name)[0]
 
 
-def _find(name: str) -> _Entry:
-    if name in _FIXED:
-        return _FIXED[name]
-    if match := re.fullmatch(r"small-([1-9]\d*)", name):
-        return "small", partial(SmallNet, widen=int(match[1]))
-    if match := re.fullmatch(r"wrn-(\d+)-([1-9]\d*)", name):
-        depth, widen = map(int, match.groups())
-        if depth < 10 or depth % 6 != 4:
-            raise InputError(f"{name}: a Wide-ResNet's depth is 6n + 4 (10, 16, 22, 28, ...)")
-        return "wrn", partial(WideResNet, depth=depth, widen=widen)
-    if match := re.fullmatch(r"shake-shake-([1-9]\d*)", name):
-        width = int(match[1])
-        if width < 2:
-            raise InputError(f"{name}: the shortcuts have two halves, so the least width is 2")
-        return "shake-shake", partial(ShakeShake, width=width)
-    raise InputError(
-        f"unknown architecture {name!r}; use wrn-DEPTH-WIDTH (as in wrn-28-10), "
-        f"shake-shake-WIDTH (as in shake-shake-96), small-WIDTH (as in small-2), "
-        f"or one of {', '.join(_FIXED)}"
-    )
+def _find(name: str) -> tuple[str, Constructor]:
+    if len(name) > _MAX_NAME_LENGTH:
+        name = f"{name[:_MAX_NAME_LENGTH]}..."
+    for key, module in FAMILIES.items():
+        if constructor := module.find(name):
+            return key, constructor
+    known = ", ".join(each for module in FAMILIES.values() for each in module.NAMES)
+    raise InputError(f"unknown architecture {name!r}; use one of {known}")

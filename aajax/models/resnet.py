@@ -1,11 +1,13 @@
 """Bottleneck residual networks (He et al. 2016), with the stride on the 3x3 convolution."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from aajax.models.layers import batch_norm, classify, conv, max_pool
+from aajax.models.layers import Constructor, batch_norm, classify, conv, max_pool
 
 
 class Bottleneck(nn.Module):
@@ -18,7 +20,7 @@ class Bottleneck(nn.Module):
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         y = nn.relu(batch_norm(conv(x, self.width, 1), train))
         y = nn.relu(batch_norm(conv(y, self.width, 3, self.stride), train))
-        # A block that starts as the identity bears large batches and rates (Goyal et al. 2017).
+        # Starting as the identity helps with large batches and rates (Goyal et al. 2017).
         y = batch_norm(conv(y, 4 * self.width, 1), train, scale=0.0)
         if x.shape != y.shape:
             x = batch_norm(conv(x, 4 * self.width, 1, self.stride), train)
@@ -42,3 +44,11 @@ class ResNet(nn.Module):
                 stride = 2 if stage > 0 and block == 0 else 1
                 x = Bottleneck(self.width * 2**stage, stride)(x, train)
         return classify(x, self.classes)
+
+
+_BLOCKS = {"resnet50": (3, 4, 6, 3), "resnet200": (3, 24, 36, 3)}
+NAMES = tuple(_BLOCKS)
+
+
+def find(name: str) -> Constructor | None:
+    return partial(ResNet, blocks=_BLOCKS[name]) if name in NAMES else None

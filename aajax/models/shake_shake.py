@@ -1,21 +1,33 @@
 """Shake-Shake (Gastaldi 2017): residual blocks that mix two branches at random."""
 
+import re
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from aajax.models.layers import batch_norm, classify, conv, factorized_conv, shake
+from aajax.errors import InputError
+from aajax.models.layers import (
+    Constructor,
+    batch_norm,
+    classify,
+    conv,
+    factorized_conv,
+    require_limits,
+    shake,
+)
 
 
 class ShakeMix(nn.Module):
-    """`a * first + (1 - a) * second`, with one `a` an image and another for its gradient."""
+    """`a * first + (1 - a) * second`, with separate draws of `a` for each image and gradient."""
 
     @nn.compact
     def __call__(self, first: jax.Array, second: jax.Array, train: bool) -> jax.Array:
         if not train:
             return (first + second) / 2
-        # The AutoAugment code normalises two uniform weights, which favours even mixes.
+        # The AutoAugment code normalizes two uniform weights, which favors even mixes.
         # They lie in (0, 1] here, so their sum is never zero.
         u, v = 1 - jax.random.uniform(self.make_rng("dropout"), (2, 2, len(first)))
         forward, backward = u / (u + v)
@@ -54,3 +66,17 @@ class ShakeShake(nn.Module):
                 stride = 2 if stage > 0 and block == 0 else 1
                 x = ShakeBlock(self.width * 2**stage, stride)(x, train)
         return classify(nn.relu(x), self.classes)
+
+
+NAMES = ("shake-shake-WIDTH (as in shake-shake-96)",)
+
+
+def find(name: str) -> Constructor | None:
+    if not (match := re.fullmatch(r"shake-shake-([1-9]\d*)", name)):
+        return None
+    width = int(match[1])
+    if width < 2:
+        raise InputError(f"{name}: the shortcuts have two halves, so the least width is 2")
+    # A stage has 16 convolutions, and its first two have half as many inputs.
+    require_limits(name, depth=26, parameters=15 * 9 * width**2 * (1 + 2**2 + 4**2))
+    return partial(ShakeShake, width=width)

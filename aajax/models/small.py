@@ -1,11 +1,14 @@
-"""A four-layer network that trains in seconds on one CPU core: the child of a quick search."""
+"""A four-layer network that trains in seconds on one CPU core, for quick searches."""
+
+import re
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from aajax.models.layers import batch_norm, classify, conv
+from aajax.models.layers import Constructor, batch_norm, classify, conv, require_limits
 
 
 class SmallNet(nn.Module):
@@ -22,8 +25,19 @@ class SmallNet(nn.Module):
 
 
 def _space_to_depth(x: jax.Array) -> jax.Array:
-    """Moves each 2x2 block into the channels: a quarter of the positions, and no pixel lost."""
+    """Moves each 2x2 block into the channels, which halves each side and loses no pixel."""
     x = jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)))
     count, height, width, channels = x.shape
     x = x.reshape(count, height // 2, 2, width // 2, 2 * channels).swapaxes(2, 3)
     return x.reshape(count, height // 2, width // 2, 4 * channels)
+
+
+NAMES = ("small", "small-WIDTH (as in small-2)")
+
+
+def find(name: str) -> Constructor | None:
+    if not (match := re.fullmatch(r"small(?:-([1-9]\d*))?", name)):
+        return None
+    widen = int(match[1] or 1)
+    require_limits(name, depth=4, parameters=9 * widen**2 * (16 * 32 + 32 * 32 + 32 * 64))
+    return partial(SmallNet, widen=widen)

@@ -1,11 +1,15 @@
 """Wide residual networks (Zagoruyko and Komodakis 2016) of any depth and width."""
 
+import re
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from aajax.models.layers import batch_norm, classify, conv
+from aajax.errors import InputError
+from aajax.models.layers import Constructor, batch_norm, classify, conv, require_limits
 
 
 class WideBlock(nn.Module):
@@ -39,3 +43,18 @@ class WideResNet(nn.Module):
                 stride = 2 if stage > 0 and block == 0 else 1
                 x = WideBlock(width * self.widen, stride)(x, train)
         return classify(nn.relu(batch_norm(x, train)), self.classes)
+
+
+NAMES = ("wrn-DEPTH-WIDTH (as in wrn-28-10)",)
+
+
+def find(name: str) -> Constructor | None:
+    if not (match := re.fullmatch(r"wrn-(\d+)-([1-9]\d*)", name)):
+        return None
+    depth, widen = map(int, match.groups())
+    if depth < 10 or depth % 6 != 4:
+        raise InputError(f"{name}: a Wide-ResNet's depth is 6n + 4 (10, 16, 22, 28, ...)")
+    # A stage has (depth - 4) / 3 convolutions, and its first one has half as many inputs.
+    convolutions = (depth - 4) / 3 - 0.5
+    require_limits(name, depth, convolutions * 9 * widen**2 * (16**2 + 32**2 + 64**2))
+    return partial(WideResNet, depth=depth, widen=widen)
