@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from aajax.data.paper import REDUCED_SIZES
+from aajax.data.sources.paper import REDUCED_SIZES
 from aajax.errors import InputError
 from aajax.policy.operations import PAPER_OPERATIONS, Operation, custom_by_name, operation_set
 from aajax.runs.arguments import Arguments, is_custom, name_of

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from aajax.data.classes import evaluation_split
+from aajax.data.splits import evaluation_split
 from aajax.data.dataset import Dataset, Split
 from aajax.data.load import Data, load_dataset
 from aajax.data.manifest import Manifest

@@ -1,0 +1,115 @@
+"""Folders of images: a folder for each class, with or without a folder for each split."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from aajax.data.dataset import Dataset, LoadOptions, Split
+from aajax.data.files import FileStore
+from aajax.data.layout import Layout, read_layout
+from aajax.data.listing import file_size, find_images, list_folder
+from aajax.data.names import counted, printable, safe_name, some
+from aajax.errors import InputError
+
+
+def accepts(data: object) -> bool:
+    return isinstance(data, Path) and data.is_dir()
+
+
+def load(data: Path, options: LoadOptions) -> Dataset:
+    return load_folder(data, options.skip_unreadable)
+
+
+def load_folder(root: Path, skip_unreadable: bool = False) -> Dataset:
+    try:
+        return _load(root.absolute(), skip_unreadable)
+    except InputError as error:  # Its message has the user's paths in it.
+        raise InputError(printable(error)) from None
+
+
+def _load(root: Path, skip_unreadable: bool) -> Dataset:
+    layout = read_layout(root)
+    class_names = _class_names(root, layout)
+    store, splits = _scan(layout, class_names)
+    notes = _unlabeled_images(layout, splits)
+
+    shape, unreadable = store.survey(skip_unreadable)
+    for name, split in splits.items():
+        splits[name] = kept = split.take(np.flatnonzero(~np.isin(split.rows, unreadable)))
+        lost = np.setdiff1d(split.labels, kept.labels)
+        if lost.size and (name == "train" or not kept):
+            emptied = some(layout.classes[name][class_names[label]] for label in lost)
+            raise InputError(f"No image in {emptied} can be read.")
+    skipped = tuple(Path(store.path(row)) for row in unreadable)
+    if skipped:
+        notes.append(f"Skipped {counted(len(skipped), 'unreadable file')}: {some(skipped, 1)}.")
+
+    dataset = Dataset.of(safe_name(root.resolve().name), class_names, 3, shape, splits)
+    return replace(dataset, skipped=skipped, notes=tuple(notes))
+
+
+def _class_names(root: Path, layout: Layout) -> list[str]:
+    """Returns the sorted classes. A held-out split may lack some, but may not add any."""
+    train = layout.classes.get("train")
+    if train is None:
+        return sorted(set().union(*layout.classes.values()))
+    if len(train) < 2:
+        raise InputError(
+            f"{root} has a single class, {some(train)}, but at least two are needed. If the class "
+            f"folders are inside {some(train.values())}, pass that folder as `data`."
+        )
+    extra = [
+        f"{name} (only in {split})"
+        for split, classes in layout.classes.items()
+        for name in classes
+        if name not in train
+    ]
+    if extra:
+        raise InputError(
+            f"{root} has classes without training images: {some(extra)}. The training classes "
+            f"are {some(train)}. Rename those folders, or move them away."
+        )
+    return sorted(train)
+
+
+def _scan(layout: Layout, class_names: list[str]) -> tuple[FileStore, dict[str, Split]]:
+    """Returns one store of all files, and each split's part of it."""
+    paths, sizes, groups = [], [], []
+    for index, classes in enumerate(layout.classes.values()):
+        for label, name in enumerate(class_names):
+            if files := list(find_images(classes[name])) if name in classes else []:
+                paths.append(np.array([os.fsencode(file.path) for file in files]))
+                sizes.append(np.array([file_size(file) for file in files], np.int64))
+                groups.append((index, label))
+    store = FileStore(np.concatenate(paths), np.concatenate(sizes))
+    which_split, labels = np.repeat(groups, [len(group) for group in sizes], axis=0).T
+    whole = Split.of(store, labels)
+    return store, {
+        split: whole.take(np.flatnonzero(which_split == index))
+        for index, split in enumerate(layout.classes)
+    }
+
+
+def _unlabeled_images(layout: Layout, splits: dict[str, Split]) -> list[str]:
+    """Returns notes on images that have no class. Refuses them if they could be a class."""
+    smallest_class = {
+        folder.parent: np.unique(splits[split].labels, return_counts=True)[1].min()
+        for split, classes in layout.classes.items()
+        for folder in list(classes.values())[:1]
+    }
+    notes = []
+    for folder in layout.unlabeled:
+        count = len(list_folder(folder).images)
+        if count > smallest_class.get(folder, count):
+            raise InputError(
+                f"{folder} has {counted(count, 'image')} beside its class folders, which is more "
+                "than its smallest class has. Move them into class folders, or move them away."
+            )
+        if count:
+            notes.append(
+                f"Left out {counted(count, 'image')} in {printable(folder)}, outside of any "
+                "class folder."
+            )
+    return notes
