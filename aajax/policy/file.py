@@ -1,13 +1,15 @@
 """The policy file: versioned JSON with one sub-policy a line."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aajax.errors import InputError
-from aajax.files import write_atomically
 
+if TYPE_CHECKING:
+    from aajax.policy.table import Policy
+
+POLICY_FILE = "policy.json"  # its name in a workdir
 FORMAT = 1
 MAX_FILE_BYTES = 2**20
 
@@ -15,18 +17,17 @@ _REQUIRED = ("format", "scale", "sub_policies")
 _DEFAULTS = {"bins": 10, "draws": 1}
 
 
-def write_policy_file(
-    path: Path, sub_policies: Sequence[object], scale: str, bins: int, draws: int
-) -> None:
-    header = {"format": FORMAT, "scale": scale, "bins": bins, "draws": draws}
+def policy_bytes(policy: "Policy") -> bytes:
+    """Returns the contents of the policy's file, exactly as `Policy.save` writes them."""
+    header = {"format": FORMAT, "scale": policy.scale, "bins": policy.bins, "draws": policy.draws}
     lines = [
         f'  "{key}": {json.dumps(value)},\n'
         for key, value in header.items()
         if value != _DEFAULTS.get(key)
     ]
-    rows = ",\n".join(f"    {json.dumps(row)}" for row in sub_policies)
+    rows = ",\n".join(f"    {json.dumps(row)}" for row in policy.sub_policies)
     text = "{\n" + "".join(lines) + f'  "sub_policies": [\n{rows}\n  ]\n' + "}\n"
-    write_atomically(path, text.encode())
+    return text.encode()
 
 
 def read_policy_file(path: Path) -> dict[str, Any]:

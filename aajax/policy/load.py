@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aajax.errors import InputError
 from aajax.files import as_path
-from aajax.policy.file import read_policy_file
+from aajax.policy.file import POLICY_FILE, read_policy_file
 from aajax.policy.operations import Operation, custom_by_name
 from aajax.policy.published import PUBLISHED
 from aajax.policy.search_free import randaugment, trivialaugment
@@ -42,11 +42,14 @@ def load_policy(
 
 def _from_file(path: Path, custom: Iterable[Operation]) -> Policy:
     try:
+        if path.is_dir():
+            path /= POLICY_FILE
         return Policy.from_sub_policies(**read_policy_file(path), custom=custom)
     except OSError as error:
         raise InputError(
             f"cannot read the policy {str(path)!r}: {error.strerror}; "
-            f"give a policy file or one of {', '.join(POLICY_NAMES)}"
+            "give a policy file, the workdir of a finished search, "
+            f"or one of {', '.join(POLICY_NAMES)}"
         ) from None
     except (TypeError, ValueError) as error:
         raise InputError(f"{path}: {error}") from None

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from aajax.errors import InputError
-from aajax.files import as_path
+from aajax.files import as_path, write_atomically
 from aajax.policy.display import as_html
-from aajax.policy.file import write_policy_file
+from aajax.policy.file import policy_bytes
 from aajax.policy.operations import Operation, custom_by_name, operation_named, operation_set
 from aajax.policy.scales import SCALES
 
@@ -122,7 +122,7 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that a person can edit and `load_policy` reads."""
-        write_policy_file(as_path(path), self.sub_policies, self.scale, self.bins, self.draws)
+        write_atomically(as_path(path), policy_bytes(self))
 
     def _meaning(self) -> tuple[object, ...]:
         return self.scale, self.bins, self.draws, tuple(map(tuple, self.sub_policies))

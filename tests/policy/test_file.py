@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import aajax
+from aajax.policy.file import policy_bytes
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/policy_format_1.json"
 GOOD = '{"format": 1, "scale": "paper",\n"sub_policies": [[["Rotate", 0.7, 2]]]}'
@@ -19,6 +20,19 @@ def test_format_1_still_opens():
 def test_round_trip(name, tmp_path):
     aajax.load_policy(name).save(str(tmp_path / "p.json"))
     assert aajax.load_policy(tmp_path / "p.json") == aajax.load_policy(name)
+
+
+def test_a_workdir_stands_for_its_policy_file(tmp_path):
+    with pytest.raises(ValueError, match=r"policy\.json.*workdir of a finished search"):
+        aajax.load_policy(tmp_path)
+    (tmp_path / "policy.json").write_text(GOOD)
+    assert aajax.load_policy(str(tmp_path)).sub_policies == [[("Rotate", 0.7, 2)]]
+
+
+def test_the_bytes_are_those_that_the_first_release_wrote(tmp_path):
+    policy = aajax.load_policy(FIXTURE)
+    policy.save(tmp_path / "p.json")
+    assert policy_bytes(policy) == (tmp_path / "p.json").read_bytes() == FIXTURE.read_bytes()
 
 
 def test_defaults_are_left_out(tmp_path):
