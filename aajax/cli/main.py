@@ -14,7 +14,7 @@ from aajax.distributed.forecast import Forecast
 from aajax.distributed.hosts import force_exit, is_slurm_step
 from aajax.errors import DivergedError, InputError, PreemptedError, first_line
 from aajax.files import bucket_errors, cache_folder
-from aajax.runs.progress import duration, printable
+from aajax.runs.progress import duration, printable_lines
 from aajax.search import compare
 from aajax.search.run import TO_SAVE_MEMORY as SMALLER_SEARCH
 from aajax.train.run import TO_SAVE_MEMORY as SMALLER_TRAINING
@@ -124,7 +124,9 @@ def _parse(arguments: Sequence[str] | None) -> tuple[Command, dict[str, object],
     subcommands = parser.add_subparsers(dest="command", required=True)
     for name, (summary, add_flags, *_) in COMMANDS.items():
         # Abbreviations would stop working whenever a flag is added.
-        add_flags(subcommands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+        add_flags(
+            subcommands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
     values = vars(parser.parse_args(arguments))
     actions = subcommands.choices[name := values.pop("command")]._actions
     flags = {each.dest: each.option_strings[0] for each in actions if each.option_strings}
@@ -153,6 +155,6 @@ def _describe_forecast(forecast: Forecast) -> str:
 
 def _stop(console: Console, message: str, status: int) -> int:
     console.clear()
-    print(printable(f"aajax: {console.with_flags(message)}"), file=sys.stderr, flush=True)
+    print(printable_lines(f"aajax: {console.with_flags(message)}"), file=sys.stderr, flush=True)
     force_exit(status)
     return status

@@ -45,7 +45,9 @@ def run_search(exclude: list[list[str]], **arguments: Any) -> object:
 
 def add_compare_flags(parser: ArgumentParser, repeated: bool = False) -> None:
     parser.add_argument("policies", nargs="+", metavar="POLICY", help=flags.POLICY_HELP)
-    parser.add_argument("--seeds", "--verdict-seeds", **NUMBER, help="children a policy; default: 4")
+    parser.add_argument(
+        "--seeds", "--verdict-seeds", **NUMBER, help="children a policy; default: 4"
+    )
     flags.add_data_flags(parser, default=None, repeated=repeated)
     flags.add_run_flags(parser)
     flags.add_child_flags(parser)

@@ -9,13 +9,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from aajax.data.crops import center_crop
+from aajax.data.files import read_file
 from aajax.data.pixels import UnreadableImageError, decode, to_array
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, write_atomically
-from aajax.runs.arguments import check_arguments, check_range
 from aajax.policy.display import in_units
 from aajax.policy.table import Policy
 from aajax.report.pictures import through_sub_policy
+from aajax.runs.arguments import check_arguments, check_range
 
 COLUMNS = 5  # by default, as in the paper
 LARGEST = 224  # pixels a side, by default
@@ -62,14 +63,12 @@ def preview(
 
 def _read(path: Path, size: int) -> Image.Image:
     """A large image is made a square at once, so that only one is ever held at its full size."""
-    if not path.is_file():
-        raise InputError(f"cannot read the image {path}: there is no such file")
-    with path.open("rb") as file:
-        try:
-            image = decode(file, detail=2 * size)
-        except UnreadableImageError as error:
-            raise InputError(f"cannot read the image {path}: {error}") from None
-    return center_crop(image, min(size, *image.size)) if max(image.size) > max(size, LARGEST) else image
+    try:
+        image = read_file(path, lambda file: decode(file, detail=2 * size))
+    except UnreadableImageError as error:
+        raise InputError(f"cannot read the image {path}: {error}") from None
+    is_large = max(image.size) > max(size, LARGEST)
+    return center_crop(image, min(size, *image.size)) if is_large else image
 
 
 def _as_batch(images: list[Image.Image], size: int | None) -> np.ndarray:

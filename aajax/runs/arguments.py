@@ -12,9 +12,9 @@ import flax.linen as nn
 import numpy as np
 
 from aajax.data.dataset import Dataset
-from aajax.data.sources.paper import dummy_dataset
 from aajax.data.load import load_dataset
 from aajax.data.sources.paper import NAMES as PAPER_NAMES
+from aajax.data.sources.paper import dummy_dataset
 from aajax.errors import InputError
 
 Arguments = dict[str, Any]  # those that the user gave, by name

@@ -48,7 +48,7 @@ def json_bytes(content: Mapping[str, Any]) -> bytes:
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
     """Every setting by its name. Nested ones have dotted names, such as "child.epochs"."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for field in dataclasses.fields(config):
         value, name = getattr(config, field.name), prefix + field.name
         settings |= flatten(value, f"{name}.") if dataclasses.is_dataclass(value) else {name: value}

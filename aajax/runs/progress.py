@@ -8,6 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from aajax.data.names import printable
+
 _REDRAW_SECONDS = 0.2
 _LINE_SECONDS = 10.0  # between plain lines, when units finish faster than that
 _SILENCE_SECONDS = 60.0  # between plain lines, when no unit finishes
@@ -43,7 +45,7 @@ class PrintedProgress(Progress):
 
     def say(self, message: str) -> None:
         self.clear()
-        print(printable(message), flush=True)
+        print(printable_lines(message), flush=True)
 
     def clear(self) -> None:
         """Erases the bar, so that other text can take its place."""
@@ -100,9 +102,8 @@ def as_progress(progress: Progress | bool, host: int = 0) -> Progress:
     return progress if isinstance(progress, Progress) else PrintedProgress()
 
 
-def printable(text: str) -> str:
-    """`text` with control codes and undecodable bytes spelled out. Line ends stay."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def duration(seconds: float) -> str:

@@ -62,7 +62,9 @@ def ablate(
     sizes = sorted(set(sizes or [size for size in ABLATION_SIZES if size <= len(pool)]))
     arms = ablation_arms(config, pool, sizes, draws)
     if not (source := data or run.inputs.source):
-        raise InputError("this search ran on arrays; save them as an .npz file and give it as `data`")
+        raise InputError(
+            "this search ran on arrays; save them as an .npz file and give it as `data`"
+        )
     dataset = load_dataset(source, data_dir, skip_unreadable)
     plan = SearchPlan(config, search_data(dataset, config.train_size, config.image_size), cluster)
     folder.check_same_data(run.data, plan.data.fingerprint)
@@ -88,7 +90,11 @@ def transfer(
     from aajax.report.plots import transfer_plot  # matplotlib is slow to import
 
     arguments = check_arguments(options, preset=PRESETS)
-    cluster, progress, parent = find_cluster({}), as_progress(progress), as_path(workdir or _TRANSFER)
+    cluster, progress, parent = (
+        find_cluster({}),
+        as_progress(progress),
+        as_path(workdir or _TRANSFER),
+    )
     sources = comparison.named_sources(policies)
     candidates = comparison.load_candidates(sources, (), given=["none"])
     # All are planned first, so that a mistake in the last is found before any child trains.
@@ -137,6 +143,8 @@ def _write(
     folder: Path, name: str, accuracies: dict[str, Any], plot: bytes, progress: Progress
 ) -> Analysis:
     outputs = Outputs(folder)
-    outputs.write(f"{name}.json", json_bytes({"format": FORMAT, "accuracies": accuracies}), progress)
+    outputs.write(
+        f"{name}.json", json_bytes({"format": FORMAT, "accuracies": accuracies}), progress
+    )
     outputs.write(f"{name}.svg", plot, progress)
     return Analysis(accuracies, folder / f"{name}.svg")

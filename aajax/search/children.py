@@ -107,7 +107,7 @@ class Children:
     def score(self, state: TrainState, split: SplitName) -> list[Score | None]:
         """The second half of `train`: a score for every slot of every host."""
         batches = jax.device_get([self._steps.score(b, state) for b in self._scored[split]])
-        totals = jax.tree.map(lambda *parts: np.concatenate(sum(parts)), *batches)
+        totals = jax.tree.map(lambda *parts: np.concatenate(np.sum(parts, axis=0)), *batches)
         counts, log_likelihoods = jax.tree.map(from_every_host, totals)
 
         def score_of(counts: EvalCounts, log_likelihood: float) -> Score | None:
@@ -143,9 +143,7 @@ class Children:
     def _own(self, each: Sequence[Any] | np.ndarray) -> Any:
         """This host's part of one value a child, on its devices."""
         slots = np.minimum(np.arange(self.slots), len(each) - 1)
-        own = slots.reshape(self._cluster.hosts, len(self._steps.devices), -1)[
-            self._cluster.host
-        ]
+        own = slots.reshape(self._cluster.hosts, len(self._steps.devices), -1)[self._cluster.host]
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves)[own], *each)
         return spread_over(stacked, self._steps.devices)
 

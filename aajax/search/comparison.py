@@ -57,9 +57,9 @@ def compare(
 ) -> Verdict:
     """Measures policies against no policy, random ones, TrivialAugment and the published ones.
 
-    It trains small models, called children, that differ only in their policy. The same call resumes.
-    An argument that is None comes from the first search on this data whose workdir is among
-    `policies`, or else from the preset.
+    It trains small models, called children, that differ only in their policy. The same call
+    resumes. An argument that is None comes from the first search on this data whose workdir is
+    among `policies`, or else from the preset.
 
     Args:
         policies: a list of `Policy` objects, names, files or search workdirs, or a dict of them by
@@ -89,9 +89,9 @@ def compare(
 
     Example:
         >>> from aajax.search import compare
-        >>> verdict = compare(["policy.json"], "stripes.npz", child_epochs=30, seeds=1, progress=False)
+        >>> verdict = compare(["svhn"], "stripes.npz", child_epochs=30, seeds=1, progress=False)
         >>> list(verdict.accuracies)
-        ['none', 'random', 'trivialaugment', 'published', 'policy.json']
+        ['none', 'random', 'trivialaugment', 'published', 'svhn']
     """
     arguments = check_arguments(locals(), preset=PRESETS)
     arguments |= check_arguments({"seeds": seeds or verdict_seeds})
@@ -109,7 +109,9 @@ def compare(
         verdict = evaluator.verdict(candidates)
         folder.write_verdict(verdict, progress)
     if max(verdict.accuracies, key=verdict.mean) == "none":
-        progress.say('Too small a child makes every policy look harmful; try `child_arch="small-4"`')
+        progress.say(
+            'Too small a child makes every policy look harmful; try `child_arch="small-4"`'
+        )
     progress.say(f"The verdict is {folder.verdict_path}")
     return verdict
 
@@ -131,8 +133,9 @@ def load_candidates(
     own, candidates = list(custom), {}
     for name, source in sources.items():
         if name.lower() not in given:
-            is_loaded = isinstance(source, Policy)
-            candidates[name] = source if is_loaded else load_policy(source, custom=own)
+            candidates[name] = (
+                source if isinstance(source, Policy) else load_policy(source, custom=own)
+            )
         elif source != name:
             raise InputError(f"{name!r} is the name of a built-in arm; name that policy otherwise")
     if not candidates:
@@ -194,13 +197,16 @@ def open_comparison(
 
 def announce_time(plan: SearchPlan, rounds: Sequence[Policy], progress: Progress) -> None:
     seconds = plan.seconds_for(len(rounds))
-    progress.table({"time": f"about {duration(seconds)}" if rounds else "all children are finished"})
+    progress.table(
+        {"time": f"about {duration(seconds)}" if rounds else "all children are finished"}
+    )
 
 
 def _searches_among(sources: Iterable[PolicySource]) -> Iterator[StoredSearch]:
     for source in sources:
-        is_path = not isinstance(source, Policy) and str(source).lower() not in POLICY_NAMES
-        if is_path and (workdir := SearchWorkdir(source)).has_trials():
+        if isinstance(source, Policy) or str(source).lower() in POLICY_NAMES:
+            continue
+        if (workdir := SearchWorkdir(source)).has_trials():
             yield workdir.read()
 
 

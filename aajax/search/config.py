@@ -1,7 +1,7 @@
 """The settings of a search, the two presets, and how arguments change them."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -30,7 +30,7 @@ class ChildConfig:
     def describe_child(self) -> str:
         return f"{self.child_arch}, {self.child.epochs} epochs"
 
-    def child_settings(self) -> dict[str, object]:
+    def child_settings(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(ChildConfig)}
 
 

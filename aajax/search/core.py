@@ -77,7 +77,9 @@ class SearchCore:
             elif trial.status == "ok":
                 self._best = max(self._best, trial.reward)
         show = "{:.1%}".format if reward.is_fraction else "{:.4g}".format
-        note = " ".join("none" if t.status == "skipped" else show(t.reward) for t in latest[:_SHOWN])
+        note = " ".join(
+            "none" if t.status == "skipped" else show(t.reward) for t in latest[:_SHOWN]
+        )
         progress.advance(len(latest), f"latest {note}, best {show(self._best)}")
 
     def _propose(self, number: int) -> Policy:

@@ -79,7 +79,8 @@ class PolicyEvaluator:
         self, wanted: Mapping[str, Sequence[Trial]], arms: Arms
     ) -> tuple[list[Trial], list[Policy]]:
         finished = set(map(_identity, self._log.trials))
-        trials, policies = [], []
+        trials: list[Trial] = []
+        policies = []
         for name, repeats in arms.items():
             for trial, policy in zip(wanted[name], repeats, strict=True):
                 if _identity(trial) not in finished:

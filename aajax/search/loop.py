@@ -30,7 +30,7 @@ class SearchResult:
 
     Attributes:
         policy: the policy that the search found.
-        trials: every policy that it tried, in order. Each has `sub_policies`, `reward` and `status`.
+        trials: all that it tried, in order. Each has `sub_policies`, `reward` and `status`.
         verdict: whether the policy beats those that need no search; None if that was skipped.
         workdir: the run's folder.
         warning: a sentence if the child was too small for the data, or else None.
@@ -99,12 +99,12 @@ def run_search(
             workdir.write_controller(strategy.params)
         workdir.write_policy(policy, progress)
 
-    verdict = stored = workdir.read_verdict()
+    verdict: Verdict | None
     if plan.config.verdict_seeds:
         evaluator = PolicyEvaluator(plan, workdir.evaluator_log(), progress)
-        verdict = evaluator.verdict({"found": policy})
-        if not stored or stored.accuracies != verdict.accuracies:
-            workdir.write_verdict(verdict, progress)
+        workdir.write_verdict(verdict := evaluator.verdict({"found": policy}), progress)
+    else:
+        verdict = workdir.read_verdict()
     if not workdir.has_current_report():
         on_leader(write_report)(workdir, progress, plan.config.operations)
 
@@ -178,7 +178,7 @@ def _prepare_reward(
 
 
 def _seconds_with(larger: SearchPlan, plan: SearchPlan) -> float:
-    """A useful search with the larger child, whose steps are taken to slow with their arithmetic."""
+    """The time of a useful search with the larger child, scaled by the FLOPs of its step."""
     reward, slower = build_reward(larger.config), larger.step_flops / plan.step_flops
     epochs = reward.child.epochs if reward.child else None
     trials = plan.seconds_for(larger.rounds_for(ENOUGH_SAMPLES), epochs)

@@ -50,7 +50,12 @@ def _child_programs(
     plan: SearchPlan, steps: ChildSteps, policy: Policy, rounds: int, warm_start: bool = False
 ) -> dict[str, Program]:
     """What that many rounds run, with policies like this one."""
-    data, train_step, packing, count = plan.data, steps.train_step, steps.packing, len(steps.devices)
+    data, train_step, packing, count = (
+        plan.data,
+        steps.train_step,
+        steps.packing,
+        len(steps.devices),
+    )
     one, batch_size = train_step.state_shapes(plan.image_shape), train_step.optimizer.batch_size
     rows = jnp.zeros((packing.steps, batch_size), jnp.int32)
     of_a_child = one, jax.random.key(0), jax.tree.map(jnp.asarray, policy), jnp.uint32(0), rows

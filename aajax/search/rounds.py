@@ -26,7 +26,10 @@ def pad_policy(policy: Policy | Table, config: SearchConfig) -> Policy:
         policy.scale,
         bins=policy.bins,
         draws=policy.draws,
-        operations=[*policy.operations, *(op for op in config.operations if op.lower() not in used)],
+        operations=[
+            *policy.operations,
+            *(op for op in config.operations if op.lower() not in used),
+        ],
     )
 
 

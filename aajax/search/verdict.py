@@ -174,5 +174,3 @@ class Verdict:
     def _surely_beats(self, arm: str, other: str) -> bool:
         bounds = self._gain(arm, other)
         return bounds is not None and bounds[0] > 0
-
-

@@ -1,6 +1,7 @@
 """The files of a search, and those of a comparison."""
 
 import io
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,12 +74,12 @@ class EvaluatorWorkdir(Workdir[Run]):
 
     def read_verdict(self) -> Verdict | None:
         path = self.verdict_path
-        try:
-            return Verdict.from_json(read_json(path), path) if self.outputs.exists(_VERDICT) else None
-        except InputError as error:
-            raise InputError(f"{error}. Delete it, and run the search again to rewrite it") from None
+        return Verdict.from_json(read_json(path), path) if self.outputs.exists(_VERDICT) else None
 
     def write_verdict(self, verdict: Verdict, progress: Progress) -> None:
+        with suppress(InputError):  # a damaged one is replaced
+            if (stored := self.read_verdict()) and stored.accuracies == verdict.accuracies:
+                return
         self.outputs.write(_VERDICT, json_bytes(verdict.as_json()), progress)
 
 

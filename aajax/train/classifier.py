@@ -16,6 +16,7 @@ import numpy as np
 
 from aajax.data.crops import center_crop
 from aajax.data.dataset import Split
+from aajax.data.files import read_file
 from aajax.data.pixels import UnreadableImageError, decode, to_array, to_pillow
 from aajax.data.stream import evaluation_batches
 from aajax.distributed.devices import Cluster
@@ -167,9 +168,8 @@ class Classifier:
 
     def _read(self, path: Path) -> np.ndarray:
         try:
-            with path.open("rb") as file:
-                image = decode(file)
-        except (OSError, UnreadableImageError) as error:
+            image = read_file(path, decode)
+        except UnreadableImageError as error:
             raise InputError(f"cannot read {path}: {error}") from None
         return to_array(image.convert("L") if self.image_shape[2] == 1 else image)
 

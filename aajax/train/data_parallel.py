@@ -12,7 +12,7 @@ from aajax.data.dataset import Examples
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.table import Policy
-from aajax.train.step import TrainStep, StepOutput, TrainState
+from aajax.train.step import StepOutput, TrainState, TrainStep
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ class DataParallelStep:
             return jax.tree.map(jnp.add, total, output)
 
         def update(state: TrainState, total: StepOutput) -> tuple[TrainState, jax.Array]:
-            output = jax.tree.map(lambda x: jax.lax.pmean(x, "devices") / layout.accumulation_steps, total)
+            output = jax.tree.map(
+                lambda x: jax.lax.pmean(x, "devices") / layout.accumulation_steps, total
+            )
             return train_step.update(state, output), output.loss
 
         def pmap(function: Any, **options: Any) -> Any:

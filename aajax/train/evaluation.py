@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from aajax.data.splits import evaluation_split
 from aajax.data.dataset import Dataset, Split
 from aajax.data.load import Data, load_dataset
 from aajax.data.manifest import Manifest
+from aajax.data.splits import evaluation_split
 from aajax.data.stream import fingerprint
 from aajax.distributed.devices import use_every_core
 from aajax.errors import InputError

@@ -92,7 +92,9 @@ def training_request(arguments: Arguments, dataset: Dataset) -> Request[TrainCon
     return Request(config, frozenset(chosen), frozenset(free))
 
 
-def choose_recipe(dataset: str, image_shape: tuple[int, int] | None, arch: str | None) -> TrainConfig:
+def choose_recipe(
+    dataset: str, image_shape: tuple[int, int] | None, arch: str | None
+) -> TrainConfig:
     """The recipe for the dataset of this name. A user's own data goes by the size of its images."""
     if dataset in _SMALL_IMAGES:
         return _small_images(dataset, arch or "wrn-28-10")

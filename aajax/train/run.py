@@ -32,7 +32,9 @@ from aajax.train.recipes import RECIPES, training_request
 from aajax.train.trained import TrainedModel, load_model
 from aajax.train.workdir import StoredTraining, TrainWorkdir
 
-TO_SAVE_MEMORY = "lower `micro_batch`; below one BatchNorm group, lower `group_size` or `image_size`"
+TO_SAVE_MEMORY = (
+    "lower `micro_batch`; below one BatchNorm group, lower `group_size` or `image_size`"
+)
 
 
 def train(

@@ -94,7 +94,7 @@ class TrainWorkdir(Workdir[StoredTraining]):
                     "before it"
                 ) from None
             self._check_fit(content["variables"], like)
-            return content.get("average", content["variables"])
+            return content["average" if "average" in content else "variables"]
 
         return arrays_from_leader(read, like)
 
@@ -160,4 +160,6 @@ class TrainWorkdir(Workdir[StoredTraining]):
 
     def _check_fit(self, variables: Variables, like: Variables) -> None:
         if jax.tree.map(np.shape, variables) != jax.tree.map(np.shape, like):
-            raise InputError(f"the checkpoint in {self.path} is not of the model that its run names")
+            raise InputError(
+                f"the checkpoint in {self.path} is not of the model that its run names"
+            )
