@@ -16,11 +16,11 @@ from measuring import ROUNDS, batch_of, keep_to_one_core
 
 import aajax
 
-Turn = tuple[float, ...]  # seconds a batch, and the MiB by which the process has grown at most
+Turn = tuple[float, ...]  # seconds per batch, and the peak growth of the process in MiB
 
 
 def race(job: contenders.Job, pythons: dict[str, str]) -> dict[str, list[Turn]]:
-    """Each has a process, and they take turns, so that a busy moment costs all alike."""
+    """Runs each library in its own process. They take turns, so that noise affects all equally."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         job.save(Path(folder))
@@ -28,7 +28,7 @@ def race(job: contenders.Job, pythons: dict[str, str]) -> dict[str, list[Turn]]:
         turns: dict[str, list[Turn]] = {name: [] for name in pythons}
         for _ in range(1 + ROUNDS):
             for name, python in pythons.items():
-                # Started any sooner, its imports would slow another's first call.
+                # If it started earlier, its imports would slow another library's first call.
                 if name not in processes:
                     command, pipe = [python, contenders.__file__, name, folder], subprocess.PIPE
                     process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)

@@ -2,8 +2,8 @@
 
     python benchmarks/contenders.py NAME FOLDER
 
-Each takes a batch in the form that it likes best, and is charged for no conversion. All resample by
-nearest neighbour. The process times one turn for every line that it reads.
+Each gets the batch in its preferred form, and conversions are not timed. All resample by nearest
+neighbor. The process runs one timed round for every line that it reads.
 """
 
 import json
@@ -21,7 +21,7 @@ import numpy as np
 from PIL import Image
 
 TURN_SECONDS = 0.2
-GREY = (128, 128, 128)
+GRAY = (128, 128, 128)
 
 Run = Callable[[], object]
 
@@ -53,10 +53,10 @@ def with_aajax(job: Job) -> Run:
 
 
 def with_pillow(job: Job) -> Run:
-    """Every argument is worked out beforehand, so that the loop is only Pillow's work."""
+    """Computes all arguments beforehand, so that only Pillow's work is timed."""
     import aajax
-    from aajax.interop.operations import operate
-    from aajax.policy.scales import physical_value
+    from aajax.interop.transform import apply_operation
+    from aajax.policy.operations import REGISTRY, physical_value
 
     policy, (height, width) = aajax.load_policy(job.policy), job.images.shape[1:3]
     value = partial(
@@ -64,16 +64,16 @@ def with_pillow(job: Job) -> Run:
     )
     table = [
         [
-            (name, p, [value(name, magnitude, sign) for sign in (1, -1)])
+            (REGISTRY[name], p, [value(REGISTRY[name], magnitude, sign) for sign in (1, -1)])
             for name, p, magnitude in row
         ]
         for row in job.sub_policies
     ]
 
     def transform(image: Image.Image) -> Image.Image:
-        for name, probability, by_sign in random.choice(table):
+        for operation, probability, by_sign in random.choice(table):
             if random.random() < probability:
-                image = operate(image, name, random.choice(by_sign), (0, 0), GREY)
+                image = apply_operation(image, operation, random.choice(by_sign), (0, 0), GRAY)
         return image
 
     return _one_by_one(transform, list(map(Image.fromarray, job.images)))
@@ -88,7 +88,7 @@ def with_timm(job: Job) -> Run:
         "TranslateX": "TranslateXRel",
         "TranslateY": "TranslateYRel",
     }
-    settings = {"img_mean": GREY, "interpolation": Image.Resampling.NEAREST}
+    settings = {"img_mean": GRAY, "interpolation": Image.Resampling.NEAREST}
     table = [
         [AugmentOp(names.get(name, name), p, magnitude, settings) for name, p, magnitude in row]
         for row in job.sub_policies
@@ -120,7 +120,7 @@ def with_kornia(job: Job) -> Run:
 
 
 def with_dali(job: Job) -> Run:
-    """It does not prefetch, which on one core would only move its work into another's turn."""
+    """Prefetching is off: on one core it would move DALI's work into another library's turn."""
     from nvidia.dali import fn, pipeline_def, types
     from nvidia.dali.auto_aug.auto_augment import auto_augment
 

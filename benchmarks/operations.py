@@ -8,20 +8,19 @@ from functools import partial
 
 import jax
 import numpy as np
-from contenders import GREY, Run
+from contenders import GRAY, Run
 from measuring import batch_of, keep_to_one_core, medians
 from PIL import Image
 
 import aajax
-from aajax.interop.operations import operate
-from aajax.policy.operations import PAPER_OPERATIONS
-from aajax.policy.scales import physical_value
+from aajax.interop.transform import apply_operation
+from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY, physical_value
 
 MAGNITUDE = 6
 
 
 def with_aajax(name: str, images: jax.Array) -> Run:
-    """The whole of `augment`, draws and all."""
+    """Times all of `augment`, including the random draw."""
     policy = aajax.Policy.from_sub_policies([[(name, 1.0, MAGNITUDE)]])
     policy, key = jax.device_put(policy), jax.random.key(0)
     return lambda: jax.jit(aajax.augment)(images, policy, key).block_until_ready()
@@ -29,12 +28,16 @@ def with_aajax(name: str, images: jax.Array) -> Run:
 
 def with_pillow(name: str, pictures: list[Image.Image]) -> Run:
     width, height = pictures[0].size
-    value = physical_value(name, MAGNITUDE, 1, scale="paper", bins=10, height=height, width=width)
+    value = physical_value(
+        REGISTRY[name], MAGNITUDE, 1, scale="paper", bins=10, height=height, width=width
+    )
     if name == "SamplePairing":
         operation = partial(Image.blend, im2=pictures[0], alpha=value)
     else:
-        centre = height // 2, width // 2
-        operation = partial(operate, name=name, value=value, centre=centre, fill=GREY)
+        center = height // 2, width // 2
+        operation = partial(
+            apply_operation, operation=REGISTRY[name], value=value, center=center, fill=GRAY
+        )
     return lambda: list(map(operation, pictures))
 
 

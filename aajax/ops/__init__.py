@@ -1,5 +1,7 @@
-"""Pixels: the operations, the random draw, and the two ways to run a batch.
+"""Running a policy on a batch.
 
-A kernel takes one uint8 image of shape (height, width, channels) and physical arguments, and gives
-the bytes that Pillow gives. Only `warp` sees an alpha channel; the others get 1 or 3 channels.
+`augment.py` checks the arguments (`batch.py`), draws what each image gets (`choices.py`), turns
+that into physical arguments (`steps.py`) and passes them to the backend for the platform: `cpu.py`,
+`gpu.py` or `tpu.py`. The backends share the kernels in `kernels.py`. Masks and boxes are in
+`annotations.py`. The operations themselves are defined in `aajax.policy.operations`.
 """

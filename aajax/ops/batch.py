@@ -1,4 +1,4 @@
-"""The forms in which images arrive, checked and brought to the kernels' uint8."""
+"""Checking a batch of images and the arguments that go with it, and converting it to uint8."""
 
 import copy
 import math
@@ -9,19 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.policy.quoting import short_repr
+
 Fill = int | Sequence[int] | np.ndarray | jax.Array
 ValueRange = tuple[float, float]
 
-# Past these, sums of levels and fixed-point coordinates no longer fit 32 bits.
+# Above these, sums of pixels and fixed-point coordinates overflow 32 bits.
 MAX_PIXELS = 2**24
 MAX_SIDE = 2**14
 
 
 def images_of(batch: Any) -> jax.Array | np.ndarray:
-    """The image or images in `batch`, once they are known to be usable."""
+    """Returns the image or images in `batch`, after checking their type and shape."""
     if isinstance(batch, Mapping):
         if "image" not in batch:
-            raise ValueError(f"a dict batch needs the key 'image'; its keys are {list(batch)}")
+            raise ValueError(
+                f"a dict batch needs the key 'image'; it has {short_repr(list(batch))}"
+            )
         batch = batch["image"]
     if not isinstance(batch, jax.Array | np.ndarray):
         raise TypeError(f"images must be a JAX or NumPy array, got {type(batch).__name__}")
@@ -30,25 +34,25 @@ def images_of(batch: Any) -> jax.Array | np.ndarray:
     if batch.ndim not in (3, 4, 5) or batch.shape[-1] not in (1, 3, 4):
         raise ValueError(
             f"images must be NHWC, HWC or NTHWC with 1, 3 or 4 channels, got shape {batch.shape}; "
-            "move the channels last, or give grey images an axis with images[..., None]"
+            "move the channels last, or give grayscale images an axis with images[..., None]"
         )
     height, width = batch.shape[-3:-1]
     if not 0 < height * width <= MAX_PIXELS or max(height, width) > MAX_SIDE:
         raise ValueError(
-            f"an image has 1 to {MAX_PIXELS:,} pixels and at most {MAX_SIDE:,} a side, "
+            f"an image must have 1 to {MAX_PIXELS:,} pixels and sides of at most {MAX_SIDE:,}, "
             f"got {height}x{width}"
         )
     return batch
 
 
 def annotations_of(batch: Any) -> dict[str, Any]:
-    """The entries that move with the image."""
+    """Returns the entries of a dict batch that move with the image."""
     keys = ("mask", "boxes") if isinstance(batch, Mapping) else ()
     return {key: batch[key] for key in keys if batch.get(key) is not None}
 
 
 def with_entries(batch: Any, entries: dict[str, jax.Array]) -> Any:
-    """`batch` with these in place of its own. A bare array is its "image"."""
+    """Returns a copy of `batch` with these entries replaced. A plain array counts as "image"."""
     if not isinstance(batch, Mapping):
         return entries["image"]
     if not isinstance(batch, dict):
@@ -58,21 +62,20 @@ def with_entries(batch: Any, entries: dict[str, jax.Array]) -> Any:
     return batch
 
 
-def fill_colour(fill: Fill, channels: int) -> jax.Array | np.ndarray:
-    """`fill` as one uint8 a channel. Alpha is filled with 0 unless it is given."""
+def fill_color(fill: Fill, channels: int) -> jax.Array | np.ndarray:
+    """Returns `fill` as uint8, for all channels or for each. Alpha gets 0 unless it is given."""
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(fill))
     arrays: Any = jnp if traced else np  # NumPy starts no backend
-    levels = arrays.asarray(fill)
-    if levels.dtype.kind not in "iuf":
-        raise TypeError(f"fill must be a number or one number a channel, got {fill!r}")
-    if not traced and not np.isin(levels, np.arange(256)).all():
-        raise ValueError(f"fill must be whole levels, 0 to 255, for floats too; got {fill!r}")
-    colour_channels = min(channels, 3)
-    if levels.shape not in ((), (1,), (colour_channels,), (channels,)):
-        raise ValueError(f"fill must be one value or {channels}, one a channel; got {fill!r}")
-    if levels.size < channels == 4:
-        levels = arrays.pad(arrays.broadcast_to(levels, (3,)), (0, 1))
-    return levels.astype(np.uint8)
+    color, got = arrays.asarray(fill), f"got {short_repr(fill)}"
+    if color.dtype.kind not in "iuf":
+        raise TypeError(f"`fill` must be a number, or one number for each channel; {got}")
+    if not traced and not np.isin(color, np.arange(256)).all():
+        raise ValueError(f"`fill` must be whole numbers from 0 to 255, even for floats; {got}")
+    if color.shape not in ((), (1,), (min(channels, 3),), (channels,)):
+        raise ValueError(f"`fill` must be one value or {channels}, one for each channel; {got}")
+    if color.size < channels == 4:
+        color = arrays.pad(arrays.broadcast_to(color, (3,)), (0, 1))
+    return color.astype(np.uint8)
 
 
 def checked_range(value_range: ValueRange | None, dtype: np.dtype) -> ValueRange:
@@ -82,22 +85,24 @@ def checked_range(value_range: ValueRange | None, dtype: np.dtype) -> ValueRange
         low, high = map(float, value_range)
     except (TypeError, ValueError):
         raise TypeError(
-            f"value_range must be two fixed numbers, such as (-1, 1); got {value_range!r}"
+            f"`value_range` must be two fixed numbers, like (-1, 1); got {short_repr(value_range)}"
         ) from None
     if not -math.inf < low < high < math.inf:
-        raise ValueError(f"value_range must be finite and rise, as (-1, 1) does; got {value_range}")
+        raise ValueError(f"`value_range` must be finite, with the lower first; got {value_range}")
     if dtype == jnp.uint8 and (low, high) != (0, 255):
-        raise ValueError(f"uint8 images are 0 to 255, so leave out value_range={value_range}")
+        raise ValueError(f"uint8 images are 0 to 255, so leave out `value_range={value_range}`")
     return low, high
 
 
 def to_levels(images: jax.Array, value_range: ValueRange) -> jax.Array:
+    """Rounds floats to uint8, with `value_range` as 0 to 255."""
     low, high = value_range
     scaled = (images.astype(jnp.float32) - low) * (255 / (high - low))
     return jnp.round(jnp.clip(scaled, 0, 255)).astype(jnp.uint8)
 
 
-def from_levels(levels: jax.Array, value_range: ValueRange, dtype: np.dtype) -> jax.Array:
+def from_levels(pixels: jax.Array, value_range: ValueRange, dtype: np.dtype) -> jax.Array:
+    """The inverse of `to_levels`."""
     low, high = value_range
-    images = levels.astype(jnp.promote_types(dtype, jnp.float32)) * ((high - low) / 255) + low
+    images = pixels.astype(jnp.promote_types(dtype, jnp.float32)) * ((high - low) / 255) + low
     return jnp.clip(images, low, high).astype(dtype)

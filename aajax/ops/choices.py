@@ -1,4 +1,4 @@
-"""The random half of augmentation: what each image draws, before any pixel is touched."""
+"""Sampling: the random choices for each image, which are made before any pixel is read."""
 
 import math
 from functools import partial
@@ -10,19 +10,30 @@ import jax.numpy as jnp
 
 from aajax.ops.indexing import take
 from aajax.ops.sharding import on_auto_axes
+from aajax.policy.operations import definition_of
+from aajax.policy.operations.kinds import Mix
+from aajax.policy.quoting import short_repr
 from aajax.policy.table import Policy
 
 
 class Choices(NamedTuple):
-    """What N images drew. D is the policy's `draws` and L its longest sub-policy.
+    """The random choices for N images, as `aajax.draw` returns them.
+
+    D is the policy's `draws`, and L is the length of its longest sub-policy.
 
     Attributes:
-        sub_policy: (N, D) rows of the policy's table.
+        sub_policy: (N, D) the index of each sub-policy that was drawn.
         fired: (N, D, L) whether each operation is applied.
         sign: (N, D, L) 1 or -1, the direction of operations that have one.
-        centre: (N, D, L, 2) Cutout's centre, as fractions of the height and the width.
-        partner: (N, D, L) a fraction that picks SamplePairing's partner: among n images, that of
-            image i is (i + 1 + floor(partner * (n - 1))) mod n.
+        centre: (N, D, L, 2) the center of Cutout, as fractions of the height and the width.
+        partner: (N, D, L) a fraction that picks SamplePairing's partner. Among n images, the
+            partner of image i is (i + 1 + floor(partner * (n - 1))) mod n.
+
+    Example:
+        >>> import jax, aajax
+        >>> choices = aajax.draw(aajax.load_policy("cifar10"), jax.random.key(0), 4)
+        >>> choices.sub_policy.shape, choices.fired.shape, choices.centre.shape
+        ((4, 1), (4, 1, 2), (4, 1, 2, 2))
     """
 
     sub_policy: jax.Array
@@ -33,20 +44,37 @@ class Choices(NamedTuple):
 
 
 def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
-    """The choices that `augment` makes for `count` images with this policy and key."""
+    """Makes the same random choices as `augment`, without applying them.
+
+    Args:
+        policy: the policy to draw from.
+        rng: one JAX key for the whole batch.
+        count: the number of images. It must be static under jit.
+
+    Returns:
+        The `Choices`, which you can inspect, or pass to `aajax.apply` with the same policy.
+
+    Example:
+        >>> import jax, aajax
+        >>> policy = aajax.Policy.from_sub_policies([[("Rotate", 1.0, 5), ("Invert", 0.0, 0)]])
+        >>> aajax.draw(policy, jax.random.key(0), 2).fired.tolist()
+        [[[True, False]], [[True, False]]]
+    """
     check_policy(policy)
     _check_key(rng)
     if not isinstance(count, Integral):
-        raise TypeError(f"count must be a Python integer (static under jit), got {count!r}")
+        raise TypeError(
+            f"`count` must be a Python integer (static under jit), got {short_repr(count)}"
+        )
     if count < 0:
-        raise ValueError(f"count must be 0 or more, got {count}")
+        raise ValueError(f"`count` must be 0 or more, got {count}")
     return _draw(policy, rng, count)
 
 
 @partial(jax.jit, static_argnames="count")
 def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     rows, length = policy.codes.shape
-    # The generator is slow to compile: once for every call, and fourfold with a short last axis.
+    # One flat call, because each call is slow to compile, and four times slower with a short axis.
     shape = count, policy.draws, 1 + 5 * length
     uniform = jax.random.uniform(rng, (math.prod(shape),), jnp.float32).reshape(shape)
     sub_policy = pick(uniform[..., 0], rows)
@@ -62,31 +90,32 @@ def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
 
 
 def pick(fraction: jax.Array, options: int) -> jax.Array:
-    """A uniform fraction in [0, 1) as a uniform index below `options`."""
+    """Turns a uniform fraction in [0, 1) into a uniform index below `options`."""
     return jnp.minimum((fraction * options).astype(jnp.int32), max(options - 1, 0))
 
 
 def check_policy(policy: object) -> None:
     if not isinstance(policy, Policy):
         raise TypeError(
-            f"policy must be an aajax.Policy, such as aajax.load_policy('cifar10'); got {policy!r}"
+            "`policy` must be an aajax.Policy, such as aajax.load_policy('cifar10'); "
+            f"got {short_repr(policy)}"
         )
     if policy.codes.ndim != 2:
         raise ValueError(
-            f"policy is a stack of policies, of shape {policy.codes.shape}; map over it with vmap"
+            f"`policy` is a stack of policies, of shape {policy.codes.shape}; map over it with vmap"
         )
 
 
 def check_unpaired(policy: Policy, reason: str) -> None:
-    if "SamplePairing" in policy.operations:
-        raise ValueError(
-            f"SamplePairing mixes two images, which {reason}; use policy.without('SamplePairing')"
-        )
+    """Refuses a policy that mixes images. `reason` completes the error message."""
+    for name in policy.operations:
+        if isinstance(definition_of(name), Mix):
+            raise ValueError(f"{name} mixes two images, {reason}; use policy.without({name!r})")
 
 
 def check_choices(choices: object, policy: Policy, count: int) -> None:
     if not isinstance(choices, Choices):
-        raise TypeError(f"choices must come from aajax.draw, got {type(choices).__name__}")
+        raise TypeError(f"`choices` must come from aajax.draw, got {type(choices).__name__}")
     each = (count, policy.draws, policy.codes.shape[1])
     shapes = (each[:2], each, each, (*each, 2), each)
     for name, array, shape in zip(Choices._fields, choices, shapes, strict=True):
@@ -101,9 +130,11 @@ def _check_key(rng: jax.Array) -> None:
     dtype = getattr(rng, "dtype", None)
     typed = dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key)
     if not typed and dtype != jnp.uint32:
-        raise TypeError(f"rng must be a JAX key, such as jax.random.key(0); got {rng!r}")
+        raise TypeError(
+            f"`rng` must be a JAX key, such as jax.random.key(0); got {short_repr(rng)}"
+        )
     if rng.ndim != (0 if typed else 1):
         raise ValueError(
-            f"rng must be one key for the whole batch, got shape {rng.shape}; "
-            "every image draws its own choices from it"
+            f"`rng` must be one key for the whole batch, got shape {rng.shape}; "
+            "each image still gets its own random choices"
         )

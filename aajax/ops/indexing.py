@@ -1,24 +1,24 @@
-"""Indexing without a gather or a scatter, which a TPU does one element at a time.
-
-Levels are exact in bfloat16, and counts of up to 2**24 in float32.
-"""
-
-from functools import partial
+"""Indexing without a gather or a scatter, which a TPU does one element at a time."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+# Bits of the offset that one stage of `slide` handles. Fewer bits mean more passes over memory, and
+# more bits mean more selects.
+_BITS = 2
+
 
 def take(table: jax.Array | np.ndarray, index: jax.Array) -> jax.Array:
     """`table[index]`, in the way that suits the platform."""
     return lax.platform_dependent(
-        jnp.asarray(table), index, tpu=_take_one_hot, default=lambda table, index: table[index]
+        jnp.asarray(table), index, tpu=take_one_hot, default=lambda table, index: table[index]
     )
 
 
-def _take_one_hot(table: jax.Array, index: jax.Array) -> jax.Array:
+def take_one_hot(table: jax.Array, index: jax.Array) -> jax.Array:
+    """`table[index]` as a product with a one-hot matrix. It is exact: bfloat16 holds any byte."""
     chosen = jax.nn.one_hot(index, len(table), dtype=bool)
     if table.dtype == jnp.uint8:
         rows = jnp.tensordot(chosen.astype(jnp.bfloat16), table.astype(jnp.bfloat16), axes=1)
@@ -28,26 +28,37 @@ def _take_one_hot(table: jax.Array, index: jax.Array) -> jax.Array:
     return rows.sum(axis=index.ndim, dtype=table.dtype)
 
 
-def histogram_by_products(image: jax.Array) -> jax.Array:
-    """A level is a row and a column of a 16x16 square: 32 comparisons a pixel and not 256."""
-    levels = image.transpose(2, 0, 1)[:, None]
-    sixteen = jnp.arange(16, dtype=jnp.uint8)[None, :, None, None]
-    rows, columns = ((half == sixteen).astype(jnp.bfloat16) for half in (levels >> 4, levels & 15))
-    square = jnp.einsum("cihw,cjhw->cij", rows, columns, preferred_element_type=jnp.float32)
-    return square.reshape(-1, 256).astype(jnp.uint32)
+def pack_bytes(array: jax.Array) -> jax.Array:
+    """Packs the last axis, of up to four bytes, into one uint32 with the first byte lowest."""
+    shifts = 8 * lax.broadcasted_iota(jnp.uint32, array.shape, array.ndim - 1)
+    return jnp.sum(array.astype(jnp.uint32) << shifts, axis=-1, dtype=jnp.uint32)
 
 
-def look_up_by_selects(image: jax.Array, table: jax.Array) -> jax.Array:
-    """The table is 64 words. Each of a level's six high bits halves them, and two pick a byte."""
-    levels, words = image.astype(jnp.uint32), words_of(table.reshape(-1, 64, 4))
-    options = [jnp.broadcast_to(words[:, index], image.shape) for index in range(64)]
-    for bit in range(2, 8):
-        is_set = (levels >> bit) & 1 == 1
-        options = list(map(partial(lax.select, is_set), options[1::2], options[::2]))
-    return (options[0] >> 8 * (levels & 3)).astype(jnp.uint8)
+def slide(
+    array: jax.Array, offsets: jax.Array, bounds: tuple[int, int], length: int, axis: int
+) -> jax.Array:
+    """Returns `array[offset : offset + length]` along `axis`, with an offset for each line.
+
+    It is a barrel shifter: it uses only static slices and selects.
+    `offsets` broadcasts against `array`, is constant along `axis`, and lies within `bounds`.
+    Positions outside the array give arbitrary values.
+    """
+    size = array.shape[axis]
+    least, most = (min(max(bound, -length), size) for bound in bounds)
+    remaining, span = offsets - least, most - least
+    array = _window(array, least, length + span, axis)
+    for place in reversed(range(0, span.bit_length(), _BITS)):
+        digit = (remaining >> place) % 2**_BITS
+        options, span = (span >> place) + 1, min(span, 2**place - 1)
+        source, array = array, _window(array, 0, length + span, axis)
+        for value in range(1, options):
+            moved = _window(source, value << place, length + span, axis)
+            array = jnp.where(digit == value, moved, array)
+    return array
 
 
-def words_of(levels: jax.Array) -> jax.Array:
-    """The last axis, of up to four bytes, as one word with the first byte lowest."""
-    places = 8 * lax.broadcasted_iota(jnp.uint32, levels.shape, levels.ndim - 1)
-    return jnp.sum(levels.astype(jnp.uint32) << places, axis=-1, dtype=jnp.uint32)
+def _window(array: jax.Array, start: int, length: int, axis: int) -> jax.Array:
+    """A slice that may reach past either end."""
+    edges = [(0, 0, 0)] * array.ndim
+    edges[axis] = -start, start + length - array.shape[axis], 0
+    return lax.pad(array, jnp.zeros((), array.dtype), edges)

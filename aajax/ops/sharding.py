@@ -13,7 +13,7 @@ ArrayFunction = Callable[..., jax.Array]
 
 
 def on_auto_axes(function: ArrayFunction, like: jax.Array) -> ArrayFunction:
-    """Lets the compiler shard `function`'s inside, and gives its result the sharding of `like`.
+    """Lets the compiler choose shardings inside `function`. Its result is sharded as `like` is.
 
     On Explicit mesh axes, every gather and loop would otherwise have to state its sharding.
     """
@@ -26,8 +26,8 @@ def on_auto_axes(function: ArrayFunction, like: jax.Array) -> ArrayFunction:
 def on_each_shard(function: ArrayFunction, batch_axes: int = 1) -> ArrayFunction:
     """Runs `function` on each device's own examples, with no traffic between devices.
 
-    Every array among its arguments, and its result, leads with the same `batch_axes` axes. A vmap
-    does not look inside: it puts one more such axis in front, which `function` must accept.
+    All arrays in its arguments and its result start with the same `batch_axes` axes. vmap does not
+    transform `function`. It adds one more batch axis in front, which `function` must accept.
     """
 
     @custom_vmap
@@ -47,7 +47,7 @@ def on_each_shard(function: ArrayFunction, batch_axes: int = 1) -> ArrayFunction
 
 def _partitioned(function: ArrayFunction, batch_axes: int) -> ArrayFunction:
     def sharding_rule(mesh: Mesh, operands: list[Any], results: list[Any]) -> SdyShardingRule:
-        """The batch axes are common to all arrays; every other axis is its array's own."""
+        """All arrays share the batch axes, and no others."""
         factors = tuple(
             ArrayMapping(*(f"b{i}" if i < batch_axes else f"a{n}_{i}" for i in range(array.rank)))
             for n, array in enumerate([*operands, *results])
@@ -63,7 +63,7 @@ def _partitioned(function: ArrayFunction, batch_axes: int) -> ArrayFunction:
         sharding = NamedSharding(mesh, PartitionSpec(*result.sharding.spec[:batch_axes]))
         return mesh, on_one_device, sharding, jax.tree.map(lambda _: sharding, arguments)
 
-    # The jit keeps the function's constants to itself, which custom_partitioning requires.
+    # custom_partitioning allows no closed-over constants, so the jit hides them.
     partitioned = custom_partitioning(lambda *arguments: jax.jit(function)(*arguments))
     partitioned.def_partition(partition, sharding_rule=sharding_rule)
     return partitioned

@@ -1,9 +1,7 @@
-"""The accelerator lowering: every image goes through the same few passes, vmapped.
+"""What the GPU and TPU backends share: every image goes through the same few passes, under vmap.
 
-A step is one warp, one table, one blend, one Cutout and each of the user's own operations, of which
-at most one changes the image. A pass that none of the policy's operations needs is not built. A GPU
-gathers pixels quickly and a TPU does not, so the two have their own kernels for the warp, the
-histogram and the table.
+A step is one warp, one table lookup, one blend, one Cutout and each filter. At most one of these
+changes the image. A pass is built only if one of the policy's operations needs it.
 """
 
 from collections.abc import Callable
@@ -14,96 +12,103 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from aajax.ops.blending import BLENDS, blend
-from aajax.ops.channels import colours, with_colours
-from aajax.ops.custom import run_custom
-from aajax.ops.cutout import cutout
-from aajax.ops.geometry import WARPS, warp
-from aajax.ops.indexing import histogram_by_products, look_up_by_selects
-from aajax.ops.pairing import partners_of
+from aajax.ops.indexing import take
+from aajax.ops.kernels import blend, color_channels, cutout, run_filter, with_color_channels
 from aajax.ops.sharding import on_each_shard
-from aajax.ops.shears import warp_by_shears
-from aajax.ops.steps import Repertoire, Steps
-from aajax.ops.tone import CURVES, TABLES, histogram, identity_table, look_up
-from aajax.policy.operations import Operation
+from aajax.ops.steps import ParamTable, Steps, partner_indices
+from aajax.policy.operations.kinds import (
+    Blend,
+    Cover,
+    Curve,
+    Definition,
+    Filter,
+    Indexing,
+    Lookup,
+    Mix,
+    Warp,
+)
+from aajax.policy.operations.tone import identity_table
 
-Drawn = dict[str, jax.Array]  # for each operation that the policy may use: is this step it?
-Partner = jax.Array | None  # an image, if the policy can pair them
+Drawn = list[tuple[Definition, jax.Array]]  # each operation, and whether this step applies it
+Partner = jax.Array | None  # None if the policy does not mix images
 
-_UNROLLED = 4  # steps of an image; only a policy with more compiles to a loop
+_UNROLLED = 4  # a policy with more steps than this for an image compiles to a loop
 
 
-class _Kernels(NamedTuple):
+class Kernels(NamedTuple):
+    """The kernels that differ between a GPU and a TPU."""
+
     warp: Callable[[jax.Array, Steps], jax.Array]
     histogram: Callable[[jax.Array], jax.Array]
     look_up: Callable[[jax.Array, jax.Array], jax.Array]
 
 
-def run_shared_passes(images: jax.Array, steps: Steps, repertoire: Repertoire) -> jax.Array:
-    def gather(image: jax.Array, step: Steps) -> jax.Array:
-        return warp(image, step.coefficients, step.fill)
-
-    return _run(images, steps, repertoire.operations, _Kernels(gather, histogram, look_up))
-
-
-def run_without_gathers(images: jax.Array, steps: Steps, repertoire: Repertoire) -> jax.Array:
-    def shear(image: jax.Array, step: Steps) -> jax.Array:
-        return warp_by_shears(image, step.coefficients, step.shears, step.fill, repertoire.extent)
-
-    kernels = _Kernels(shear, histogram_by_products, look_up_by_selects)
-    return _run(images, steps, repertoire.operations, kernels)
-
-
-def loop_trips(steps: int) -> float:
-    """An image's steps, over those that are compiled: one trip of the loop, and the remainder."""
-    return steps / min(steps, _UNROLLED + steps % _UNROLLED)
-
-
-def _run(
-    images: jax.Array, steps: Steps, operations: tuple[str, ...], kernels: _Kernels
+def run_shared_passes(
+    images: jax.Array, steps: Steps, params: ParamTable, kernels: Kernels
 ) -> jax.Array:
     def run_step(image: jax.Array, inputs: tuple[Steps, Partner]) -> tuple[jax.Array, None]:
         step, partner = inputs
-        drawn = {name: step.code == code for code, name in enumerate(operations)}
+        drawn = [(operation, step.code == code) for code, operation in enumerate(params.operations)]
         return _all_passes(image, partner, step, drawn, kernels), None
 
-    pairs = "SamplePairing" in operations
-    partners = on_each_shard(partners_of)(steps.pairing, images) if pairs else None
+    mixes = any(isinstance(operation, Mix) for operation in params.operations)
+    partners = on_each_shard(_partners)(steps.pairing, images) if mixes else None
     return jax.vmap(partial(lax.scan, run_step, unroll=_UNROLLED))(images, (steps, partners))[0]
 
 
+def loop_trips(steps: int) -> float:
+    """Returns the ratio of the steps that run to the steps in the compiled program.
+
+    The compiler's cost estimate counts a loop's body once, so multiply it by this.
+    """
+    return steps / min(steps, _UNROLLED + steps % _UNROLLED)
+
+
+def _partners(fractions: jax.Array, images: jax.Array) -> jax.Array:
+    if images.ndim > 4:  # the extra axes come from a caller's vmap
+        return jax.vmap(_partners)(fractions, images)
+    return take(images, partner_indices(fractions))
+
+
 def _all_passes(
-    image: jax.Array, partner: Partner, step: Steps, drawn: Drawn, kernels: _Kernels
+    image: jax.Array, partner: Partner, step: Steps, drawn: Drawn, kernels: Kernels
 ) -> jax.Array:
-    if warps := [drawn[name] for name in WARPS if name in drawn]:
+    def flags(*kinds: type) -> list[jax.Array]:
+        return [is_drawn for operation, is_drawn in drawn if isinstance(operation, kinds)]
+
+    if warps := flags(Warp):
         image = jnp.where(jnp.any(jnp.stack(warps)), kernels.warp(image, step), image)
-    result = colours(image)
-    if drawn.keys() & {*CURVES, *TABLES}:
+    result = color_channels(image)
+    if flags(Curve, Lookup):
         result = _table_pass(result, step, drawn, kernels)
-    if drawn.keys() & BLENDS:
-        result = _blend_pass(result, result if partner is None else colours(partner), step, drawn)
-    if "Cutout" in drawn:
-        side = jnp.where(drawn["Cutout"], step.value, 0)
-        result = cutout(result, side, step.centre, colours(step.fill))
-    for name, is_drawn in drawn.items():
-        if isinstance(name, Operation):
-            result = jnp.where(is_drawn, run_custom(name, result, step.value), result)
-    return with_colours(image, result)
+    if flags(Blend, Mix):
+        partner = result if partner is None else color_channels(partner)
+        result = _blend_pass(result, partner, step, drawn)
+    for operation, is_drawn in drawn:
+        if isinstance(operation, Cover):
+            side = jnp.where(is_drawn, step.value, 0)
+            result = cutout(result, side, step.center, color_channels(step.fill))
+        elif isinstance(operation, Filter):
+            result = jnp.where(is_drawn, run_filter(operation, result, step.value), result)
+    return with_color_channels(image, result)
 
 
-def _table_pass(image: jax.Array, step: Steps, drawn: Drawn, kernels: _Kernels) -> jax.Array:
+def _table_pass(image: jax.Array, step: Steps, drawn: Drawn, kernels: Kernels) -> jax.Array:
     table = identity = identity_table(image.shape[-1])
-    for name, is_drawn in drawn.items():
-        if name in CURVES:
-            table = jnp.where(is_drawn, CURVES[name](identity, step.value), table)
-        elif name in TABLES:
-            table = jnp.where(is_drawn, TABLES[name](image, kernels.histogram), table)
+    indexing = Indexing(kernels.histogram, take)
+    for operation, is_drawn in drawn:
+        if isinstance(operation, Curve):
+            table = jnp.where(is_drawn, operation.curve(identity, step.value), table)
+        elif isinstance(operation, Lookup):
+            table = jnp.where(is_drawn, operation.table(image, step.value, indexing), table)
     return kernels.look_up(image, table)
 
 
 def _blend_pass(image: jax.Array, partner: jax.Array, step: Steps, drawn: Drawn) -> jax.Array:
-    ends = image, image  # a blend of an image with itself is that image, whatever the factor
-    for name, is_drawn in drawn.items():
-        if name in BLENDS:
-            ends = jax.tree.map(partial(jnp.where, is_drawn), BLENDS[name](image, partner), ends)
-    return blend(*ends, step.value)
+    start = end = image  # blending an image with itself changes nothing, whatever the factor
+    for operation, is_drawn in drawn:
+        if isinstance(operation, Blend):
+            start = jnp.where(is_drawn, operation.degenerate(image), start)
+        elif isinstance(operation, Mix):
+            end = jnp.where(is_drawn, partner, end)
+    return blend(start, end, step.value)

@@ -1,8 +1,8 @@
-"""`warp` without a gather: three shears that slide whole lines, then a step to a neighbour.
+"""`warp` without a gather, for a TPU: three shears that slide whole lines, and a correction.
 
-Every warp keeps areas, so it is a shear of rows, of columns, and of rows again (Paeth 1986). In
-whole pixels those shears lose none, and leave each within a pixel or two of where Pillow puts it.
-Undoing them on Pillow's source coordinates says exactly where.
+A rotation, shear or translation is a shear of rows, then of columns, then of rows again (Paeth
+1986). Shears by whole pixels lose no pixel, and leave each within a pixel or two of where Pillow
+puts it. Undoing the shears on Pillow's source coordinates tells which neighbor is the right one.
 """
 
 import math
@@ -14,33 +14,43 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from aajax.ops.geometry import Affine, sources
-from aajax.ops.indexing import words_of
-from aajax.ops.sliding import slide
+from aajax.ops.indexing import pack_bytes, slide
+from aajax.ops.kernels import source_pixels
+from aajax.policy.operations.kinds import Affine
 
 Bounds = tuple[int, int]
 
 
 class Extent(NamedTuple):
-    """How far any of a policy's warps moves things. It fixes the shapes of the passes."""
+    """The least and greatest shift of each shear over a policy's warps. It sets array shapes."""
 
     first: Bounds
     second: Bounds
     third: Bounds
-    reach: tuple[int, int]  # of the last step, in rows and columns
+    reach: tuple[int, int]  # of the correction, in rows and columns
+
+
+def is_three_shears(affine: Affine) -> bool:
+    """Whether this module can do the map: a shear or a rotation, with any translation.
+
+    The shears of a rotation grow without bound near 180 degrees, so those are left out.
+    """
+    a, b, _, d, e, _ = affine
+    is_rotation = a == e and b == -d and math.isclose(a * a + b * b, 1)
+    return (a == e == 1 and b * d == 0) or (is_rotation and a > -0.75)
 
 
 def shears_of(affine: Affine, height: int) -> tuple[int, ...]:
-    """Three (slope, offset) pairs in 65536ths. From an output pixel (x, y) towards its source:
+    """Returns three (slope, offset) pairs in 65536ths. They lead from (x, y) to its source:
 
     x += first(y), then y += second(x), then x += third(y).
     """
     a, b, c, d, e, f = affine
     x, y = c + (a + b - 1) / 2, f + (d + e - 1) / 2  # the source of pixel (0, 0)
     first, third = ((e - 1) / d, (a - 1) / d) if d else (b, 0)
-    centring = -third * (height - 1) / 2  # keeps the canvas between the shears narrow
-    start = x - third * y - centring
-    lines = first, start + 0.5, d, y - d * start + 0.5, third, centring + 0.5
+    centering = -third * (height - 1) / 2  # keeps the canvas between the shears narrow
+    start = x - third * y - centering
+    lines = first, start + 0.5, d, y - d * start + 0.5, third, centering + 0.5
     return tuple(round(65536 * value) for value in lines)
 
 
@@ -85,20 +95,20 @@ def warp_by_shears(
         return slide(words, offsets, (least + origin, most + origin), length, axis)
 
     # A pixel is one word, so that all its channels move at once.
-    words = pass_over(words_of(image), 2, 0, left, canvas, axis=1)
+    words = pass_over(pack_bytes(image), 2, 0, left, canvas, axis=1)
     words = pass_over(words, 1, left, -rows, height + 2 * rows, axis=0)
     words = pass_over(words, 0, -rows, -columns - left, width + 2 * columns, axis=1)
 
-    row, column, covered = sources(coefficients, height, width)
+    row, column, covered = source_pixels(coefficients, height, width)
     column -= shear(2, row)
     row -= shear(1, column)
     column -= shear(0, row)
     y, x = (lax.broadcasted_iota(jnp.int32, (height, width), axis) for axis in (0, 1))
-    neighbour = (row - y + rows) * (2 * columns + 1) + column - x + columns
-    result = jnp.broadcast_to(words_of(fill[None, None]), (height, width))
-    neighbour = jnp.where(covered, neighbour, -1)
+    neighbor = (row - y + rows) * (2 * columns + 1) + column - x + columns
+    result = jnp.broadcast_to(pack_bytes(fill[None, None]), (height, width))
+    neighbor = jnp.where(covered, neighbor, -1)
     for number, (down, right) in enumerate(np.ndindex(2 * rows + 1, 2 * columns + 1)):
         window = words[down : down + height, right : right + width]
-        result = jnp.where(neighbour == number, window, result)
+        result = jnp.where(neighbor == number, window, result)
     places = 8 * np.arange(channels, dtype=np.uint32)[None, None]
     return (result[..., None] >> places).astype(jnp.uint8)

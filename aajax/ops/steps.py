@@ -1,91 +1,122 @@
-"""Choices made concrete: for each image, the operations it meets and their physical arguments."""
+"""From random choices to steps: the operations that each image gets, with physical arguments."""
 
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from aajax.ops.choices import Choices, pick
-from aajax.ops.geometry import IDENTITY, WARPS, fixed_point
 from aajax.ops.indexing import take
-from aajax.ops.shears import Extent, extent_of, shears_of
-from aajax.policy.scales import physical_value
+from aajax.ops.kernels import IDENTITY, fixed_point
+from aajax.ops.shears import Extent, extent_of, is_three_shears, shears_of
+from aajax.policy.operations import Operation, definition_of, physical_value
+from aajax.policy.operations.kinds import Definition, Mix, NoOp, Warp
 from aajax.policy.table import NO_OPERATION, Policy
 
 
 class Steps(NamedTuple):
-    """Every field leads with (images, steps an image); a lowering slices those two axes away."""
+    """Every field starts with the axes (images, steps of an image). A kernel gets one step."""
 
-    code: jax.Array  # into the policy's operations, or NO_OPERATION
+    code: jax.Array  # an index into the policy's operations, or NO_OPERATION
     value: jax.Array
-    coefficients: jax.Array  # of `warp`
+    coefficients: jax.Array  # for `warp`
     shears: jax.Array  # the same warp, for `warp_by_shears`
-    centre: jax.Array  # of `cutout`
+    center: jax.Array  # for `cutout`
     fill: jax.Array
-    pairing: jax.Array  # the fraction that picks a partner
+    pairing: jax.Array  # the fraction that picks SamplePairing's partner
 
 
-class Repertoire(NamedTuple):
-    """All that a policy can do to images of one size, worked out in float64 while tracing.
+class ParamTable(NamedTuple):
+    """The arguments of a policy's operations at every bin and sign, for one image size.
 
-    The arrays are indexed by [operation, bin, negative].
+    They are computed in float64 while tracing. The arrays are indexed by [operation, bin, sign],
+    with the positive sign first.
     """
 
-    operations: tuple[str, ...]
+    operations: tuple[Definition, ...]
     values: np.ndarray
-    warps: np.ndarray  # six coefficients, then six for the shears
+    warps: np.ndarray  # six fixed-point coefficients, then six numbers for the shears
+    by_shears: tuple[bool, ...]  # whether `warp_by_shears` can do each operation
     extent: Extent
+
+
+def param_table(policy: Policy, height: int, width: int) -> ParamTable:
+    return _param_table(policy.operations, policy.custom, policy.scale, policy.bins, height, width)
+
+
+@lru_cache(maxsize=256)
+def _param_table(
+    names: tuple[str, ...],
+    custom: tuple[Operation, ...],  # only part of the cache's key, as in Policy
+    scale: str,
+    bins: int,
+    height: int,
+    width: int,
+) -> ParamTable:
+    operations = tuple(map(definition_of, names))
+    values, warps, by_shears, sheared = [], [], [], []
+    for operation in operations:
+        own_values = [
+            physical_value(operation, m, sign, scale=scale, bins=bins, height=height, width=width)
+            for m in range(bins)
+            for sign in (1, -1)
+        ]
+        affines = [
+            operation.affine(value, height, width) if isinstance(operation, Warp) else IDENTITY
+            for value in own_values
+        ]
+        by_shears.append(all(map(is_three_shears, affines)))
+        for affine in affines:
+            sheared.append(affine if by_shears[-1] else IDENTITY)
+            warps.append((*fixed_point(affine), *shears_of(sheared[-1], height)))
+        values += own_values
+    return ParamTable(
+        operations=operations,
+        values=np.array(values, np.float32).reshape(-1, bins, 2),
+        warps=np.array(warps, np.int32).reshape(-1, bins, 2, 12),
+        by_shears=tuple(by_shears),
+        extent=extent_of(sheared, height, width),
+    )
 
 
 def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Array) -> Steps:
     count, height, width, channels = images.shape
-    code, entry = entries_of(policy, choices)
-    centre = choices.centre.reshape(*code.shape, 2)
+    params = param_table(policy, height, width)
+    code, entry = table_entries(policy, choices)
+    center = choices.centre.reshape(*code.shape, 2)
 
-    idle = {"Identity", "SamplePairing"} if count == 1 else {"Identity"}
-    acts = np.array([name not in idle for name in policy.operations])
+    idle = (NoOp, Mix) if count == 1 else NoOp  # a single image has no partner
+    acts = np.array([not isinstance(operation, idle) for operation in params.operations])
     fired = choices.fired.reshape(code.shape) & take(acts, code)
 
-    repertoire = repertoire_of(policy, height, width)
-    warps = take(repertoire.warps.reshape(-1, 12), entry)
+    warps = take(params.warps.reshape(-1, 12), entry)
     return Steps(
         code=jnp.where(fired, code, NO_OPERATION),
-        value=take(repertoire.values.ravel(), entry),
+        value=take(params.values.ravel(), entry),
         coefficients=warps[..., :6],
         shears=warps[..., 6:],
-        centre=jnp.stack([pick(centre[..., 0], height), pick(centre[..., 1], width)], axis=-1),
+        center=jnp.stack([pick(center[..., 0], height), pick(center[..., 1], width)], axis=-1),
         fill=jnp.broadcast_to(fill, (*code.shape, channels)),
         pairing=choices.partner.reshape(code.shape),
     )
 
 
-def entries_of(policy: Policy, choices: Choices) -> tuple[jax.Array, jax.Array]:
-    """Each step's operation, and its place in a flattened `Repertoire`, fired or not."""
+def table_entries(policy: Policy, choices: Choices) -> tuple[jax.Array, jax.Array]:
+    """Returns each step's operation, fired or not, and its index in a flattened `ParamTable`."""
     code = take(policy.codes, choices.sub_policy).reshape(len(choices.sub_policy), -1)
     magnitude = take(policy.magnitudes, choices.sub_policy).reshape(code.shape)
     negative = (choices.sign < 0).astype(jnp.int32).reshape(code.shape)
     return code, (code * policy.bins + magnitude) * 2 + negative
 
 
-def repertoire_of(policy: Policy, height: int, width: int) -> Repertoire:
-    return _repertoire(policy.operations, policy.scale, policy.bins, height, width)
+def partner_indices(fractions: jax.Array) -> jax.Array:
+    """Returns the index of SamplePairing's partner, which is any other image of the same batch.
 
-
-@cache
-def _repertoire(
-    operations: tuple[str, ...], scale: str, bins: int, height: int, width: int
-) -> Repertoire:
-    values = np.zeros((len(operations), bins, 2), np.float32)
-    warps, affines = np.zeros((*values.shape, 12), np.int32), []
-    for index in np.ndindex(values.shape):
-        name, magnitude, sign = operations[index[0]], index[1], 1 - 2 * index[2]
-        value = physical_value(
-            name, magnitude, sign, scale=scale, bins=bins, height=height, width=width
-        )
-        values[index] = value
-        affine = WARPS[name](value, height, width) if name in WARPS else IDENTITY
-        warps[index] = *fixed_point(affine), *shears_of(affine, height)
-        affines.append(affine)
-    return Repertoire(operations, values, warps, extent_of(affines, height, width))
+    `fractions` has the shape (..., images, steps of an image).
+    """
+    count = fractions.shape[-2]
+    own = lax.broadcasted_iota(jnp.int32, fractions.shape, fractions.ndim - 2)
+    return (own + 1 + pick(fractions, count - 1)) % count

@@ -1,1 +1,4 @@
-"""What a policy is: operations, magnitude scales, the table and its file. No pixels here."""
+"""What a policy is: its operations, the magnitude scales, the table of sub-policies and its file.
+
+The code that runs a policy on a batch is in `aajax.ops`.
+"""

@@ -1,44 +1,33 @@
 """A policy's table for people to read, with magnitudes in physical units."""
 
 import html
-import math
 from collections.abc import Sequence
 from functools import partial
 
-from aajax.policy.operations import Operation
-from aajax.policy.scales import physical_value
+from aajax.policy.operations import definition_of, physical_value
 
 Rows = Sequence[Sequence[tuple[str, float, int]]]
 Size = tuple[int, int]
 
 _HEADINGS = ("operation", "probability", "bin", "value")
-_LARGE = 10**6  # a side so long that no share of it is rounded
+_LARGE = 10**6  # a side so long that rounding to whole pixels does not show
 
 
 def in_units(name: str, magnitude: int, scale: str, bins: int, size: Size | None = None) -> str:
-    """Such as "±6.7°". Lengths are in pixels for a (height, width), or else shares of a side."""
-    at = partial(physical_value, name, magnitude, scale=scale, bins=bins)
+    """Returns a label such as "±6.7°", or "" if the operation ignores its magnitude.
+
+    Lengths are in pixels if the image's (height, width) is given, and percentages otherwise.
+    """
+    operation = definition_of(name)
+    if operation.magnitude is None:
+        return ""
+    value_for = partial(physical_value, operation, magnitude, scale=scale, bins=bins)
     height, width = size or (_LARGE, _LARGE)
-    value, other = (at(sign, height=height, width=width) for sign in (1, -1))
-    either = "±" if value != other else ""
-    match name:
-        case "ShearX" | "ShearY":
-            return f"{either}{value:.2f}"
-        case "TranslateX" | "TranslateY" | "Cutout":
-            if size or value == at(1, height=1, width=1):  # one scale ignores the size
-                return f"{either}{value} px"
-            return f"{either}{value / _LARGE:.1%} of a side"
-        case "Rotate":
-            return f"{either}{value:.1f}°"
-        case "Solarize":
-            return f"from level {math.ceil(value)}"
-        case "Posterize":
-            return f"{value} bits"
-        case "SamplePairing":
-            return f"{value:.0%} of another"
-        case "Contrast" | "Color" | "Brightness" | "Sharpness":
-            return f"factor 1 ± {value - 1:.2f}" if either else f"factor {value:.2f}"
-    return f"{either}{abs(value) if either else value:.3g}" if isinstance(name, Operation) else ""
+    value, negated = (value_for(sign, height=height, width=width) for sign in (1, -1))
+    plus_minus = "±" if value != negated else ""
+    if size is None and value != value_for(1, height=1, width=1):
+        return f"{plus_minus}{value / _LARGE:.1%} of a side"
+    return operation.magnitude.label(value, plus_minus)
 
 
 def as_text(rows: Rows, scale: str, bins: int, draws: int, size: Size | None = None) -> str:

@@ -19,24 +19,41 @@ POLICY_NAMES = (*PUBLISHED, *_SEARCH_FREE)
 def load_policy(
     source: str | os.PathLike[str], scale: str | None = None, *, custom: Iterable[Operation] = ()
 ) -> Policy:
-    """A policy by name, or from a file that `Policy.save` or a search wrote.
+    """Loads a policy by name, from a file, or from the workdir of a search.
 
     Args:
-        source: "cifar10", "svhn", "imagenet", "randaugment", "trivialaugment", or a path.
-        scale: reads the magnitudes on this scale instead of the policy's own.
-        custom: operations of your own that the file names. A file holds no code.
+        source: "cifar10", "svhn", "imagenet", "randaugment" or "trivialaugment"; the path of a
+            file that `Policy.save` or a search wrote; or a folder with a `policy.json`.
+        scale: read the magnitudes on this scale instead of the policy's own.
+        custom: your own operations. A file holds only their names. One that has the name of a
+            built-in operation replaces it.
+
+    Returns:
+        The policy.
+
+    Example:
+        >>> import aajax
+        >>> aajax.load_policy("imagenet").sub_policies[0]
+        [('Posterize', 0.4, 8), ('Rotate', 0.6, 9)]
+        >>> aajax.load_policy("imagenet", scale="torchvision").scale
+        'torchvision'
     """
+    custom = tuple(custom_by_name(custom).values())
     name = source.lower() if isinstance(source, str) else ""
     if name in PUBLISHED:
         policy = Policy.from_sub_policies(*PUBLISHED[name])
     elif name in _SEARCH_FREE:
         policy = _SEARCH_FREE[name]()
     else:
-        policy = _from_file(as_path(source), custom_by_name(custom).values())
-    if scale is None:
+        policy = _from_file(as_path(source), custom)
+    if scale is None and not custom:
         return policy
     return Policy.from_sub_policies(
-        policy.sub_policies, scale, bins=policy.bins, draws=policy.draws
+        policy.sub_policies,
+        policy.scale if scale is None else scale,
+        bins=policy.bins,
+        draws=policy.draws,
+        custom=custom,
     )
 
 

@@ -89,7 +89,7 @@ _IMAGENET = [
     [("Equalize", 0.8, 8), ("Equalize", 0.6, 3)],
 ]
 
-# Each with its scale: the authors released code for the 32-pixel setting only.
+# Each policy with its scale. The authors released code only for 32-pixel images.
 PUBLISHED: dict[str, tuple[list[list[Entry]], str]] = {
     "cifar10": (_CIFAR10, "authors"),
     "svhn": (_SVHN, "authors"),

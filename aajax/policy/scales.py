@@ -1,22 +1,23 @@
-"""What a magnitude bin means in pixels, degrees, bits and factors.
+"""The magnitude scales, which say what a magnitude bin means in pixels, degrees, bits or factors.
 
-Every library reads "(Posterize, 0.4, 8)" differently, so a policy names its scale. Most values
-follow the bin's level, 0 to 1, which is an exact fraction so that no truncation depends on a
-rounding error.
+Every library reads "(Posterize, 0.4, 8)" differently, so a policy names its scale.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
-
-from aajax.policy.operations import Operation
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The values at level 1, or the rule where they do not rise from zero in a straight line."""
+    """The ranges of the paper's operations.
+
+    A number is the value at level 1 (see `Bin.level`) of a range that rises linearly from zero.
+    Any other range is a function.
+    """
 
     shear: Fraction
     degrees: int
@@ -29,7 +30,7 @@ class Scale:
 
 
 def _linspace(end: float, magnitude: int, bins: int) -> float:
-    """A value of torchvision's float32 `linspace` from 0, which steps from the nearer end."""
+    """One value of PyTorch's float32 `linspace(0, end, bins)`, which counts from the nearer end."""
     end = float(np.float32(end))
     step = float(np.float32(end / (bins - 1)))
     value = step * magnitude if magnitude < bins // 2 else end - step * (bins - 1 - magnitude)
@@ -75,31 +76,17 @@ _WIDE = replace(
 SCALES = {"paper": _PAPER, "authors": _AUTHORS, "torchvision": _TORCHVISION, "wide": _WIDE}
 
 
-def physical_value(
-    operation: str, magnitude: int, sign: int, *, scale: str, bins: int, height: int, width: int
-) -> float:
-    """The argument of `operation` on an image of this size; 0 if it takes none."""
-    if isinstance(operation, Operation):
-        return operation.value_at(magnitude / (bins - 1), sign)
-    rules = SCALES[scale]
-    level = Fraction(magnitude, bins - 1 if rules.reaches_one else bins)
-    match operation:
-        case "ShearX" | "ShearY":
-            return float(sign * rules.shear * level)
-        case "TranslateX":
-            return sign * int(rules.translation(magnitude, bins, width))
-        case "TranslateY":
-            return sign * int(rules.translation(magnitude, bins, height))
-        case "Rotate":
-            return float(sign * rules.degrees * level)
-        case "Solarize":
-            return float(rules.threshold(level))
-        case "Posterize":
-            return rules.bits(level)
-        case "Cutout":
-            return int(rules.cutout * min(height, width) * level)
-        case "SamplePairing":
-            return 0.4 * magnitude / (bins - 1)
-        case "Contrast" | "Color" | "Brightness" | "Sharpness":
-            return rules.factor(magnitude, bins, sign)
-    return 0
+class Bin(NamedTuple):
+    """A magnitude bin, with everything that is needed to turn it into a physical value."""
+
+    magnitude: int  # from 0 to bins - 1
+    sign: int  # 1 or -1, drawn for each image
+    scale: Scale
+    bins: int
+    height: int
+    width: int
+
+    @property
+    def level(self) -> Fraction:
+        """The magnitude from 0 to 1. It is exact, so truncation never depends on rounding."""
+        return Fraction(self.magnitude, self.bins - 1 if self.scale.reaches_one else self.bins)

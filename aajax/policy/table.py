@@ -1,4 +1,4 @@
-"""`Policy`: a table of sub-policies that JAX can carry through its transformations."""
+"""`Policy`: a table of sub-policies, as a pytree that can be passed to jitted functions."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -13,14 +13,16 @@ from aajax.errors import InputError
 from aajax.files import as_path, write_atomically
 from aajax.policy.display import as_html
 from aajax.policy.file import policy_bytes
-from aajax.policy.operations import Operation, custom_by_name, operation_named, operation_set
+from aajax.policy.operations import known_operations, operation_named, operation_set
+from aajax.policy.operations.custom import Operation, custom_among, custom_by_name
+from aajax.policy.quoting import short_repr
 from aajax.policy.scales import SCALES
 
 Entry = tuple[str, float, int]  # operation, probability, magnitude bin
 
 NO_OPERATION = -1
 MAX_BINS = 256
-MAX_STEPS = 100  # operations that one image can meet: draws x the longest sub-policy
+MAX_STEPS = 100  # operations applied to one image: draws x the longest sub-policy
 
 _STATIC = {"static": True}
 
@@ -28,19 +30,30 @@ _STATIC = {"static": True}
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy:
-    """Sub-policies, of which every image draws its own. Build one with `from_sub_policies`.
+    """A list of sub-policies. Each image is sent through one of them, chosen at random.
 
-    A policy is an immutable pytree. Its leaves are three arrays with a row a sub-policy, so
-    policies with the same table shape and static part share one compilation.
+    A sub-policy is a short list of (operation, probability, magnitude bin). Get a policy from
+    `aajax.load_policy`, or build one with `Policy.from_sub_policies`.
+
+    A policy is an immutable pytree. Its leaves are three arrays with one row for each sub-policy.
+    Policies share a compilation if those arrays have the same shape and the other attributes are
+    equal.
 
     Attributes:
-        codes: indices into `operations`; a short sub-policy is padded with `NO_OPERATION`.
-        probabilities: the chance that each operation fires.
-        magnitudes: magnitude bins.
+        codes: indices into `operations`. A short sub-policy is padded with -1.
+        probabilities: the probability that each operation is applied.
+        magnitudes: the magnitude bins.
         scale: what the bins mean: "paper", "authors", "torchvision" or "wide".
         bins: the number of magnitude bins.
-        draws: how many sub-policies an image draws and goes through in turn.
+        draws: how many sub-policies each image goes through, one after another.
         operations: the operations that the table may use. Only these are compiled.
+        custom: those of `operations` that are your own.
+
+    Example:
+        >>> import aajax
+        >>> policy = aajax.load_policy("svhn")
+        >>> policy.scale, policy.bins, policy.draws, len(policy.sub_policies)
+        ('authors', 10, 1, 25)
     """
 
     codes: np.ndarray | jax.Array
@@ -50,6 +63,9 @@ class Policy:
     bins: int = field(metadata=_STATIC)
     draws: int = field(metadata=_STATIC)
     operations: tuple[str, ...] = field(metadata=_STATIC)
+    # An Operation equals its name, so without this field jit could not tell a user's "Rotate" from
+    # the built-in one.
+    custom: tuple[Operation, ...] = field(metadata=_STATIC)
 
     @classmethod
     def from_sub_policies(
@@ -62,27 +78,45 @@ class Policy:
         operations: Iterable[str] | None = None,
         custom: Iterable[Operation] = (),
     ) -> Self:
-        """A policy from lists of (operation, probability, magnitude bin).
+        """Builds a policy from lists of (operation, probability, magnitude bin).
 
-        `operations` defaults to those that the table names. Widen it to let different tables
-        share a compilation. An `Operation` of your own may stand in the table itself, or be named
-        there and given in `custom`.
+        Args:
+            sub_policies: a list of sub-policies, each a list of such triples. An operation is a
+                name, in any letter case, or an `aajax.Operation`.
+            scale: what the bins mean: "paper", "authors", "torchvision" or "wide".
+            bins: the number of magnitude bins. Magnitudes go from 0 to `bins - 1`.
+            draws: how many sub-policies each image goes through, one after another.
+            operations: the operations to compile; by default, those in `sub_policies`. Give
+                several policies the same list so that they can share a compilation.
+            custom: your own operations, if `sub_policies` has only their names.
+
+        Returns:
+            The policy.
+
+        Example:
+            >>> import aajax
+            >>> rows = [[("Rotate", 0.7, 2), ("Invert", 0.1, 7)], [("equalize", 1.0, 0)]]
+            >>> aajax.Policy.from_sub_policies(rows).operations
+            ('Rotate', 'Invert', 'Equalize')
         """
         if not isinstance(scale, str) or scale.lower() not in SCALES:
-            raise InputError(f"unknown scale {scale!r}; use one of {', '.join(SCALES)}")
-        bins = _whole_number("bins", bins, 2, MAX_BINS)
-        draws = _whole_number("draws", draws, 1, MAX_STEPS)
-        own = custom_by_name(custom)
-        rows = _checked_rows(sub_policies, bins, own)
-        length = max(map(len, rows))
+            raise InputError(f"unknown scale {short_repr(scale)}; use one of {', '.join(SCALES)}")
+        bins = _whole_number("`bins`", bins, 2, MAX_BINS)
+        draws = _whole_number("`draws`", draws, 1, MAX_STEPS)
+        length = _longest_row(sub_policies)
         if draws * length > MAX_STEPS:
             raise InputError(
-                f"{draws} draw(s) of {length} operations is past the limit of {MAX_STEPS} an image"
+                f"{draws} draw(s) of {length} operations is over the limit of {MAX_STEPS} "
+                "operations for one image"
             )
-        used = operation_set(name for row in rows for name, _, _ in row)
-        allowed = used if operations is None else operation_set(operations, own)
+        own = tuple(custom_by_name(custom).values()) + _custom_in(sub_policies)
+        allowed = None if operations is None else operation_set(operations, own)
+        own += custom_among(allowed or ())
+        rows = _checked_rows(sub_policies, bins, known_operations(own))
+        used = operation_set({name for row in rows for name, _, _ in row})
+        allowed = used if allowed is None else allowed
         if missing := [name for name in used if name not in allowed]:
-            raise InputError(f"the sub-policies use {', '.join(missing)}; add that to operations")
+            raise InputError(f"the sub-policies use {', '.join(missing)}; add that to `operations`")
 
         table = np.full((len(rows), length, 3), (NO_OPERATION, 0.0, 0))
         for index, row in enumerate(rows):
@@ -91,15 +125,25 @@ class Policy:
             _read_only(table[..., column].astype(dtype))
             for column, dtype in enumerate((np.int32, np.float64, np.int32))
         )
-        return cls(codes, probabilities, magnitudes, scale.lower(), bins, draws, allowed)
+        static = scale.lower(), bins, draws, allowed, custom_among(allowed)
+        return cls(codes, probabilities, magnitudes, *static)
 
     @property
     def sub_policies(self) -> list[list[Entry]]:
-        """The table as lists of (operation, probability, magnitude bin)."""
+        """The table as plain lists.
+
+        Returns:
+            A list of sub-policies, each a list of (operation, probability, magnitude bin).
+
+        Example:
+            >>> import aajax
+            >>> aajax.load_policy("cifar10").sub_policies[0]
+            [('Invert', 0.1, 7), ('Contrast', 0.2, 6)]
+        """
         columns = map(np.asarray, (self.codes, self.probabilities, self.magnitudes))
         return [
             [
-                # Through its shortest decimal, 0.7 is still 0.7 after jit made it a float32.
+                # Going through str keeps 0.7 as 0.7 after jit has made it a float32.
                 (self.operations[code], float(str(probability)), int(magnitude))
                 for code, probability, magnitude in zip(*row, strict=True)
                 if code != NO_OPERATION
@@ -108,9 +152,21 @@ class Policy:
         ]
 
     def without(self, *operations: str) -> Self:
-        """This policy less `operations`. An emptied sub-policy keeps its turn, as Identity."""
-        own = custom_by_name(name for name in self.operations if isinstance(name, Operation))
-        dropped = operation_set(operations, own)
+        """Returns a copy of this policy with some operations removed.
+
+        Args:
+            *operations: the names of the operations to remove.
+
+        Returns:
+            A policy with the same number of sub-policies. One that would be empty becomes
+            Identity, so that the others are chosen as often as before.
+
+        Example:
+            >>> import aajax
+            >>> aajax.load_policy("cifar10").without("Invert").sub_policies[0]
+            [('Contrast', 0.2, 6)]
+        """
+        dropped = operation_set(operations, self.custom)
         rows = [
             [entry for entry in row if entry[0] not in dropped] or [("Identity", 1.0, 0)]
             for row in self.sub_policies
@@ -121,14 +177,26 @@ class Policy:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes JSON that a person can edit and `load_policy` reads."""
+        """Writes the policy as a JSON file, which you can edit and `load_policy` can read.
+
+        Args:
+            path: the file to write, local or `gs://`. An existing file is replaced.
+
+        Example:
+            >>> import aajax
+            >>> policy = aajax.load_policy("svhn")
+            >>> policy.save("my_policy.json")
+            >>> aajax.load_policy("my_policy.json") == policy
+            True
+        """
         write_atomically(as_path(path), policy_bytes(self))
 
     def _meaning(self) -> tuple[object, ...]:
-        return self.scale, self.bins, self.draws, tuple(map(tuple, self.sub_policies))
+        rows = tuple(map(tuple, self.sub_policies))
+        return self.scale, self.bins, self.draws, rows, _custom_in(rows)
 
     def __eq__(self, other: object) -> bool:
-        """Whether the two do the same to images, whatever else their `operations` allow."""
+        """Whether the two do the same to images. Unused `operations` do not count."""
         return isinstance(other, Policy) and self._meaning() == other._meaning()
 
     def __hash__(self) -> int:
@@ -141,40 +209,53 @@ class Policy:
         )
 
     def _repr_html_(self) -> str | None:
-        """A notebook's table. A stack of policies has none."""
+        """The table that a notebook shows. A stack of policies has none."""
         if np.ndim(self.codes) != 2:
             return None
         return as_html(self.sub_policies, self.scale, self.bins, self.draws)
 
 
-def _checked_rows(sub_policies: object, bins: int, own: dict[str, Operation]) -> list[list[Entry]]:
+def _longest_row(sub_policies: object) -> int:
+    rows = _non_empty_list("sub_policies", sub_policies)
+    return max(len(_non_empty_list(f"sub_policies[{i}]", row)) for i, row in enumerate(rows))
+
+
+def _custom_in(rows: Sequence[Sequence[Any]]) -> tuple[Operation, ...]:
+    """Finds the Operation objects in a table whose entries have not been checked yet."""
+    entries = (entry for row in rows for entry in row if isinstance(entry, list | tuple))
+    return custom_among(entry[0] for entry in entries if entry)
+
+
+def _checked_rows(
+    sub_policies: Sequence[Sequence[object]], bins: int, known: dict[str, str]
+) -> list[list[Entry]]:
     rows: list[list[Entry]] = []
-    for index, row in enumerate(_filled_list("sub_policies", sub_policies)):
+    for index, row in enumerate(sub_policies):
         rows.append([])
-        for place, entry in enumerate(_filled_list(f"sub_policies[{index}]", row)):
+        for place, entry in enumerate(row):
             try:
-                rows[-1].append(_checked_entry(entry, bins, own))
+                rows[-1].append(_checked_entry(entry, bins, known))
             except (TypeError, InputError) as error:
                 raise type(error)(f"sub_policies[{index}][{place}]: {error}") from None
     return rows
 
 
-def _checked_entry(entry: object, bins: int, own: dict[str, Operation]) -> Entry:
+def _checked_entry(entry: object, bins: int, known: dict[str, str]) -> Entry:
     if not isinstance(entry, list | tuple) or len(entry) != 3:
         raise TypeError(
             f"expected (operation, probability, magnitude) such as ('Rotate', 0.7, 2), "
-            f"got {entry!r}; a policy is a list of lists of these"
+            f"got {short_repr(entry)}; a policy is a list of lists of these"
         )
     name, probability, magnitude = entry
-    name = operation_named(name, own)
+    name = operation_named(name, known)
     if not 0 <= _number("the probability", probability) <= 1:
-        raise InputError(f"the probability must be from 0 to 1, got {probability!r}")
+        raise InputError(f"the probability must be from 0 to 1, got {short_repr(probability)}")
     return name, float(probability), _whole_number("the magnitude", magnitude, 0, bins - 1)
 
 
-def _filled_list(name: str, value: object) -> Sequence[object]:
+def _non_empty_list(name: str, value: object) -> Sequence[object]:
     if not isinstance(value, list | tuple):
-        raise TypeError(f"{name} must be a list, got {value!r}")
+        raise TypeError(f"{name} must be a list, got {short_repr(value)}")
     if not value:
         raise InputError(f"{name} is empty; to do nothing, write an ('Identity', 1.0, 0) entry")
     return value
@@ -182,13 +263,15 @@ def _filled_list(name: str, value: object) -> Sequence[object]:
 
 def _number(name: str, value: object) -> Any:
     if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
+        raise TypeError(f"{name} must be a number, got {short_repr(value)}")
     return value
 
 
 def _whole_number(name: str, value: Any, low: int, high: int) -> int:
     if not low <= _number(name, value) <= high or value % 1:
-        raise InputError(f"{name} must be a whole number from {low} to {high}, got {value!r}")
+        raise InputError(
+            f"{name} must be a whole number from {low} to {high}, got {short_repr(value)}"
+        )
     return int(value)
 
 

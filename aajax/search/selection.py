@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from aajax.errors import DivergedError
-from aajax.policy.operations import WITHOUT_MAGNITUDE
+from aajax.policy.operations import uses_magnitude
 from aajax.search.space import LENGTH, MAGNITUDES, Table
 from aajax.search.trials import Trial, best_first
 
@@ -95,4 +95,4 @@ def _basis(name: str) -> np.ndarray:
     """The features of each magnitude, which are the more alike the nearer two magnitudes are."""
     bins = np.arange(MAGNITUDES)
     likeness = 0.5 + np.exp(-0.5 * ((bins[:, None] - bins) / _REACH) ** 2)
-    return np.linalg.cholesky(likeness)[0 * bins if name in WITHOUT_MAGNITUDE else bins]
+    return np.linalg.cholesky(likeness)[bins if uses_magnitude(name) else 0 * bins]

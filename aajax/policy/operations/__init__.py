@@ -1,0 +1,129 @@
+"""The registry of built-in operations, and how a name finds its operation.
+
+To add an operation, define it as one of the kinds in `kinds.py` and add a line to `REGISTRY`.
+"""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+
+from aajax.errors import InputError
+from aajax.policy.operations import blending, spatial, tone
+from aajax.policy.operations.custom import Operation, as_filter, custom_among, custom_by_name
+from aajax.policy.operations.kinds import Definition, NoOp
+from aajax.policy.quoting import short_repr
+from aajax.policy.scales import SCALES, Bin
+
+
+def index_by_name(*entries: Definition) -> dict[str, Definition]:
+    """Builds the registry. Names must differ by more than their letter case."""
+    by_name: dict[str, Definition] = {}
+    for entry in entries:
+        if not isinstance(entry, Definition):
+            raise TypeError(f"a registry entry must be one of the kinds in kinds.py, got {entry!r}")
+        if not entry.name.isidentifier() or entry.name.lower() in map(str.lower, by_name):
+            raise ValueError(f"the name {entry.name!r} is already taken, or is not one word")
+        by_name[entry.name] = entry
+    return by_name
+
+
+# Add new entries at the end: a search numbers its operations in this order.
+REGISTRY = index_by_name(
+    spatial.SHEAR_X,
+    spatial.SHEAR_Y,
+    spatial.TRANSLATE_X,
+    spatial.TRANSLATE_Y,
+    spatial.ROTATE,
+    tone.AUTOCONTRAST,
+    tone.INVERT,
+    tone.EQUALIZE,
+    tone.SOLARIZE,
+    tone.POSTERIZE,
+    blending.CONTRAST,
+    blending.COLOR,
+    blending.BRIGHTNESS,
+    blending.SHARPNESS,
+    spatial.CUTOUT,
+    blending.SAMPLE_PAIRING,
+    NoOp(name="Identity", magnitude=None),
+)
+
+# The paper's search space. It does not grow with the registry.
+PAPER_OPERATIONS = (
+    "ShearX",
+    "ShearY",
+    "TranslateX",
+    "TranslateY",
+    "Rotate",
+    "AutoContrast",
+    "Invert",
+    "Equalize",
+    "Solarize",
+    "Posterize",
+    "Contrast",
+    "Color",
+    "Brightness",
+    "Sharpness",
+    "Cutout",
+    "SamplePairing",
+)
+
+
+def definition_of(name: str) -> Definition:
+    """Returns the entry for one of a policy's `operations`, built-in or custom."""
+    return as_filter(name) if isinstance(name, Operation) else REGISTRY[name]
+
+
+def uses_magnitude(name: str) -> bool:
+    """Whether the magnitude changes what the operation does. True for all custom operations."""
+    is_built_in = name in REGISTRY and not isinstance(name, Operation)
+    return not is_built_in or REGISTRY[name].magnitude is not None
+
+
+def physical_value(
+    operation: Definition,
+    magnitude: int,
+    sign: int,
+    *,
+    scale: str,
+    bins: int,
+    height: int,
+    width: int,
+) -> float:
+    """Returns the operation's argument for an image of this size, or 0 if it takes none."""
+    if operation.magnitude is None:
+        return 0
+    return operation.magnitude.value(Bin(magnitude, sign, SCALES[scale], bins, height, width))
+
+
+def known_operations(custom: Iterable[Operation] = ()) -> dict[str, str]:
+    """Returns all operations by lowercase name. A custom one replaces a built-in of its name."""
+    return {**{name.lower(): name for name in REGISTRY}, **custom_by_name(custom)}
+
+
+def operation_named(name: object, known: Mapping[str, str]) -> str:
+    """Looks up a name, in any letter case, in the result of `known_operations`."""
+    if not isinstance(name, str):
+        raise TypeError(f"an operation is a name such as 'Rotate', got {short_repr(name)}")
+    key = name.strip().lower()
+    if key in known:
+        return known[key]
+    if nearest := get_close_matches(key[:100], known, n=1):
+        raise InputError(f"unknown operation {short_repr(name)}; did you mean {known[nearest[0]]}?")
+    raise InputError(
+        f"unknown operation {short_repr(name)}; use one of {', '.join(known.values())}, "
+        "or pass your own to aajax.load_policy(..., custom=[operation])"
+    )
+
+
+def operation_set(names: Iterable[str], custom: Iterable[Operation] = ()) -> tuple[str, ...]:
+    """Returns `names` without repeats, in the registry's order and then custom ones by name.
+
+    With a fixed order, policies that allow the same operations can share a compilation.
+    """
+    if isinstance(names, str):
+        raise TypeError(f"`operations` is a list of names, got the string {short_repr(names)}")
+    names = list(names)
+    known = known_operations((*custom, *custom_among(names)))
+    found = {operation_named(name, known) for name in names}
+    own = sorted(custom_among(found))
+    return *(name for name in REGISTRY if name in found and name not in own), *own

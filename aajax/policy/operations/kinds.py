@@ -1,0 +1,140 @@
+"""The kinds of operation. Every entry of the registry is an instance of one of these classes.
+
+An entry holds all that is particular to its operation: its name, what its magnitude means, its
+arithmetic and its Pillow form. The backends in `aajax.ops` know the kinds and not the names, so a
+new entry works on all of them.
+
+The JAX functions take one uint8 image of shape (height, width, channels), with 1 or 3 channels
+(never alpha), and a float32 scalar `value`. They return uint8.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from aajax.policy.scales import Bin
+
+# (a, b, c, d, e, f): the output point (x, y) shows the input at (ax + by + c, dx + ey + f).
+# The image covers 0 to width and 0 to height, so the first pixel's center is (0.5, 0.5).
+Affine = tuple[float, float, float, float, float, float]
+ImageFunction = Callable[[jax.Array, jax.Array], jax.Array]
+# From an L or RGB Pillow image and the value to a Pillow image. Import Pillow inside the function,
+# because `import aajax` does not load it.
+PillowFunction = Callable[[Any, Any], Any]
+
+
+def _as_number(value: float, plus_minus: str) -> str:
+    return f"{plus_minus}{abs(value) if plus_minus else value:.3g}"
+
+
+class Magnitude(NamedTuple):
+    """What an operation's magnitude means.
+
+    Attributes:
+        value: gives the operation's physical argument for a bin. It runs in Python, in float64.
+            A value that depends on the image's size must be a length in pixels.
+        label: formats a value for people. Its second argument is "±" if the sign is drawn at
+            random, and "" if not.
+    """
+
+    value: Callable[[Bin], float]
+    label: Callable[[float, str], str] = _as_number
+
+
+def linear(low: float, high: float, *, signed: bool = False) -> Magnitude:
+    """A value that goes evenly from `low` at the first bin to `high` at the last, on any scale."""
+
+    def value(at: Bin) -> float:
+        return (at.sign if signed else 1) * (low + (high - low) * (at.magnitude / (at.bins - 1)))
+
+    return Magnitude(value)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Entry:
+    """No field has a default, so an incomplete entry fails when its module is imported."""
+
+    name: str
+    magnitude: Magnitude | None  # None if the operation ignores its magnitude
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.magnitude, Magnitude | None):
+            raise TypeError(f"{self.name}: `magnitude` must be a Magnitude or None")
+        for field in fields(self):
+            is_function = field.name not in ("name", "magnitude", "moves_pixels")
+            if is_function and not callable(getattr(self, field.name)):
+                raise TypeError(f"{self.name}: `{field.name}` must be a function")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Warp(_Entry):
+    """An affine map, with nearest-neighbor sampling. Alpha, masks and boxes move with the image.
+
+    `affine(value, height, width)` runs in Python. It also serves as the Pillow form.
+    """
+
+    affine: Callable[[float, int, int], Affine]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Curve(_Entry):
+    """Maps each byte by itself: `curve(pixels, value)` is elementwise, for any shape of array."""
+
+    curve: ImageFunction
+    pillow: PillowFunction
+
+
+class Indexing(NamedTuple):
+    """Gathers and scatters, done in the way that suits the backend."""
+
+    histogram: Callable[[jax.Array], jax.Array]  # from an image to (channels, 256) counts
+    take: Callable[[np.ndarray, jax.Array], jax.Array]  # table[index]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lookup(_Entry):
+    """Maps bytes through a table that depends on the image.
+
+    `table(image, value, indexing)` returns the table, of shape (channels, 256).
+    """
+
+    table: Callable[[jax.Array, jax.Array, Indexing], jax.Array]
+    pillow: PillowFunction
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Blend(_Entry):
+    """Interpolates from `degenerate(image)` at value 0 to the image at 1, as ImageEnhance does."""
+
+    degenerate: Callable[[jax.Array], jax.Array]
+    pillow: PillowFunction
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Filter(_Entry):
+    """Any other `function(image, value)`. Each one costs an accelerator a pass of its own.
+
+    Masks and boxes cannot follow it, so they are refused if `moves_pixels` is true.
+    """
+
+    function: ImageFunction
+    pillow: PillowFunction
+    moves_pixels: bool
+
+
+class Cover(_Entry):
+    """Fills a square, whose side is the value, at a random place."""
+
+
+class Mix(_Entry):
+    """Blends in another image of the batch, whose weight is the value."""
+
+
+class NoOp(_Entry):
+    """Leaves the image as it is."""
+
+
+Definition = Warp | Curve | Lookup | Blend | Filter | Cover | Mix | NoOp
