@@ -10,9 +10,10 @@ from jax import lax
 
 from aajax.ops.augment import augment
 from aajax.ops.batch import from_levels, to_levels
-from aajax.ops.channels import colours, with_colours
-from aajax.ops.cutout import cutout
-from aajax.ops.sliding import slide
+from aajax.ops.indexing import slide
+from aajax.ops.kernels import color_channels as colours
+from aajax.ops.kernels import cutout
+from aajax.ops.kernels import with_color_channels as with_colours
 from aajax.policy.table import Policy
 
 
