@@ -1,9 +1,10 @@
-"""AutoAugment by Pillow itself, with the magnitudes written out afresh. It uses no aajax code."""
+"""AutoAugment by Pillow itself, with the magnitudes written out again. It uses no aajax code."""
 
 import json
 from pathlib import Path
 
 import numpy as np
+from numpy.testing import assert_array_equal
 from PIL import Image, ImageEnhance, ImageOps
 
 # What torchvision printed from the `_augmentation_space` of its three transforms.
@@ -47,21 +48,22 @@ def argument(name, m, sign, scale, bins, height, width):
     return values.get(kind)
 
 
-def operate(array, name, value, fill=128, centre=None, partner=None):
-    """One operation on an HWC array. Alpha is warped as a grey image and filled with 0."""
+def operate(array, name, value, fill=128, center=None, partner=None):
+    """One operation on an HWC array. Alpha is warped as a gray image."""
     if array.shape[-1] == 4:
         partner = None if partner is None else partner[..., :3]
-        colours, alpha = operate(array[..., :3], name, value, fill, centre, partner), array[..., 3:]
+        fill, alpha_fill = (fill[:3], fill[3]) if np.size(fill) == 4 else (fill, 0)
+        colors, alpha = operate(array[..., :3], name, value, fill, center, partner), array[..., 3:]
         if name.startswith(("Shear", "Translate", "Rotate")):
-            alpha = operate(alpha, name, value, fill=0)
-        return np.concatenate([colours, alpha], axis=-1)
+            alpha = operate(alpha, name, value, alpha_fill)
+        return np.concatenate([colors, alpha], axis=-1)
     fill = tuple(np.broadcast_to(fill, array.shape[-1]).tolist())
     partner = None if partner is None else to_pillow(partner)
-    result = operate_on_pillow(to_pillow(array), name, value, fill, centre, partner)
+    result = operate_on_pillow(to_pillow(array), name, value, fill, center, partner)
     return np.asarray(result).reshape(array.shape)
 
 
-def operate_on_pillow(image, name, value, fill, centre=None, partner=None):
+def operate_on_pillow(image, name, value, fill, center=None, partner=None):
     def affine(*matrix):
         return image.transform(image.size, Image.AFFINE, matrix, Image.NEAREST, fillcolor=fill)
 
@@ -83,7 +85,7 @@ def operate_on_pillow(image, name, value, fill, centre=None, partner=None):
         case "Contrast" | "Color" | "Brightness" | "Sharpness":
             return getattr(ImageEnhance, name)(image).enhance(value)
         case "Cutout":
-            top, left = centre[0] - value // 2, centre[1] - value // 2
+            top, left = center[0] - value // 2, center[1] - value // 2
             covered = image.copy()
             covered.paste(fill, (left, top, left + value, top + value))
             return covered
@@ -98,18 +100,26 @@ def to_pillow(array):
     return Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array)
 
 
-def replay(images, policy, choices, fill=128):
-    """What `aajax.apply` must give, following the documented meaning of `Choices`."""
+def replay(images, policy, choices, fill=128, batch=None, start=0):
+    """What `aajax.apply` must give, following the documented meaning of `Choices`.
+
+    If `images` are only a part of a `batch`, `start` is the index of the first one.
+    """
     images, table = np.asarray(images), policy.sub_policies
-    sub_policy, fired, sign, centre, partner = map(np.asarray, choices)
-    count, height, width, _ = images.shape
+    sub_policy, fired, sign, center, partner = map(np.asarray, choices)
+    batch = images if batch is None else batch
+    count, height, width, _ = batch.shape
     results = images.copy()
     for i, draw in np.ndindex(sub_policy.shape):
         for place, (name, _, m) in enumerate(table[sub_policy[i, draw]]):
             at = i, draw, place
             if fired[at]:
                 value = argument(name, m, int(sign[at]), policy.scale, policy.bins, height, width)
-                pixel = (centre[at] * np.float32([height, width])).astype(int).tolist()
-                other = images[(i + 1 + int(partner[at] * np.float32(count - 1))) % count]
+                pixel = (center[at] * np.float32([height, width])).astype(int).tolist()
+                other = batch[(start + i + 1 + int(partner[at] * np.float32(count - 1))) % count]
                 results[i] = operate(results[i], name, value, fill, pixel, other)
     return results
+
+
+def assert_matches(results, images, policy, choices, fill=128, **part):
+    assert_array_equal(results, replay(images, policy, choices, fill, **part), strict=True)

@@ -8,8 +8,8 @@ from jax import lax
 
 import aajax.ops.augment
 
-# The lowering is a static argument, so each of these gets compilations of its own.
-_LOWERINGS = {name: partial(aajax.ops.augment.run_on_this_platform) for name in ("cuda", "tpu")}
+# The backend is a static argument, so each of these gets compilations of its own.
+_BACKENDS = {name: partial(aajax.ops.augment.run_on_this_platform) for name in ("cuda", "tpu")}
 
 
 @contextmanager
@@ -20,5 +20,5 @@ def lowered_for(platform):
     with pytest.MonkeyPatch.context() as patch:
         if platform != "cpu":
             patch.setattr(lax, "platform_dependent", choose)
-            patch.setattr(aajax.ops.augment, "run_on_this_platform", _LOWERINGS[platform])
+            patch.setattr(aajax.ops.augment, "run_on_this_platform", _BACKENDS[platform])
         yield

@@ -14,32 +14,43 @@ from scipy.stats import chisquare
 
 import aajax
 from aajax.interop import PillowTransform
-from tests.ops.samples import always, random_chains, varied_images
+from aajax.policy.operations import PAPER_OPERATIONS
+from tests import pillow_reference
+from tests.ops import samples
+from tests.ops.samples import (
+    BATCH_SIZE,
+    always,
+    random_chains,
+    random_choices,
+    varied_images,
+)
 from tests.pillow_reference import to_pillow
 
 CHAINS = random_chains().without("SamplePairing")
 IMAGE = to_pillow(varied_images(1, 9, 14)[0])
 
 
-@pytest.mark.parametrize(
-    ("policy", "channels", "fill"),
-    [
-        (CHAINS, 1, 7),
-        (CHAINS, 3, (1, 2, 3)),
-        (CHAINS, 4, 128),
-        (aajax.randaugment(3, 20), 4, (1, 2, 3, 4)),
-    ],
-)
-def test_the_same_choices_give_the_same_pixels(policy, channels, fill):
-    images, choices = (
-        varied_images(400, 21, 30, channels),
-        aajax.draw(policy, jax.random.key(0), 400),
-    )
-    originals = list(map(to_pillow, images))
-    results = PillowTransform(policy, fill=fill).apply(originals, choices)
-    expected = aajax.apply(images, policy, choices, fill=fill)
-    assert_array_equal(np.reshape(results, images.shape), expected)
-    assert_array_equal(np.reshape(originals, images.shape), images)
+@pytest.mark.parametrize("form", ["gray", "tall", "alpha"])
+def test_the_same_choices_give_the_same_pixels(form):
+    shape, scale, fill = samples.CHAINS[form]
+    unpaired = [name for name in PAPER_OPERATIONS if name != "SamplePairing"]
+    rows = random_chains(operations=unpaired).sub_policies
+    transform = PillowTransform(aajax.Policy.from_sub_policies(rows, scale), fill=fill)
+    # With all of the operations, it shares a compiled program with the tests of exactness.
+    policy = aajax.Policy.from_sub_policies(rows, scale, operations=PAPER_OPERATIONS)
+    for seed in range(4):
+        images = varied_images(BATCH_SIZE, *shape, seed=seed)
+        choices, originals = random_choices(policy, BATCH_SIZE, seed), list(map(to_pillow, images))
+        results = np.reshape(transform.apply(originals, choices), images.shape)
+        assert_array_equal(results, aajax.apply(images, policy, choices, fill=fill))
+        assert_array_equal(np.reshape(originals, images.shape), images)
+
+
+def test_several_draws_and_a_fill_for_alpha():
+    policy, images = aajax.randaugment(3, 20), varied_images(400, 21, 30, 4)
+    choices, transform = random_choices(policy, 400), PillowTransform(policy, fill=(1, 2, 3, 4))
+    results = np.array(transform.apply(list(map(to_pillow, images)), choices))
+    assert_array_equal(results, pillow_reference.replay(images, policy, choices, (1, 2, 3, 4)))
 
 
 def test_its_own_draws_follow_the_policy():

@@ -8,10 +8,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import aajax
 from tests import pillow_reference
-from tests.ops.samples import always, every_lowering, random_chains, varied_images
+from tests.ops.samples import (
+    ALWAYS,
+    IN_CI,
+    WARPS,
+    always,
+    on_backends,
+    random_chains,
+    random_choices,
+    varied_images,
+)
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 KEY = jax.random.key(0)
-WARPS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 MIXED = random_chains(operations=(*WARPS, "Invert", "Cutout"))
 IMAGES = varied_images(48, 12, 20)
 MASK = np.random.default_rng(0).integers(-(2**31), 2**31, IMAGES.shape[:3], np.int32)
@@ -37,15 +47,15 @@ def moved_by_pillow(mask, policy, choices, ignore_label):
 
 def move(boxes, name, magnitude, sign, scale="paper", shape=(32, 32)):
     policy = always(name, magnitude, scale)
-    choices = aajax.draw(policy, KEY, 1)._replace(sign=np.full((1, 1, 1), sign, np.int32))
+    choices = random_choices(policy, 1)._replace(sign=np.full((1, 1, 1), sign, np.int32))
     batch = {"image": np.zeros((*shape, 1), np.uint8), "boxes": np.float32(boxes)}
     return aajax.apply(batch, policy, choices)["boxes"]
 
 
-@every_lowering
-def test_a_mask_follows_the_warps_alone(lowering):
-    choices = aajax.draw(MIXED, KEY, len(IMAGES))
-    result = aajax.augment({"image": IMAGES, "mask": MASK}, MIXED, KEY, ignore_label=-7)
+@on_backends(cpu=ALWAYS, cuda=ALWAYS, tpu=IN_CI)
+def test_a_mask_follows_the_warps_alone(backend):
+    choices = random_choices(MIXED, len(IMAGES))
+    result = aajax.apply({"image": IMAGES, "mask": MASK}, MIXED, choices, ignore_label=-7)
     assert_array_equal(result["mask"], moved_by_pillow(MASK, MIXED, choices, -7), strict=True)
     assert_array_equal(result["image"], pillow_reference.replay(IMAGES, MIXED, choices))
 
@@ -53,10 +63,10 @@ def test_a_mask_follows_the_warps_alone(lowering):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int64])
 def test_a_mask_keeps_its_dtype_and_its_last_axis(dtype):
     policy, mask = always("Rotate", 9), (MASK.astype(np.int64) * 77_777).astype(dtype)[..., None]
+    choices = random_choices(policy, len(mask))
     with jax.enable_x64(dtype == np.int64):
-        result = aajax.augment({"image": IMAGES, "mask": mask}, policy, KEY)["mask"]
-        expected = moved_by_pillow(mask, policy, aajax.draw(policy, KEY, len(mask)), 255)
-    assert_array_equal(result, expected, strict=True)
+        result = aajax.apply({"image": IMAGES, "mask": mask}, policy, choices)["mask"]
+    assert_array_equal(result, moved_by_pillow(mask, policy, choices, 255), strict=True)
 
 
 def test_boxes_hug_the_pixels_that_they_held():
@@ -67,9 +77,10 @@ def test_boxes_hug_the_pixels_that_they_held():
     top, left = np.random.default_rng(1).integers(30, 50, (2, count, 1, 1))
     boxes = np.stack([top, left + 20, top + 20, left + 60], axis=-1)[:, 0] / ([height, width] * 2)
     batch = {"image": np.zeros((count, height, width, 1), np.uint8), "boxes": np.float32(boxes)}
-    result = np.asarray(aajax.augment(batch, policy, KEY)["boxes"])[:, 0] * ([height, width] * 2)
+    choices = random_choices(policy, count)
+    result = np.asarray(aajax.apply(batch, policy, choices)["boxes"])[:, 0] * ([height, width] * 2)
 
-    sources = sources_by_pillow(policy, aajax.draw(policy, KEY, count), height, width)
+    sources = sources_by_pillow(policy, choices, height, width)
     y, x = np.divmod(sources, width)
     held = (y >= top) & (y < top + 20) & (x >= left + 20) & (x < left + 60)
     for box, pixels in zip(result, map(np.argwhere, held), strict=True):
@@ -91,30 +102,30 @@ def test_a_box_that_turns_past_a_corner_is_zeroed_though_its_hull_is_inside():
 
 def test_what_one_step_cuts_off_the_next_does_not_bring_back():
     policy = aajax.Policy.from_sub_policies([[("TranslateX", 1.0, 8)] * 2], "authors")
-    choices = aajax.draw(policy, KEY, 1)._replace(sign=np.int32([[[1, -1]]]))
+    choices = random_choices(policy, 1)._replace(sign=np.int32([[[1, -1]]]))
     batch = {"image": np.zeros((32, 32, 1), np.uint8), "boxes": np.float32([[0, 0.125, 1, 0.5]])}
     assert_allclose(aajax.apply(batch, policy, choices)["boxes"], [[0, 0.25, 1, 0.5]], atol=1e-6)
 
 
-def test_colour_operations_leave_both_alone():
+def test_color_operations_leave_both_alone():
     policy = random_chains(operations=("Solarize", "Cutout"))
     boxes = np.random.default_rng(0).uniform(-0.2, 1.2, (len(IMAGES), 3, 4)).astype(np.float16)
-    result = aajax.augment({"image": IMAGES, "mask": MASK, "boxes": boxes}, policy, KEY)
+    batch = {"image": IMAGES, "mask": MASK, "boxes": boxes}
+    result = aajax.apply(batch, policy, random_choices(policy, len(IMAGES)))
     assert_array_equal(result["mask"], MASK, strict=True)
     assert_array_equal(result["boxes"], boxes, strict=True)
 
 
-def test_every_frame_meets_its_clips_draw(lowering):
+def test_every_frame_gets_its_clips_choices(backend):
     policy = random_chains(operations=("Rotate", "Equalize", "Cutout", "SamplePairing"))
     clips = IMAGES.reshape(16, 3, *IMAGES.shape[1:])
-    choices, result = aajax.draw(policy, KEY, 16), aajax.augment(clips, policy, KEY)
+    choices = random_choices(policy, 16)
+    result = np.asarray(aajax.apply(clips, policy, choices))
     for time in range(3):
-        assert_array_equal(
-            result[:, time], pillow_reference.replay(clips[:, time], policy, choices)
-        )
+        pillow_reference.assert_matches(result[:, time], clips[:, time], policy, choices)
 
 
-@pytest.mark.parametrize("axis", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("axis", [pytest.param(AxisType.Auto, marks=IN_CI), AxisType.Explicit])
 def test_annotated_clips_stay_on_their_devices(axis):
     policy, mesh = always("ShearX", 9), jax.make_mesh((4,), ("data",), (axis,))
     sharding = NamedSharding(mesh, PartitionSpec("data"))
@@ -140,7 +151,7 @@ def test_annotated_clips_stay_on_their_devices(axis):
     [
         ({"mask": MASK > 0}, TypeError, "integer labels, got bool"),
         ({"mask": MASK[:, :5]}, ValueError, r"\(48, 12, 20\).*got \(48, 5, 20\)"),
-        ({"mask": MASK.astype(np.int8)}, ValueError, "ignore_label=255.*-128 to 127"),
+        ({"mask": MASK.astype(np.int8)}, ValueError, "`ignore_label=255`.*-128 to 127"),
         ({"mask": list(MASK)}, TypeError, "array, got list"),
         ({"boxes": np.zeros((48, 4))}, ValueError, r"\(48, K, 4\).*got \(48, 4\)"),
         ({"boxes": np.zeros((48, 1, 4), int)}, TypeError, "fractions"),

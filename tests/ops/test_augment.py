@@ -15,6 +15,8 @@ from scipy.stats import chisquare
 import aajax
 from tests.ops.samples import always, varied_images
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 KEY = jax.random.key(0)
 IMAGES = varied_images(6, 8, 10)
 INVERT = always("Invert")
@@ -61,7 +63,7 @@ def test_a_lone_image_is_not_paired():
     assert_array_equal(aajax.augment(image, always("SamplePairing", 9), KEY), image)
 
 
-def test_partners_are_any_image_but_oneself(lowering):
+def test_partners_are_any_image_but_oneself(backend):
     images = np.broadcast_to(np.uint8([0, 50, 100, 150])[:, None, None, None], (4, 2, 2, 1))
     keys = jax.random.split(KEY, 60)
     mixed = jax.vmap(lambda key: aajax.augment(images, always("SamplePairing", 9), key))(keys)
@@ -115,9 +117,9 @@ def test_choices_are_uniform_and_independent():
         ({"fill": 0.5}, ValueError, "0 to 255.*0.5"),
         ({"fill": 256}, ValueError, "0 to 255.*256"),
         ({"fill": (1, 2)}, ValueError, r"one value or 3.*\(1, 2\)"),
-        ({"fill": "grey"}, TypeError, "'grey'"),
+        ({"fill": "gray"}, TypeError, "'gray'"),
         ({"value_range": (0, 1)}, ValueError, "uint8"),
-        ({"value_range": (1, 1)}, ValueError, r"rise.*\(1, 1\)"),
+        ({"value_range": (1, 1)}, ValueError, r"lower first.*\(1, 1\)"),
         ({"value_range": 255}, TypeError, "two fixed numbers.*255"),
     ],
 )

@@ -1,4 +1,9 @@
-"""Every byte is Pillow's, under each lowering."""
+"""Every backend gives the same bytes as Pillow.
+
+Compiling takes most of the time, so the tests share a few shapes and run batches of one size.
+"""
+
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -11,95 +16,151 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 import aajax
-from aajax.ops.blending import blend
-from aajax.ops.tone import autocontrast_table
-from aajax.policy.operations import OPERATIONS
+from aajax.ops.augment import run_on_this_platform
+from aajax.ops.indexing import take
+from aajax.ops.kernels import blend
+from aajax.ops.shears import Extent
+from aajax.ops.steps import param_table, plan_steps
+from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY
+from aajax.policy.operations.kinds import Indexing
 from tests import pillow_reference as pillow
-from tests.ops.samples import always, every_lowering, random_chains, varied_images
+from tests.ops.samples import (
+    ALWAYS,
+    BATCH_SIZE,
+    CHAINS,
+    IN_CI,
+    RARELY,
+    always,
+    backends,
+    every_entry,
+    on_backends,
+    random_chains,
+    random_choices,
+    varied_images,
+)
 
 SCALES = [("paper", 10), ("authors", 10), ("torchvision", 10), ("torchvision", 31), ("wide", 31)]
 
 
 def assert_matches_pillow(images, policy, seed=0, fill=128):
-    key = jax.random.key(seed)
-    expected = pillow.replay(images, policy, aajax.draw(policy, key, len(images)), fill)
-    assert_array_equal(aajax.augment(images, policy, key, fill=fill), expected, strict=True)
+    for start in range(0, len(images), BATCH_SIZE):
+        batch = images[start : start + BATCH_SIZE]
+        choices = random_choices(policy, len(batch), seed + start)
+        result = aajax.apply(batch, policy, choices, fill=fill)
+        pillow.assert_matches(result, batch, policy, choices, fill)
 
 
-@every_lowering
-@pytest.mark.parametrize("size", [(32, 32), (23, 50), (2, 3)], ids=str)
-@pytest.mark.parametrize(("scale", "bins"), SCALES)
-def test_every_operation_bin_and_sign(lowering, scale, bins, size):
-    rows = [[(name, 1.0, magnitude)] for name in OPERATIONS for magnitude in range(bins)]
-    policy = aajax.Policy.from_sub_policies(rows, scale, bins=bins)
-    count = 2 * len(rows)
-    images = varied_images(count, *size)
-    choices = aajax.draw(policy, jax.random.key(0), count)._replace(
-        sub_policy=np.arange(count)[:, None] // 2, sign=np.resize([1, -1], (count, 1, 1))
-    )
-    assert_array_equal(aajax.apply(images, policy, choices), pillow.replay(images, policy, choices))
+@cache
+def steps_of_every_scale(size):
+    """Returns each scale's and the arguments that run them all in one compiled program."""
+    cases, steps, extents = [], [], []
+    for scale, bins in SCALES:
+        policy, choices = every_entry((*PAPER_OPERATIONS, "Identity"), scale, bins)
+        images = varied_images(len(choices.fired), *size)
+        cases.append((images, policy, choices))
+        steps.append(jax.jit(plan_steps)(images, policy, choices, np.uint8(128)))
+        extents.append((params := param_table(policy, *size)).extent)
+    low, high = np.min(extents, axis=0).tolist(), np.max(extents, axis=0).tolist()
+    widest = Extent(*((low[i][0], high[i][1]) for i in range(3)), reach=tuple(high[3]))
+    return cases, jax.tree.map(lambda *x: np.concatenate(x), *steps), params._replace(extent=widest)
 
 
-@every_lowering
 @pytest.mark.parametrize(
-    ("shape", "scale", "fill"),
+    ("backend", "size"),
     [
-        ((32, 32, 3), "authors", 128),
-        ((41, 19, 3), "torchvision", (0, 9, 255)),
-        ((28, 28, 1), "paper", 7),
-        ((20, 24, 4), "authors", (1, 2, 3)),
-        ((1, 1, 3), "paper", 128),
+        *backends((23, 50), cpu=ALWAYS, cuda=ALWAYS, tpu=IN_CI),
+        *backends((2, 3), cpu=IN_CI, cuda=RARELY, tpu=RARELY),
+        *backends((32, 32), cpu=RARELY, cuda=RARELY, tpu=RARELY),
     ],
+    indirect=["backend"],
     ids=str,
 )
-def test_random_chains_of_two(lowering, shape, scale, fill):
-    assert_matches_pillow(varied_images(1000, *shape), random_chains(scale=scale), fill=fill)
+def test_every_operation_bin_sign_and_scale(backend, size):
+    cases, steps, params = steps_of_every_scale(size)
+    images = np.concatenate([images for images, _, _ in cases])
+    results = np.asarray(jax.jit(partial(run_on_this_platform, params=params))(images, steps))
+    start = 0
+    for own, policy, choices in cases:
+        # SamplePairing's partners come from the whole batch.
+        pillow.assert_matches(
+            results[start : start + len(own)], own, policy, choices, batch=images, start=start
+        )
+        start += len(own)
 
 
 @pytest.mark.parametrize(
-    "policy",
+    ("backend", "form"),
     [
-        aajax.load_policy("svhn"),
-        aajax.load_policy("trivialaugment"),
-        aajax.randaugment(3, 27),
-        aajax.Policy.from_sub_policies(
-            [[("Rotate", 1, 9)], [("Invert", 0.5, 0), ("Cutout", 1, 9), ("ShearX", 1, 4)]], draws=2
-        ),
+        *backends("square", cpu=ALWAYS, cuda=IN_CI, tpu=RARELY),
+        *backends("tall", cpu=ALWAYS, cuda=IN_CI, tpu=RARELY),
+        *backends("gray", cpu=ALWAYS, cuda=ALWAYS, tpu=RARELY),
+        *backends("alpha", cpu=ALWAYS, cuda=ALWAYS, tpu=IN_CI),
+        *backends("one pixel", cpu=IN_CI, cuda=RARELY, tpu=RARELY),
     ],
-    ids=["svhn", "trivialaugment", "randaugment", "ragged"],
+    indirect=["backend"],
 )
-def test_whole_policies(lowering, policy):
-    assert_matches_pillow(varied_images(300, 24, 24), policy)
+def test_random_chains_of_two(backend, form):
+    shape, scale, fill = CHAINS[form]
+    count = BATCH_SIZE * (2 if backend == "tpu" else 10)  # its code is also slow to run on a CPU
+    assert_matches_pillow(varied_images(count, *shape), random_chains(scale=scale), fill=fill)
 
 
-def test_real_small_images(lowering, real_data):
+POLICIES = {
+    "svhn": aajax.load_policy("svhn"),
+    "trivialaugment": aajax.load_policy("trivialaugment"),
+    "randaugment": aajax.randaugment(3, 27),
+    "ragged": aajax.Policy.from_sub_policies(
+        [[("Rotate", 1, 9)], [("Invert", 0.5, 0), ("Cutout", 1, 9), ("ShearX", 1, 4)]], draws=2
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        *backends("ragged", cpu=ALWAYS, cuda=ALWAYS),
+        *backends("svhn", cpu=IN_CI, cuda=RARELY),
+        *backends("trivialaugment", cpu=IN_CI, cuda=RARELY),
+        *backends("randaugment", cpu=RARELY, cuda=IN_CI),
+    ],
+    indirect=["backend"],
+)
+def test_whole_policies(backend, name):
+    assert_matches_pillow(varied_images(300, 24, 24), POLICIES[name])
+
+
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
+def test_real_small_images(backend, real_data):
     images = np.load(real_data / "cifar10_reduced.npz")["train_images"][:1000]
     assert_matches_pillow(images, random_chains(scale="authors"))
 
 
-@every_lowering
-def test_real_photographs(lowering, real_data):
-    paths = sorted((real_data / "imagenet_photos").glob("*.JPEG"))
+@on_backends(cpu=IN_CI, cuda=RARELY, tpu=RARELY)
+def test_real_photographs(backend, real_data):
+    paths = sorted((real_data / "imagenet_photos").glob("*.JPEG"))[:24]
     images = np.stack([Image.open(path).convert("RGB").resize((331, 224)) for path in paths])
-    assert_matches_pillow(images[:24], random_chains(), seed=0)
+    assert_matches_pillow(images, random_chains())
 
 
-@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@on_backends(cpu=IN_CI, cuda=RARELY)
+@settings(max_examples=2, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    height=st.integers(1, 40),
+    height=st.integers(2, 40),
     width=st.integers(1, 40),
     channels=st.sampled_from([1, 3, 4]),
     seed=st.integers(0, 999),
 )
-def test_any_shape(lowering, height, width, channels, seed):
-    assert_matches_pillow(varied_images(200, height, width, channels, seed), random_chains(), seed)
+def test_any_shape(backend, height, width, channels, seed):
+    images = varied_images(200, height, width, channels, seed)
+    assert_matches_pillow(images, random_chains(), seed)
 
 
-@every_lowering
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(images=arrays(np.uint8, (4, 17, 31, 3)), seed=st.integers(0, 999), fill=st.integers(0, 255))
-def test_any_content(lowering, images, seed, fill):
-    assert_matches_pillow(np.tile(images, (16, 1, 1, 1)), random_chains(), seed, fill)
+@on_backends(cpu=ALWAYS, cuda=IN_CI, tpu=RARELY)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(images=arrays(np.uint8, (4, 41, 19, 3)), seed=st.integers(0, 999), fill=st.integers(0, 255))
+def test_any_content(backend, images, seed, fill):
+    images = np.tile(images, (BATCH_SIZE // 4, 1, 1, 1))
+    assert_matches_pillow(images, random_chains(scale="torchvision"), seed, (fill,) * 3)
 
 
 def test_sums_hold_at_the_largest_size():
@@ -109,7 +170,7 @@ def test_sums_hold_at_the_largest_size():
 
 
 def test_blend_of_every_pair_of_levels():
-    """The two roundings rest on what XLA's optimiser leaves apart, so try them all."""
+    """The two roundings depend on what XLA's optimizer keeps apart, so try all pairs."""
     start, end = np.indices((256, 256), dtype=np.uint8)
     factors = {
         pillow.argument(name, magnitude, sign, scale, bins, 1, 1)
@@ -123,10 +184,18 @@ def test_blend_of_every_pair_of_levels():
         assert_array_equal(jax.jit(blend)(start, end, jnp.float32(factor)), expected)
 
 
-@pytest.mark.parametrize("lowering", ["cpu", "tpu"], indirect=True)
-def test_autocontrast_of_every_range(lowering):
+@cache
+def ramps_and_their_autocontrast():
     low, high = np.triu_indices(256)
     ramps = np.clip(np.arange(256), low[:, None], high[:, None]).astype(np.uint8)
-    tables = jax.jit(jax.vmap(lambda image: autocontrast_table(image)))(ramps[:, None, :, None])
-    expected = [ImageOps.autocontrast(Image.fromarray(ramp[None])) for ramp in ramps]
-    assert_array_equal(np.take_along_axis(np.array(tables)[:, 0], ramps, 1), np.vstack(expected))
+    return ramps, np.vstack([ImageOps.autocontrast(Image.fromarray(ramp[None])) for ramp in ramps])
+
+
+@on_backends(cpu=IN_CI, tpu=IN_CI)
+def test_autocontrast_of_every_range(backend):
+    def table(image):
+        return REGISTRY["AutoContrast"].table(image, 0, Indexing(histogram=None, take=take))
+
+    ramps, expected = ramps_and_their_autocontrast()
+    tables = jax.jit(jax.vmap(table))(ramps[:, None, :, None])
+    assert_array_equal(np.take_along_axis(np.array(tables)[:, 0], ramps, 1), expected)

@@ -7,29 +7,41 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import aajax
-from aajax.ops.blending import BLENDS, blend
-from aajax.ops.geometry import WARPS, fixed_point, warp
-from aajax.ops.tone import (
-    autocontrast_table,
-    equalize_table,
-    histogram,
-    look_up,
-    posterize,
-    solarize,
+from aajax.ops import gpu
+from aajax.ops.indexing import take
+from aajax.ops.kernels import blend, fixed_point, look_up, warp
+from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY
+from aajax.policy.operations.kinds import Indexing
+from tests import pillow_reference as pillow
+from tests.ops.samples import (
+    WARPS,
+    random_chains,
+    random_choices,
+    varied_images,
 )
-from aajax.policy.operations import PAPER_OPERATIONS
-from tests.ops.samples import random_chains, varied_images
 
-KEY = jax.random.key(0)
+solarize, posterize = (jax.jit(REGISTRY[name].curve) for name in ("Solarize", "Posterize"))
 
 
 def rgb(levels):
-    return jnp.repeat(jnp.asarray(levels, jnp.uint8)[..., None], 3, axis=-1)
+    return np.repeat(np.asarray(levels, np.uint8)[..., None], 3, axis=-1)
+
+
+def run(images, policy, **options):
+    count = len(images) if images.ndim == 4 else 1
+    return aajax.apply(images, policy, random_choices(policy, count), **options)
+
+
+def through_table(name, image):
+    def mapped(image):
+        return look_up(image, REGISTRY[name].table(image, 0, Indexing(gpu._histogram, take)))
+
+    return jax.jit(mapped)(image)
 
 
 def warped(image, name, value):
-    coefficients = fixed_point(WARPS[name](value, *image.shape[:2]))
-    return warp(image, jnp.array(coefficients), jnp.full(3, 128, jnp.uint8))
+    coefficients = fixed_point(REGISTRY[name].affine(value, *image.shape[:2]))
+    return jax.jit(warp)(image, np.int32(coefficients), np.full(3, 128, np.uint8))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +53,8 @@ def warped(image, name, value):
 )
 def test_contrast_pivots_on_the_mean(levels, factor, expected):
     image = rgb(levels)
-    assert_array_equal(blend(*BLENDS["Contrast"](image, image), factor), rgb(expected))
+    mean = jax.jit(REGISTRY["Contrast"].degenerate)(image)
+    assert_array_equal(jax.jit(blend)(mean, image, factor), rgb(expected))
 
 
 @pytest.mark.parametrize(
@@ -53,27 +66,27 @@ def test_solarize_at_the_ends_of_its_range(threshold, expected):
 
 
 @pytest.mark.parametrize("scale", ["paper", "authors", "torchvision"])
-def test_posterize_never_blacks_out(lowering, scale):
+def test_posterize_never_blacks_out(backend, scale):
     image = rgb([[15, 16, 200, 255]])
     for magnitude in range(10):
         policy = aajax.Policy.from_sub_policies([[("Posterize", 1.0, magnitude)]], scale)
-        assert aajax.augment(image, policy, KEY).any()
+        assert np.any(run(image, policy))
     assert_array_equal(posterize(image, jnp.float32(4)), rgb([[0, 16, 192, 240]]))
 
 
 def test_autocontrast_leaves_constant_channels():
     def image(green):
-        return jnp.array([[77] * 4, green, [0] * 4], jnp.uint8).T.reshape(2, 2, 3)
+        return np.uint8([[77] * 4, green, [0] * 4]).T.reshape(2, 2, 3)
 
     before = image([10, 20, 30, 61])
-    assert_array_equal(look_up(before, autocontrast_table(before)), image([0, 50, 100, 255]))
+    assert_array_equal(through_table("AutoContrast", before), image([0, 50, 100, 255]))
 
 
 @pytest.mark.parametrize(
     "levels", [*(np.full((32, 32), v) for v in (0, 77, 255)), np.arange(100, 125).reshape(5, 5)]
 )
 def test_equalize_leaves_constant_and_tiny_images(levels):
-    assert_array_equal(look_up(rgb(levels), equalize_table(histogram(rgb(levels)))), rgb(levels))
+    assert_array_equal(through_table("Equalize", rgb(levels)), rgb(levels))
 
 
 def test_translation_is_in_pixels_along_the_named_axis():
@@ -89,15 +102,21 @@ def test_shear_is_about_the_corner():
 
 
 @pytest.mark.parametrize("name", PAPER_OPERATIONS)
-def test_grey_and_alpha(lowering, name):
-    policy = aajax.Policy.from_sub_policies([[(name, 1.0, 9)]], operations=PAPER_OPERATIONS)
-    grey, rgba = varied_images(2, 8, 8, 1), varied_images(2, 8, 8, 4)
-    new_grey, new_rgba = (aajax.augment(images, policy, KEY) for images in (grey, rgba))
-    assert (new_grey.shape, new_rgba.shape) == (grey.shape, rgba.shape)
+def test_gray_and_alpha(backend, name):
+    # The shapes and scales are those of CHAINS, so the compiled programs are reused.
+    rows = [[(name, 1.0, 9), (name, 0.0, 9)]] * 200
+    paper, authors = (
+        aajax.Policy.from_sub_policies(rows, scale, operations=PAPER_OPERATIONS)
+        for scale in ("paper", "authors")
+    )
+    gray, rgba = varied_images(100, 28, 28, 1), varied_images(100, 20, 24, 4)
+    new_gray, new_rgba = run(gray, paper), np.asarray(run(rgba, authors, fill=(1, 2, 3)))
+    assert (new_gray.shape, new_rgba.shape) == (gray.shape, rgba.shape)
     if name == "Color":
-        assert_array_equal(new_grey, grey)
-    alpha = rgba[..., 3:]
-    moved = aajax.augment(alpha, policy, KEY, fill=0) if name in WARPS else alpha
+        assert_array_equal(new_gray, gray)
+    moved = rgba[..., 3:]
+    if name in WARPS:
+        moved = pillow.replay(moved, authors, random_choices(authors, 100), fill=0)
     assert_array_equal(new_rgba[..., 3:], moved)
 
 
@@ -106,6 +125,6 @@ def test_floats_give_the_picture_that_uint8_gives(value_range):
     ramps = np.tile(np.asarray(rgb(np.arange(256).reshape(16, 16))), (64, 1, 1, 1))
     low, high = value_range or (0, 1)
     floats = np.float32(low + ramps / 255 * (high - low))
-    result = aajax.augment(floats, random_chains(), KEY, value_range=value_range)
-    expected = aajax.augment(ramps, random_chains(), KEY)
-    assert_allclose((result - low) / (high - low) * 255, expected, atol=1e-3)
+    policy = random_chains(operations=("Rotate", "Solarize", "Contrast"))
+    result = np.asarray(run(floats, policy, value_range=value_range))
+    assert_allclose((result - low) / (high - low) * 255, run(ramps, policy), atol=1e-3)

@@ -1,4 +1,4 @@
-"""The TPU's warp at sizes where its reach and its canvas matter, against Pillow."""
+"""The TPU's warp at sizes where its correction and its margins matter, against Pillow."""
 
 import jax
 import numpy as np
@@ -8,35 +8,35 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import aajax
-from aajax.ops.geometry import WARPS
-from aajax.ops.sliding import slide
+from aajax.ops.indexing import slide
 from tests import pillow_reference as pillow
+from tests.ops.samples import (
+    IN_CI,
+    RARELY,
+    WARPS,
+    every_entry,
+)
 from tests.platforms import lowered_for
 
 
 @pytest.mark.parametrize(
     ("height", "width", "scale", "bins"),
     [
-        (448, 448, "paper", 10),
-        (224, 224, "wide", 31),
-        (301, 40, "wide", 31),
-        (7, 5000, "torchvision", 10),
+        pytest.param(448, 448, "paper", 10, marks=IN_CI),
+        pytest.param(224, 224, "wide", 31, marks=RARELY),
+        pytest.param(301, 40, "wide", 31, marks=IN_CI),
+        pytest.param(7, 5000, "torchvision", 10, marks=IN_CI),
         (60, 1, "authors", 10),
     ],
 )
 def test_every_warp_moves_every_pixel_where_pillow_does(height, width, scale, bins):
-    rows = [[(name, 1.0, magnitude)] for name in WARPS for magnitude in range(bins)]
-    policy = aajax.Policy.from_sub_policies(rows, scale, bins=bins)
-    # Every pixel has a colour of its own.
+    policy, choices = every_entry(WARPS, scale, bins)
+    # Every pixel has a color of its own.
     numbered = np.arange(height * width, dtype="<u4").view(np.uint8).reshape(height, width, 4)
-    images = np.broadcast_to(numbered[..., :3], (len(rows), height, width, 3))
-    for sign in (1, -1):
-        choices = aajax.draw(policy, jax.random.key(0), len(rows))._replace(
-            sub_policy=np.arange(len(rows))[:, None], sign=np.full((len(rows), 1, 1), sign)
-        )
-        with lowered_for("tpu"):
-            result = aajax.apply(images, policy, choices)
-        assert np.array_equal(result, pillow.replay(images, policy, choices))
+    images = np.broadcast_to(numbered[..., :3], (len(choices.fired), height, width, 3))
+    with lowered_for("tpu"):
+        result = aajax.apply(images, policy, choices)
+    assert np.array_equal(result, pillow.replay(images, policy, choices))
 
 
 @given(st.integers(1, 20), st.integers(1, 20), st.integers(-30, 30), st.integers(0, 70))

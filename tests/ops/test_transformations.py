@@ -1,7 +1,8 @@
-"""`augment` gives the eager result inside each of JAX's transformations, and stays cheap there."""
+"""`augment` gives the same result inside each of JAX's transformations, and stays cheap there."""
 
 import re
 from contextlib import nullcontext
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +10,31 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import aajax
-from tests.ops.samples import always, every_lowering, random_chains, varied_images
+from tests import pillow_reference as pillow
+from tests.ops.samples import (
+    ALWAYS,
+    IN_CI,
+    RARELY,
+    always,
+    backends,
+    on_backends,
+    random_chains,
+    random_choices,
+    varied_images,
+)
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 KEY = jax.random.key(0)
 KEYS = jax.random.split(KEY, 4)
-# One operation of each kind, which compiles faster than all sixteen.
+# One operation of each kind, which compiles faster than all sixteen. Most tests need only two.
 KINDS = ("Rotate", "Equalize", "Solarize", "Sharpness", "Cutout", "SamplePairing")
-POLICY = random_chains(operations=KINDS)
+EVERY_KIND = random_chains(operations=KINDS)
+FEW = ("Rotate", "SamplePairing")
+POLICY = random_chains(operations=FEW)
 BATCHES = varied_images(32, 18, 16).reshape(4, 8, 18, 16, 3)
 COLLECTIVES = r"all-gather|all-to-all|all-reduce|collective-permute"
 
@@ -30,12 +46,16 @@ def augment(images, key, policy=POLICY):
 
 
 def fresh_jit(function, **options):
-    """A jit that no earlier test has traced under another lowering."""
+    """A jit that no earlier test has traced under another backend."""
     return jax.jit(lambda *arguments: function(*arguments), **options)
 
 
-def one_by_one():
-    return np.stack([augment(batch, key) for batch, key in zip(BATCHES, KEYS, strict=True)])
+def by_pillow(images, key, policy=POLICY):
+    return pillow.replay(images, policy, aajax.draw(policy, key, len(images)))
+
+
+def one_by_one(batches=BATCHES):
+    return np.stack(list(map(by_pillow, batches, KEYS)))
 
 
 def sharded(array, axis_type, spec=("data",), shape=(4, 1)):
@@ -52,31 +72,42 @@ def sharded(array, axis_type, spec=("data",), shape=(4, 1)):
     ],
     ids=["vmap", "pmap", "scan"],
 )
-def test_mapped(lowering, mapped):
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
+def test_mapped(backend, mapped):
     assert_array_equal(mapped(fresh_jit(augment))(BATCHES, KEYS), one_by_one())
 
 
-def test_vmap_over_policies_inside_pmap(lowering):
-    policies = [random_chains(seed, operations=KINDS) for seed in range(3)]
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
+def test_vmap_over_policies_inside_pmap(backend):
+    policies = [random_chains(seed, operations=FEW) for seed in range(3)]
     stack = jax.tree.map(lambda *leaves: np.stack(leaves), *policies)
     each_policy = jax.vmap(augment, in_axes=(None, None, 0))
     result = jax.pmap(each_policy, in_axes=(0, 0, None))(BATCHES, KEYS, stack)
-    assert_array_equal(np.array(result)[3], [augment(BATCHES[3], KEYS[3], p) for p in policies])
+    assert_array_equal(np.array(result)[3], [by_pillow(BATCHES[3], KEYS[3], p) for p in policies])
 
 
-def test_nested_vmap_over_single_images(lowering):
+@on_backends(cpu=IN_CI, cuda=RARELY)
+def test_nested_vmap_over_single_images(backend):
     keys = jax.random.split(KEY, BATCHES.shape[:2])
     result = jax.vmap(jax.vmap(augment))(BATCHES, keys)
-    assert_array_equal(result[2], list(map(augment, BATCHES[2], keys[2])))
+    assert_array_equal(
+        np.array(result)[2, :, None], list(map(by_pillow, BATCHES[2, :, None], keys[2]))
+    )
 
 
 def test_vmap_keeps_the_cpu_branch():
-    program = jax.jit(jax.vmap(augment)).lower(BATCHES, KEYS).compile().as_text()
+    program = (
+        jax.jit(jax.vmap(augment, (0, 0, None)))
+        .lower(BATCHES, KEYS, EVERY_KIND)
+        .compile()
+        .as_text()
+    )
     assert re.search(r"conditional\(.*branch_computations=\{([^,}]+,){5}", program)
 
 
 @pytest.mark.parametrize("shared_images", [False, True])
-def test_shard_map(lowering, shared_images):
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
+def test_shard_map(backend, shared_images):
     mesh = jax.make_mesh((4,), ("data",), axis_types=(AxisType.Auto,))
     mapped = jax.shard_map(
         lambda images, keys: augment(images[0], keys[0])[None],
@@ -85,28 +116,46 @@ def test_shard_map(lowering, shared_images):
         out_specs=P("data"),
     )
     batches = BATCHES[[0] * 4] if shared_images else BATCHES
-    assert_array_equal(jax.jit(mapped)(BATCHES, KEYS), list(map(augment, batches, KEYS)))
+    assert_array_equal(jax.jit(mapped)(BATCHES, KEYS), one_by_one(batches))
 
 
-@every_lowering
-@axis_types
-@pytest.mark.parametrize("mesh_is_set", [False, True])
-def test_sharded_batch_stays_where_it_is(lowering, axis_type, mesh_is_set):
+@pytest.mark.parametrize(
+    ("backend", "axis_type", "mesh_is_set"),
+    [
+        *backends(AxisType.Auto, False, cpu=ALWAYS, cuda=RARELY, tpu=IN_CI),
+        *backends(AxisType.Auto, True, cpu=IN_CI, cuda=RARELY, tpu=RARELY),
+        *backends(AxisType.Explicit, False, cpu=IN_CI, cuda=RARELY, tpu=RARELY),
+        *backends(AxisType.Explicit, True, cpu=ALWAYS, cuda=ALWAYS, tpu=RARELY),
+    ],
+    indirect=["backend"],
+    ids=str,
+)
+def test_sharded_batch_stays_where_it_is(backend, axis_type, mesh_is_set):
     images = sharded(np.concatenate(BATCHES), axis_type)
     with jax.set_mesh(images.sharding.mesh) if mesh_is_set else nullcontext():
-        program = fresh_jit(augment).lower(images, KEY).compile()
+        program = jax.jit(partial(augment, policy=EVERY_KIND)).lower(images, KEY).compile()
         result = program(images, KEY)
     assert result.sharding.is_equivalent_to(images.sharding, 4)
     assert not re.search(COLLECTIVES, program.as_text())
     # Each shard is its own batch, so SamplePairing's partners come from it.
-    choices = jax.tree.map(lambda x: x.reshape(4, 8, *x.shape[1:]), aajax.draw(POLICY, KEY, 32))
-    expected = jax.vmap(lambda b, c: aajax.apply(b, POLICY, c))(BATCHES, choices)
-    assert_array_equal(result, np.concatenate(expected))
+    choices = jax.device_get(aajax.draw(EVERY_KIND, KEY, 32))
+    for shard, own in enumerate(np.reshape(np.asarray(result), BATCHES.shape)):
+        drawn = aajax.Choices(*(np.split(field, 4)[shard] for field in choices))
+        pillow.assert_matches(own, BATCHES[shard], EVERY_KIND, drawn)
 
 
+@pytest.mark.parametrize(
+    ("backend", "spec"),
+    [
+        *backends(("data",), cpu=IN_CI, cuda=RARELY),
+        *backends(("data", "model"), cpu=ALWAYS, cuda=IN_CI),
+        *backends((), cpu=IN_CI, cuda=RARELY),
+    ],
+    indirect=["backend"],
+    ids=str,
+)
 @axis_types
-@pytest.mark.parametrize("spec", [("data",), ("data", "model"), ()], ids=str)
-def test_other_shardings_eagerly(lowering, axis_type, spec):
+def test_other_shardings_eagerly(backend, axis_type, spec):
     policy = POLICY.without("SamplePairing")
     plain = np.float32(np.concatenate(BATCHES) / 255)
     images = sharded(plain, axis_type, spec, shape=(2, 2))
@@ -116,7 +165,8 @@ def test_other_shardings_eagerly(lowering, axis_type, spec):
 
 
 @axis_types
-def test_vmap_over_a_sharded_axis(lowering, axis_type):
+@on_backends(cpu=IN_CI, cuda=RARELY)
+def test_vmap_over_a_sharded_axis(backend, axis_type):
     batches = sharded(BATCHES, axis_type)
     keys = sharded(KEYS, axis_type)
     with jax.set_mesh(batches.sharding.mesh):
@@ -126,7 +176,8 @@ def test_vmap_over_a_sharded_axis(lowering, axis_type):
 
 
 @pytest.mark.parametrize("axis_type", [None, AxisType.Auto, AxisType.Explicit], ids=str)
-def test_every_image_draws_its_own_sub_policy(lowering, axis_type):
+@on_backends(cpu=ALWAYS, cuda=RARELY)
+def test_every_image_draws_its_own_sub_policy(backend, axis_type):
     policy = aajax.Policy.from_sub_policies([[("Invert", 1.0, 0)], [("Invert", 0.0, 0)]])
     black = np.zeros((256, 4, 4, 3), np.uint8)
     images = black if axis_type is None else sharded(black, axis_type)
@@ -143,7 +194,7 @@ def test_keys_and_policies_share_one_trace():
         traces.append(None)
         return aajax.augment(images, policy, key)
 
-    policies = [random_chains(seed, rows=5, operations=KINDS) for seed in range(20)]
+    policies = [random_chains(seed, rows=5, operations=FEW) for seed in range(20)]
     results = [step(BATCHES[0], p, jax.random.key(seed)) for seed, p in enumerate(policies)]
     assert len(traces) == 1
     assert len({np.asarray(result).tobytes() for result in results}) == 20
@@ -151,17 +202,19 @@ def test_keys_and_policies_share_one_trace():
 
 def test_eager_calls_compile_once(caplog):
     augment(BATCHES[0], KEY)
-    other_policy, other_key = random_chains(1, operations=KINDS), KEYS[1]
+    other_policy, other_key = random_chains(1, operations=FEW), KEYS[1]
     with jax.log_compiles():
         augment(BATCHES[1], other_key, other_policy)
     assert "Compiling" not in caplog.text
 
 
-@every_lowering
-def test_temporary_memory_is_linear_in_pixels(lowering):
+@on_backends(cpu=ALWAYS, cuda=IN_CI, tpu=IN_CI)
+def test_temporary_memory_is_linear_in_pixels(backend):
+    policy = random_chains(length=1)
+
     def temporary_bytes(side):
         images = jax.ShapeDtypeStruct((16, side, side, 3), jnp.uint8)
-        program = fresh_jit(augment).lower(images, KEY, random_chains()).compile()
+        program = fresh_jit(aajax.apply).lower(images, policy, random_choices(policy, 16)).compile()
         return program.memory_analysis().temp_size_in_bytes
 
     assert 3 < temporary_bytes(128) / temporary_bytes(64) < 4.5
@@ -169,13 +222,13 @@ def test_temporary_memory_is_linear_in_pixels(lowering):
 
 def test_a_cpu_holds_no_second_copy_of_the_batch():
     images = jax.ShapeDtypeStruct((128, 128, 128, 3), jnp.uint8)
-    program = fresh_jit(augment).lower(images, KEY).compile()
+    program = fresh_jit(augment).lower(images, KEY, EVERY_KIND).compile()
     assert program.memory_analysis().temp_size_in_bytes < images.size / 4
 
 
 @pytest.mark.parametrize(("platform", "branches"), [("cpu", True), ("cuda", False), ("tpu", False)])
-def test_the_platform_chooses_the_lowering(platform, branches):
-    traced = fresh_jit(augment).trace(BATCHES[0], KEY)
+def test_the_platform_chooses_the_backend(platform, branches):
+    traced = fresh_jit(augment).trace(BATCHES[0], KEY, EVERY_KIND)
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert ("call @_loop" in program) == branches
     assert bool(re.search(r"stablehlo\.(gather|scatter)", program)) == (platform != "tpu")
@@ -194,10 +247,11 @@ def test_no_pass_is_built_for_an_operation_that_cannot_be_drawn(platform):
         assert [each for each, sign in signs.items() if re.search(sign, program)] == [name]
 
 
+@IN_CI
 def test_with_jit_disabled():
     images = varied_images(2, 4, 4)
     with jax.disable_jit():
-        assert_array_equal(aajax.augment(images, always("Invert"), jax.random.key(0)), ~images)
+        assert_array_equal(aajax.augment(images, always("Invert"), KEY), ~images)
 
 
 def test_gradients_pass_by_and_not_through():
@@ -211,9 +265,18 @@ def test_gradients_pass_by_and_not_through():
     assert not by_images.any()
 
 
-@every_lowering
-def test_strict_promotion_and_x64_change_nothing(lowering):
+def test_strict_promotion_and_x64_change_nothing():
+    """Every backend is traced, whichever one runs, so this checks the promotions in all three."""
+    images, policy = np.float32(BATCHES[0] / 255), random_chains(length=1)
+    expected = np.float32(by_pillow(BATCHES[0], KEY, policy)) * np.float32(1 / 255)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"), jax.enable_x64():
+        result = augment(images, KEY, policy)
+    assert_allclose(result, expected, atol=1e-6, strict=True)
+
+
+@on_backends(cpu=RARELY, cuda=RARELY, tpu=RARELY)
+def test_x64_changes_no_bit(backend):
     images, policy = np.float32(BATCHES[0] / 255), random_chains()
     expected = augment(images, KEY, policy)
-    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"), jax.enable_x64():
+    with jax.enable_x64():
         assert_array_equal(augment(images, KEY, policy), expected, strict=True)

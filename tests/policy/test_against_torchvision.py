@@ -1,11 +1,12 @@
 """The published tables and two of the scales, against what torchvision itself prints."""
 
 import math
+from functools import partial
 
 import pytest
 
 import aajax
-from aajax.policy.scales import physical_value
+from aajax.policy.operations import REGISTRY, physical_value
 from tests.pillow_reference import ENHANCERS, TORCHVISION
 
 
@@ -29,7 +30,8 @@ def test_published_tables(name, scale):
 def test_scales(scale, bins):
     size = {side: TORCHVISION[side] for side in ("height", "width")}
     for name, printed in TORCHVISION[f"{scale} {bins}"].items():
-        ours = [physical_value(name, m, 1, scale=scale, bins=bins, **size) for m in range(bins)]
+        value = partial(physical_value, REGISTRY[name], sign=1, scale=scale, bins=bins, **size)
+        ours = list(map(value, range(bins)))
         if name in ENHANCERS:
             assert ours == [1 + offset for offset in printed]
         elif name == "Solarize":

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aajax import Policy
-from aajax.policy.operations import OPERATIONS
+from aajax.policy.operations import REGISTRY
 
 ROWS = [[("Rotate", 0.7, 2), ("Invert", 0.1, 7)], [("SamplePairing", 1.0, 9)]]
 POLICY = Policy.from_sub_policies(ROWS)
 
-entries = st.tuples(st.sampled_from(OPERATIONS), st.floats(0, 1), st.integers(0, 9))
+entries = st.tuples(st.sampled_from(list(REGISTRY)), st.floats(0, 1), st.integers(0, 9))
 tables = st.lists(st.lists(entries, min_size=1, max_size=4), min_size=1, max_size=6)
 
 
