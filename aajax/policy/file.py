@@ -1,45 +1,68 @@
-"""The policy file: versioned JSON with one sub-policy a line."""
+"""The policy file: versioned JSON, with one sub-policy on each line."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from aajax.errors import InputError
+from aajax.policy.operations import Operation, known_operations
+from aajax.policy.quoting import short_repr
 
 if TYPE_CHECKING:
     from aajax.policy.table import Policy
 
 POLICY_FILE = "policy.json"  # its name in a workdir
 FORMAT = 1
-MAX_FILE_BYTES = 2**20
+MAX_FILE_BYTES = 2**23
+MAX_SUB_POLICIES = 100_000  # in a file; the table that is built from it is padded, so much larger
 
 _REQUIRED = ("format", "scale", "sub_policies")
-_DEFAULTS = {"bins": 10, "draws": 1}
+_DEFAULTS = {"bins": 10, "draws": 1, "custom": []}
 
 
 def policy_bytes(policy: "Policy") -> bytes:
-    """Returns the contents of the policy's file, exactly as `Policy.save` writes them."""
+    """Returns the contents of the policy's file, exactly as `Policy.save` writes them.
+
+    A policy whose file could not be loaded is refused.
+    """
+    if np.ndim(policy.codes) != 2:
+        raise ValueError("this is a stack of policies; save them one at a time")
+    rows = policy.sub_policies
+    # Its arrays may have been changed through jax.tree.map, so check it as loading will.
+    used = policy.from_sub_policies(rows, policy.scale, bins=policy.bins, draws=policy.draws)
+    # Without this list, the file would load with built-in operations in place of the user's.
+    built_in = known_operations()
+    custom = [name for name in used.custom if name.lower() in built_in]
     header = {"format": FORMAT, "scale": policy.scale, "bins": policy.bins, "draws": policy.draws}
     lines = [
         f'  "{key}": {json.dumps(value)},\n'
-        for key, value in header.items()
+        for key, value in (header | {"custom": custom}).items()
         if value != _DEFAULTS.get(key)
     ]
-    rows = ",\n".join(f"    {json.dumps(row)}" for row in policy.sub_policies)
-    text = "{\n" + "".join(lines) + f'  "sub_policies": [\n{rows}\n  ]\n' + "}\n"
-    return text.encode()
+    table = ",\n".join(f"    {json.dumps(row)}" for row in rows)
+    content = ("{\n" + "".join(lines) + f'  "sub_policies": [\n{table}\n  ]\n' + "}\n").encode()
+    _check_size(len(content), len(rows))
+    return content
 
 
-def read_policy_file(path: Path) -> dict[str, Any]:
-    """The file's contents as arguments of `Policy.from_sub_policies`, which checks their values."""
+def read_policy_file(path: Path, custom: Sequence[Operation] = ()) -> dict[str, Any]:
+    """Returns the arguments for `Policy.from_sub_policies`, which checks their values."""
     with path.open("rb") as file:
         content = file.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"a policy file is at most {MAX_FILE_BYTES:,} bytes; this one is larger")
+    _check_size(len(content), 0)
     try:
         fields = json.loads(content, object_pairs_hook=_without_repeats)
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+    except RecursionError:
+        raise InputError("not valid JSON for a policy: it is nested too deeply") from None
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"not valid JSON: {error}") from None
+    except InputError:
+        raise
+    except ValueError:  # Python's limit on the length of an integer
+        raise InputError("it has a number with too many digits") from None
 
     if not isinstance(fields, dict):
         raise InputError(f"expected a JSON object with the keys {', '.join(_REQUIRED)}")
@@ -47,20 +70,44 @@ def read_policy_file(path: Path) -> dict[str, Any]:
         is_newer = isinstance(version, int | float) and version > FORMAT
         advice = "a newer format needs a newer aajax" if is_newer else f'write "format": {FORMAT}'
         raise InputError(
-            f"the format is {version!r} and this aajax reads format {FORMAT}; {advice}"
+            f"the format is {short_repr(version)}, but this aajax reads format {FORMAT}; {advice}"
         )
     known = (*_REQUIRED, *_DEFAULTS)
     if unknown := [key for key in fields if key not in known]:
-        raise InputError(f"unknown key {unknown[0]!r}; the keys are {', '.join(known)}")
+        raise InputError(f"unknown key {short_repr(unknown[0])}; the keys are {', '.join(known)}")
     if missing := [key for key in _REQUIRED if key not in fields]:
         raise InputError(f"the key {missing[0]!r} is missing")
+    if isinstance(fields["sub_policies"], list):
+        _check_size(len(content), len(fields["sub_policies"]))
+    _check_custom(fields.pop("custom", []), custom)
     return {key: value for key, value in fields.items() if key != "format"}
+
+
+def _check_size(size: int, sub_policies: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"a policy file can have at most {MAX_FILE_BYTES:,} bytes; this has more")
+    if sub_policies > MAX_SUB_POLICIES:
+        raise InputError(
+            f"a policy file can have at most {MAX_SUB_POLICIES:,} sub-policies; "
+            f"this has {sub_policies:,}"
+        )
+
+
+def _check_custom(needed: object, custom: Sequence[Operation]) -> None:
+    if not isinstance(needed, list) or not all(isinstance(name, str) for name in needed):
+        raise InputError(f'"custom" must be a list of names, got {short_repr(needed)}')
+    given = {name.lower() for name in custom}
+    if missing := [name for name in needed if name.lower() not in given]:
+        raise InputError(
+            f"{short_repr(missing[0])} in this file is a user's own operation; "
+            "pass it to aajax.load_policy(..., custom=[operation])"
+        )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
         if key in fields:
-            raise InputError(f"the key {key!r} appears twice; keep one")
+            raise InputError(f"the key {short_repr(key)} appears twice; keep one")
         fields[key] = value
     return fields

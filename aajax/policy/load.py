@@ -1,7 +1,7 @@
 """Policies by name or from a file."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from aajax.errors import InputError
@@ -57,11 +57,11 @@ def load_policy(
     )
 
 
-def _from_file(path: Path, custom: Iterable[Operation]) -> Policy:
+def _from_file(path: Path, custom: Sequence[Operation]) -> Policy:
     try:
         if path.is_dir():
             path /= POLICY_FILE
-        return Policy.from_sub_policies(**read_policy_file(path), custom=custom)
+        return Policy.from_sub_policies(**read_policy_file(path, custom), custom=custom)
     except OSError as error:
         raise InputError(
             f"cannot read the policy {str(path)!r}: {error.strerror}; "

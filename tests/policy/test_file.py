@@ -1,6 +1,8 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
+import jax
 import pytest
 
 import aajax
@@ -70,14 +72,45 @@ def test_edited_files_load_the_same(content, tmp_path):
         (GOOD.replace('"scale"', '"scale": "wide", "scale"'), "'scale' appears twice"),
         (GOOD.replace("Rotate", "Rotat"), r"sub_policies\[0\]\[0\].*did you mean Rotate"),
         (GOOD.replace("0.7", "null"), "probability must be a number"),
-        (GOOD + " " * 2**20, "at most 1,048,576 bytes"),
+        (GOOD + " " * 2**23, "at most 8,388,608 bytes"),
+        (GOOD.replace("[[[", "[" + "[]," * 100_000 + "[["), "at most 100,000 sub-policies"),
+        (GOOD.replace("[[[", "[[" + "[]," * 100 + "["), "limit of 100"),
+        (GOOD.replace("2]", "1" * 5000 + "]"), "number with too many digits"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_wrong_files_are_refused_by_name(text, message, tmp_path):
     (tmp_path / "p.json").write_text(text)
     with pytest.raises(ValueError, match=rf"p\.json: .*{message}"):
         aajax.load_policy(tmp_path / "p.json")
+
+
+def test_a_table_nested_one_level_too_deep_gets_a_short_message(tmp_path):
+    rows = aajax.load_policy("cifar10").sub_policies
+    document = json.loads(GOOD) | {"sub_policies": [[rows * 400]]}
+    (tmp_path / "p.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match="a policy is a list of lists") as error:
+        aajax.load_policy(tmp_path / "p.json")
+    assert len(str(error.value)) < len(str(tmp_path)) + 300
+
+
+def test_a_large_policy_loads_again(tmp_path):
+    rows = aajax.load_policy("cifar10").sub_policies * 1040
+    aajax.Policy.from_sub_policies(rows).save(tmp_path / "p.json")
+    assert aajax.load_policy(tmp_path / "p.json").sub_policies == rows
+
+
+def test_a_policy_that_would_not_load_is_not_saved(tmp_path, monkeypatch):
+    policy = aajax.load_policy("cifar10")
+    with pytest.raises(ValueError, match="probability must be from 0 to 1"):
+        replace(policy, probabilities=2 * policy.probabilities).save(tmp_path / "p.json")
+    with pytest.raises(ValueError, match="stack of policies"):
+        jax.tree.map(lambda leaf: leaf[None], policy).save(tmp_path / "p.json")
+    for limit, message in [("MAX_SUB_POLICIES", "24 sub-policies"), ("MAX_FILE_BYTES", "24 bytes")]:
+        monkeypatch.setattr(f"aajax.policy.file.{limit}", 24)
+        with pytest.raises(ValueError, match=f"at most {message}"):
+            policy.save(tmp_path / "p.json")
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_unknown_name_lists_the_known():
