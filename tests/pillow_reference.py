@@ -1,7 +1,10 @@
 """AutoAugment by Pillow itself, with the magnitudes written out again. It uses no aajax code."""
 
 import json
+import platform
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from numpy.testing import assert_array_equal
@@ -11,6 +14,27 @@ from PIL import Image, ImageEnhance, ImageOps
 TORCHVISION = json.loads((Path(__file__).parent / "fixtures/torchvision.json").read_text())
 
 ENHANCERS = ("Contrast", "Color", "Brightness", "Sharpness")
+ON_ARM = platform.machine().lower() in ("arm64", "aarch64")
+
+
+def x86_rounding():
+    """On ARM only, makes `Image.blend` round as it does on x86. That is what aajax reproduces.
+
+    Pillow's ARM wheels fuse the blend's multiply and add, which moves some results by one level.
+    A later Solarize or Equalize could turn that into any difference, so a tolerance on the final
+    image would not do. Instead each blend must be within one level, and is then corrected.
+    """
+    if not ON_ARM:
+        return nullcontext()
+    fused = Image.blend
+
+    def blend(start, end, factor):
+        low, high = np.float32(start), np.float32(end)
+        exact = np.clip(low + np.float32(factor) * (high - low), 0, 255).astype(np.uint8)
+        assert np.abs(np.int16(fused(start, end, factor)) - exact).max() <= 1
+        return Image.fromarray(exact)
+
+    return mock.patch.object(Image, "blend", blend)
 
 
 def argument(name, m, sign, scale, bins, height, width):
@@ -59,7 +83,8 @@ def operate(array, name, value, fill=128, center=None, partner=None):
         return np.concatenate([colors, alpha], axis=-1)
     fill = tuple(np.broadcast_to(fill, array.shape[-1]).tolist())
     partner = None if partner is None else to_pillow(partner)
-    result = operate_on_pillow(to_pillow(array), name, value, fill, center, partner)
+    with x86_rounding():
+        result = operate_on_pillow(to_pillow(array), name, value, fill, center, partner)
     return np.asarray(result).reshape(array.shape)
 
 

@@ -163,6 +163,27 @@ def test_any_content(backend, images, seed, fill):
     assert_matches_pillow(images, random_chains(scale="torchvision"), seed, (fill,) * 3)
 
 
+def test_the_reference_allows_for_one_level_on_arm_only(monkeypatch):
+    def fused_blend(start, end, factor, error=0):
+        low, high = np.float64(start), np.float64(end)
+        rounded_once = np.float32(low + np.float64(np.float32(factor)) * (high - low))
+        return Image.fromarray(np.clip(rounded_once + error, 0, 255).astype(np.uint8))
+
+    def check():
+        assert_matches_pillow(varied_images(300, 32, 32), random_chains(scale="authors"))
+
+    monkeypatch.setattr(Image, "blend", fused_blend)
+    monkeypatch.setattr(pillow, "ON_ARM", True)
+    check()
+    monkeypatch.setattr(pillow, "ON_ARM", False)
+    with pytest.raises(AssertionError, match="Mismatched elements"):
+        check()
+    monkeypatch.setattr(pillow, "ON_ARM", True)
+    monkeypatch.setattr(Image, "blend", partial(fused_blend, error=2))
+    with pytest.raises(AssertionError):
+        check()
+
+
 def test_sums_hold_at_the_largest_size():
     image = np.full((1, 4096, 4096, 1), 255, np.uint8)
     image[0, :9] = 3
@@ -180,7 +201,8 @@ def test_blend_of_every_pair_of_levels():
         for sign in (1, -1)
     }
     for factor in factors:
-        expected = Image.blend(Image.fromarray(start), Image.fromarray(end), factor)
+        with pillow.x86_rounding():
+            expected = Image.blend(Image.fromarray(start), Image.fromarray(end), factor)
         assert_array_equal(jax.jit(blend)(start, end, jnp.float32(factor)), expected)
 
 

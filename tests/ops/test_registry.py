@@ -97,7 +97,8 @@ def test_entries_beyond_the_papers_agree_with_their_pillow_form(backend, toys):
     names = [name for name in unpaired() if name not in PAPER_OPERATIONS]
     policy, choices = every_entry([*names, "Rotate"])
     images = varied_images(len(choices.fired), 15, 15, channels=4)
-    expected = PillowTransform(policy).apply(list(map(pillow.to_pillow, images)), choices)
+    with pillow.x86_rounding():
+        expected = PillowTransform(policy).apply(list(map(pillow.to_pillow, images)), choices)
     assert_array_equal(aajax.apply(images, policy, choices), expected)
 
 
