@@ -169,8 +169,10 @@ def apply_operation(
     match operation:
         case kinds.Warp():
             return _warp(image, operation.affine(value, image.height, image.width), fill)
-        case kinds.Curve() | kinds.Lookup() | kinds.Blend() | kinds.Filter():
+        case kinds.Curve() | kinds.Lookup() | kinds.Blend():
             return operation.pillow(image, value)
+        case kinds.Filter():
+            return _run_filter(image, operation, value)
         case kinds.Cover():
             side, image = int(value), image.copy()
             top, left = (middle - side // 2 for middle in center)
@@ -181,6 +183,17 @@ def apply_operation(
         case kinds.Mix():
             raise ValueError(f"{operation.name} needs a second image")
     assert_never(operation)
+
+
+def _run_filter(image: Image.Image, operation: kinds.Filter, value: float) -> Image.Image:
+    """Calls the operation's Pillow form, which may be a user's, and checks its result."""
+    result = operation.pillow(image, value)
+    if not isinstance(result, Image.Image):
+        raise TypeError(
+            f"the Pillow form of {operation.name} must return a Pillow image, "
+            f"got {type(result).__name__}"
+        )
+    return result
 
 
 def _warp(image: Image.Image, affine: kinds.Affine, fill: Color) -> Image.Image:

@@ -14,18 +14,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from aajax.ops.choices import Choices
+from aajax.ops.choices import Choices, check_unpaired
 from aajax.ops.indexing import take
 from aajax.ops.kernels import IDENTITY
 from aajax.ops.sharding import on_auto_axes
 from aajax.ops.steps import ParamTable, param_table, table_entries
 from aajax.policy.operations import definition_of
-from aajax.policy.operations.kinds import Warp
+from aajax.policy.operations.kinds import Filter, Warp
 from aajax.policy.quoting import short_repr
-from aajax.policy.table import Policy
+from aajax.policy.table import NO_OPERATION, Policy
 
 _FRAME = np.array([0, 0, 1, 1], np.float32)
 _SLIVER = 1e-6  # an overlap thinner than this fraction of a side is a rounding error
+_MAX_COORDINATE = 2  # a box may stick out of the image, but larger numbers must be pixels
+
+
+def check_can_follow(policy: Policy, key: str) -> None:
+    """Refuses a policy with an operation that the batch's entry `key` cannot follow."""
+    check_unpaired(policy, f"which has no meaning for {key!r}")
+    for operation in map(definition_of, policy.operations):
+        if isinstance(operation, Filter) and operation.moves_pixels:
+            raise ValueError(
+                f"{operation.name} may move pixels, and {key!r} cannot follow it. "
+                "If it moves none, create it with aajax.Operation(..., moves_pixels=False). "
+                f"Otherwise use policy.without({operation.name!r})"
+            )
 
 
 def check_mask(mask: object, image_shape: tuple[int, ...], ignore_label: int) -> None:
@@ -43,6 +56,13 @@ def check_mask(mask: object, image_shape: tuple[int, ...], ignore_label: int) ->
             f"`ignore_label={ignore_label}` does not fit a {labels.dtype} mask; "
             f"give one from {labels.min} to {labels.max}"
         )
+    if labels.dtype != mask.dtype and mask.size:  # JAX is about to narrow 64 bits to 32
+        low, high = int(mask.min()), int(mask.max())
+        if low < labels.min or high > labels.max:
+            raise ValueError(
+                f"the mask has labels from {low} to {high}, which do not fit JAX's {labels.dtype}; "
+                "renumber them, or turn on 64-bit integers with jax.enable_x64()"
+            )
 
 
 def warps_only(policy: Policy) -> Policy:
@@ -77,8 +97,9 @@ def check_boxes(boxes: object, image_shape: tuple[int, ...]) -> None:
     if boxes.shape[-1:] != (4,) or boxes.ndim < 2 or boxes.shape[:-2] not in (leading, leading[:1]):
         shape = ", ".join(map(str, (*leading, "K", 4)))
         raise ValueError(f"boxes must have shape ({shape}), padded with zeros; got {boxes.shape}")
-    if isinstance(boxes, np.ndarray) and (boxes > 2).any():
-        raise ValueError(f"boxes reach {boxes.max()}, and must be {advice}")
+    in_pixels = (boxes > _MAX_COORDINATE).any()
+    if not isinstance(in_pixels, jax.core.Tracer) and in_pixels:
+        raise ValueError(f"boxes reach {float(boxes.max()):g}, but they must be {advice}")
 
 
 @partial(jax.jit, static_argnames=("height", "width"))
@@ -89,10 +110,13 @@ def move_boxes(
     moves = (table[:, 0] != np.eye(2, 3)).any(axis=(1, 2))
 
     def run(boxes: jax.Array, policy: Policy, choices: Choices) -> jax.Array:
-        _, entry = table_entries(policy, choices)
-        fired = choices.fired.reshape(entry.shape) & take(moves, entry)
+        code, entry = table_entries(policy, choices)
+        fired = choices.fired.reshape(entry.shape) & (code != NO_OPERATION) & take(moves, entry)
         flat = boxes.reshape(len(entry), -1, 4).astype(jnp.promote_types(boxes.dtype, jnp.float32))
         moved = jax.vmap(jax.vmap(_move_box, (0, None, None)))(flat, take(table, entry), fired)
+        # Under jit the values cannot raise an error. NaN makes the mistake show in the loss.
+        in_pixels = jnp.any(flat > _MAX_COORDINATE, axis=(1, 2), keepdims=True)
+        moved = jnp.where(in_pixels | jnp.isnan(flat), jnp.nan, moved)
         return moved.astype(boxes.dtype).reshape(boxes.shape)
 
     return on_auto_axes(run, like=boxes)(boxes, policy, choices) if boxes.size else boxes

@@ -13,16 +13,20 @@ from aajax.ops.batch import (
     Fill,
     ValueRange,
     annotations_of,
+    check_values,
     checked_range,
     fill_color,
     from_levels,
     images_of,
+    not_differentiable,
+    out_of_range,
     to_levels,
     with_entries,
 )
-from aajax.ops.choices import Choices, check_choices, check_policy, check_unpaired, draw
+from aajax.ops.choices import Choices, check_choices, check_policy, draw
 from aajax.ops.cpu import run_on_cpu
 from aajax.ops.gpu import run_on_gpu
+from aajax.ops.other_entries import check_other_entries
 from aajax.ops.sharding import on_auto_axes
 from aajax.ops.steps import ParamTable, Steps, param_table, plan_steps
 from aajax.ops.tpu import run_on_tpu
@@ -45,11 +49,16 @@ def augment(
     It works eagerly and inside jit, vmap, pmap, scan and sharded computations. The results are the
     same as Pillow's. An image to which no operation is applied comes back unchanged.
 
+    Float images far outside `value_range`, and boxes in pixels, raise an error. Under jit, where
+    values cannot raise one, they come back as NaN. Asking for a gradient with respect to the images
+    raises an error too.
+
     Args:
         batch: NHWC images with 1, 3 or 4 channels, one HWC image, or NTHWC clips, as uint8 or
             floats. All frames of a clip get the same operations. It can also be a dict with such
             an "image". Then "mask" (an integer for each pixel) and "boxes" (ymin, xmin, ymax, xmax
-            from 0 to 1) move with the image, and labels and other entries pass through.
+            from 0 to 1) move with the image. Labels, ids and weights pass through. Any other
+            entry that would have to move with the image is refused.
         policy: from `load_policy` or `Policy.from_sub_policies`. Under jit, it can be closed over
             or passed as an argument.
         rng: one JAX key for the whole batch.
@@ -111,8 +120,10 @@ def apply(
     value_range = checked_range(value_range, images.dtype)
     entries = annotations_of(batch)
     for key in entries:
-        check_unpaired(policy, f"which has no meaning for {key!r}")
+        annotations.check_can_follow(policy, key)
+    check_other_entries(batch, images.shape, policy)
     with jax.disable_jit(False):  # the backend is chosen while compiling
+        check_values(images, value_range)
         if "mask" in entries:
             annotations.check_mask(mask := entries["mask"], images.shape, ignore_label)
             shape, backend = images.shape[:-1], run_on_this_platform
@@ -159,11 +170,17 @@ def _apply(
         if not is_uint8:
             touched = jnp.any(steps.code != NO_OPERATION, axis=1)[:, None, None, None]
             result = jnp.where(touched, from_levels(result, value_range, batch.dtype), batch)
+            # Under jit the values cannot raise an error. NaN makes the mistake show in the loss.
+            result = jnp.where(
+                out_of_range(batch, value_range)[:, None, None, None], jnp.nan, result
+            )
         return result.reshape(images.shape)
 
     if images.size == 0:
         return images
-    return on_auto_axes(run, like=images)(lax.stop_gradient(images), policy, choices, fill)
+    if images.dtype != jnp.uint8:
+        images = not_differentiable(images)
+    return on_auto_axes(run, like=images)(images, policy, choices, fill)
 
 
 @partial(jax.jit, static_argnames=("ignore_label", "shape", "backend"))

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +18,11 @@ ValueRange = tuple[float, float]
 # Above these, sums of pixels and fixed-point coordinates overflow 32 bits.
 MAX_PIXELS = 2**24
 MAX_SIDE = 2**14
+
+# How far outside `value_range` a float image may be, as fractions of that range. A bicubic resize
+# overshoots by at most 0.45 at sharp edges, and it keeps the mean.
+_MAX_OVERSHOOT = 0.5
+_MAX_MEAN_OVERSHOOT = 0.1
 
 
 def images_of(batch: Any) -> jax.Array | np.ndarray:
@@ -75,7 +81,7 @@ def fill_color(fill: Fill, channels: int) -> jax.Array | np.ndarray:
         raise ValueError(f"`fill` must be one value or {channels}, one for each channel; {got}")
     if color.size < channels == 4:
         color = arrays.pad(arrays.broadcast_to(color, (3,)), (0, 1))
-    return color.astype(np.uint8)
+    return (jnp.clip(color.astype(jnp.float32), 0, 255) if traced else color).astype(np.uint8)
 
 
 def checked_range(value_range: ValueRange | None, dtype: np.dtype) -> ValueRange:
@@ -92,6 +98,53 @@ def checked_range(value_range: ValueRange | None, dtype: np.dtype) -> ValueRange
     if dtype == jnp.uint8 and (low, high) != (0, 255):
         raise ValueError(f"uint8 images are 0 to 255, so leave out `value_range={value_range}`")
     return low, high
+
+
+def check_values(images: jax.Array | np.ndarray, value_range: ValueRange) -> None:
+    """Refuses float images that are outside `value_range`. Traced values cannot be checked."""
+    if images.dtype == jnp.uint8 or isinstance(images, jax.core.Tracer) or images.size == 0:
+        return
+    is_wrong = _any_out_of_range(images, value_range)
+    if isinstance(is_wrong, jax.core.Tracer) or not is_wrong:
+        return
+    low, high = float(images.min()), float(images.max())
+    if not math.isfinite(low + high):
+        raise ValueError("the images contain NaN or infinity")
+    raise ValueError(
+        f"the images have values from {low:.4g} to {high:.4g}, but `value_range` is "
+        f"({value_range[0]:g}, {value_range[1]:g}). Pass the values of black and white, such as "
+        "`value_range=(0, 255)` or `value_range=(-1, 1)`, and augment before you standardize"
+    )
+
+
+@partial(jax.jit, static_argnames="value_range")
+def _any_out_of_range(images: jax.Array, value_range: ValueRange) -> jax.Array:
+    return out_of_range(images, value_range).any()
+
+
+def out_of_range(images: jax.Array, value_range: ValueRange) -> jax.Array:
+    """Returns, for each float image, whether it is too far outside the range to be clipped."""
+    low, high = value_range
+    centered = (images.astype(jnp.float32) - (low + high) / 2) * (1 / (high - low))
+    # Written so that NaN is out of range.
+    is_near = jnp.all(jnp.abs(centered) <= 0.5 + _MAX_OVERSHOOT, axis=(-3, -2, -1))
+    mean_is_near = jnp.abs(centered.mean(axis=(-3, -2, -1))) <= 0.5 + _MAX_MEAN_OVERSHOOT
+    return ~(is_near & mean_is_near)
+
+
+@jax.custom_jvp
+def not_differentiable(images: jax.Array) -> jax.Array:
+    """Returns the images, and raises an error if JAX asks for a gradient with respect to them."""
+    return images
+
+
+@not_differentiable.defjvp
+def _refuse_gradient(primals: Any, tangents: Any) -> Any:
+    raise TypeError(
+        "aajax's operations round to 256 levels, so they have no gradient with respect to the "
+        "images. Augment before the part that you differentiate, or pass "
+        "jax.lax.stop_gradient(images) to treat them as constants"
+    )
 
 
 def to_levels(images: jax.Array, value_range: ValueRange) -> jax.Array:

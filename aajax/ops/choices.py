@@ -3,10 +3,11 @@
 import math
 from functools import partial
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from aajax.ops.indexing import take
 from aajax.ops.sharding import on_auto_axes
@@ -16,7 +17,31 @@ from aajax.policy.quoting import short_repr
 from aajax.policy.table import Policy
 
 
-class Choices(NamedTuple):
+class _Arrays(NamedTuple):
+    sub_policy: jax.Array
+    fired: jax.Array
+    sign: jax.Array
+    centre: jax.Array
+    partner: jax.Array
+
+
+class _TableSize:
+    """A policy's number of sub-policies, as static data of a pytree. None matches any number."""
+
+    def __init__(self, rows: int | None) -> None:
+        self.rows = rows
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _TableSize) and len({self.rows, other.rows} - {None}) <= 1
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return f"{self.rows} sub-policies"
+
+
+class Choices(_Arrays):
     """The random choices for N images, as `aajax.draw` returns them.
 
     D is the policy's `draws`, and L is the length of its longest sub-policy.
@@ -36,11 +61,25 @@ class Choices(NamedTuple):
         ((4, 1), (4, 1, 2), (4, 1, 2, 2))
     """
 
-    sub_policy: jax.Array
-    fired: jax.Array
-    sign: jax.Array
-    centre: jax.Array
-    partner: jax.Array
+    # What `draw` records, so that `apply` can refuse another policy. Choices that a user builds or
+    # edits have neither. Only the first is kept through jit, because policies with different
+    # probabilities must be able to share a compilation.
+    _table_size = _TableSize(None)
+    _probabilities: np.ndarray | None = None
+
+
+def _flatten(choices: Choices) -> tuple[list[tuple[Any, jax.Array]], _TableSize]:
+    keys = map(jax.tree_util.GetAttrKey, choices._fields)
+    return list(zip(keys, choices, strict=True)), choices._table_size
+
+
+def _unflatten(table_size: _TableSize, arrays: Any) -> Choices:
+    choices = Choices(*arrays)
+    choices._table_size = table_size
+    return choices
+
+
+jax.tree_util.register_pytree_with_keys(Choices, _flatten, _unflatten)
 
 
 def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
@@ -68,7 +107,10 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
         )
     if count < 0:
         raise ValueError(f"`count` must be 0 or more, got {count}")
-    return _draw(policy, rng, count)
+    choices = _unflatten(_TableSize(len(policy.codes)), _draw(policy, rng, count))
+    if isinstance(policy.probabilities, np.ndarray):
+        choices._probabilities = policy.probabilities
+    return choices
 
 
 @partial(jax.jit, static_argnames="count")
@@ -124,6 +166,26 @@ def check_choices(choices: object, policy: Policy, count: int) -> None:
                 f"choices.{name} has shape {jnp.shape(array)}, and this batch and policy need "
                 f"{shape}; use aajax.draw(policy, rng, {count})"
             )
+    if not _could_come_from(choices, policy):
+        raise ValueError(
+            f"`choices` were drawn from another policy; use aajax.draw(policy, rng, {count})"
+        )
+
+
+def _could_come_from(choices: Choices, policy: Policy) -> bool:
+    """A draw depends only on the probabilities, so the same table on another scale passes."""
+    rows, drawn_with = len(policy.codes), choices._probabilities
+    if choices._table_size.rows is None:
+        indices = choices.sub_policy
+        is_outside = ((indices < 0) | (indices >= rows)).any()
+        return isinstance(is_outside, jax.core.Tracer) or not is_outside
+    if choices._table_size.rows != rows:
+        return False
+    if drawn_with is None or drawn_with is policy.probabilities:
+        return True
+    return isinstance(policy.probabilities, jax.core.Tracer) or np.array_equal(
+        drawn_with.astype(np.float32), np.asarray(policy.probabilities, np.float32)
+    )
 
 
 def _check_key(rng: jax.Array) -> None:

@@ -39,6 +39,14 @@ def on_each_shard(function: ArrayFunction, batch_axes: int = 1) -> ArrayFunction
         def with_axis(array: jax.Array, has_it: bool) -> jax.Array:
             return array if has_it else jnp.broadcast_to(array, (size, *array.shape))
 
+        def without_axis(array: jax.Array, has_it: bool) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(array.shape[has_it:], array.dtype)
+
+        if size == 0:
+            result = jax.eval_shape(
+                function, *jax.tree.map(without_axis, arguments, tuple(batched))
+            )
+            return jnp.zeros((0, *result.shape), result.dtype), True
         arguments = jax.tree.map(with_axis, arguments, tuple(batched))
         return on_each_shard(function, batch_axes + 1)(*arguments), True
 

@@ -41,7 +41,8 @@ def test_the_same_choices_give_the_same_pixels(form):
     for seed in range(4):
         images = varied_images(BATCH_SIZE, *shape, seed=seed)
         choices, originals = random_choices(policy, BATCH_SIZE, seed), list(map(to_pillow, images))
-        results = np.reshape(transform.apply(originals, choices), images.shape)
+        with pillow_reference.x86_rounding():
+            results = np.reshape(transform.apply(originals, choices), images.shape)
         assert_array_equal(results, aajax.apply(images, policy, choices, fill=fill))
         assert_array_equal(np.reshape(originals, images.shape), images)
 
@@ -49,7 +50,8 @@ def test_the_same_choices_give_the_same_pixels(form):
 def test_several_draws_and_a_fill_for_alpha():
     policy, images = aajax.randaugment(3, 20), varied_images(400, 21, 30, 4)
     choices, transform = random_choices(policy, 400), PillowTransform(policy, fill=(1, 2, 3, 4))
-    results = np.array(transform.apply(list(map(to_pillow, images)), choices))
+    with pillow_reference.x86_rounding():
+        results = np.array(transform.apply(list(map(to_pillow, images)), choices))
     assert_array_equal(results, pillow_reference.replay(images, policy, choices, (1, 2, 3, 4)))
 
 
@@ -93,6 +95,12 @@ def test_an_operation_of_ones_own_needs_a_pillow_form():
     ("call", "error", "message"),
     [
         (lambda: PillowTransform(always("SamplePairing")), ValueError, r"policy\.without"),
+        (lambda: PillowTransform(CHAINS)({"image": IMAGE, "mask": IMAGE}), TypeError, "got dict"),
+        (
+            lambda: PillowTransform(always(aajax.Operation("Bad", max, pillow=np.add)))(IMAGE),
+            TypeError,
+            "Bad must return a Pillow image, got ndarray",
+        ),
         (lambda: PillowTransform("cifar10"), TypeError, "load_policy"),
         (lambda: PillowTransform(CHAINS, fill=300), ValueError, "0 to 255"),
         (lambda: PillowTransform(CHAINS)(np.asarray(IMAGE)), TypeError, "got ndarray.*before"),

@@ -48,7 +48,7 @@ def test_floats_keep_their_dtype(dtype):
 
 def test_floats_are_clipped_and_rounded_only_where_something_fires():
     policy = aajax.Policy.from_sub_policies([[("Invert", 0.5, 0)], [("Identity", 1.0, 0)]])
-    images = np.random.default_rng(0).uniform(-0.5, 1.5, (40, 4, 4, 3)).astype(np.float32)
+    images = np.random.default_rng(0).uniform(-0.3, 1.3, (40, 4, 4, 3)).astype(np.float32)
     choices = aajax.draw(policy, KEY, 40)
     inverted = np.asarray(choices.fired[:, 0, 0] & (choices.sub_policy[:, 0] == 0))
     result = np.asarray(aajax.augment(images, policy, KEY))

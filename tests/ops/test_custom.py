@@ -62,6 +62,14 @@ def test_it_wins_over_the_built_in_operation_of_its_name(tmp_path):
     assert uses_magnitude(own)
 
 
+def test_a_file_that_needs_it_does_not_load_with_the_built_in_operation(tmp_path):
+    own = aajax.Operation("Invert", add)
+    always(own).save(path := tmp_path / "policy.json")
+    assert aajax.load_policy(path, custom=[own]) == always(own)
+    with pytest.raises(ValueError, match=r"'Invert' in this file is a user's own.*custom="):
+        aajax.load_policy(path)
+
+
 def test_it_shares_no_compilation_with_the_built_in_operation_of_its_name():
     own, built_in = always(aajax.Operation("Invert", add, 10, 100)), always("Invert")
     assert own != built_in

@@ -254,17 +254,6 @@ def test_with_jit_disabled():
         assert_array_equal(aajax.augment(images, always("Invert"), KEY), ~images)
 
 
-def test_gradients_pass_by_and_not_through():
-    images = np.float32(BATCHES[0] / 255)
-
-    def loss(weight, images):
-        return weight * augment(images, KEY, always("Invert")).mean()
-
-    by_weight, by_images = jax.grad(loss, argnums=(0, 1))(1.0, images)
-    assert by_weight == pytest.approx(1 - images.mean(), rel=1e-4)
-    assert not by_images.any()
-
-
 def test_strict_promotion_and_x64_change_nothing():
     """Every backend is traced, whichever one runs, so this checks the promotions in all three."""
     images, policy = np.float32(BATCHES[0] / 255), random_chains(length=1)
