@@ -17,12 +17,14 @@ import aajax
 from aajax.data.load import load_dataset
 from aajax.data.reduced import search_data
 from aajax.distributed.devices import Cluster, copy_to_each, use_every_core
-from aajax.search.children import Children
-from aajax.search.config import preset_config
-from aajax.search.plan import SearchPlan
-from aajax.search.probe import run_probe
-from aajax.search.run import Search
 from aajax.runs.progress import Progress
+from aajax.search.children import Score
+from aajax.search.config import preset_config
+from aajax.search.core import SearchCore
+from aajax.search.plan import SearchPlan
+from aajax.search.rewards import FineTuneReward
+from aajax.search.strategies import build_strategy
+from aajax.search.trials import TrialLog
 
 UPDATES = 6
 
@@ -32,7 +34,7 @@ def devices_pay(plan: SearchPlan) -> None:
     config, cluster = plan.config, plan.cluster
     plans = {n: SearchPlan(config, plan.data, cluster.at_most(n)) for n in (1, plan.slots)}
     rounds = {
-        devices: partial(each.children().train, [plan.typical] * devices, [0], "validation")
+        devices: partial(each.children.train, [plan.sample_policy] * devices, [0], "validation")
         for devices, each in plans.items()
     }
     hourly = {devices: 3600 * devices / seconds for devices, seconds in medians(rounds, 3).items()}
@@ -43,34 +45,37 @@ def devices_pay(plan: SearchPlan) -> None:
         )
 
 
-def augmentation_costs(plan: SearchPlan, children: Children) -> None:
+def augmentation_costs(plan: SearchPlan) -> None:
     """It is timed alone, so it is charged for a dispatch that it shares within a step."""
     batch = plan.data.train.images[: plan.train_step.optimizer.batch_size]
-    arguments = copy_to_each((batch, plan.typical, jax.random.PRNGKey(0)), plan.cluster.devices)
+    arguments = copy_to_each(
+        (batch, plan.sample_policy, jax.random.PRNGKey(0)), plan.cluster.devices
+    )
     augment = jax.pmap(aajax.augment, devices=plan.cluster.devices)
     alone = medians({"": lambda: augment(*arguments).block_until_ready()})[""]
-    step = min(children.pace(plan.typical).step for _ in range(3))
+    step = min(plan.children.measure_timing(plan.sample_policy).step for _ in range(3))
     print(f"augmentation: {1e3 * alone:.2f} ms of a {1e3 * step:.2f} ms step, {alone / step:.1%}")
 
 
-def loop_costs(plan: SearchPlan, full: Children) -> None:
+def loop_costs(plan: SearchPlan) -> None:
     """All that is not a child: the controller, PPO, building policies and writing the log."""
-    children = full.inheriting(plan.rewarded, run_probe(plan.config, full, Progress())[1])
-    train, spans = children.train, []
+    config, reward, spans = plan.config, FineTuneReward(plan.config), []
+    reward.prepare(plan, None, Progress())
+    train = reward.children.train
 
-    def timed(*arguments: Any, **options: Any) -> list[float | None]:
+    def timed(*arguments: Any, **options: Any) -> list[Score | None]:
         start = time.perf_counter()
         scores = train(*arguments, **options)
         spans.append(time.perf_counter() - start)
         return scores
 
-    children.train = timed  # type: ignore[method-assign]
-    with tempfile.TemporaryDirectory() as workdir:
-        search, size = Search(plan.config, children, Path(workdir)), plan.config.samples_per_update
-        search.run_to(size, Progress())  # compiles
+    reward.children.train = timed  # type: ignore[method-assign]
+    with tempfile.TemporaryDirectory() as folder:
+        core = SearchCore(config, build_strategy(config), TrialLog(Path(folder) / "log"))
+        core.run(reward, config.samples_per_update, Progress())  # compiles
         spans.clear()
         start = time.perf_counter()
-        search.run_to((1 + UPDATES) * size, Progress())
+        core.run(reward, UPDATES * config.samples_per_update, Progress())
         added = time.perf_counter() - start - sum(spans)
     print(f"the loop: {added:.2f} s on {sum(spans):.1f} s of children, {added / sum(spans):.1%}")
 
@@ -83,8 +88,8 @@ def main() -> None:
     config = preset_config("quick", dataset.name)
     plan = SearchPlan(config, search_data(dataset, config.train_size, None), Cluster.found())
     devices_pay(plan)
-    augmentation_costs(plan, children := plan.children())
-    loop_costs(plan, children)
+    augmentation_costs(plan)
+    loop_costs(plan)
 
 
 if __name__ == "__main__":

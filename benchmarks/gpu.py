@@ -31,9 +31,9 @@ from aajax.models.registry import build_model
 from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.search.config import SearchConfig, preset_config
 from aajax.search.plan import SearchPlan
-from aajax.search.rounds import pad_policy, no_policy
+from aajax.search.rounds import no_policy, pad_policy
 from aajax.train.optimizer import OptimizerConfig
-from aajax.train.step import TrainStep, TrainState
+from aajax.train.step import TrainState, TrainStep
 from aajax.transforms.preprocessing import Preprocessing
 
 
@@ -118,7 +118,9 @@ def _training(arch: str, images: np.ndarray) -> contenders.Run:
     @jax.jit
     def step(state: TrainState, batch: jax.Array, labels: jax.Array, seed: int) -> TrainState:
         groups, key = jnp.zeros(1, jnp.int32), jax.random.key(seed)
-        return train_step.update(state, train_step.learn(state, batch, labels, groups, None, key))
+        return train_step.update(
+            state, train_step.compute_grads(state, batch, labels, groups, None, key)
+        )
 
     seeds = count()
     return lambda: jax.block_until_ready(step(state, batch, labels, next(seeds)))
@@ -129,7 +131,7 @@ def packing(data: SearchData, sizes: Sizes) -> None:
     config, hourly = _paper_config(sizes), {}
     for children in sizes.children:
         plan = SearchPlan(config, data, Cluster.found().at_most(1), children)
-        seconds = plan.children().pace(plan.typical).of_a_round(plan.full)
+        seconds = plan.seconds_for(rounds=1)
         hourly[children] = 3600 * children / seconds
         print(f"{children} to a device: {hourly[children]:,.0f} children an hour")
     print(f"The best for {config.describe_child()} is {max(hourly, key=lambda n: hourly[n])}")
@@ -139,11 +141,12 @@ def gain(data: SearchData, sizes: Sizes) -> None:
     """One model with the paper's policy and one without, both with flips, crops and Cutout."""
     config = _paper_config(sizes)
     config = replace(config, child=OptimizerConfig(sizes.epochs, 128, 0.1, 5e-4))
-    children = SearchPlan(config, data, Cluster.found().at_most(1), 1).children()
+    children = SearchPlan(config, data, Cluster.found().at_most(1), 1).children
     policies = {"no policy": no_policy(config), "cifar10": aajax.load_policy("cifar10")}
     for name, policy in policies.items():
-        (accuracy,) = children.train([pad_policy(policy, config)], [0], "test")
-        print(f"{config.describe_child()}, {name}: {accuracy or 0:.1%} of the test images")
+        (score,) = children.train([pad_policy(policy, config)], [0], "test")
+        accuracy = score.accuracy if score else 0
+        print(f"{config.describe_child()}, {name}: {accuracy:.1%} of the test images")
 
 
 def _paper_config(sizes: Sizes) -> SearchConfig:

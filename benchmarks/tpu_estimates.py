@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 
 import aajax
-from aajax.distributed.compiling import Program, absent_cluster, cost_of, shapes_of
+from aajax.distributed.forecast import Program, cost_of, shapes_of
+from aajax.distributed.hardware import aot_topology
 from aajax.distributed.tpus import tpu_named
 from aajax.models.registry import build_model
 from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.train.optimizer import OptimizerConfig
-from aajax.train.step import TrainStep, TrainState
+from aajax.train.step import TrainState, TrainStep
 from aajax.transforms.preprocessing import Preprocessing
 
 
@@ -28,12 +29,14 @@ def compare(arch: str, classes: int, dtype: Any, shape: Any, policy: Any, device
     images = jax.ShapeDtypeStruct(shape, jnp.uint8)
     key, policy = jax.random.key(0), jax.tree.map(jnp.asarray, policy)
     plain = Preprocessing((0.5,) * 3, (0.25,) * 3)
-    train_step = TrainStep(build_model(arch, classes, dtype), plain, OptimizerConfig(1, 1, 0.1, 1e-4), 1)
+    train_step = TrainStep(
+        build_model(arch, classes, dtype), plain, OptimizerConfig(1, 1, 0.1, 1e-4), 1
+    )
 
     def step(state: TrainState, images: jax.Array, labels: jax.Array) -> TrainState:
         group = jnp.zeros(1, jnp.int32)
         return train_step.update(
-            state, train_step.learn(state, images[None], labels[None], group, None, key)
+            state, train_step.compute_grads(state, images[None], labels[None], group, None, key)
         )
 
     augmenting = milliseconds(aajax.augment, (images, policy, key), device)
@@ -49,7 +52,7 @@ def compare(arch: str, classes: int, dtype: Any, shape: Any, policy: Any, device
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tpu", type=tpu_named, default="v3-8")
-    device = absent_cluster(parser.parse_args().tpu).devices[0]
+    device = aot_topology(parser.parse_args().tpu).devices[0]
     rows = aajax.load_policy("cifar10").sub_policies
     all_sixteen = aajax.Policy.from_sub_policies(rows, "authors", operations=PAPER_OPERATIONS)
     compare("wrn-40-2", 10, jnp.float32, (128, 32, 32, 3), all_sixteen, device)

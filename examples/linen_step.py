@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import optax
 from flax.training.train_state import TrainState
-from mlxtend.data import mnist_data
 
 import aajax
+from aajax.data.sources.demo import read_digits  # stands in for your own data
 
 
 class Net(nn.Module):
@@ -27,14 +27,13 @@ def train_step(state: TrainState, batch: dict[str, Any], rng: jax.Array) -> Trai
     batch = aajax.augment(batch, policy, jax.random.fold_in(rng, state.step))
 
     def loss(params: Any) -> jax.Array:
-        logits = state.apply_fn(params, batch["image"] / 255)  # normalise after augmenting
+        logits = state.apply_fn(params, batch["image"] / 255)  # normalize after augmenting
         return optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"]).mean()
 
     return state.apply_gradients(grads=jax.grad(loss)(state.params))
 
 
-pixels, labels = mnist_data()
-images = pixels.reshape(-1, 28, 28, 1).astype(np.uint8)
+images, labels = read_digits()
 init_key, rng = jax.random.split(jax.random.key(0))
 params = Net().init(init_key, images[:1] / 255)
 state = TrainState.create(apply_fn=Net().apply, params=params, tx=optax.adam(3e-3))

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 
 import aajax
-from aajax.search import Searcher
 
 
 class Child(nn.Module):
@@ -21,8 +20,15 @@ def gamma(image: jax.Array, exponent: jax.Array) -> jax.Array:
 
 GAMMA = aajax.Operation("Gamma", gamma, low=0.3, high=3.0)
 
-searcher = Searcher(operations=["Rotate", "ShearX", "TranslateY", GAMMA])
-# A real search takes hundreds of samples, and a folder of your images in place of "demo".
-policy = searcher.run_children(Child(), "demo", samples=16, learning_rate=0.02)
-policy.save("policy.json")
+# A real search takes a budget such as "10m", and a folder of your images in place of "demo".
+result = aajax.search.search(
+    "demo",
+    child_arch=Child(),
+    child_learning_rate=0.02,
+    operations=["Rotate", "ShearX", "TranslateY", GAMMA],
+    samples=16,
+    verdict_seeds=0,
+)
+print(result)
+result.policy.save("policy.json")
 print(aajax.load_policy("policy.json", custom=[GAMMA]))

@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -9,21 +10,55 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=3000)
 settings.load_profile("seeded")
+
+# A worker runs a whole folder, whose tests share what they compile. The longest start first.
+_LONGEST_FIRST = ["search", "ops", "train", "distributed", "models", "data"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    def group_of(item):
+        if not item.get_closest_marker("xdist_group"):
+            folder = item.path.relative_to(Path(__file__).parent).parts[0]
+            item.add_marker(pytest.mark.xdist_group(folder))
+        return item.get_closest_marker("xdist_group").args[0]
+
+    ranks = {name: rank for rank, name in enumerate(_LONGEST_FIRST)}
+    items.sort(key=lambda item: ranks.get(group_of(item), len(ranks)))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _share_compilations(tmp_path_factory):
     """Many tests, and the commands that they start, build the same programs."""
+    from aajax.search import plan as search_plan
+    from aajax.train import plan as train_plan
+
     own = tmp_path_factory.getbasetemp()
     folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compilations")
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     jax.config.update("jax_compilation_cache_dir", folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
-        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
         patch.setenv("JAX_PLATFORMS", "cpu")
+        # These hold only pmaps of pure functions. Equal ones then need no second trace.
+        patch.setattr(search_plan, "ChildSteps", cache(search_plan.ChildSteps))
+        patch.setattr(train_plan, "DataParallelStep", cache(train_plan.DataParallelStep))
         yield
+
+
+@pytest.fixture(scope="session")
+def stripes_file():
+    return Path(__file__).parent / "fixtures/stripes.npz"
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """For searches whose report no test reads."""
+    monkeypatch.setattr("aajax.search.loop.write_report", lambda *arguments: None)
 
 
 @pytest.fixture(scope="session")

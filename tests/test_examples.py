@@ -28,11 +28,13 @@ def test_a_step_learns(name, capsys):
 
 
 @needs_torch
+@pytest.mark.integration
 def test_the_torch_loader_learns():
     command = isolated([sys.executable, ROOT / "examples/torch_loader.py"])
     assert accuracy(subprocess.check_output(command, text=True)) > 70
 
 
+@pytest.mark.integration
 def test_the_search_writes_a_policy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = runpy.run_path(f"{ROOT}/examples/search_own_model.py")

@@ -106,6 +106,8 @@ def _checked(name: str, value: Any) -> Any:
         return bool(value)
     if name in ("arch", "child_arch") and not isinstance(value, str | nn.Module):
         raise _invalid(name, "a name or an instance of a Flax Linen module", value)
+    if name == "reward" and not isinstance(value, str) and not callable(value):
+        raise _invalid(name, "a name or a function", value)
     return seconds_in(value) if name == "budget" else value
 
 

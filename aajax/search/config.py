@@ -7,7 +7,7 @@ import msgspec
 
 from aajax.data.sources.paper import REDUCED_SIZES
 from aajax.errors import InputError
-from aajax.policy.operations import PAPER_OPERATIONS, Operation, custom_by_name, operation_set
+from aajax.policy.operations import PAPER_OPERATIONS, Operation, operation_set
 from aajax.runs.arguments import Arguments, is_custom, name_of
 from aajax.runs.config import Count, Fraction, Pixels, Rate, Request, Side, Whole, override
 from aajax.search.ppo import PPOConfig
@@ -153,7 +153,7 @@ def search_request(arguments: Arguments, defaults: SearchConfig) -> Request[Sear
 def _operations(arguments: Arguments, defaults: SearchConfig) -> dict[str, tuple[str, ...]]:
     names = operation_set(arguments.get("operations", defaults.operations))
     own = [name for name in names if isinstance(name, Operation)]
-    excluded = operation_set(arguments.get("exclude", ()), custom_by_name(own))
+    excluded = operation_set(arguments.get("exclude", ()), own)
     if not (kept := tuple(name for name in names if name not in excluded)):
         reason = "`exclude` leaves no operation" if names else "`operations` is empty"
         raise InputError(f"{reason}, so there is nothing to search")

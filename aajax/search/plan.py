@@ -21,7 +21,7 @@ from aajax.search.config import SearchConfig
 from aajax.search.rounds import pad_policy
 from aajax.search.selection import JOINED
 from aajax.search.space import SUB_POLICIES, SearchSpace
-from aajax.train.classifier import build_arch, check_outputs
+from aajax.train.classifier import build_arch, check_model
 from aajax.train.optimizer import OptimizerConfig
 from aajax.train.scores import describe_classes
 from aajax.train.step import TrainStep
@@ -45,7 +45,7 @@ class SearchPlan:
     module: nn.Module | None = None
 
     def __post_init__(self) -> None:
-        check_outputs(self.train_step, self.image_shape, len(self.data.class_names))
+        check_model(self.train_step, self.image_shape, len(self.data.class_names))
 
     @property
     def image_shape(self) -> tuple[int, ...]:

@@ -1,9 +1,10 @@
 """Proximal Policy Optimization (Schulman et al. 2017) of the controller, behind ask and tell."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +12,13 @@ import numpy as np
 import optax
 
 from aajax.runs.config import Count, Fraction, Rate
-from aajax.search.controller import Controller, Rollout
-from aajax.search.space import SearchSpace, Table
+from aajax.search.controller import Controller
+from aajax.search.space import SLOTS, SearchSpace, Table
+
+_BATCH_MULTIPLE = 8
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PPOConfig:
     """The first three are the paper's. It does not publish the others, so they are usual values."""
@@ -25,6 +29,14 @@ class PPOConfig:
     clip: Rate = 0.2
     epochs: Count = 4  # gradient steps on each batch of rewards
     standardize: bool = False  # whether advantages are standardized within each batch
+
+
+class Batch(NamedTuple):
+    """The policies of one update, with a row each."""
+
+    decisions: np.ndarray
+    advantages: np.ndarray
+    weights: np.ndarray
 
 
 def clipped_objective(ratios: jax.Array, advantages: jax.Array, clip: float) -> jax.Array:
@@ -39,7 +51,7 @@ class PPO:
     def __init__(self, space: SearchSpace, config: PPOConfig, seed: int) -> None:
         self._space, self._config = space, config
         self._controller = Controller(space.options)
-        self.params, self._opt_state = init_controller(self._controller, config, seed)
+        self.params, self._opt_state = init_controller(self._controller, seed)
         self.baseline: float | None = None
 
     def ask(self, seed: int) -> Table:
@@ -53,24 +65,30 @@ class PPO:
         advantages = np.asarray(rewards) - baseline
         if self._config.standardize and len(rewards) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-12)
+        decisions = np.stack([self._space.encode(table) for table in tables])
+        batch = pad_batch(decisions, advantages)
         self.params, self._opt_state = ppo_update(
-            self._controller,
-            self._config,
-            self.params,
-            self._opt_state,
-            np.stack([self._space.encode(table) for table in tables]),
-            advantages.astype(np.float32),
+            self._controller, self._config, self.params, self._opt_state, batch
         )
         for reward in rewards:
             baseline += (1 - self._config.baseline_decay) * (reward - baseline)
         self.baseline = baseline
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def init_controller(controller: Controller, config: PPOConfig, seed: int) -> tuple[Any, Any]:
-    key = jax.random.key(seed)
-    params = controller.init(key, key, method="sample")
-    return params, optax.adam(config.learning_rate).init(params)
+def pad_batch(decisions: np.ndarray, advantages: np.ndarray) -> Batch:
+    """Padding has no weight. With it, a short update needs no compilation of its own."""
+    count = len(decisions)
+    rows = np.arange(math.ceil(count / _BATCH_MULTIPLE) * _BATCH_MULTIPLE)
+    weights = np.where(rows < count, 1 / count, 0).astype(np.float32)
+    return Batch(decisions[rows % count], advantages[rows % count].astype(np.float32), weights)
+
+
+def init_controller(controller: Controller, seed: int) -> tuple[Any, Any]:
+    """Its weights and Adam's state. Unlike `init`, `lazy_init` does not compile the whole LSTM."""
+    given = jax.ShapeDtypeStruct((SLOTS, 3), jnp.int32)
+    noise = jax.ShapeDtypeStruct((SLOTS, 3, max(controller.options)), jnp.float32)
+    params = controller.lazy_init(jax.random.key(seed), given, noise)
+    return params, jax.jit(optax.scale_by_adam().init)(params)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -79,32 +97,25 @@ def sample_decisions(controller: Controller, params: Any, seed: int) -> jax.Arra
     return rollout.decisions
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=0)
 def ppo_update(
-    controller: Controller,
-    config: PPOConfig,
-    params: Any,
-    opt_state: Any,
-    decisions: jax.Array,
-    advantages: jax.Array,
+    controller: Controller, config: PPOConfig, params: Any, opt_state: Any, batch: Batch
 ) -> tuple[Any, Any]:
-    def score(params: Any) -> Rollout:
-        rollouts: Any = jax.vmap(partial(controller.apply, params, method="score"))(decisions)
-        return rollouts
-
-    before = score(params)
-
-    def loss(params: Any) -> jax.Array:
+    def loss(params: Any, before: jax.Array, is_first: jax.Array) -> tuple[jax.Array, jax.Array]:
+        now: Any = jax.vmap(partial(controller.apply, params, method="score"))(batch.decisions)
+        # The first epoch still has the weights that sampled these policies.
+        before = jax.lax.stop_gradient(jnp.where(is_first, now.log_probabilities, before))
         # Every softmax is one action, and all 30 of a policy share its advantage.
-        now = score(params)
-        ratios = jnp.exp(now.log_probabilities - before.log_probabilities)
-        gain = clipped_objective(ratios, advantages[:, None, None], config.clip)
-        return -(gain + config.entropy_weight * now.entropies.mean())
+        ratios = jnp.exp(now.log_probabilities - before)
+        gains = jax.vmap(clipped_objective, (0, 0, None))(ratios, batch.advantages, config.clip)
+        bonuses = config.entropy_weight * now.entropies.mean(axis=(1, 2))
+        return -jnp.sum(batch.weights * (gains + bonuses)), before
 
-    def descend(_: int, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        params, opt_state = state
-        optimizer = optax.adam(config.learning_rate)
-        updates, opt_state = optimizer.update(jax.grad(loss)(params), opt_state)
-        return optax.apply_updates(params, updates), opt_state
+    def descend(epoch: jax.Array, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        params, opt_state, before = state
+        gradients, before = jax.grad(loss, has_aux=True)(params, before, epoch == 0)
+        updates, opt_state = optax.scale_by_adam().update(gradients, opt_state)
+        return optax.tree.add_scale(params, -config.learning_rate, updates), opt_state, before
 
-    return jax.lax.fori_loop(0, config.epochs, descend, (params, opt_state))
+    start = params, opt_state, jnp.zeros(batch.decisions.shape)
+    return jax.lax.fori_loop(0, config.epochs, descend, start)[:2]

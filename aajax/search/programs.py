@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -88,13 +87,13 @@ def _child_programs(
 
 def _controller_programs(plan: SearchPlan) -> dict[str, Program]:
     """They count no calls, because their time is nothing beside a child's."""
-    config, batch = plan.config.controller, plan.config.samples_per_update
+    config, count = plan.config.controller, plan.config.samples_per_update
     controller = Controller(SearchSpace(plan.config.operations).options)
     sharding = jax.sharding.make_single_device_sharding(plan.cluster.local_devices[0])
-    inputs: Any = np.zeros((batch, SLOTS, 3), np.int32), np.zeros(batch, np.float32)
+    batch = ppo.pad_batch(np.zeros((count, SLOTS, 3), np.int32), np.zeros(count))
     params, *rest = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-        (*ppo.init_controller.eval_shape(controller, config, 0), *inputs),
+        (*ppo.init_controller(controller, 0), batch),
     )
     return {
         "controller": Program(ppo.sample_decisions, (controller, params, 0), calls=0),

@@ -22,6 +22,7 @@ from aajax.data.stream import evaluation_batches
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.models.registry import build_model
+from aajax.ops.batch import MAX_PIXELS, MAX_SIDE
 from aajax.runs.arguments import is_custom, name_of
 from aajax.train.config import ModelInputs, TrainConfig
 from aajax.train.scores import EvalCounts, Scores, count_correct
@@ -48,8 +49,14 @@ def logits_of(
     return jnp.asarray(model.apply(variables, preprocessing.standardize(images), train=False))
 
 
-def check_outputs(train_step: TrainStep, image_shape: tuple[int, ...], classes: int) -> None:
-    """Refuses a model that cannot take the images, or that has the wrong number of outputs."""
+def check_model(train_step: TrainStep, image_shape: tuple[int, ...], classes: int) -> None:
+    """Refuses images that are too large, or a model that does not fit the images or the classes."""
+    height, width, _ = image_shape
+    if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise InputError(
+            f"the images are {height}x{width}, and the limit is {MAX_PIXELS:,} pixels and "
+            f"{MAX_SIDE:,} a side; give a smaller `image_size`"
+        )
     images = jax.ShapeDtypeStruct((2, *image_shape), jnp.uint8)
     forward = partial(logits_of, train_step.model, train_step.preprocessing)
     logits = jax.eval_shape(forward, train_step.state_shapes(image_shape).variables, images)

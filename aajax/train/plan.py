@@ -16,7 +16,7 @@ from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
-from aajax.train.classifier import Classifier, check_outputs
+from aajax.train.classifier import Classifier, check_model
 from aajax.train.config import ModelInputs, TrainConfig
 from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
 from aajax.train.recipes import FINE_GRAINED
@@ -82,7 +82,7 @@ class TrainPlan:
         classifier = Classifier.of(config, inputs, cluster, module)
         idle = len(cluster.devices) - layout.devices
         plan = cls(config, dataset, policy, inputs, classifier, layout, used, idle)
-        check_outputs(plan.train_step, inputs.image_shape, len(inputs.class_names))
+        check_model(plan.train_step, inputs.image_shape, len(inputs.class_names))
         return plan
 
     @cached_property

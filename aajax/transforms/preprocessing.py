@@ -11,9 +11,7 @@ from jax import lax
 from aajax.ops.augment import augment
 from aajax.ops.batch import from_levels, to_levels
 from aajax.ops.indexing import slide
-from aajax.ops.kernels import color_channels as colours
-from aajax.ops.kernels import cutout
-from aajax.ops.kernels import with_color_channels as with_colours
+from aajax.ops.kernels import color_channels, cutout, with_color_channels
 from aajax.policy.table import Policy
 
 
@@ -45,9 +43,9 @@ class Preprocessing:
         inputs = self.standardize(images)
         if self.cutout:
             count, height, width, channels = inputs.shape
-            centres = jax.random.randint(cutout_key, (count, 2), 0, np.array([[height, width]]))
+            centers = jax.random.randint(cutout_key, (count, 2), 0, np.array([[height, width]]))
             cover = jax.vmap(cutout, in_axes=(0, None, 0, None))
-            inputs = cover(inputs, self.cutout, centres, jnp.zeros(channels, inputs.dtype))
+            inputs = cover(inputs, self.cutout, centers, jnp.zeros(channels, inputs.dtype))
         return inputs
 
     def standardize(self, images: jax.Array) -> jax.Array:
@@ -78,7 +76,7 @@ class Preprocessing:
                 padded, crop_key, tpu=self._crop_by_sliding, default=self._crop
             )
         if self.color_jitter:
-            image = with_colours(image, _jitter(colours(image), color_key))
+            image = with_color_channels(image, _jitter(color_channels(image), color_key))
         return image
 
     def _crop(self, padded: jax.Array, key: jax.Array) -> jax.Array:
@@ -95,12 +93,12 @@ class Preprocessing:
         return padded
 
 
-def _jitter(levels: jax.Array, key: jax.Array) -> jax.Array:
+def _jitter(pixels: jax.Array, key: jax.Array) -> jax.Array:
     """Inception's four distortions, with TensorFlow-Slim's ranges, in the first of its orders."""
     keys = jax.random.split(key, 4)
-    image = from_levels(levels, (0, 1), jnp.dtype(jnp.float32))
+    image = from_levels(pixels, (0, 1), jnp.dtype(jnp.float32))
     result = jnp.clip(pix.random_brightness(keys[0], image, 32 / 255), 0, 1)
-    if levels.shape[-1] == 3:
+    if pixels.shape[-1] == 3:
         result = jnp.asarray(pix.random_saturation(keys[1], result, 0.5, 1.5))
         result = jnp.asarray(pix.random_hue(keys[2], result, 0.2))
     return to_levels(jnp.asarray(pix.random_contrast(keys[3], result, 0.5, 1.5)), (0, 1))

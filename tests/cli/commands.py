@@ -16,6 +16,10 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
 def refusal(arguments, capsys):
     """The one line with which a command refuses."""
     capsys.readouterr()

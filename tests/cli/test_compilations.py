@@ -9,6 +9,8 @@ from PIL import Image
 
 import aajax
 
+pytestmark = pytest.mark.integration
+
 _PREVIEW = "from aajax.cli.main import main; exit(main(['preview', 'policy.json', 'red.png']))"
 
 

@@ -9,6 +9,8 @@ from PIL import Image
 
 import aajax
 from aajax.cli.main import main
+from aajax.errors import InputError
+from aajax.report.preview import preview
 from tests.cli.commands import refusal
 
 
@@ -60,22 +62,32 @@ def folder(tmp_path, monkeypatch):
 def test_a_preview_has_a_row_an_image_and_a_column_a_sub_policy(folder):
     assert main(["preview", "policy.json", "red.png", "green $x$.bmp"]) == 0
     sheet = np.asarray(Image.open("preview.png").convert("RGB"))
-    colours = [
+    colors = [
         [(255, 0, 0), (0, 255, 255), (127, 0, 0)],
         [(0, 255, 0), (255, 0, 255), (0, 127, 0)],
     ]
-    centres = np.array(
-        [[np.argwhere((sheet == each).all(-1)).mean(0) for each in row] for row in colours]
+    centers = np.array(
+        [[np.argwhere((sheet == each).all(-1)).mean(0) for each in row] for row in colors]
     )
-    assert (np.diff(centres[..., 0], axis=0) > 100).all()
-    assert (np.diff(centres[..., 1], axis=1) > 100).all()
+    assert (np.diff(centers[..., 0], axis=0) > 100).all()
+    assert (np.diff(centers[..., 1], axis=1) > 100).all()
+
+
+def test_a_preview_holds_only_one_large_image_at_a_time(folder, monkeypatch):
+    def as_batch(images, size):
+        raise InputError(f"at most {max(max(image.size) for image in images)} pixels")
+
+    Image.new("RGB", (3000, 2000)).save("large.png")
+    monkeypatch.setattr("aajax.report.preview._as_batch", as_batch)
+    with pytest.raises(InputError, match="at most 224 pixels"):
+        preview(aajax.load_policy("svhn"), ["large.png"] * 2, "preview.png")
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["policy.json"], "cannot read the image policy.json"),
-        (["absent.png"], "No such file.*absent.png"),
+        (["absent.png"], "absent.png: No such file"),
         (["red.png", "--sub-policies=0,2"], "no sub-policy 2; they are 0 to 1"),
         (["red.png", "--draws=31"], "at most 30 rows"),
         (["red.png", "--out=policy.json"], r"\.png file"),

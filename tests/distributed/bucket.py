@@ -11,10 +11,12 @@ import jax
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
+from aajax import files
 from aajax.cli.main import main
 from aajax.errors import InputError
 from aajax.files import as_path
-from aajax.train import load_model, lock
+from aajax.runs import lock
+from aajax.train import load_model
 from tests.distributed.runs import search, train
 
 
@@ -51,6 +53,7 @@ def check_the_lease():
 
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 4)
+    files.BUCKET_WRITE_SECONDS = 0
     for protocol in ("gs", "gcs"):
         fsspec.register_implementation(protocol, Bucket, clobber=True)
 

@@ -3,12 +3,13 @@
 import jax
 import numpy as np
 
+from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.train import load_model
-from aajax.train.checkpoints import open_checkpoints
+from aajax.train.workdir import TrainWorkdir
 from tests.cli.commands import ROOT
 
 DATA = f"--dataset={ROOT / 'tests/fixtures/stripes.npz'}"
-_LEFT_OUT = "ShearX,ShearY,TranslateX,TranslateY,AutoContrast,Equalize,Contrast,Color,Sharpness"
+_LEFT_OUT = ",".join(set(PAPER_OPERATIONS) - {"Invert", "Solarize", "Brightness"})
 
 
 def search(workdir, *flags):
@@ -24,7 +25,7 @@ def train(workdir, *flags):
 
 
 def saved_step(workdir):
-    return open_checkpoints(workdir).latest_step or 0
+    return TrainWorkdir(workdir).saved_step()
 
 
 def weights(workdir):

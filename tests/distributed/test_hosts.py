@@ -12,6 +12,8 @@ from tests.cli.commands import ROOT, lines
 from tests.distributed.runs import saved_step, search, train, weights
 from tests.distributed.together import two_hosts
 
+pytestmark = pytest.mark.integration
+
 
 def test_a_search_under_slurm_stops_on_sigterm_and_resumes(searched, tmp_path):
     workdir, log = tmp_path / "run", tmp_path / "run/trials.jsonl"

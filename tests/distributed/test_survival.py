@@ -7,10 +7,12 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from numpy.testing import assert_array_equal
 
+from aajax import files
 from aajax.cli.main import main
 from aajax.runs.lock import locked
 from tests.cli.commands import ROOT, kill_when, lines, refusal
@@ -54,9 +56,10 @@ def test_a_save_that_finds_no_room_keeps_the_last_checkpoint(trained, tmp_path, 
     assert_array_equal(weights(tmp_path), weights(trained))
 
 
+@pytest.mark.integration
 def test_a_kill_during_a_save_keeps_the_last_checkpoint(trained, tmp_path):
     def is_saving():
-        return saved_step(tmp_path) and any((tmp_path / "checkpoints/.draft").glob("*"))
+        return saved_step(tmp_path) and any(tmp_path.glob("checkpoints/*tmp*/*"))
 
     kill_when(is_saving, train(tmp_path), tmp_path)
     assert main(train(tmp_path)) == 0
@@ -64,6 +67,7 @@ def test_a_kill_during_a_save_keeps_the_last_checkpoint(trained, tmp_path):
     assert len(list((tmp_path / "checkpoints").iterdir())) == 2
 
 
+@pytest.mark.integration
 def test_workdirs_in_a_bucket_that_is_only_in_memory(searched, trained, tmp_path):
     command = isolated([sys.executable, "-m", "tests.distributed.bucket", f"{tmp_path}/"])
     subprocess.run(command, cwd=ROOT, check=True)
@@ -71,6 +75,32 @@ def test_workdirs_in_a_bucket_that_is_only_in_memory(searched, trained, tmp_path
         assert (tmp_path / "search" / name).read_text() == (searched / name).read_text()
     shutil.rmtree(tmp_path / "train/checkpoints/9", ignore_errors=True)
     assert_array_equal(weights(tmp_path / "train"), weights(trained))
+
+
+def test_a_buckets_error_is_one_message(monkeypatch, capsys):
+    def refuse(*arguments):
+        raise type("HttpError", (Exception,), {"__module__": "gcsfs.retry"})("Forbidden, 403")
+
+    monkeypatch.setattr("aajax.runs.workdir.read_limited", refuse)
+    assert "the bucket refused a request: Forbidden, 403" in refusal(["report", "run"], capsys)
+
+
+def test_a_bucket_without_gcsfs_names_the_extras(monkeypatch):
+    monkeypatch.setattr(files, "find_spec", lambda name: None)
+    with pytest.raises(ValueError, match=r"needs gcsfs.*tpu and cuda extras"):
+        files.as_path("gs://pretend/run")
+
+
+def test_an_object_in_a_bucket_is_written_at_most_once_a_second(monkeypatch):
+    clock, written = [0.0], []
+    fake = SimpleNamespace(
+        monotonic=lambda: clock[0], sleep=lambda s: clock.append(clock.pop() + s)
+    )
+    monkeypatch.setattr(files, "time", fake)
+    log = SimpleNamespace(write_bytes=lambda content: written.append(clock[0]))
+    for _ in range(3):
+        files._write_to_bucket(log, b"")
+    assert written == [0, 1, 2]
 
 
 def kill_twenty_times(arguments, log, check):

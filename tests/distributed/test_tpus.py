@@ -2,6 +2,7 @@ import pytest
 
 from aajax.distributed.tpus import tpu_named
 from tests.cli.commands import refusal
+from tests.distributed.runs import DATA
 
 
 @pytest.mark.parametrize(
@@ -44,4 +45,4 @@ def test_no_tpu_stops_before_any_data_and_names_the_alternatives(command, capsys
     ],
 )
 def test_mistakes(flags, message, capsys):
-    assert message in refusal(["search", "--dataset=missing", *flags.split()], capsys)
+    assert message in refusal(["search", DATA, *flags.split()], capsys)

@@ -1,10 +1,11 @@
 """Children that are not trained, for tests of everything around them."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
-from aajax.search.children import StepTiming
+from aajax.search.children import Score, StepTiming
 
 
 class Child(NamedTuple):
@@ -28,10 +29,16 @@ class PretendChildren:
     def train(self, policies, seeds, split, on_progress):
         each = zip(seeds, policies, strict=True)
         self.trained += [Child(split, seed, policy.sub_policies) for seed, policy in each]
-        return [self._score(policy) for policy in policies]
+        scores = map(self._score, policies)
+        return [None if each is None else Score(each, each, each / 2) for each in scores]
 
-    def inheriting(self, programs, weights):
+    def warm_start(self, steps, weights):
         return self
 
-    def pace(self, policy):
+    def measure_timing(self, policy):
         return StepTiming(step=0.01, scoring=0.1)
+
+
+def pretend_plan(config, children, test_labels=(0, 1)):
+    data = SimpleNamespace(test=SimpleNamespace(labels=np.array(test_labels)))
+    return SimpleNamespace(config=config, children=children, slots=children.slots, data=data)

@@ -1,6 +1,7 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -11,19 +12,20 @@ import aajax
 from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
 from aajax.distributed.devices import Cluster
-from aajax.search.child_programs import ChildPrograms
+from aajax.runs.arguments import name_of
+from aajax.search.child_steps import ChildSteps, Packing, plan_packing, round_up_to_devices
 from aajax.search.children import Children
 from aajax.search.config import FineTuneConfig, preset_config
-from aajax.search.packing import Packing, round_up_to_devices, plan_packing
 from aajax.search.plan import SearchPlan
+from aajax.search.rewards import FineTuneReward
 from tests.stripes import stripes
 
 QUICK = preset_config("quick", "stripes")
-CONFIG = replace(QUICK, child=replace(QUICK.child, epochs=20), fine_tune=None)
+CONFIG = replace(QUICK, child=replace(QUICK.child, epochs=20), reward="accuracy")
 CLEAR = stripes(301, seed=1, noise=5)
 # The test labels are all wrong, so a score shows which split it came from.
 DATA = SearchData(
-    stripes(100, noise=5), CLEAR, Examples(CLEAR.images, (CLEAR.labels + 1) % 3), 3, {}
+    stripes(100, noise=5), CLEAR, Examples(CLEAR.images, (CLEAR.labels + 1) % 3), tuple("abc"), {}
 )
 
 
@@ -39,7 +41,11 @@ HARMLESS, HARMFUL = policy(("Invert", 0.5, 0)), policy(("Rotate", 1.0, 20))  # 9
 def children_of(config, devices, packing):
     cluster = Cluster.found().at_most(devices)
     train_step = SearchPlan(config, DATA, cluster).train_step
-    return Children(ChildPrograms(train_step, (12, 12, 3), packing, cluster.devices), DATA, cluster)
+    return Children(ChildSteps(train_step, (12, 12, 3), packing, cluster.devices), DATA, cluster)
+
+
+def accuracies(children, *work):
+    return [score.accuracy for score in children.train(*work)]
 
 
 @pytest.fixture(scope="module")
@@ -48,15 +54,15 @@ def children():
 
 
 def test_each_child_learns_under_its_own_policy(children):
-    harmless, harmful = children.train([HARMLESS, HARMFUL], [0, 0], "validation")
+    harmless, harmful = accuracies(children, [HARMLESS, HARMFUL], [0, 0], "validation")
     assert harmless > 0.9
     assert harmful < 0.4  # it has learnt to call horizontal stripes vertical
 
 
 def test_children_are_scored_on_every_image_of_the_named_split(children):
-    (accuracy,) = children.train([HARMLESS], [0], "test")
+    (accuracy,) = accuracies(children, [HARMLESS], [0], "test")
     assert accuracy < 0.1
-    (accuracy,) = children.train([HARMFUL], [0], "validation")
+    (accuracy,) = accuracies(children, [HARMFUL], [0], "validation")
     assert accuracy * 301 == pytest.approx(round(accuracy * 301), abs=1e-9)
 
 
@@ -74,7 +80,9 @@ def test_scores_against_numpy(children):
     mean, std = DATA.train.images.mean((0, 1, 2)), DATA.train.images.std((0, 1, 2))
     logits = train_step.model.apply(variables, (CLEAR.images - mean) / std, train=False)
     chances = softmax(logits, axis=1)[np.arange(301), CLEAR.labels]
-    expected = np.mean(np.asarray(logits).argmax(1) == CLEAR.labels), gmean(chances)
+    is_right = np.asarray(logits).argmax(1) == CLEAR.labels
+    balanced = np.mean([is_right[CLEAR.labels == label].mean() for label in range(3)])
+    expected = is_right.mean(), gmean(chances), balanced
     assert children.score(state, "validation")[0] == pytest.approx(expected, abs=0.005)
 
 
@@ -83,17 +91,21 @@ def test_a_fine_tune_starts_from_the_shared_weights(children):
     weights = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], state.variables)
     config = replace(CONFIG, fine_tune=FineTuneConfig(share=0.1, learning_rate=0.05))
     plan = SearchPlan(config, DATA, Cluster.found().at_most(3))
-    tuned = children.inheriting(plan.rewarded, weights)
-    harmless, harmful, again = tuned.train([HARMLESS, HARMFUL, HARMLESS], [0], "validation")
-    assert plan.rewarded.train_step.total_steps == 4
+    steps = plan.steps_for(FineTuneReward(config).child)
+    scores = children.warm_start(steps, weights).train(
+        [HARMLESS, HARMFUL, HARMLESS], [0], "validation"
+    )
+    harmless, harmful, again = (score.likelihood for score in scores)
+    assert steps.train_step.total_steps == 4
     assert again == harmless > max(0.8, harmful)
 
 
+@pytest.mark.integration
 def test_an_accelerators_packing_trains_the_same_children(children):
     """Two children on each device, and five steps, which cross epochs, to a dispatch."""
     work = [policy(("Rotate", 0.5, 20)), HARMFUL, HARMLESS], [1, 2, 3], "validation"
     packed = children_of(CONFIG, 2, Packing(children=2, steps=5))
-    assert packed.train(*work) == pytest.approx(children.train(*work), abs=0.02)
+    assert accuracies(packed, *work) == pytest.approx(accuracies(children, *work), abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +124,11 @@ def test_packing(platform, devices, samples, flops, expected):
 
 
 def test_an_update_is_rounded_up_to_fill_the_devices():
-    assert [round_up_to_devices(20, Cluster((None,) * count)) for count in (4, 8, 128)] == [20, 24, 128]
+    assert [round_up_to_devices(20, Cluster((None,) * count)) for count in (4, 8, 128)] == [
+        20,
+        24,
+        128,
+    ]
 
 
 def test_one_compilation_serves_every_policy(children, caplog):
@@ -122,10 +138,33 @@ def test_one_compilation_serves_every_policy(children, caplog):
     assert "Compiling" not in caplog.text
 
 
+class Dense(nn.Module):
+    width: int = 8
+    is_rematerialized: bool = False
+
+    @nn.compact
+    def __call__(self, images, train):
+        layer = nn.remat(nn.Dense) if self.is_rematerialized else nn.Dense
+        return nn.Dense(3)(layer(self.width)(images.reshape(len(images), -1)))
+
+
+@pytest.mark.parametrize("is_rematerialized", [False, True])
+def test_the_cost_of_any_child_is_counted(is_rematerialized):
+    module = Dense(1000, is_rematerialized)
+    plan = SearchPlan(
+        replace(CONFIG, child_arch=name_of(module)), DATA, Cluster.found(), None, module
+    )
+    # A multiply and an add for each weight and image, once forwards and twice backwards.
+    assert plan.step_flops == pytest.approx(6 * 50 * (12 * 12 * 3 + 3) * 1000, rel=0.02)
+
+
 def test_a_child_that_diverges_has_no_score():
-    config = replace(CONFIG, child=replace(CONFIG.child, epochs=3, learning_rate=1e30))
-    children = children_of(config, 1, Packing())
-    assert children.train([HARMLESS], [0], "validation") == [None]
+    child = replace(CONFIG.child, epochs=3, learning_rate=1e30)
+    config = replace(CONFIG, child=child, child_arch=name_of(Dense()))
+    children = SearchPlan(config, DATA, Cluster.found().at_most(1), module=Dense()).children
+    assert children.train(
+        [aajax.Policy.from_sub_policies([[("Invert", 0.5, 0)]])], [0], "validation"
+    ) == [None]
 
 
 def test_the_paper_preset():
@@ -140,7 +179,9 @@ def test_the_paper_preset():
         1e-4,
     )
     assert (cifar.flip, cifar.cutout, svhn.flip, svhn.cutout) == (True, 16, False, 0)
-    train_step = SearchPlan(cifar, replace(DATA, classes=10), Cluster.found()).train_step
+    train_step = SearchPlan(
+        cifar, replace(DATA, class_names=tuple("0123456789")), Cluster.found()
+    ).train_step
     state = train_step.state_shapes((32, 32, 3))
     assert (
         sum(np.prod(leaf.shape) for leaf in jax.tree.leaves(state.variables["params"])) == 2_243_546

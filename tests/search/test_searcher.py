@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from aajax.search import Searcher
-from tests.stripes import save_stripes
 
 
 def invert_share(policy):
@@ -14,7 +13,7 @@ def invert_share(policy):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("strategy", ["ppo", "evolution"])
-def test_case_18_learning_clearly_beats_random_sampling(strategy, seed):
+def test_learning_clearly_beats_random_sampling(strategy, seed):
     control = invert_share(Searcher("random", seed=seed).run(invert_share, 320))
     assert control < 0.4
     assert invert_share(Searcher(strategy, seed=seed).run(invert_share, 320)) > control + 0.1
@@ -58,11 +57,10 @@ class Child(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore:The child")
-def test_a_users_child_learns_to_avoid_what_destroys_its_labels(tmp_path):
+def test_a_users_child_learns_to_avoid_what_destroys_its_labels(stripes_file):
     """A turn changes which way the stripes run, and Invert does not."""
     searcher = Searcher(operations=["Rotate", "Invert"], scale="wide")
-    data = save_stripes(tmp_path / "stripes.npz")
-    rows = searcher.run_children(Child(), data, samples=96, epochs=80).sub_policies
+    rows = searcher.run_children(Child(), stripes_file, samples=96, epochs=80).sub_policies
 
     def turning(rows):
         return np.mean([p * m * (name == "Rotate") for row in rows for name, p, m in row])

@@ -39,7 +39,7 @@ def test_a_short_search_pools_fewer(count, size):
 def test_repeats_and_divergence_do_not_take_over():
     trials = trials_of(200)
     best = max(trials, key=lambda trial: trial.reward)
-    diverged = [trial.finished(None) for trial in trials if worth(trial.sub_policies) > 0.2]
+    diverged = [trial.scored(None) for trial in trials if worth(trial.sub_policies) > 0.2]
     assert select(trials + diverged, 200) == select(trials, 200)
     assert len(set(map(tuple, select(trials + [best] * 100, 200)))) == 200
 
@@ -66,5 +66,5 @@ def test_if_nothing_helps_the_result_is_the_mildest_that_was_tried():
     def strength(rows):
         return np.mean([p for row in rows for _, p, _ in row])
 
-    trials = [trial.finished(1 - strength(trial.sub_policies)) for trial in trials_of(400)]
+    trials = [trial.scored(1 - strength(trial.sub_policies)) for trial in trials_of(400)]
     assert strength(select(trials, 200, composed=True)) < 0.2

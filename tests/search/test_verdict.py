@@ -5,15 +5,15 @@ import pytest
 from scipy import stats
 
 import aajax
-from aajax.search.arms import ablation_arms, best_sub_policies, give_verdict
-from aajax.search.bench import PolicyEvaluator
-from aajax.search.config import preset_config
-from aajax.search.space import SearchSpace
-from aajax.search.trials import Trial
-from aajax.search.verdict import GIVEN_ARMS, Verdict
 from aajax.runs.progress import Progress
+from aajax.search.analyses import ablation_arms, best_sub_policies
+from aajax.search.config import preset_config
+from aajax.search.evaluator import PolicyEvaluator
+from aajax.search.space import SearchSpace
+from aajax.search.trials import Trial, TrialLog
+from aajax.search.verdict import GIVEN_ARMS, Verdict
 from tests.cli.commands import lines
-from tests.search.pretend import PretendChildren
+from tests.search.pretend import PretendChildren, pretend_plan
 
 CONFIG = replace(preset_config("quick", "any"), verdict_seeds=3)
 SPACE = SearchSpace(CONFIG.operations)
@@ -29,13 +29,17 @@ def verdict(published=RANDOM, **arms):
     return Verdict({name: list(each) for name, each in arms.items()}, "svhn")
 
 
+def give_verdict(plan, log):
+    return PolicyEvaluator(plan, TrialLog(log), Progress()).verdict({"found": FOUND})
+
+
 def invert_share(policy):
     return np.mean([name == "Invert" for row in policy.sub_policies for name, _, _ in row])
 
 
 def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(tmp_path):
     children, log = PretendChildren(invert_share), tmp_path / "log.jsonl"
-    result = give_verdict(PolicyEvaluator(CONFIG, children, log), {"found": FOUND}, Progress())
+    result = give_verdict(pretend_plan(CONFIG, children), log)
     assert result.published == "svhn"  # the one with most Invert
     assert [child.split for child in children.trained] == ["validation"] * 3 + ["test"] * 15
     arms = {a: [t for t in lines(log) if t["stage"].split()[0] == a] for a in result.accuracies}
@@ -44,9 +48,15 @@ def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(tmp_p
     assert len({str(t["sub_policies"]) for t in arms["random"]}) == 3
     assert {len(t["sub_policies"]) for t in arms["random"]} == {25}
 
-    more = PolicyEvaluator(replace(CONFIG, verdict_seeds=4), children, log)
-    give_verdict(more, {"found": FOUND}, Progress())
+    give_verdict(pretend_plan(replace(CONFIG, verdict_seeds=4), children), log)
     assert len(children.trained) == 18 + 5
+
+
+@pytest.mark.parametrize("labels", [[0, 0, 1, 1], [0] * 19 + [1]])
+def test_uneven_classes_add_the_balanced_accuracy(labels):
+    result = give_verdict(pretend_plan(CONFIG, PretendChildren(lambda _: 0.95), labels), None)
+    assert ("95.0%); balanced 47.5%" in str(result)) == (len(labels) == 20)
+    assert Verdict.from_json(result.as_json(), "verdict.json") == result
 
 
 @pytest.mark.parametrize(
@@ -54,12 +64,12 @@ def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(tmp_p
     [
         ({"found": RANDOM + STEADY}, "found", "beats random policies by 2.0 points"),
         ({"found": RANDOM + ERRATIC}, "random", "may be luck"),
-        ({"found": RANDOM}, "random", "level with random policies"),
-        ({"found": RANDOM - 0.3}, "random", "no gain"),
-        ({"found": RANDOM + STEADY, "trivialaugment": RANDOM + 0.1}, "trivialaugment", "no gain"),
+        ({"found": RANDOM}, "random", "no better than random policies"),
+        ({"found": RANDOM - 0.3}, "random", ") below "),
+        ({"found": RANDOM + STEADY, "trivialaugment": RANDOM + 0.1}, "trivialaugment", ") below "),
         ({"found": RANDOM + STEADY, "published": RANDOM + STEADY}, "found", "does as well"),
         ({"found": RANDOM + STEADY, "published": RANDOM + 3 * STEADY}, "published", "svhn"),
-        ({"found": RANDOM - STEADY, "published": RANDOM + STEADY}, "published", "no gain"),
+        ({"found": RANDOM - STEADY, "published": RANDOM + STEADY}, "published", ") below "),
     ],
 )
 def test_only_a_sure_paired_gain_is_recommended(arms, recommendation, words):
@@ -89,7 +99,7 @@ def test_one_seed_gives_no_interval_and_no_claim():
 
 
 @pytest.mark.parametrize("candidates", [1, 10])
-def test_case_18_pure_noise_is_rarely_called_a_gain(candidates):
+def test_pure_noise_is_rarely_called_a_gain(candidates):
     noise, arms = np.random.default_rng(0), [*GIVEN_ARMS, *map(str, range(candidates))]
     verdicts = [
         Verdict({arm: list(noise.normal(0.7, 0.02, 4)) for arm in arms}, "svhn") for _ in range(200)

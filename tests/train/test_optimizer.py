@@ -41,7 +41,7 @@ CONSTANT = OptimizerConfig(1, 1, learning_rate=0.1, weight_decay=0.5, schedule="
 @pytest.mark.parametrize("name", ["nesterov", "rmsprop"])
 def test_decay_comes_before_the_clip_and_the_clip_before_momentum(name):
     weights, gradient = np.array([1.0, -2.0]), np.array([6.0, 8.0])
-    result = three_steps(replace(CONSTANT, optimizer=name), jnp.array(weights), jnp.array(gradient))
+    result = three_steps(replace(CONSTANT, name=name), jnp.array(weights), jnp.array(gradient))
     velocity, mean_square = 0, 1
     for _ in range(3):
         g = gradient + 0.5 * weights

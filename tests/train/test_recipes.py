@@ -7,20 +7,22 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from aajax.cli import train
+from aajax.cli.train import add_train_flags
 from aajax.data.dataset import Dataset, Split
 from aajax.data.load import NAMES
 from aajax.errors import InputError
-from aajax.train.training import splits_for_training
+from aajax.runs.arguments import check_arguments
+from aajax.train.plan import splits_for_training
+from aajax.train.recipes import training_request
 from tests.cli.commands import ROOT
 
 
 def resolve(text, image_shape=(32, 32), count=10_000):
     parser = argparse.ArgumentParser()
-    train.add_flags(parser)
+    add_train_flags(parser)
     flags = parser.parse_args(text.split())
-    dataset = SimpleNamespace(name=flags.dataset, image_shape=image_shape, train=range(count))
-    return train.recipe_from(flags, dataset)
+    dataset = SimpleNamespace(name=flags.data, image_shape=image_shape, train=range(count))
+    return training_request(check_arguments(vars(flags)), dataset).config
 
 
 def test_every_cell_of_tables_1_to_6_has_a_command_of_its_own():
@@ -101,8 +103,11 @@ def test_the_rate_follows_the_batch_unless_it_is_given():
     ],
 )
 def test_splits(name, given, with_validation, expected):
-    split = Split.from_arrays(np.zeros((50, 1, 1, 3), np.uint8), np.arange(50) % 2)
-    dataset = Dataset.of(name, "ab", 3, (1, 1), dict.fromkeys(given, split))
+    images = np.arange(150, dtype=np.uint8).reshape(3, 50, 1, 1, 1)
+    splits = {
+        n: Split.from_arrays(x, np.arange(50) % 2) for n, x in zip(given, images, strict=False)
+    }
+    dataset = Dataset.of(name, "ab", 1, (1, 1), splits)
     if expected is None:
         with pytest.raises(InputError, match="no images to score"):
             splits_for_training(dataset, with_validation)

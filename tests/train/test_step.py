@@ -22,7 +22,7 @@ PLAIN = Preprocessing((0.0,) * 3, (1.0,) * 3)
 
 
 class TwoHeads(nn.Module):
-    """Its logits are BatchNorm of the mean colour; the auxiliary ones are those times progress."""
+    """Its logits are BatchNorm of the mean color; the auxiliary ones are those times progress."""
 
     @nn.compact
     def __call__(self, images, train):
@@ -37,24 +37,25 @@ def test_loss_and_statistics_against_numpy():
     train_step = TrainStep(TwoHeads(), PLAIN, settings, steps_per_epoch=2)
     state = train_step.init(KEY, (12, 12, 3))._replace(step=jnp.int32(1))
     images, labels = BATCH.images.reshape(4, 8, 12, 12, 3), BATCH.labels.reshape(4, 8)
-    lesson = jax.jit(train_step.learn)(state, images, labels, jnp.arange(4), None, KEY)
+    output = jax.jit(train_step.compute_grads)(state, images, labels, jnp.arange(4), None, KEY)
 
-    colours = images.mean(axis=(2, 3)) / 255
-    mean, variance = colours.mean(axis=1, keepdims=True), colours.var(axis=1, keepdims=True)
-    logits, targets = (colours - mean) / np.sqrt(variance + 1e-5), 0.9 * np.eye(3)[labels] + 0.1 / 3
+    colors = images.mean(axis=(2, 3)) / 255
+    mean, variance = colors.mean(axis=1, keepdims=True), colors.var(axis=1, keepdims=True)
+    logits, targets = (colors - mean) / np.sqrt(variance + 1e-5), 0.9 * np.eye(3)[labels] + 0.1 / 3
     main, auxiliary = (-(targets * log_softmax(z, -1)).sum(-1).mean() for z in (logits, logits / 4))
-    assert lesson.loss == pytest.approx(main + 0.4 * auxiliary, rel=1e-3)
+    assert output.loss == pytest.approx(main + 0.4 * auxiliary, rel=1e-3)
     assert_allclose(
-        lesson.batch_stats["BatchNorm_0"]["mean"], 0.1 * mean.mean(axis=(0, 1)), rtol=1e-4
+        output.batch_stats["BatchNorm_0"]["mean"], 0.1 * mean.mean(axis=(0, 1)), rtol=1e-4
     )
 
-    after = train_step.update(state, lesson)
+    after = train_step.update(state, output)
     expected = jax.tree.map(
         lambda old, new: (2 * old + 9 * new) / 11, state.variables, after.variables
     )
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), after.eval_variables, expected)
 
 
+@pytest.mark.integration
 def test_devices_and_accumulation_do_not_change_the_experiment():
     baseline = Preprocessing((0.5,) * 3, (0.25,) * 3, flip=True, pad=2, cutout=4)
     train_step = TrainStep(build_model("small", 3), baseline, OptimizerConfig(1, 32, 0.1, 1e-3), 3)
@@ -68,8 +69,15 @@ def test_devices_and_accumulation_do_not_change_the_experiment():
         return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state.variables)])
 
     at_once = train(Layout(accumulation_steps=1, devices=1, groups=4, group_size=8))
-    assert_allclose(train(Layout(accumulation_steps=2, devices=2, groups=1, group_size=8)), at_once, atol=1e-4)
-    assert np.abs(train(Layout(accumulation_steps=1, devices=1, groups=2, group_size=16)) - at_once).max() > 1e-2
+    assert_allclose(
+        train(Layout(accumulation_steps=2, devices=2, groups=1, group_size=8)), at_once, atol=1e-4
+    )
+    assert (
+        np.abs(
+            train(Layout(accumulation_steps=1, devices=1, groups=2, group_size=16)) - at_once
+        ).max()
+        > 1e-2
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,5 +94,5 @@ def test_layouts(batch, group, devices, micro_batch, expected):
 
 
 def test_several_hosts_leave_no_device_idle():
-    with pytest.raises(InputError, match="--batch-size=512 or a smaller --group-size"):
+    with pytest.raises(InputError, match="`batch_size=512` or a smaller `group_size`"):
         plan_layout(128, 16, Cluster((None,) * 32, hosts=4), 128)

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from dataclasses import astuple
 
 import flax.linen as nn
 import jax
@@ -25,7 +24,8 @@ def score_in_batches_of_eight(cluster):
     plain = Preprocessing((0.0,) * 3, (1.0,) * 3)
     classifier = Classifier(BrightestChannel(), plain, (2, 2, 3), 1.0, 8 // len(cluster.devices))
     split = Split.from_arrays(images, [1] * 8 + [0] * 5)
-    return astuple(classifier.score({}, split, cluster))
+    scores = classifier.score({}, split, cluster)
+    return scores["top1"], scores["top5"], scores["count"]
 
 
 if __name__ == "__main__":

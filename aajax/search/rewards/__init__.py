@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from aajax.errors import InputError
+from aajax.runs.arguments import is_custom
 from aajax.search.config import SearchConfig
 from aajax.search.rewards.accuracy import AccuracyReward
 from aajax.search.rewards.fine_tune import FineTuneReward
@@ -18,4 +20,6 @@ def build_reward(config: SearchConfig, function: object = None) -> Reward:
     """The reward that `config` names. `function` is the user's argument, if it is their own."""
     if config.reward in REWARDS:
         return REWARDS[config.reward](config)
+    if not is_custom(config.reward):
+        raise InputError(f"this run has the reward {config.reward!r}, which this aajax lacks")
     return FunctionReward(config, function)

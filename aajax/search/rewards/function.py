@@ -21,8 +21,6 @@ class FunctionReward(Reward):
     def score(
         self, policies: Sequence[Policy], seeds: Sequence[int], on_progress: OnProgress
     ) -> list[float]:
-        if not callable(self._function):
-            raise InputError(f"this run's reward is {self.config.reward}; pass it as `reward`")
         rewards = list(map(self._function, policies))
         try:
             own = list(map(float, rewards))

@@ -1,7 +1,7 @@
 import base64
 import io
 import json
-import shutil
+import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -14,7 +14,8 @@ import aajax
 from aajax.cli.main import main
 from aajax.report.pictures import sub_policy_grids
 from aajax.report.plots import transfer_plot
-from tests.cli.commands import ROOT, refusal
+from tests.cli.commands import refusal
+from tests.released import copy_workdir
 
 MARKUP = '<script>alert("$é$ & 猫")</script>'
 
@@ -40,7 +41,7 @@ class Page(HTMLParser):
 
 @pytest.fixture
 def workdir(tmp_path):
-    return shutil.copytree(ROOT / "tests/fixtures/search_format_1", tmp_path / "run")
+    return copy_workdir("finished", tmp_path / "run")
 
 
 def test_the_page_is_whole_in_itself_and_names_stay_text(workdir):
@@ -62,9 +63,17 @@ def test_an_unfinished_run_is_reported_and_left_as_it_is(workdir, trials, plots)
     (workdir / "verdict.json").unlink()
     (workdir / "policy.json").unlink()
     page = Page(workdir)
-    assert f"This search is unfinished, at {trials} of 4 trials." in page.text
+    assert f"This search is unfinished, at {trials} of 6 trials." in page.text
     assert len(page.images("svg+xml")) == plots
     assert log.read_text() == torn
+
+
+def test_a_null_reward_is_named(workdir, capsys):
+    log = workdir / "trials.jsonl"
+    log.write_text(re.sub(r'"reward": [\d.]+', '"reward": null', log.read_text(), count=1))
+    assert re.search(
+        r"trials.jsonl is damaged.*null.*reward", refusal(["report", str(workdir)], capsys)
+    )
 
 
 def test_what_is_not_a_search_is_refused(tmp_path, capsys):

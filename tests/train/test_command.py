@@ -3,6 +3,7 @@ import re
 import shutil
 import statistics
 import struct
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,10 +11,11 @@ import pytest
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
+import aajax
 from aajax.cli.main import main
-from aajax.train import load_model
+from aajax.train import load_model, train
 from aajax.train.data_parallel import DataParallelStep
-from tests.cli.commands import ROOT, kill_when, lines, refusal
+from tests.cli.commands import ROOT, contents, kill_when, lines, refusal
 
 SMALL = ["--arch=small", "--epochs=40", "--batch-size=32", "--group-size=8", "--schedule=steps"]
 POLICY = ROOT / "tests/fixtures/policy_format_1.json"
@@ -65,6 +67,7 @@ def test_tensorboard_has_the_same_losses(unbroken):
     )
 
 
+@pytest.mark.integration
 def test_a_killed_run_resumes_to_the_same_bits(unbroken, stripes_file, tmp_path, capsys):
     metrics = tmp_path / "run/metrics.jsonl"
     arguments = command(stripes_file, metrics.parent)
@@ -106,11 +109,12 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(model.variables))
 
 
-def test_grey_images_under_a_papers_recipe_after_a_start_that_diverged(stripes_file, tmp_path):
+@pytest.mark.integration
+def test_gray_images_under_a_papers_recipe_after_a_start_that_diverged(stripes_file, tmp_path):
     data = np.load(stripes_file)
-    np.savez(tmp_path / "grey.npz", **{n: a[..., 0] if a.ndim == 4 else a for n, a in data.items()})
+    np.savez(tmp_path / "gray.npz", **{n: a[..., 0] if a.ndim == 4 else a for n, a in data.items()})
     flags = ["--recipe=cifar10", "--policy=none", "--epochs=1"]
-    arguments = command(tmp_path / "grey.npz", tmp_path / "run", *flags)
+    arguments = command(tmp_path / "gray.npz", tmp_path / "run", *flags)
     assert main([*arguments, "--learning-rate=1e30"]) == 1
     assert main(arguments) == 0
     assert len(json.loads((tmp_path / "run/config.json").read_text())["inputs"]["mean"]) == 1
@@ -149,17 +153,7 @@ def test_evaluate_gives_mean_and_spread_on_any_test_set(unbroken, tmp_path, stri
     assert f"of 2 like {seeds[0]}: {expected}" in capsys.readouterr().out
 
 
-def test_a_workdir_of_format_1_predicts_as_it_did_and_extends(tmp_path):
-    workdir = shutil.copytree(ROOT / "tests/fixtures/train_format_1", tmp_path / "run")
-    path, stored = ROOT / "tests/fixtures/stripes.npz", lines(workdir / "metrics.jsonl")
-    model, data = load_model(workdir), np.load(path)
-    predicted = np.array(model.class_names)[model.predict(data["test_images"]).argmax(axis=1)]
-    assert np.mean(predicted == data["test_labels"]) == stored[-1]["top1"]
-    assert main(command(path, workdir, "--epochs=11")) == 0
-    assert lines(workdir / "metrics.jsonl")[: len(stored)] == stored
-    assert load_model(workdir).step == 33
-
-
+@pytest.mark.integration
 def test_a_folder_of_photographs(real_data, tmp_path):
     flags = [
         "--arch=small",
@@ -181,9 +175,10 @@ def test_a_folder_of_photographs(real_data, tmp_path):
     ("flag", "message"),
     [
         ("--arch=resnet20", "resnet200"),
+        ("--arch=wrn-16-100000", "wrn-16-100000"),
         ("--policy=cifar", "cifar10, svhn"),
         ("--batch-size=97", "lower --batch-size"),
-        ("--learning-rate=-1", "0 or more"),
+        ("--learning-rate=-1", "--learning-rate must be a number of 0 or more"),
         ("--preprocessing=inception", "--image-size"),
     ],
 )
@@ -194,13 +189,60 @@ def test_mistakes_end_with_one_message_and_no_workdir(
     assert not (tmp_path / "run").exists()
 
 
-def test_another_policy_or_a_damaged_checkpoint_is_refused(
+def test_another_policy_is_refused(unbroken, stripes_file, capsys):
+    assert "policy was" in refusal(command(stripes_file, unbroken, "--policy=svhn"), capsys)
+
+
+def zeros_in_the_middle(path):
+    content, middle = path.read_bytes(), path.stat().st_size // 2
+    path.write_bytes(content[:middle] + bytes(4096) + content[middle + 4096 :])
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-1000])
+
+
+def damage(checkpoint, how):
+    how(max((p for p in checkpoint.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size))
+
+
+@pytest.mark.parametrize("how", [zeros_in_the_middle, cut_short, Path.unlink])
+def test_a_damaged_checkpoint_is_named_and_the_run_goes_back(
+    how, unbroken, stripes_file, tmp_path, capsys
+):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    damage(workdir / "checkpoints/120", how)
+    with pytest.raises(ValueError, match="checkpoints/120 is damaged"):
+        load_model(workdir)
+    assert main(command(stripes_file, workdir)) == 0
+    assert re.search("120 is damaged.*goes back to step", capsys.readouterr().out)
+    assert_same_weights(workdir, unbroken)
+    assert lines(workdir / "metrics.jsonl") == lines(unbroken / "metrics.jsonl")
+
+
+def test_a_run_with_no_sound_checkpoint_is_refused_and_kept(
     unbroken, stripes_file, tmp_path, capsys
 ):
-    assert "policy was" in refusal(command(stripes_file, unbroken, "--policy=svhn"), capsys)
     workdir = shutil.copytree(unbroken, tmp_path / "run")
-    for path in (workdir / "checkpoints/120").rglob("d/*"):
-        path.write_bytes(b"")
-    assert "checkpoints/120; move it away" in refusal(
-        command(stripes_file, workdir, "--epochs=41"), capsys
-    )
+    for checkpoint in (workdir / "checkpoints").glob("[0-9]*"):
+        damage(checkpoint, zeros_in_the_middle)
+    before = contents(workdir)
+    assert "no sound checkpoint" in refusal(command(stripes_file, workdir), capsys)
+    assert contents(workdir) == before
+
+
+def test_arrays_and_a_policy_object_give_the_commands_model(unbroken, stripes_file, tmp_path):
+    with np.load(stripes_file) as file:
+        splits = ("train", "validation", "test")
+        arrays = {name: (file[f"{name}_images"], file[f"{name}_labels"]) for name in splits}
+    settings = {
+        "arch": "small",
+        "epochs": 40,
+        "batch_size": 32,
+        "group_size": 8,
+        "schedule": "steps",
+    }
+    model = train(arrays, policy=aajax.load_policy(POLICY), workdir=tmp_path, **settings)
+    assert_same_weights(model.workdir, unbroken)
+    last = lines(unbroken / "metrics.jsonl")[-1]
+    assert model.metrics["test"] == {name: last[name] for name in ("top1", "balanced", "count")}

@@ -4,14 +4,15 @@ import sys
 
 import pytest
 
-import aajax.cli.console
-from aajax.cli.console import Console, duration
+import aajax.runs.progress
+from aajax.cli.console import Console
+from aajax.runs.progress import duration
 
 
 def run_a_stage(monkeypatch):
     """Ten units of 20 seconds, of which two were done before."""
     clock = [0.0]
-    monkeypatch.setattr(aajax.cli.console.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(aajax.runs.progress.time, "monotonic", lambda: clock[0])
     console = Console()
     console.begin("train", 10, "steps", done=2)
     clock[0] += 500  # compiling
@@ -23,7 +24,7 @@ def run_a_stage(monkeypatch):
 def test_plain_lines_give_speed_and_time_left(monkeypatch, capsys):
     run_a_stage(monkeypatch)
     output = capsys.readouterr().out.splitlines()
-    assert output[2] == "train: 5/10 steps, loss 1.0, 200 images/s, 100 seconds left"
+    assert output[2] == "train: 5/10 steps, loss 1.0, 200 images/s, 01:40 left"
     assert output[-1] == "train: 10/10 steps, loss 1.0, 200 images/s"
 
 
@@ -31,7 +32,22 @@ def test_a_terminal_gets_one_changing_line(monkeypatch, capsys):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     run_a_stage(monkeypatch)
     output = capsys.readouterr().out
-    assert (output.count("\n"), output.count("\r")) == (1, 8)
+    assert (output.count("\n"), output.count("\r")) == (1, 9)
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ('use `child_arch="small-2"` or `flip=True`', "use --child-arch=small-2 or --flip"),
+        ("give the same `data`, not `other`", "give the same --dataset, not `other`"),
+        ("caf\udce9 \x1b[2J", "caf\\xe9 \\x1b[2J"),
+    ],
+)
+def test_arguments_are_shown_as_flags_and_control_codes_as_text(message, shown, capsys):
+    console = Console()
+    console.flags = {"child_arch": "--child-arch", "flip": "--flip", "data": "--dataset"}
+    console.say(message)
+    assert capsys.readouterr().out == shown + "\n"
 
 
 def test_a_closed_pipe_ends_a_command_quietly():

@@ -1,12 +1,13 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import aajax
 from aajax.cli.main import main
 from aajax.search.children import Children
-from tests.cli.commands import ROOT, kill_when, lines, refusal
+from tests.cli.commands import kill_when, lines, refusal
 from tests.stripes import save_stripes
 
 SMALL = ["--samples=10", "--samples-per-update=4", "--child-epochs=30", "--verdict-seeds=2"]
@@ -14,6 +15,9 @@ SMALL = ["--samples=10", "--samples-per-update=4", "--child-epochs=30", "--verdi
 
 def command(data, workdir, *flags):
     return ["search", f"--dataset={data}", f"--workdir={workdir}", *SMALL, *flags]
+
+
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +35,8 @@ def test_what_a_search_leaves_and_says(unbroken, stripes_file, capsys):
     assert len(aajax.load_policy(unbroken / "policy.json").sub_policies) == 25
     arms = json.loads((unbroken / "verdict.json").read_text())["arms"]
 
+    assert "Use " in (unbroken / "report.html").read_text()
+
     assert main(command(stripes_file, unbroken)) == 0
     output = capsys.readouterr().out
     assert "96 training, 61 validation and 53 test images" in output
@@ -41,6 +47,7 @@ def test_what_a_search_leaves_and_says(unbroken, stripes_file, capsys):
     assert not {"\r", "\x1b"} & set(output)
 
 
+@pytest.mark.integration
 def test_a_killed_search_resumes_and_repeats_nothing(
     unbroken, stripes_file, tmp_path, monkeypatch, capsys
 ):
@@ -50,9 +57,9 @@ def test_a_killed_search_resumes_and_repeats_nothing(
     finished = len(lines(log))
     assert 0 < finished < 10
 
-    def spy(self, policies, seeds, split, **options):
+    def spy(self, policies, *arguments):
         trained.extend(policy.sub_policies[:5] for policy in policies)
-        return train(self, policies, seeds, split, **options)
+        return train(self, policies, *arguments)
 
     monkeypatch.setattr(Children, "train", spy)
     assert main(command(stripes_file, workdir)) == 0
@@ -62,6 +69,40 @@ def test_a_killed_search_resumes_and_repeats_nothing(
     assert len(trained) == len(expected) + len(lines(workdir / "verdict_trials.jsonl"))
     for name in ("trials.jsonl", "policy.json", "verdict.json"):
         assert (workdir / name).read_text() == (unbroken / name).read_text()
+
+
+def test_arrays_and_their_file_give_one_search_and_resume_each_other(
+    unbroken, stripes_file, tmp_path
+):
+    with np.load(stripes_file) as file:
+        splits = ("train", "validation", "test")
+        arrays = {name: (file[f"{name}_images"], file[f"{name}_labels"]) for name in splits}
+    settings = {"samples_per_update": 4, "child_epochs": 30, "workdir": tmp_path, "progress": False}
+    aajax.search.search(arrays, samples=4, verdict_seeds=0, **settings)
+    assert main(command(stripes_file, tmp_path, "--samples=8", "--verdict-seeds=0")) == 0
+    result = aajax.search.search(arrays, samples=10, verdict_seeds=2, **settings)
+    assert result.policy == aajax.load_policy(unbroken)
+    assert [t.reward for t in result.trials] == [
+        t["reward"] for t in lines(unbroken / "trials.jsonl")
+    ]
+    assert result.verdict.as_json()["arms"]["found"]["accuracies"] == found_accuracies(unbroken)
+
+    # The search's workdir gives `compare` its child, though the arrays have another name.
+    policies = {"mine": result.policy, "stored": unbroken}
+    verdict = aajax.search.compare(policies, arrays, seeds=1, workdir=tmp_path / "compare")
+    assert (
+        verdict.accuracies["mine"] == verdict.accuracies["stored"] == found_accuracies(unbroken)[:1]
+    )
+
+
+def found_accuracies(workdir):
+    return json.loads((workdir / "verdict.json").read_text())["arms"]["found"]["accuracies"]
+
+
+def test_images_that_are_too_long_to_augment_are_refused(tmp_path, capsys):
+    images = np.random.default_rng(0).integers(0, 256, (10, 2, 17000), np.uint8)
+    np.savez(data := tmp_path / "long.npz", images=images, labels=np.arange(10) % 2)
+    assert "a smaller --image-size" in refusal(command(data, tmp_path / "run"), capsys)
 
 
 def test_seeds_0_0_and_1(unbroken, stripes_file, tmp_path, monkeypatch):
@@ -96,18 +137,6 @@ def test_a_search_that_was_made_too_long_can_be_shortened(unbroken, stripes_file
     assert main(command(stripes_file, workdir)) == 0
 
 
-def test_a_workdir_of_format_1_extends_and_old_versions_only_warn(tmp_path, capsys):
-    workdir = shutil.copytree(ROOT / "tests/fixtures/search_format_1", tmp_path / "run")
-    config = json.loads((workdir / "config.json").read_text())
-    config["versions"]["jax"] = "0.0.1"
-    (workdir / "config.json").write_text(json.dumps(config))
-    stored = lines(workdir / "trials.jsonl")
-    data = ROOT / "tests/fixtures/stripes.npz"
-    assert main(command(data, workdir, "--samples=5", "--verdict-seeds=1")) == 0
-    assert "began with jax 0.0.1" in capsys.readouterr().out
-    assert lines(workdir / "trials.jsonl")[:-1] == stored
-
-
 def test_compare_gives_the_searchs_own_verdict(unbroken, stripes_file, tmp_path, capsys):
     flags = [f"--dataset={stripes_file}", f"--workdir={tmp_path}", "--seeds=2"]
     assert main(["compare", str(unbroken), *flags]) == 0
@@ -135,9 +164,8 @@ def test_transfer_trains_each_policy_on_each_dataset(unbroken, stripes_file, tmp
     flags = [f"--dataset={stripes_file}", f"--dataset={other}", "--child-epochs=30", "--seeds=2"]
     assert main(["transfer", str(unbroken), "svhn", f"--workdir={tmp_path / 'run'}", *flags]) == 0
     home, away = json.loads((tmp_path / "run/transfer.json").read_text())["accuracies"].values()
-    found = json.loads((unbroken / "verdict.json").read_text())["arms"]["found"]
     assert list(home) == list(away) == ["none", str(unbroken), "svhn"]
-    assert home[str(unbroken)] == found["accuracies"]
+    assert home[str(unbroken)] == found_accuracies(unbroken)
     assert home != away
     assert "other.npz" in (tmp_path / "run/transfer.svg").read_text()
 
@@ -145,8 +173,8 @@ def test_transfer_trains_each_policy_on_each_dataset(unbroken, stripes_file, tmp
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--samples=0", "--samples: expected a whole number from 1"),
-        ("--image-size=0", "--image-size: expected a whole number from 1"),
+        ("--samples=0", "--samples must be a whole number from 1"),
+        ("--image-size=0", "--image-size must be a whole number from 1"),
         ("--sample=3", "unrecognized arguments"),
         ("--exclude=Invert,Rotat", "did you mean Rotate"),
         ("--child-arch=wrn-41-2", "6n + 4"),

@@ -1,0 +1,35 @@
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+from aajax.search.capacity import CapacityCheck
+from aajax.search.plan import SearchPlan
+from tests.search.pretend import PretendChildren
+
+FITS = CapacityCheck(none=0.6, random=0.7, fit=1.0)
+
+
+@pytest.fixture
+def world(monkeypatch, tmp_path, no_report):
+    """Searches whose children are not trained, on a clock that only those children advance."""
+    world = SimpleNamespace(now=0.0, checks={}, checked=[], workdir=tmp_path)
+    world.seconds_a_child, world.score = 0.5, lambda policy: 0.5
+
+    def score(policy):
+        world.now += world.seconds_a_child
+        return world.score(policy)
+
+    def train_shared_weights(plan, progress):
+        world.now += 20
+        world.checked.append(plan.config.child_arch)
+        shapes = plan.train_step.state_shapes(plan.image_shape).variables
+        weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        return world.checks.get(plan.config.child_arch, FITS), weights
+
+    world.children = PretendChildren(score)
+    monkeypatch.setattr("aajax.search.budget.time", SimpleNamespace(monotonic=lambda: world.now))
+    monkeypatch.setattr("aajax.search.rewards.fine_tune.train_shared_weights", train_shared_weights)
+    monkeypatch.setattr(SearchPlan, "children", world.children)
+    return world
