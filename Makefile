@@ -1,18 +1,24 @@
 # Every target makes the environment that it needs, in .venv.
+# Modules are compiled when they are first imported, not all at install, so Python must keep them.
+unexport PYTHONDONTWRITEBYTECODE
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 LIBTPU := from importlib.metadata import requires; \
 	print(next(r for r in requires("jax") if r.startswith("libtpu")).partition(";")[0])
 # The tests that run a second time, on the newest JAX. The TPU's lowering is slow to compile.
 QUICK ?= tests/ops tests/policy tests/interop tests/test_examples.py -k "not tpu"
 
-.PHONY: demo test test-installed test-slow lint benchmark
+.PHONY: demo test test-all test-installed test-slow lint ready-for-ci benchmark
 
 demo: .venv/base.installed
 	$(BIN)/python launch/search.py --dataset=demo --samples=40 --workdir=runs/demo
 
-test: .venv/dev.installed .venv/libtpu
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+test: .venv/test.installed
+	$(PYTEST)
+
+test-all: .venv/dev.installed .venv/libtpu
+	$(PYTEST) -m "not slow"
 
 test-installed:
 	.ci/installed $(QUICK)
@@ -24,6 +30,10 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# One step after another, even under --jobs, because they share an environment.
+ready-for-ci:
+	$(MAKE) --jobs=1 .venv/torch.installed .venv/libtpu lint
 
 # IMAGES has small images, and PHOTOS large ones: each is whatever --dataset takes, in RGB.
 PHOTOS ?= $(IMAGES)
@@ -50,7 +60,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # The TPU compiler, for x86 Linux. It is off the import path, so only tests that ask for it load it.
-# Where pip cannot get it, those tests skip, and the next `make test` tries again.
+# Where pip cannot get it, those tests skip, and the next run tries again.
 .venv/libtpu: .venv/dev.installed
 	rm -rf $@ $@.draft
 	$(BIN)/pip install --quiet --no-deps --target $@.draft "$$($(BIN)/python -c '$(LIBTPU)')" \
@@ -59,6 +69,7 @@ $(BIN)/pip:
 
 # Only CI asks for PyTorch, which is large. Without it, the tests of a DataLoader skip.
 install_base := --editable .
+install_test := --editable ".[test]"
 install_dev := --editable ".[dev]"
 install_torch := torch==2.13.0
 

@@ -1,5 +1,6 @@
 """The controller: an LSTM that writes a policy one softmax at a time."""
 
+import math
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -20,7 +21,9 @@ class Rollout(NamedTuple):
 
 
 def _uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
-    return jax.random.uniform(key, shape, dtype, -0.1, 0.1)
+    # The generator is slow to compile, most of all for a short last axis. This way it is once.
+    size = math.prod(shape)
+    return jax.random.uniform(key, (max(size, UNITS**2),), dtype, -0.1, 0.1)[:size].reshape(shape)
 
 
 class Slot(nn.Module):
@@ -53,8 +56,8 @@ class Controller(nn.Module):
     options: tuple[int, ...]
 
     def sample(self, key: jax.Array) -> Rollout:
-        noise = jax.random.gumbel(key, (SLOTS, 3, max(self.options)))
-        return self(jnp.full((SLOTS, 3), -1), noise)
+        noise = jax.random.gumbel(key, (SLOTS * 3 * max(self.options),))
+        return self(jnp.full((SLOTS, 3), -1), noise.reshape(SLOTS, 3, -1))
 
     def score(self, decisions: jax.Array) -> Rollout:
         return self(decisions, jnp.zeros((SLOTS, 3, max(self.options))))
