@@ -34,6 +34,7 @@ def _share_compilations(tmp_path_factory):
     """Many tests, and the commands that they start, build the same programs."""
     from aajax.search import plan as search_plan
     from aajax.train import plan as train_plan
+    from aajax.train.step import TrainStep
 
     own = tmp_path_factory.getbasetemp()
     folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compilations")
@@ -44,9 +45,10 @@ def _share_compilations(tmp_path_factory):
         patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
         patch.setenv("JAX_PLATFORMS", "cpu")
-        # These hold only pmaps of pure functions. Equal ones then need no second trace.
+        # These are pure functions of their arguments. Equal ones then need no second trace.
         patch.setattr(search_plan, "ChildSteps", cache(search_plan.ChildSteps))
         patch.setattr(train_plan, "DataParallelStep", cache(train_plan.DataParallelStep))
+        patch.setattr(TrainStep, "state_shapes", cache(TrainStep.state_shapes))
         yield
 
 

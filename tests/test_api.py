@@ -80,7 +80,8 @@ def test_a_docstring_describes_every_argument_and_the_result(name):
         assert "Returns:" in text
 
 
-@pytest.mark.parametrize("name", map(with_group, DOCUMENTED))
+@pytest.mark.parametrize("name", list(map(with_group, DOCUMENTED)))
+@pytest.mark.filterwarnings("ignore:The child")
 def test_the_example_in_a_docstring_runs(name, tmp_path, monkeypatch, no_report):
     monkeypatch.chdir(tmp_path)
     shutil.copy(FIXTURES / "stripes.npz", tmp_path)

@@ -1,5 +1,6 @@
 """What long work reports while it runs: its plan, its progress and what happens on the way."""
 
+import math
 import shutil
 import sys
 import time
@@ -66,10 +67,10 @@ class PrintedProgress(Progress):
 
     def advance(self, finished: int, note: str = "", images: int = 0) -> None:
         self._done, self._note, self._images = self._done + finished, note, images
-        if self._done < self._total:
-            self._show(self._done, _LINE_SECONDS)
-        else:
+        if self._done == self._total:
             self.say(self._line(self._done))
+        else:
+            self._show(self._done, _LINE_SECONDS)
 
     def _show(self, position: float, pause: float) -> None:
         now = time.monotonic()
@@ -91,8 +92,9 @@ class PrintedProgress(Progress):
         speed = f"{self._images * rate:,.{0 if self._images * rate >= 10 else 1}f} images/s"
         notes = ", ".join(filter(None, [self._note, speed if self._images and rate else ""]))
         meter = {"prefix": self._stage, "unit": self._unit, "postfix": notes, "rate": rate}
+        total = max(self._total, math.ceil(position))  # a total may be only a guess
         layout = f"{{desc}}: {self._done:,}/{{total:,}} {{unit}}{{postfix}}{ending}"
-        return tqdm.format_meter(position, self._total, 0, columns, bar_format=layout, **meter)
+        return tqdm.format_meter(position, total, 0, columns, bar_format=layout, **meter)
 
 
 def as_progress(progress: Progress | bool, host: int = 0) -> Progress:

@@ -81,7 +81,7 @@ _QUICK = SearchConfig(
     samples_per_update=8,
     child_arch="small",
     child=OptimizerConfig(
-        epochs=80, batch_size=50, learning_rate=0.1, weight_decay=2e-3, warmup_epochs=4
+        epochs=80, batch_size=50, learning_rate=0.1, weight_decay=2e-3, warmup_epochs=4.0
     ),
     reward="fine_tune",
     # The paper's rate needs thousands of rewards to move the controller. Fine-tunes tell good

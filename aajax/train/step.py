@@ -56,7 +56,7 @@ class TrainStep:
 
     def init(self, key: jax.Array, image_shape: tuple[int, ...]) -> TrainState:
         variables = self.model.init(key, jnp.zeros((1, *image_shape)), train=False)
-        return self.init_from({"batch_stats": {}, **variables})
+        return self.init_from({"params": {}, "batch_stats": {}, **variables})
 
     def init_from(self, variables: Variables) -> TrainState:
         opt_state = self._transformation.init(variables["params"])

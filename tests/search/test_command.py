@@ -8,7 +8,7 @@ import aajax
 from aajax.cli.main import main
 from aajax.search.children import Children
 from tests.cli.commands import kill_when, lines, refusal
-from tests.stripes import save_stripes
+from tests.stripes import save_stripes, stripes
 
 SMALL = ["--samples=10", "--samples-per-update=4", "--child-epochs=30", "--verdict-seeds=2"]
 
@@ -160,7 +160,9 @@ def test_ablate_draws_from_the_log(unbroken, tmp_path, capsys):
 
 
 def test_transfer_trains_each_policy_on_each_dataset(unbroken, stripes_file, tmp_path):
-    other = save_stripes(tmp_path / "other.npz", seed=1)
+    # Other test images. The same training images keep the children's compilation.
+    images, _ = stripes(53, seed=9)
+    np.savez(other := tmp_path / "other.npz", **{**np.load(stripes_file), "test_images": images})
     flags = [f"--dataset={stripes_file}", f"--dataset={other}", "--child-epochs=30", "--seeds=2"]
     assert main(["transfer", str(unbroken), "svhn", f"--workdir={tmp_path / 'run'}", *flags]) == 0
     home, away = json.loads((tmp_path / "run/transfer.json").read_text())["accuracies"].values()
