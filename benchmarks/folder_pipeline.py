@@ -1,17 +1,22 @@
-"""The folder pipeline's speed against torchvision's, and its memory at two dataset sizes.
+"""The folder pipeline's speed and memory, and what looking for copies adds to a first pass.
 
     python benchmarks/folder_pipeline.py speed PHOTOS
     python benchmarks/folder_pipeline.py memory PHOTOS
+    python benchmarks/folder_pipeline.py copies PHOTOS --images=10000
 
 PHOTOS is any folder with images in it. They are linked over and over into class folders, so they
-come from the page cache and the disk is not measured. `speed` needs torchvision; `memory`, Linux.
+come from the page cache and the disk is not measured. `speed` compares with torchvision, and
+`memory` needs Linux. `copies` writes a different crop of a photo for each file.
 """
 
 import argparse
 import itertools
 import multiprocessing
+import random
 import re
+import shutil
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -20,8 +25,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from aajax.data import stream
+from aajax.data.files import read_file
 from aajax.data.listing import find_images
 from aajax.data.load import load_dataset
+from aajax.data.manifest import Manifest
+from aajax.data.pixels import decode
+from aajax.data.splits import hold_out
 from aajax.data.stream import train_batches
 from aajax.distributed.devices import CORES
 
@@ -29,6 +39,7 @@ IMAGE_SIZE = 224
 BATCH_SIZE = 64
 CLASSES = 100
 WARM_UP_STEPS = 6
+COPIED_SHARE = 0.05
 
 
 def link_dataset(photos: Path, root: Path, count: int) -> Path:
@@ -101,9 +112,60 @@ def memory(photos: Path, scratch: Path, images: int, steps: int) -> None:
         print(f"  {count:9,} images {peak:6.0f} MiB")
 
 
+def write_crops(photos: Path, root: Path, count: int, side: int) -> None:
+    """Writes `count` JPEGs with a longer side of about `side`. A few of them are copies."""
+    originals = [read_file(entry.path, decode) for entry in find_images(photos)]
+    for image in originals:
+        image.thumbnail((side + 20, side + 20))
+    draws, previous = random.Random(0), None
+    for index, image in zip(range(count), itertools.cycle(originals)):
+        path = root / str(index % CLASSES) / f"{index}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if previous and draws.random() < COPIED_SHARE:
+            shutil.copyfile(previous, path)
+        else:
+            left, top, right, bottom = (draws.randrange(20) for _ in range(4))
+            image.crop((left, top, image.width - right, image.height - bottom)).save(
+                path, quality=85
+            )
+        previous = path
+
+
+def first_pass_seconds(root: Path) -> tuple[float, float, float]:
+    """Returns the CPU seconds of loading plus one epoch, of finding copies, and of the manifest."""
+    start = time.process_time()
+    dataset = load_dataset(root)
+    loaded = time.process_time()
+    final = hold_out(dataset, ["validation"])
+    searched = time.process_time()
+    Manifest.of(final)
+    recorded = time.process_time()
+    split = dataset.train
+    batches = train_batches(split, BATCH_SIZE, seed=0, image_size=IMAGE_SIZE, crop="inception")
+    for _ in range(len(split) // BATCH_SIZE):
+        next(batches)
+    batches.close()
+    first_pass = loaded - start + time.process_time() - recorded
+    return first_pass, searched - loaded, recorded - searched
+
+
+def copies(photos: Path, scratch: Path, images: int) -> None:
+    stream.MIN_IMAGES_FOR_PROCESSES = sys.maxsize  # so that this process's clock sees all the work
+    print("CPU seconds. A first pass is loading the folder and decoding one epoch.")
+    for side, count in itertools.product((500, 224), (images // 4, images)):
+        write_crops(photos, scratch / "photos", count, side)
+        first_pass, search, manifest = first_pass_seconds(scratch / "photos")
+        mebibytes = sum(path.stat().st_size for path in scratch.glob("photos/*/*")) / 2**20
+        print(
+            f"  {count:7,} photos of {side} px, {mebibytes:4.0f} MiB: first pass {first_pass:5.1f}, "
+            f"copies {search:.2f} ({search / first_pass:.1%}), manifest {manifest:.2f}"
+        )
+        shutil.rmtree(scratch / "photos")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("measure", choices=["speed", "memory"])
+    parser.add_argument("measure", choices=["speed", "memory", "copies"])
     parser.add_argument("photos", type=Path)
     parser.add_argument("--images", type=int, default=20_000)
     parser.add_argument("--steps", type=int, default=30)
@@ -112,6 +174,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if flags.measure == "speed":
             speed(flags.photos, Path(scratch), flags.images, flags.steps, flags.rounds)
+        elif flags.measure == "copies":
+            copies(flags.photos, Path(scratch), flags.images)
         else:
             memory(flags.photos, Path(scratch), flags.images, flags.steps)
 

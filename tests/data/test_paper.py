@@ -8,6 +8,7 @@ from aajax.data.load import load_dataset
 from aajax.data.reduced import search_data
 from aajax.data.sources import paper
 from aajax.data.sources.tfds import TfdsSource
+from aajax.data.splits import hold_out
 from aajax.errors import InputError
 from tests.data.numbered import numbered, numbers
 
@@ -46,7 +47,7 @@ def test_a_search_trains_on_the_reduced_set(load, name, size, classes, test_size
     assert np.bincount(reduced.train.labels).tolist() == [size // classes] * classes
     assert numbers(search.train) == numbers(reduced.train)
     assert search.fingerprint == search_data(reduced, size, None).fingerprint
-    assert search.classes == classes
+    assert len(search.class_names) == classes
     # Rewards come from other images of the core training set.
     assert not set(numbers(search.train)) & set(numbers(search.validation))
     assert max(numbers(search.train) + numbers(search.validation)) < STARTS["extra"]
@@ -84,6 +85,16 @@ def test_datasets_kept_as_folders(tmp_path, name, held_out):
                 load_dataset(name, tmp_path)
     dataset = load_dataset(name, tmp_path)
     assert (dataset.name, list(dataset.splits)) == (name, ["train", "test"])
+    assert len(hold_out(dataset, []).test) == 2  # although they are copies of training images
+
+
+@pytest.mark.parametrize("name", ["cifar10", "reduced_cifar10", "reduced_svhn", "cifar10_1"])
+def test_a_dummy_dataset_has_the_real_sizes(load, name):
+    real, dummy = load(name), paper.dummy_dataset(name)
+    assert (dummy.name, dummy.official, dummy.notes) == (real.name, True, ())
+    assert {k: len(v) for k, v in dummy.splits.items()} == {
+        k: len(v) for k, v in real.splits.items()
+    }
 
 
 def test_a_missing_folder_says_what_to_put_where(tmp_path):

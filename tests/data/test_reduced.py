@@ -47,7 +47,7 @@ def test_given_splits_are_used_as_given():
 
 
 def test_held_out_splits_are_capped():
-    data = search_data(dataset_of([30_000] * 2, test=numbered([0, 1] * 6_000)), 10, None)
+    data = search_data(dataset_of([30_000] * 2, test=numbered([0, 1] * 6_000, 60_000)), 10, None)
     assert len(data.validation.labels) == len(data.test.labels) == 10_000
 
 
@@ -65,10 +65,10 @@ def test_the_fingerprint_names_the_split_that_changed():
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
-def test_resizing_keeps_the_centre_and_treats_channels_alike(channels):
+def test_resizing_keeps_the_center_and_treats_channels_alike(channels):
     images = np.random.default_rng(0).integers(0, 256, (2, 16, 32, channels), np.uint8)
     split = Split.from_arrays(images, [0, 1])
-    dataset = Dataset("toy", ("a", "b"), channels, (16, 32), split, split, split)
+    dataset = Dataset("toy", ("a", "b"), channels, (16, 32), split, split, split, official=True)
     assert search_data(dataset, 2, None).train.images.shape == images.shape
     resized = search_data(dataset, 2, 8).train.images
     for channel in range(channels):
@@ -80,8 +80,11 @@ def test_too_much_data_is_refused_before_any_is_decoded():
     class Unopenable(Store):
         open = digest = None
 
+        def copy_ids(self, rows):
+            return rows
+
     split = Split.of(Unopenable(), np.arange(50_000) % 2)
-    with pytest.raises(InputError, match="--image-size or --train-size"):
+    with pytest.raises(InputError, match="`image_size` or `train_size`"):
         search_data(Dataset("big", ("a", "b"), 3, None, split), 4_000, 224)
 
 
@@ -90,7 +93,7 @@ def test_too_much_data_is_refused_before_any_is_decoded():
     [
         ([4, 4], 100, None, "too few to cut validation and test"),
         ([0, 0], 100, None, "only test images"),
-        ([9, 9, 9], 2, None, "--train-size=2 is less than"),
+        ([9, 9, 9], 2, None, "`train_size=2` is less than"),
     ],
 )
 def test_refusals(counts, train_size, image_size, message):

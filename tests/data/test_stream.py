@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from itertools import islice
@@ -76,7 +77,7 @@ def test_evaluation_decodes_photos_in_full(real_data):
     [(6, (0, 4), "multiple of 4"), (0, (0, 1), "positive")],
 )
 def test_unusable_batch_sizes(batch_size, shard, message):
-    with pytest.raises(InputError, match=f"--batch-size.*{message}"):
+    with pytest.raises(InputError, match=f"`batch_size=.*{message}"):
         first(0, numbered([0] * 10), batch_size, shard=shard)
 
 
@@ -88,7 +89,7 @@ def test_channel_statistics():
 
 
 WORKERS = """
-import itertools, multiprocessing, pathlib, sys
+import itertools, pathlib, sys, psutil
 from aajax.data import load, stream
 from aajax.errors import InputError
 
@@ -98,43 +99,47 @@ def batches():
 def head(batches):
     return [batch.images.tobytes() for batch in itertools.islice(batches, 3)]
 
-if __name__ == "__main__":
-    split = load.load_dataset(sys.argv[1]).train
-    unclosed = batches()
-    expected = head(unclosed)
-    stream.MIN_IMAGES_FOR_PROCESSES, stream.CORES = 0, 8
-    many = batches()
-    print(head(many) == expected, len(multiprocessing.active_children()))
-    pathlib.Path(sys.argv[1], "1/7.png").write_bytes(b"")
-    try:
-        list(itertools.islice(many, 100))
-    except InputError as error:
-        print(error)
+split = load.load_dataset(sys.argv[1]).train
+unclosed = batches()
+expected = head(unclosed)
+stream.MIN_IMAGES_FOR_PROCESSES, stream.CORES = 0, 8
+many = batches()
+print(head(many) == expected, len(psutil.Process().children()))
+pathlib.Path(sys.argv[1], "1/7.png").write_bytes(b"")
+try:
+    list(itertools.islice(many, 100))
+except InputError as error:
+    print(error)
 """
 
 
+@pytest.mark.integration
 def test_worker_processes_agree_with_threads_report_faults_and_let_python_exit(tmp_path):
     for index, image in enumerate(NOISE[:40]):
         (tmp_path / str(index % 2)).mkdir(exist_ok=True)
         Image.fromarray(image).save(tmp_path / f"{index % 2}/{index}.png")
-    command = isolated([sys.executable, "-c", WORKERS, str(tmp_path)])
-    agreement, message = subprocess.check_output(command, text=True, timeout=300).splitlines()
+    (tmp_path / "script.py").write_text(WORKERS)  # It has no `__main__` guard, and needs none.
+    command = isolated([sys.executable, str(tmp_path / "script.py"), str(tmp_path)])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output(command, env=environment, text=True, timeout=300)
+    agreement, message = output.splitlines()
     assert agreement == "True 2"
     assert message.startswith(f"Cannot read {tmp_path}/1/7.png")
 
 
+@pytest.mark.integration
 def test_workers_outlive_sigterm_and_end_when_their_parent_is_killed():
     script = """if True:
-        import multiprocessing, os, signal
+        import os, signal, psutil
         from aajax.data.parallel import prefetch
-        results = prefetch(abs, 0, 10**6, ahead=1, processes=2)
-        print(next(results), next(results), flush=True)
-        for worker in multiprocessing.active_children():
+        results = prefetch(bytes, 0, 10**6, ahead=1, processes=2)
+        print(len(next(results)), len(next(results)), flush=True)
+        for worker in psutil.Process().children():
             worker.terminate()
-        print([next(results) for _ in range(100)][-1], flush=True)
+        print([len(next(results)) for _ in range(2000)][-1], flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
     """
-    # The workers share the pipe, so it closes only once they have all gone.
+    # The workers share the pipe of stderr, so it closes only once they have all gone.
     command = isolated([sys.executable, "-c", script])
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert (result.returncode, result.stdout) == (-9, "0 1\n101\n")
+    assert (result.returncode, result.stdout) == (-9, "0 1\n2001\n")

@@ -30,6 +30,14 @@ def narrow(request):
     return NARROW[request.param]
 
 
+@pytest.fixture
+def _blank_weights(monkeypatch):
+    """For tests of shapes and types. Tracing the random draws would take half of their time."""
+    monkeypatch.setattr(
+        jax.random, "normal", lambda key, shape, dtype: jax.lax.full(shape, 0, dtype)
+    )
+
+
 @pytest.fixture(scope="session")
 def calls():
     """Lists, in order, the layers of some kinds that a model calls, with their inputs' shapes."""

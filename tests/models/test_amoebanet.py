@@ -64,6 +64,7 @@ def test_every_path_but_an_identity_can_be_dropped():
     np.testing.assert_allclose(output, expected, atol=1e-3)
 
 
+@pytest.mark.usefixtures("_blank_weights")
 def test_reductions_and_the_auxiliary_head_are_in_their_places(calls):
     *cells, (_, head_input) = calls(AmoebaNet(10, "b", 2, 10, "imagenet"), 331, Cell, AuxiliaryHead)
     assert [cell.width for cell, _ in cells] == [2, 5, 10, 10, 20, 20, 20, 40, 40, 40]

@@ -3,11 +3,14 @@ import jax.numpy as jnp
 import pytest
 
 from aajax.errors import InputError
+from aajax.models import layers
 from aajax.models.registry import build_model, family
+
+pytestmark = pytest.mark.usefixtures("_blank_weights")
 
 
 def shapes(model, height, width=None):
-    """The logits and variables of an initialisation, as shapes: nothing is computed."""
+    """The logits and variables of an initialization, as shapes: nothing is computed."""
     images = jax.ShapeDtypeStruct((2, height, width or height, 3), jnp.float32)
     return jax.eval_shape(
         lambda x: model.init_with_output({"params": jax.random.key(0)}, x, train=False), images
@@ -23,12 +26,12 @@ def shapes(model, height, width=None):
         ("shake-shake-32", 10, 32, 2_923_162),
         ("shake-shake-96", 10, 32, 26_192_922),
         ("shake-shake-112", 10, 32, 35_640_442),
-        ("pyramidnet-272", 10, 32, 26_210_842),
+        pytest.param("pyramidnet-272", 10, 32, 26_210_842, marks=pytest.mark.integration),
         ("amoebanet-b-6-128", 10, 32, 34_874_506),
-        ("amoebanet-b-6-190", 1001, 331, 79_011_717),
-        ("amoebanet-c-6-228", 1001, 331, 155_277_228),
+        pytest.param("amoebanet-b-6-190", 1001, 331, 79_011_717, marks=pytest.mark.integration),
+        pytest.param("amoebanet-c-6-228", 1001, 331, 155_277_228, marks=pytest.mark.integration),
         ("resnet50", 1000, 32, 25_557_032),
-        ("resnet200", 1000, 64, 64_673_832),
+        pytest.param("resnet200", 1000, 64, 64_673_832, marks=pytest.mark.integration),
         ("inception-v4", 1000, 448, 42_679_816),
     ],
 )
@@ -67,6 +70,12 @@ def test_family(name, expected):
         ("wrn-28-0", "unknown architecture"),
         ("wrn-27-10", r"6n \+ 4"),
         ("shake-shake-1", "least width is 2"),
+        ("wrn-16-100000", "limit is 1,000,000,000"),
+        ("wrn-1204-16", "limit is 1,000,000,000"),
+        ("wrn-600004-1", "600,004 layers, and the limit is 1,300"),
+        ("small-100000", "limit is 1,000,000,000"),
+        ("shake-shake-100000", "limit is 1,000,000,000"),
+        pytest.param("small-" + "9" * 5000, "unknown architecture", id="very long"),
     ],
 )
 def test_a_wrong_name_says_what_would_work(name, message):
@@ -74,6 +83,18 @@ def test_a_wrong_name_says_what_would_work(name, message):
         build_model(name, 10)
     with pytest.raises(InputError, match=message):
         family(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("wrn-28-10", 36_479_194), ("shake-shake-96", 26_192_922), ("small-10", 3_252_170)],
+)
+def test_the_size_limit_uses_a_close_estimate(monkeypatch, name, count):
+    monkeypatch.setattr(layers, "MAX_PARAMETERS", int(1.05 * count))
+    assert build_model(name, 10).classes == 10
+    monkeypatch.setattr(layers, "MAX_PARAMETERS", int(0.95 * count))
+    with pytest.raises(InputError, match="parameters"):
+        build_model(name, 10)
 
 
 @pytest.mark.parametrize(
