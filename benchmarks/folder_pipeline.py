@@ -24,9 +24,9 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-from aajax.data import stream
-from aajax.data.files import read_file
+from aajax.data import files, stream
 from aajax.data.listing import find_images
 from aajax.data.load import load_dataset
 from aajax.data.manifest import Manifest
@@ -114,7 +114,7 @@ def memory(photos: Path, scratch: Path, images: int, steps: int) -> None:
 
 def write_crops(photos: Path, root: Path, count: int, side: int) -> None:
     """Writes `count` JPEGs with a longer side of about `side`. A few of them are copies."""
-    originals = [read_file(entry.path, decode) for entry in find_images(photos)]
+    originals = [files.read_file(entry.path, decode) for entry in find_images(photos)]
     for image in originals:
         image.thumbnail((side + 20, side + 20))
     draws, previous = random.Random(0), None
@@ -133,8 +133,17 @@ def write_crops(photos: Path, root: Path, count: int, side: int) -> None:
 
 def first_pass_seconds(root: Path) -> tuple[float, float, float]:
     """Returns the CPU seconds of loading plus one epoch, of finding copies, and of the manifest."""
+    sketch, hashing = files.FileStore._sketch, []
+
+    def timed_sketch(*arguments: Any) -> None:
+        """A small folder's pixels are hashed while it loads. That counts as finding copies."""
+        start = time.thread_time()
+        sketch(*arguments)
+        hashing.append(time.thread_time() - start)
+
     start = time.process_time()
-    dataset = load_dataset(root)
+    with mock.patch.object(files.FileStore, "_sketch", timed_sketch):
+        dataset = load_dataset(root)
     loaded = time.process_time()
     final = hold_out(dataset, ["validation"])
     searched = time.process_time()
@@ -146,7 +155,7 @@ def first_pass_seconds(root: Path) -> tuple[float, float, float]:
         next(batches)
     batches.close()
     first_pass = loaded - start + time.process_time() - recorded
-    return first_pass, searched - loaded, recorded - searched
+    return first_pass - sum(hashing), searched - loaded + sum(hashing), recorded - searched
 
 
 def copies(photos: Path, scratch: Path, images: int) -> None:

@@ -15,13 +15,14 @@ from aajax.data.hashes import (
     hash_bytes,
     hash_end_of_file,
     hash_file,
+    hash_pixels,
     hash_rows,
     hash_whole_file,
     repeated,
 )
 from aajax.data.names import some
 from aajax.data.parallel import thread_map
-from aajax.data.pixels import UnreadableImageError, decode, is_scaled_by_tags, read_shape
+from aajax.data.pixels import UnreadableImageError, decode, is_scaled_by_tags, read_shape, to_array
 from aajax.errors import InputError
 
 T = TypeVar("T")
@@ -35,6 +36,10 @@ SAMPLED_FILES = 200  # how many files of a larger set are decoded at the start
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw")
 
 _HASHED_BYTES = 2**16
+# Hashing all pixels adds a quarter to the time of decoding a photo. So we do it at the start only
+# for few files or tiny images. Other images get a hash of a few pixels, which we call a sketch.
+_MAX_FILES_HASHED_IN_FULL = 2_000
+_MAX_PIXELS_HASHED_IN_FULL = 64 * 64
 _SKETCH_SIZE = (16, 16)
 _ADVICE_AT_START = "Repair or remove such files, or pass `skip_unreadable=True`."
 _ADVICE_DURING_RUN = (
@@ -144,7 +149,7 @@ class FileStore(Store):
         return self._pixel_hashes[rows]
 
     def cheap_pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
-        return self.pixel_hashes(rows if self._small else rows[self._pixel_hashes[rows] != 0])
+        return self._pixel_hashes[rows[self._pixel_hashes[rows] != 0]]
 
     def file_hashes(self, rows: np.ndarray) -> np.ndarray:
         return self._hash(rows, hash_file)
@@ -180,8 +185,8 @@ class FileStore(Store):
                 )
             except UnreadableImageError as error:
                 return str(error)
-            sketch = image.resize(_SKETCH_SIZE, Image.Resampling.NEAREST)
-            self._sketches[row] = hash_bytes(repr(image.size).encode() + sketch.tobytes())
+            if self._small:
+                self._sketch(row, image)
             self._shapes[row], self._inspected[row] = image.size[::-1], True
             self._read_differently[row] |= scaled
             return None
@@ -189,6 +194,14 @@ class FileStore(Store):
         indices: Sequence[int] = rows.tolist()
         results = zip(indices, thread_map(inspect, indices), strict=True)
         return {row: fault for row, fault in results if fault}
+
+    def _sketch(self, row: int, image: Image.Image) -> None:
+        is_tiny = image.width * image.height <= _MAX_PIXELS_HASHED_IN_FULL
+        if is_tiny or len(self._sizes) <= _MAX_FILES_HASHED_IN_FULL:
+            self._sketches[row] = self._pixel_hashes[row] = hash_pixels(to_array(image))
+        else:
+            sample = image.resize(_SKETCH_SIZE, Image.Resampling.NEAREST)
+            self._sketches[row] = hash_bytes(repr(image.size).encode() + sample.tobytes())
 
     def _read_headers(self, rows: np.ndarray) -> None:
         def read(row: int) -> tuple[tuple[int, int] | None, bool]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import zlib
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -30,7 +31,13 @@ def hash_bytes(content: bytes) -> int:
 
 
 def hash_pixels(pixels: np.ndarray) -> int:
-    return hash_bytes(repr(pixels.shape).encode() + pixels.tobytes())
+    """Hashes an image's shape, a sample of its values, and a checksum of all its values.
+
+    A cryptographic hash of all the values would take half as long as decoding them.
+    """
+    values = np.ascontiguousarray(pixels).reshape(-1)
+    sample = values[:: len(values) // _SAMPLE + 1].tobytes()
+    return hash_bytes(f"{pixels.shape} {zlib.crc32(values.data)} ".encode() + sample)
 
 
 def hash_whole_file(file: BinaryIO) -> int:

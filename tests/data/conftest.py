@@ -10,7 +10,11 @@ def _large(monkeypatch):
     monkeypatch.setattr(files, "SAMPLED_FILES", 2)
 
 
-@pytest.fixture(params=["small", "large"])
-def _either_size(request):
+@pytest.fixture(params=["small", "medium", "large"])
+def _any_size(request, monkeypatch):
+    """Runs a test once for each way in which the copies in a folder are found."""
+    if request.param == "medium":
+        monkeypatch.setattr(files, "_MAX_FILES_HASHED_IN_FULL", 0)
+        monkeypatch.setattr(files, "_MAX_PIXELS_HASHED_IN_FULL", 0)
     if request.param == "large":
         request.getfixturevalue("_large")

@@ -29,7 +29,7 @@ def assert_no_image_is_in_two_splits(dataset):
     assert len(set().union(*found)) == sum(map(len, found))
 
 
-@pytest.mark.usefixtures("_either_size")
+@pytest.mark.usefixtures("_any_size")
 @pytest.mark.parametrize("name", ["{label}/{seed} (1).png", "0/more/{seed}.png"])
 def test_copied_files_stay_on_one_side_of_a_cut(tmp_path, name):
     write_noise(tmp_path, range(50))
@@ -44,23 +44,27 @@ def test_copied_files_stay_on_one_side_of_a_cut(tmp_path, name):
     )
 
 
+@pytest.mark.parametrize("hashed_in_full", [0, 64])
 @pytest.mark.parametrize("options", [{"kind": "BMP"}, {"compress_level": 0}])
-def test_the_same_pixels_in_another_encoding_are_a_copy(tmp_path, options):
+def test_the_same_pixels_in_another_encoding_are_a_copy(
+    tmp_path, monkeypatch, options, hashed_in_full
+):
+    monkeypatch.setattr(files, "_MAX_FILES_HASHED_IN_FULL", 0)
+    monkeypatch.setattr(files, "_MAX_PIXELS_HASHED_IN_FULL", hashed_in_full)
     write_noise(tmp_path / "train", range(10))
-    dataset = hold_out(
-        load_dataset(write_noise(tmp_path / "test", range(7, 12), **options)[:-5]), []
-    )
+    write_noise(tmp_path / "test", range(7, 12), **options)
+    dataset = hold_out(load_dataset(tmp_path), [])
     assert pictures(dataset.test) == [noise(10).tobytes(), noise(11).tobytes()]
 
 
-@pytest.mark.usefixtures("_either_size")
+@pytest.mark.usefixtures("_any_size")
 def test_a_photo_with_other_metadata_is_a_copy(tmp_path):
     write_noise(tmp_path / "train", range(10), kind="JPEG", side=64)
     write_noise(tmp_path / "test", range(7, 12), kind="JPEG", side=64, comment="edited")
     assert sizes(hold_out(load_dataset(tmp_path), [])) == {"train": 10, "test": 2}
 
 
-@pytest.mark.usefixtures("_either_size")
+@pytest.mark.usefixtures("_any_size")
 def test_images_that_differ_in_one_pixel_are_not_copies(tmp_path):
     for index in range(20):
         image = np.zeros((64, 64), np.uint8)

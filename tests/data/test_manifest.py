@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from aajax.data.hashes import hash_file
+from aajax.data.hashes import hash_file, hash_pixels
 from aajax.data.load import load_dataset
 from aajax.data.manifest import Manifest
 from aajax.data.splits import evaluation_split, hold_out
@@ -29,7 +29,7 @@ def path_of(split, index):
     return split.store.path(split.rows[index])
 
 
-@pytest.mark.usefixtures("_either_size")
+@pytest.mark.usefixtures("_any_size")
 def test_only_images_that_were_not_trained_on_are_scored(tmp_path):
     run, manifest = start(write_noise(tmp_path / "a", range(50)))
     assert scored(manifest, tmp_path / "a") == pictures(run.validation)
@@ -50,7 +50,7 @@ def test_training_images_are_recognized_in_another_form(tmp_path):
         assert [scored(manifest, form) for form in forms] == [pictures(run.validation)] * 3
 
 
-@pytest.mark.usefixtures("_either_size")
+@pytest.mark.usefixtures("_any_size")
 def test_the_score_has_the_same_images_as_the_runs_own(tmp_path):
     write_noise(tmp_path / "train", range(10), kind="JPEG", side=64)
     write_noise(tmp_path / "test", range(7, 12), kind="JPEG", side=64, comment="edited")
@@ -83,11 +83,12 @@ def test_a_photo_is_identified_by_a_small_part_of_its_file():
 def test_stored_hashes_never_change():
     """The values are from `b2sum -l 64`."""
     assert hash_file(io.BytesIO(b"abc")) == 0xD8BB14D833D59559
+    assert hash_pixels(np.uint8([[list(b"abc")]])) == 0x31B8C86ED1FD8036
     photo = bytes(range(256)) * 100 + b"\xff\xd9"
     assert hash_file(io.BytesIO(photo)) == 0x505CC8946850041A
 
 
-@pytest.mark.usefixtures("_either_size")
+@pytest.mark.usefixtures("_any_size")
 def test_a_run_continues_after_files_are_lost(tmp_path):
     run, manifest = start(write_noise(tmp_path, range(50)))
     train, validation = pictures(run.train), pictures(run.validation)

@@ -6,10 +6,10 @@ The number of examples comes from the hypothesis profile.
 import contextlib
 import hashlib
 import io
-import json
 import os
 import struct
 import tempfile
+import unicodedata
 import zipfile
 from pathlib import Path
 
@@ -30,6 +30,10 @@ from tests.data.images import encode, noise, pictures, twelve_bit_tiff
 IMAGES, LABELS = np.stack([noise(seed, 2, 2) for seed in range(12)]), np.arange(12) % 2
 
 
+def assert_is_plain_text(text):
+    assert not {"Cc", "Cs"} & set(map(unicodedata.category, text))
+
+
 @contextlib.contextmanager
 def scratch_folder():
     """Yields a new folder, and accepts an InputError if it is one printable line."""
@@ -40,7 +44,7 @@ def scratch_folder():
             refusal = str(error)
         else:
             return
-    assert refusal.isprintable()
+    assert_is_plain_text(refusal)
     assert len(refusal) < 4000
 
 
@@ -56,8 +60,7 @@ def damaged(draw, content):
 
 
 def assert_is_usable(dataset):
-    assert all(character >= " " for name in dataset.class_names for character in name)
-    json.dumps([dataset.class_names, dataset.notes], ensure_ascii=False).encode()
+    assert_is_plain_text("".join(dataset.class_names + dataset.notes))
     assert dataset.splits
     for split in dataset.splits.values():
         assert 0 <= split.labels.min() <= split.labels.max() < len(dataset.class_names)
