@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 POLICY_FILE = "policy.json"  # its name in a workdir
 FORMAT = 1
-MAX_FILE_BYTES = 2**23
-MAX_SUB_POLICIES = 100_000  # in a file; the table that is built from it is padded, so much larger
+MAX_FILE_BYTES = 2**22
+MAX_SUB_POLICIES = 100_000  # padding can make the table much larger than its file
 
 _REQUIRED = ("format", "scale", "sub_policies")
 _DEFAULTS = {"bins": 10, "draws": 1, "custom": []}

@@ -1,5 +1,6 @@
 """Policies by name or from a file."""
 
+import errno
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from aajax.files import as_path
 from aajax.policy.file import POLICY_FILE, read_policy_file
 from aajax.policy.operations import Operation, custom_by_name
 from aajax.policy.published import PUBLISHED
+from aajax.policy.quoting import short_repr
 from aajax.policy.search_free import randaugment, trivialaugment
 from aajax.policy.table import Policy
 
@@ -63,8 +65,9 @@ def _from_file(path: Path, custom: Sequence[Operation]) -> Policy:
             path /= POLICY_FILE
         return Policy.from_sub_policies(**read_policy_file(path, custom), custom=custom)
     except OSError as error:
+        quote = short_repr if error.errno == errno.ENAMETOOLONG else repr
         raise InputError(
-            f"cannot read the policy {str(path)!r}: {error.strerror}; "
+            f"cannot read the policy {quote(str(path))}: {error.strerror}; "
             "give a policy file, the workdir of a finished search, "
             f"or one of {', '.join(POLICY_NAMES)}"
         ) from None

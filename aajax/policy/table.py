@@ -99,7 +99,7 @@ class Policy:
             >>> aajax.Policy.from_sub_policies(rows).operations
             ('Rotate', 'Invert', 'Equalize')
         """
-        if not isinstance(scale, str) or scale.lower() not in SCALES:
+        if not isinstance(scale, str) or scale.strip().lower() not in SCALES:
             raise InputError(f"unknown scale {short_repr(scale)}; use one of {', '.join(SCALES)}")
         bins = _whole_number("`bins`", bins, 2, MAX_BINS)
         draws = _whole_number("`draws`", draws, 1, MAX_STEPS)
@@ -125,7 +125,7 @@ class Policy:
             _read_only(table[..., column].astype(dtype))
             for column, dtype in enumerate((np.int32, np.float64, np.int32))
         )
-        static = scale.lower(), bins, draws, allowed, custom_among(allowed)
+        static = scale.strip().lower(), bins, draws, allowed, custom_among(allowed)
         return cls(codes, probabilities, magnitudes, *static)
 
     @property

@@ -48,7 +48,7 @@ def test_defaults_are_left_out(tmp_path):
         GOOD.encode("utf-8-sig"),
         GOOD.encode("utf-16"),
         GOOD.replace("\n", "\r\n").encode(),
-        GOOD.replace("Rotate", "ROTATE").replace("paper", "Paper").encode(),
+        GOOD.replace("Rotate", "ROTATE").replace("paper", " Paper ").encode(),
         GOOD.replace("2]", "2.0]").replace(": 1,", ": 1.0,").encode(),
     ],
     ids=["byte-order mark", "UTF-16", "CRLF", "capitals", "2.0"],
@@ -72,7 +72,7 @@ def test_edited_files_load_the_same(content, tmp_path):
         (GOOD.replace('"scale"', '"scale": "wide", "scale"'), "'scale' appears twice"),
         (GOOD.replace("Rotate", "Rotat"), r"sub_policies\[0\]\[0\].*did you mean Rotate"),
         (GOOD.replace("0.7", "null"), "probability must be a number"),
-        (GOOD + " " * 2**23, "at most 8,388,608 bytes"),
+        (GOOD + " " * 2**22, "at most 4,194,304 bytes"),
         (GOOD.replace("[[[", "[" + "[]," * 100_000 + "[["), "at most 100,000 sub-policies"),
         (GOOD.replace("[[[", "[[" + "[]," * 100 + "["), "limit of 100"),
         (GOOD.replace("2]", "1" * 5000 + "]"), "number with too many digits"),
@@ -111,6 +111,12 @@ def test_a_policy_that_would_not_load_is_not_saved(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match=f"at most {message}"):
             policy.save(tmp_path / "p.json")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_files_contents_in_place_of_its_path_get_a_short_message():
+    with pytest.raises(ValueError, match="cannot read the policy") as error:
+        aajax.load_policy(GOOD * 1000)
+    assert len(str(error.value)) < 300
 
 
 def test_an_unknown_name_lists_the_known():

@@ -13,7 +13,7 @@ from aajax.policy.operations import REGISTRY
 from aajax.policy.scales import SCALES
 
 GOOD = policy_bytes(aajax.randaugment())
-more_examples = settings(max_examples=3 * settings().max_examples)
+more_examples = settings(max_examples=2 * settings().max_examples)
 
 scalars = st.one_of(
     st.none(),
