@@ -138,7 +138,7 @@ def replay(images, policy, choices, fill=128, batch=None, start=0):
     for i, draw in np.ndindex(sub_policy.shape):
         for place, (name, _, m) in enumerate(table[sub_policy[i, draw]]):
             at = i, draw, place
-            if fired[at]:
+            if fired[at] and (name != "SamplePairing" or count > 1):
                 value = argument(name, m, int(sign[at]), policy.scale, policy.bins, height, width)
                 pixel = (center[at] * np.float32([height, width])).astype(int).tolist()
                 other = batch[(start + i + 1 + int(partner[at] * np.float32(count - 1))) % count]

@@ -116,6 +116,7 @@ def test_color_operations_leave_both_alone():
     assert_array_equal(result["boxes"], boxes, strict=True)
 
 
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
 def test_every_frame_gets_its_clips_choices(backend):
     policy = random_chains(operations=("Rotate", "Equalize", "Cutout", "SamplePairing"))
     clips = IMAGES.reshape(16, 3, *IMAGES.shape[1:])

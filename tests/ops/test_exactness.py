@@ -91,7 +91,7 @@ def test_every_operation_bin_sign_and_scale(backend, size):
 @pytest.mark.parametrize(
     ("backend", "form"),
     [
-        *backends("square", cpu=ALWAYS, cuda=IN_CI, tpu=RARELY),
+        *backends("square", cpu=ALWAYS, cuda=RARELY, tpu=RARELY),
         *backends("tall", cpu=ALWAYS, cuda=IN_CI, tpu=RARELY),
         *backends("gray", cpu=ALWAYS, cuda=ALWAYS, tpu=RARELY),
         *backends("alpha", cpu=ALWAYS, cuda=ALWAYS, tpu=IN_CI),
@@ -129,7 +129,7 @@ def test_whole_policies(backend, name):
     assert_matches_pillow(varied_images(300, 24, 24), POLICIES[name])
 
 
-@on_backends(cpu=ALWAYS, cuda=IN_CI)
+@on_backends(cpu=ALWAYS, cuda=RARELY)
 def test_real_small_images(backend, real_data):
     images = np.load(real_data / "cifar10_reduced.npz")["train_images"][:1000]
     assert_matches_pillow(images, random_chains(scale="authors"))

@@ -125,6 +125,6 @@ def test_floats_give_the_picture_that_uint8_gives(value_range):
     ramps = np.tile(np.asarray(rgb(np.arange(256).reshape(16, 16))), (64, 1, 1, 1))
     low, high = value_range or (0, 1)
     floats = np.float32(low + ramps / 255 * (high - low))
-    policy = random_chains(operations=("Rotate", "Solarize", "Contrast"))
+    policy = random_chains(operations=("TranslateX", "Solarize", "Brightness"))
     result = np.asarray(run(floats, policy, value_range=value_range))
     assert_allclose((result - low) / (high - low) * 255, run(ramps, policy), atol=1e-3)

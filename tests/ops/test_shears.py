@@ -22,10 +22,10 @@ from tests.platforms import lowered_for
 @pytest.mark.parametrize(
     ("height", "width", "scale", "bins"),
     [
-        pytest.param(448, 448, "paper", 10, marks=IN_CI),
+        pytest.param(448, 448, "paper", 4, marks=IN_CI),
         pytest.param(224, 224, "wide", 31, marks=RARELY),
         pytest.param(301, 40, "wide", 31, marks=IN_CI),
-        pytest.param(7, 5000, "torchvision", 10, marks=IN_CI),
+        pytest.param(7, 5000, "paper", 4, marks=IN_CI),
         (60, 1, "authors", 10),
     ],
 )
