@@ -95,7 +95,7 @@ def test_boxes_are_clipped_or_zeroed_and_padding_stays():
 
 
 def test_a_box_that_turns_past_a_corner_is_zeroed_though_its_hull_is_inside():
-    # Turned by 45 degrees, the strip lies across the corner, 0.75 and more from the centre.
+    # Turned by 45 degrees, the strip lies across the corner, 0.75 and more from the center.
     strip = [[-0.35, 0.0, -0.25, 1.0]]
     assert not move(strip, "Rotate", 3, 1, "wide").any()
 
