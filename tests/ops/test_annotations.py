@@ -95,7 +95,7 @@ def test_boxes_are_clipped_or_zeroed_and_padding_stays():
 
 
 def test_a_box_that_turns_past_a_corner_is_zeroed_though_its_hull_is_inside():
-    # Turned by 45 degrees, the strip lies across the corner, 0.75 and more from the centre.
+    # Turned by 45 degrees, the strip lies across the corner, 0.75 and more from the center.
     strip = [[-0.35, 0.0, -0.25, 1.0]]
     assert not move(strip, "Rotate", 3, 1, "wide").any()
 
@@ -116,6 +116,7 @@ def test_color_operations_leave_both_alone():
     assert_array_equal(result["boxes"], boxes, strict=True)
 
 
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
 def test_every_frame_gets_its_clips_choices(backend):
     policy = random_chains(operations=("Rotate", "Equalize", "Cutout", "SamplePairing"))
     clips = IMAGES.reshape(16, 3, *IMAGES.shape[1:])
