@@ -4,7 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 
@@ -92,6 +92,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. A user's mistake gives one message and exit status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    sys.unraisablehook = _ignore_late_callbacks
     console = Console()
     try:
         command, values, console.flags = _parse(arguments)
@@ -140,6 +141,12 @@ def _keep_compilations(several_hosts: bool) -> None:
     """
     if jax.config.values["jax_compilation_cache_dir"] is None and not several_hosts:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compilations"))
+
+
+def _ignore_late_callbacks(unraisable: Any) -> None:
+    """After Orbax has reported a failure, its other reads and writes end in a closed event loop."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _describe_forecast(forecast: Forecast) -> str:

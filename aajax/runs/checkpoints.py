@@ -1,7 +1,8 @@
-"""Orbax checkpoints with a checksum. They hold host arrays only, so they open on any devices."""
+"""Orbax checkpoints with checksums. They hold host arrays only, so they open on any devices."""
 
 import hashlib
 import itertools
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,17 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from aajax.errors import InputError, first_line
-from aajax.files import in_bucket
+from aajax.files import in_bucket, write_atomically
 
 KEPT = 2
 
 Content = dict[str, Any]  # trees of arrays
 
 _ITEM = "default"  # where Orbax's manager puts the one item of a step
-_CHECKSUM = "sha256"
+_CHECKSUMS = "sha256.json"
 _COMMITTED = "commit_success.txt"
 
 
@@ -42,9 +42,8 @@ class Checkpoints:
         return sorted(int(path.name) for path in self.folder.glob("*") if _is_step(path))
 
     def save(self, step: int, content: Content) -> None:
-        content = jax.device_get(content)
         try:
-            self._write(step, content | {_CHECKSUM: _checksum(content)})
+            self._write(step, jax.device_get(content))
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise OSError(
                 f"cannot save step {step} in {self.folder}; earlier checkpoints are kept, and "
@@ -54,15 +53,11 @@ class Checkpoints:
     def restore(self, step: int) -> Content:
         path = self.folder / str(step)
         try:
-            content = self._read(step)
-            saved = content.pop(_CHECKSUM, None)  # format 1 has none
+            return self._read(step)
         except Exception as error:  # Orbax raises almost any kind of error on a damaged file
             if in_bucket(path) and not isinstance(error, ValueError | FileNotFoundError):
                 raise  # the network failed, not the checkpoint
             raise DamagedCheckpointError(f"{path} is damaged ({first_line(error)})") from error
-        if saved is not None and not np.array_equal(saved, _checksum(content)):
-            raise DamagedCheckpointError(f"{path} is damaged (its checksum does not match)")
-        return content
 
     def set_aside(self, step: int) -> None:
         """Makes a damaged checkpoint no longer count. It deletes nothing."""
@@ -91,7 +86,8 @@ class _BucketCheckpoints(Checkpoints):
         (bucket / str(step)).rmtree(missing_ok=True)  # left by a kill
         with _local_folder() as local:
             _save(local, step, content)
-            _copy(local / str(step) / _ITEM, bucket / str(step) / _ITEM)
+            for name in (_ITEM, _CHECKSUMS):
+                _copy(local / str(step) / name, bucket / str(step) / name)
         (bucket / str(step) / _COMMITTED).write_bytes(b"")
         for old in self.steps()[:-KEPT]:
             self.set_aside(old)
@@ -118,12 +114,20 @@ def _save(folder: Path, step: int, content: Content) -> None:
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_host_alone())
     with ocp.CheckpointManager(folder.resolve(), options=options, item_handlers=handler) as manager:
         manager.save(step, args=ocp.args.PyTreeSave(content), force=True)
+    saved = folder / str(step)
+    files = (path for path in sorted((saved / _ITEM).rglob("*")) if path.is_file())
+    checksums = {path.relative_to(saved).as_posix(): _sha256(path) for path in files}
+    write_atomically(saved / _CHECKSUMS, json.dumps(checksums, indent=2).encode())
 
 
 def _restore(step_folder: Path) -> Content:
     """It needs no manager, which would also read the other steps and fail on their damage."""
     import orbax.checkpoint as ocp
 
+    if (step_folder / _CHECKSUMS).exists():  # format 1 has none
+        for name, checksum in json.loads((step_folder / _CHECKSUMS).read_bytes()).items():
+            if _sha256(step_folder / name) != checksum:
+                raise ValueError(f"the checksum of {name} does not match")
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_host_alone())
     checkpointer = ocp.Checkpointer(handler, multiprocessing_options=_this_host_alone())
     return checkpointer.restore((step_folder / _ITEM).resolve())
@@ -136,13 +140,9 @@ def _this_host_alone() -> Any:
     return MultiprocessingOptions(primary_host=host, active_processes={host})
 
 
-def _checksum(content: Content) -> np.ndarray:
-    digest = hashlib.sha256()
-    for path, leaf in jax.tree.leaves_with_path(content):
-        array = np.asarray(leaf)
-        digest.update(f"{jax.tree_util.keystr(path)} {array.dtype} {array.shape}".encode())
-        digest.update(array.tobytes())
-    return np.frombuffer(digest.digest(), np.uint8)
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _is_step(path: Path) -> bool:

@@ -3,6 +3,7 @@
 docs/recipes.md says which of them are the paper's own.
 """
 
+import os
 from dataclasses import replace
 
 from aajax.data.dataset import Dataset
@@ -82,6 +83,8 @@ def training_request(arguments: Arguments, dataset: Dataset) -> Request[TrainCon
         config = with_preprocessing(config, arguments["preprocessing"])
     given = {f"optimizer.{n}": arguments[n] for n in _OPTIMIZER_ARGUMENTS if n in arguments}
     given |= {name: arguments[name] for name in _OTHER_ARGUMENTS if name in arguments}
+    if isinstance(policy := arguments.get("policy"), str | os.PathLike):
+        given["policy"] = os.fspath(policy)
     config = override(config, given)
 
     others = {"batch_size": "optimizer.batch_size", "preprocessing": "crop"}
