@@ -166,7 +166,8 @@ def copies(photos: Path, scratch: Path, images: int) -> None:
         first_pass, search, manifest = first_pass_seconds(scratch / "photos")
         mebibytes = sum(path.stat().st_size for path in scratch.glob("photos/*/*")) / 2**20
         print(
-            f"  {count:7,} photos of {side} px, {mebibytes:4.0f} MiB: first pass {first_pass:5.1f}, "
+            f"  {count:7,} photos of {side} px, {mebibytes:4.0f} MiB: "
+            f"first pass {first_pass:5.1f}, "
             f"copies {search:.2f} ({search / first_pass:.1%}), manifest {manifest:.2f}"
         )
         shutil.rmtree(scratch / "photos")

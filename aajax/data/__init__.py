@@ -1,1 +1,1 @@
-"""TFDS, image folders and .npz files as one dataset type, and the batches made from it."""
+"""Datasets from any source as one type, their splits, and the batches made from them."""

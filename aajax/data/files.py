@@ -43,7 +43,7 @@ _MAX_PIXELS_HASHED_IN_FULL = 64 * 64
 _SKETCH_SIZE = (16, 16)
 _ADVICE_AT_START = "Repair or remove such files, or pass `skip_unreadable=True`."
 _ADVICE_DURING_RUN = (
-    "Put the original file back, or run again with `skip_unreadable=True`. A training run then "
+    "Remove that file, or run again with `skip_unreadable=True`. Either way, a training run "
     "continues from its last checkpoint."
 )
 
@@ -128,7 +128,7 @@ class FileStore(Store):
         image = self._read(row, lambda file: decode(file, detail), _ADVICE_DURING_RUN)
         if detail is None and self._common_shape not in (None, image.size[::-1]):
             fault = f"it is now {image.height}x{image.width} pixels, unlike all the others"
-            raise self._refusal({row: fault}, _ADVICE_DURING_RUN)
+            raise self._refusal({row: fault}, "Remove that file, and run again.")
         return image
 
     def check(self, rows: np.ndarray) -> None:

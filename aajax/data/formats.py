@@ -66,6 +66,22 @@ def tiff_samples(file: BinaryIO) -> str | None:
         return None
 
 
+def has_more_metadata_than(file: BinaryIO, limit: int) -> bool:
+    """Returns whether a PNG or a JPEG has over `limit` bytes of metadata, without reading them."""
+    file.seek(0)
+    start, size = file.read(len(_PNG)), 0
+    if start == _PNG:
+        while size <= limit and len(header := file.read(8)) == 8:
+            length, kind = struct.unpack(">I4s", header)
+            size += 0 if kind in _PNG_IMAGE_CHUNKS else length
+            file.seek(length + 4, 1)
+    elif start.startswith(_JPEG):
+        file.seek(len(_JPEG))
+        while size <= limit and _is_segment(header := file.read(4)):
+            size = file.seek(_segment_length(header), 1)
+    return size > limit
+
+
 def without_metadata(file: BinaryIO) -> tuple[bytes, dict[str, bytes]] | None:
     """Removes the metadata from a PNG or a JPEG, without decompressing any of it.
 
@@ -99,9 +115,17 @@ def _png_image_chunks(file: BinaryIO, blocks: dict[str, bytes]) -> Iterator[byte
             blocks["xmp"] = content
 
 
+def _is_segment(header: bytes) -> bool:
+    return len(header) == 4 and header[0] == 0xFF and header[1] != _START_OF_SCAN
+
+
+def _segment_length(header: bytes) -> int:
+    return max(int.from_bytes(header[2:]) - 2, 0)
+
+
 def _jpeg_image_segments(file: BinaryIO, blocks: dict[str, bytes]) -> Iterator[bytes]:
-    while len(header := file.read(4)) == 4 and header[0] == 0xFF and header[1] != _START_OF_SCAN:
-        marker, content = header[1], file.read(max(int.from_bytes(header[2:]) - 2, 0))
+    while _is_segment(header := file.read(4)):
+        marker, content = header[1], file.read(_segment_length(header))
         # A complete APP0 (JFIF) or APP14 (Adobe) segment says which color space the pixels use.
         names_color_space = marker in (_APP0, _APP14) and len(content) >= 12
         if names_color_space or not _APP0 <= marker <= _APP15:

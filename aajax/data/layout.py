@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aajax.data.listing import find_images, list_folder
-from aajax.data.names import OTHER_SPLIT_WORDS, SPLIT_SPELLINGS, SPLITS, some
+from aajax.data.names import OTHER_SPLIT_WORDS, SPLIT_SPELLINGS, SPLITS, some, words_of
 from aajax.errors import InputError
 
 _SPLIT_WORD = "|".join(sorted([*SPLIT_SPELLINGS, *OTHER_SPLIT_WORDS], key=len, reverse=True))
@@ -64,13 +64,16 @@ def _split_folders(root: Path, children: list[Path]) -> dict[str, Path]:
     """Returns the folder of each split, or nothing if the children of `root` are classes."""
     named = _clearly_splits(children)
     # A name such as `seg_train` also counts, if it holds folders and there is a second split.
-    likely = {child: word for child in children if (word := _split_word_in(child))} | named
+    words = {child: word for child in children if (word := _split_word_in(child))}
+    likely = {child: word for child, word in words.items() if not _holds_images(child)} | named
+    if likely and len(words) == len(children):
+        likely = words | likely
     if len({SPLIT_SPELLINGS.get(word, word) for word in likely.values()}) > 1:
         named = likely
     others = [child.name for child in children if child not in named]
     if len(named) == 1 and others:
         (only,) = named
-        if only.name.lower() in _ALSO_CLASS_NAMES and _holds_images(only):
+        if _letters(only) in _ALSO_CLASS_NAMES and _holds_images(only):
             return {}
     if not named:
         return {}
@@ -105,7 +108,7 @@ def _clearly_splits(folders: list[Path]) -> dict[Path, str]:
     found: dict[Path, str] = {}
     by_rest: dict[str, dict[Path, str]] = {}
     for folder in folders:
-        letters = "".join(filter(str.isalpha, folder.name.lower()))
+        letters = _letters(folder)
         if match := _ONLY_A_SPLIT.fullmatch(letters):
             found[folder] = match[1]
         for match in re.finditer(_SPLIT_WORD, letters):
@@ -118,8 +121,12 @@ def _clearly_splits(folders: list[Path]) -> dict[Path, str]:
 
 
 def _split_word_in(folder: Path) -> str | None:
-    words = [word for word in re.findall("[a-z]+", folder.name.lower()) if word in SPLIT_SPELLINGS]
-    return words[0] if words and not _holds_images(folder) else None
+    words = [*re.findall("[a-z]+", folder.name.lower()), *words_of(folder.name)]
+    return next((word for word in words if word in SPLIT_SPELLINGS), None)
+
+
+def _letters(folder: Path) -> str:
+    return "".join(filter(str.isalpha, folder.name.lower()))
 
 
 def _class_folders(folder: Path) -> dict[str, Path]:

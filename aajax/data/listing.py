@@ -19,6 +19,7 @@ _IMAGE_SUFFIXES = (
 )
 # Backups, unfinished downloads and video thumbnails hold images, but are not part of the data.
 _IGNORED_SUFFIXES = ("~", ".bak", ".old", ".orig", ".tmp", ".part", ".crdownload", ".thm")
+_NEVER_IMAGES = (".txt", ".json", ".xml", ".csv", ".md", ".py", ".npy")  # not worth opening
 _HIDDEN = (".", "__MACOSX", "@eaDir")
 
 
@@ -104,7 +105,7 @@ def _stem(entry: os.DirEntry[str]) -> str:
 def _holds_an_image(entry: os.DirEntry[str]) -> bool:
     """Looks inside a file that has no known extension. Images that we cannot decode count too."""
     name = entry.name.lower()
-    if name.endswith(_IGNORED_SUFFIXES):
+    if name.endswith(_IGNORED_SUFFIXES + _NEVER_IMAGES):
         return False
     if name.endswith(RAW_SUFFIXES):
         return True

@@ -11,11 +11,18 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
-from aajax.data.formats import TIFF_SIGNATURES, file_kind, tiff_samples, without_metadata
+from aajax.data.formats import (
+    TIFF_SIGNATURES,
+    file_kind,
+    has_more_metadata_than,
+    tiff_samples,
+    without_metadata,
+)
 from aajax.data.names import shortened
 
 MAX_PIXELS = 89_000_000  # just under the size at which Pillow starts to warn
-MAX_FILE_BYTES = 2**30  # including metadata
+MAX_FILE_BYTES = 2**30
+MAX_METADATA_BYTES = 64 * 2**20  # in a PNG or a JPEG, as stored
 
 # Pillow's other readers include one that starts Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
@@ -55,8 +62,7 @@ def decode(
     Raises:
         UnreadableImageError: if the file is damaged, too large or of an unsupported kind.
     """
-    if file.seek(0, os.SEEK_END) > MAX_FILE_BYTES:
-        raise UnreadableImageError(f"over the limit of {MAX_FILE_BYTES / 2**30:g} GiB for a file")
+    _check_file_size(file)
     with _without_pillow_warnings():
         try:
             image, metadata = _load(file, detail, first_frame)
@@ -71,6 +77,7 @@ def decode(
 def read_shape(file: BinaryIO) -> tuple[int, int] | None:
     """Returns the upright height and width from a file's header, or None if Pillow finds none."""
     try:
+        _check_file_size(file)
         with _without_pillow_warnings(), Image.open(file, formats=_FORMATS) as image:
             sideways = _orientation(_metadata(image)) >= 5
             return image.size if sideways else image.size[::-1]
@@ -97,6 +104,14 @@ def to_pillow(pixels: np.ndarray) -> Image.Image:
 
 def to_array(image: Image.Image) -> np.ndarray:
     return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def _check_file_size(file: BinaryIO) -> None:
+    size = file.seek(0, os.SEEK_END)
+    if size > MAX_FILE_BYTES:
+        raise UnreadableImageError(f"over the limit of {MAX_FILE_BYTES >> 30} GiB for a file")
+    if size > MAX_METADATA_BYTES and has_more_metadata_than(file, MAX_METADATA_BYTES):
+        raise UnreadableImageError(f"over the limit of {MAX_METADATA_BYTES >> 20} MiB of metadata")
 
 
 @contextlib.contextmanager

@@ -88,7 +88,10 @@ def test_splits_may_be_inside_the_classes(tmp_path):
     assert labels(dataset) == {"train": [0, 1, 1], "test": [0, 1]}
 
 
-@pytest.mark.parametrize(("train", "test"), [("train_images", "test_images"), ("train", "test")])
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("train_images", "test_images"), ("train", "test"), ("myTrainPics", "final_test")],
+)
 def test_a_test_folder_without_classes_is_left_out(tmp_path, train, test):
     dataset = load_dataset(
         write(tmp_path, *nested([train], "xy"), *(f"{test}/{i}.png" for i in "123"))
@@ -112,6 +115,8 @@ def test_a_held_out_split_may_lack_classes(tmp_path):
         ("freight train", "test tube"),
         ("car/2020", "toy train/2020"),
         ("invalid", "valid"),
+        ("01_car", "02_train"),
+        ("car", "test tube", "train"),
         ("contest", "oval", "strain"),
     ],
 )
@@ -147,6 +152,7 @@ def test_classes_may_have_subfolders(tmp_path, names, classes):
         (["train/x/a.png", "train/y/a.png", "val/x/a.png", "val/z/a.png"], r"z \(only in valid"),
         (["train/x/a.png", "val/x/a.png", "valid/x/a.png"], "could be the validation split"),
         (["train/x/a.png", "train/y/a.png", "dev/x/a.png"], "images in dev, outside"),
+        (["train/a.png", "final_test/a.png"], "train has no class folders"),
         (["train/a.png", "eval/a.png"], "images in eval, outside"),
         (["cat/a.png", "dog/a.png", "test/a.png"], "images in cat, dog, outside"),
         ([f"{c}_{s}/a.png" for c in "xy" for s in ("train", "test")], "could be the test split"),

@@ -8,6 +8,7 @@ import pytest
 
 from aajax.data.dataset import Dataset, Split
 from aajax.data.load import load_dataset
+from aajax.data.records import ArrayRecords
 from aajax.data.reduced import search_data
 from aajax.data.splits import evaluation_split
 from aajax.errors import InputError
@@ -52,6 +53,12 @@ def test_a_name_wins_over_a_folder_and_says_so(tmp_path, monkeypatch, capsys):
 def test_a_url_is_refused(arguments):
     with pytest.raises(InputError, match="local path"):
         load_dataset(*arguments)
+
+
+def test_a_platform_without_array_record_is_told_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "array_record.python.array_record_data_source", None)
+    with pytest.raises(InputError, match="prepares the dataset again as TFRecord"):
+        ArrayRecords([tmp_path / "shard"])
 
 
 def test_data_in_memory_imports_nothing_heavy():

@@ -234,6 +234,14 @@ def test_an_image_over_the_pixel_limit_is_refused_from_its_header(read, side):
         read(PNG[:8] + header + PNG[33:])
 
 
+def test_metadata_over_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr("aajax.data.pixels.MAX_METADATA_BYTES", 1000)
+    assert read(PNG).shape == read(JPEG).shape == (48, 64, 3)
+    for content in (png_with(LARGE_PROFILE), jpeg_with((0xE2, bytes(600)), (0xFE, bytes(600)))):
+        with pytest.raises(InputError, match="MiB of metadata"):
+            read(content)
+
+
 def test_a_file_over_the_size_limit_is_refused(tmp_path):
     write(tmp_path, "test/only/x.png")
     with (tmp_path / "test/only/x.png").open("ab") as file:
