@@ -6,8 +6,9 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 LIBTPU := from importlib.metadata import requires; \
 	print(next(r for r in requires("jax") if r.startswith("libtpu")).partition(";")[0])
-# The tests that run a second time, on the newest JAX. The TPU's lowering is slow to compile.
-QUICK ?= tests/ops tests/policy tests/interop tests/test_examples.py -k "not tpu"
+# The tests that run a second time, on the newest JAX: one of each way in which it is used.
+QUICK ?= tests/policy tests/ops -k "test_file or test_table or test_blend or cpu-ragged or test_mapped or shard_map \
+	or Explicit-True or tpu_lowering or gradient or policys_choices or empty_axis or another_range"
 
 .PHONY: demo test test-all test-installed test-slow lint ready-for-ci benchmark
 

@@ -4,6 +4,13 @@ A message names an argument in backticks, as `child_epochs` or `budget="10m"`. T
 such a name as their flag.
 """
 
+import reprlib
+
+_MAX_QUOTED_LENGTH = 80
+
+_REPR = reprlib.Repr()
+_REPR.maxlevel, _REPR.maxstring, _REPR.maxother = 3, 40, 40
+
 
 class InputError(ValueError):
     """A file or an argument that cannot be used."""
@@ -20,3 +27,9 @@ class PreemptedError(RuntimeError):
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in a message."""
     return str(error).strip().partition("\n")[0][:300].replace("`", "'") or type(error).__name__
+
+
+def short_repr(value: object) -> str:
+    """Like `repr`, but one short line however large or deeply nested the value is."""
+    text = " ".join(_REPR.repr(value).splitlines())
+    return text if len(text) <= _MAX_QUOTED_LENGTH else f"{text[: _MAX_QUOTED_LENGTH - 3]}..."

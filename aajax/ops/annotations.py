@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.errors import short_repr
 from aajax.ops.choices import Choices, check_unpaired
 from aajax.ops.indexing import take
 from aajax.ops.kernels import IDENTITY
@@ -21,7 +22,6 @@ from aajax.ops.sharding import on_auto_axes
 from aajax.ops.steps import ParamTable, param_table, table_entries
 from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Filter, Warp
-from aajax.policy.quoting import short_repr
 from aajax.policy.table import NO_OPERATION, Policy
 
 _FRAME = np.array([0, 0, 1, 1], np.float32)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.policy.quoting import short_repr
+from aajax.errors import short_repr
 
 Fill = int | Sequence[int] | np.ndarray | jax.Array
 ValueRange = tuple[float, float]

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.errors import short_repr
 from aajax.ops.indexing import take
 from aajax.ops.sharding import on_auto_axes
 from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Mix
-from aajax.policy.quoting import short_repr
 from aajax.policy.table import Policy
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import jax
 
+from aajax.errors import short_repr
 from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Filter, Warp
-from aajax.policy.quoting import short_repr
 from aajax.policy.table import Policy
 
 # These match a whole name, after `_snake_case`. The last word decides, apart from a format such as

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aajax.errors import InputError
+from aajax.errors import InputError, short_repr
 from aajax.policy.operations import Operation, known_operations
-from aajax.policy.quoting import short_repr
 
 if TYPE_CHECKING:
     from aajax.policy.table import Policy

@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from aajax.errors import InputError
+from aajax.errors import InputError, short_repr
 from aajax.files import as_path
 from aajax.policy.file import POLICY_FILE, read_policy_file
 from aajax.policy.operations import Operation, custom_by_name
 from aajax.policy.published import PUBLISHED
-from aajax.policy.quoting import short_repr
 from aajax.policy.search_free import randaugment, trivialaugment
 from aajax.policy.table import Policy
 

@@ -9,13 +9,12 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from aajax.errors import InputError
+from aajax.errors import InputError, short_repr
 from aajax.files import as_path, write_atomically
 from aajax.policy.display import as_html
 from aajax.policy.file import policy_bytes
 from aajax.policy.operations import known_operations, operation_named, operation_set
 from aajax.policy.operations.custom import Operation, custom_among, custom_by_name
-from aajax.policy.quoting import short_repr
 from aajax.policy.scales import SCALES
 
 Entry = tuple[str, float, int]  # operation, probability, magnitude bin

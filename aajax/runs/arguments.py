@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import reprlib
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -15,7 +14,7 @@ from aajax.data.dataset import Dataset
 from aajax.data.load import load_dataset
 from aajax.data.sources.paper import NAMES as PAPER_NAMES
 from aajax.data.sources.paper import dummy_dataset
-from aajax.errors import InputError
+from aajax.errors import InputError, short_repr
 
 Arguments = dict[str, Any]  # those that the user gave, by name
 
@@ -116,4 +115,4 @@ def _is_number(value: object) -> bool:
 
 
 def _invalid(name: str, expected: str, value: object) -> InputError:
-    return InputError(f"`{name}` must be {expected}, got {reprlib.repr(value)}")
+    return InputError(f"`{name}` must be {expected}, got {short_repr(value)}")

@@ -57,9 +57,12 @@ def check_model(train_step: TrainStep, image_shape: tuple[int, ...], classes: in
             f"the images are {height}x{width}, and the limit is {MAX_PIXELS:,} pixels and "
             f"{MAX_SIDE:,} a side; give a smaller `image_size`"
         )
+    variables = train_step.state_shapes(image_shape).variables
+    if type(train_step.model).__module__.startswith("aajax."):  # built for that many classes
+        return
     images = jax.ShapeDtypeStruct((2, *image_shape), jnp.uint8)
     forward = partial(logits_of, train_step.model, train_step.preprocessing)
-    logits = jax.eval_shape(forward, train_step.state_shapes(image_shape).variables, images)
+    logits = jax.eval_shape(forward, variables, images)
     if logits.shape != (2, classes):
         raise InputError(
             f"the model gives logits of shape {logits.shape} for 2 images, and the data has "

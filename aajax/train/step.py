@@ -1,6 +1,6 @@
 """The training step, in two halves so that gradients can be gathered between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -45,6 +45,9 @@ class TrainStep:
     preprocessing: Preprocessing
     optimizer: OptimizerConfig
     steps_per_epoch: int
+    _shapes: dict[tuple[int, ...], TrainState] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @property
     def total_steps(self) -> int:
@@ -65,7 +68,11 @@ class TrainStep:
 
     def state_shapes(self, image_shape: tuple[int, ...]) -> TrainState:
         """The shapes of `init`'s result. A model raises here if the images are too small."""
-        return jax.eval_shape(lambda: self.init(jax.random.key(0), image_shape))
+        if image_shape not in self._shapes:  # tracing a large model takes seconds
+            self._shapes[image_shape] = jax.eval_shape(
+                lambda: self.init(jax.random.key(0), image_shape)
+            )
+        return self._shapes[image_shape]
 
     def compute_grads(
         self,

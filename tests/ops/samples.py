@@ -10,7 +10,7 @@ WARPS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 
 # When a case runs. Every case compiles a program, which takes longest for the TPU's code. So CI
 # covers each backend and each form of input, but leaves some pairs of them to `make test-slow`.
-ALWAYS, IN_CI, RARELY = (), pytest.mark.integration, pytest.mark.slow
+ALWAYS, IN_CI = (), pytest.mark.integration
 
 CHAINS = {  # shape, scale and fill; the tests that use one of these share its compiled program
     "square": ((32, 32, 3), "authors", 128),

@@ -29,7 +29,6 @@ from tests.ops.samples import (
     BATCH_SIZE,
     CHAINS,
     IN_CI,
-    RARELY,
     always,
     backends,
     every_entry,
@@ -69,8 +68,8 @@ def steps_of_every_scale(size):
     ("backend", "size"),
     [
         *backends((23, 50), cpu=ALWAYS, cuda=ALWAYS, tpu=IN_CI),
-        *backends((2, 3), cpu=IN_CI, cuda=RARELY, tpu=RARELY),
-        *backends((32, 32), cpu=RARELY, cuda=RARELY, tpu=RARELY),
+        *backends((2, 3), cpu=IN_CI, cuda=IN_CI, tpu=IN_CI),
+        *backends((32, 32), cpu=IN_CI, cuda=IN_CI, tpu=IN_CI),
     ],
     indirect=["backend"],
     ids=str,
@@ -91,11 +90,11 @@ def test_every_operation_bin_sign_and_scale(backend, size):
 @pytest.mark.parametrize(
     ("backend", "form"),
     [
-        *backends("square", cpu=ALWAYS, cuda=RARELY, tpu=RARELY),
-        *backends("tall", cpu=ALWAYS, cuda=IN_CI, tpu=RARELY),
-        *backends("gray", cpu=ALWAYS, cuda=ALWAYS, tpu=RARELY),
+        *backends("square", cpu=ALWAYS, cuda=IN_CI, tpu=IN_CI),
+        *backends("tall", cpu=ALWAYS, cuda=IN_CI, tpu=IN_CI),
+        *backends("gray", cpu=ALWAYS, cuda=ALWAYS, tpu=IN_CI),
         *backends("alpha", cpu=ALWAYS, cuda=ALWAYS, tpu=IN_CI),
-        *backends("one pixel", cpu=IN_CI, cuda=RARELY, tpu=RARELY),
+        *backends("one pixel", cpu=IN_CI, cuda=IN_CI, tpu=IN_CI),
     ],
     indirect=["backend"],
 )
@@ -119,9 +118,9 @@ POLICIES = {
     ("backend", "name"),
     [
         *backends("ragged", cpu=ALWAYS, cuda=ALWAYS),
-        *backends("svhn", cpu=IN_CI, cuda=RARELY),
-        *backends("trivialaugment", cpu=IN_CI, cuda=RARELY),
-        *backends("randaugment", cpu=RARELY, cuda=IN_CI),
+        *backends("svhn", cpu=IN_CI, cuda=IN_CI),
+        *backends("trivialaugment", cpu=IN_CI, cuda=IN_CI),
+        *backends("randaugment", cpu=IN_CI, cuda=IN_CI),
     ],
     indirect=["backend"],
 )
@@ -129,20 +128,20 @@ def test_whole_policies(backend, name):
     assert_matches_pillow(varied_images(300, 24, 24), POLICIES[name])
 
 
-@on_backends(cpu=ALWAYS, cuda=RARELY)
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
 def test_real_small_images(backend, real_data):
     images = np.load(real_data / "cifar10_reduced.npz")["train_images"][:1000]
     assert_matches_pillow(images, random_chains(scale="authors"))
 
 
-@on_backends(cpu=IN_CI, cuda=RARELY, tpu=RARELY)
+@on_backends(cpu=IN_CI, cuda=IN_CI, tpu=IN_CI)
 def test_real_photographs(backend, real_data):
     paths = sorted((real_data / "imagenet_photos").glob("*.JPEG"))[:24]
     images = np.stack([Image.open(path).convert("RGB").resize((331, 224)) for path in paths])
     assert_matches_pillow(images, random_chains())
 
 
-@on_backends(cpu=IN_CI, cuda=RARELY)
+@on_backends(cpu=IN_CI, cuda=IN_CI)
 @settings(max_examples=2, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     height=st.integers(2, 40),
@@ -155,7 +154,7 @@ def test_any_shape(backend, height, width, channels, seed):
     assert_matches_pillow(images, random_chains(), seed)
 
 
-@on_backends(cpu=ALWAYS, cuda=IN_CI, tpu=RARELY)
+@on_backends(cpu=ALWAYS, cuda=IN_CI, tpu=IN_CI)
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(images=arrays(np.uint8, (4, 41, 19, 3)), seed=st.integers(0, 999), fill=st.integers(0, 255))
 def test_any_content(backend, images, seed, fill):

@@ -12,7 +12,6 @@ from aajax.ops.indexing import slide
 from tests import pillow_reference as pillow
 from tests.ops.samples import (
     IN_CI,
-    RARELY,
     WARPS,
     every_entry,
 )
@@ -23,7 +22,7 @@ from tests.platforms import lowered_for
     ("height", "width", "scale", "bins"),
     [
         pytest.param(448, 448, "paper", 4, marks=IN_CI),
-        pytest.param(224, 224, "wide", 31, marks=RARELY),
+        pytest.param(224, 224, "wide", 31, marks=IN_CI),
         pytest.param(301, 40, "wide", 31, marks=IN_CI),
         pytest.param(7, 5000, "paper", 4, marks=IN_CI),
         (60, 1, "authors", 10),

@@ -17,7 +17,6 @@ from tests import pillow_reference as pillow
 from tests.ops.samples import (
     ALWAYS,
     IN_CI,
-    RARELY,
     always,
     backends,
     on_backends,
@@ -86,7 +85,7 @@ def test_vmap_over_policies_inside_pmap(backend):
     assert_array_equal(np.array(result)[3], [by_pillow(BATCHES[3], KEYS[3], p) for p in policies])
 
 
-@on_backends(cpu=IN_CI, cuda=RARELY)
+@on_backends(cpu=IN_CI, cuda=IN_CI)
 def test_nested_vmap_over_single_images(backend):
     keys = jax.random.split(KEY, BATCHES.shape[:2])
     result = jax.vmap(jax.vmap(augment))(BATCHES, keys)
@@ -122,10 +121,10 @@ def test_shard_map(backend, shared_images):
 @pytest.mark.parametrize(
     ("backend", "axis_type", "mesh_is_set"),
     [
-        *backends(AxisType.Auto, False, cpu=ALWAYS, cuda=RARELY, tpu=IN_CI),
-        *backends(AxisType.Auto, True, cpu=IN_CI, cuda=RARELY, tpu=RARELY),
-        *backends(AxisType.Explicit, False, cpu=IN_CI, cuda=RARELY, tpu=RARELY),
-        *backends(AxisType.Explicit, True, cpu=ALWAYS, cuda=ALWAYS, tpu=RARELY),
+        *backends(AxisType.Auto, False, cpu=ALWAYS, cuda=IN_CI, tpu=IN_CI),
+        *backends(AxisType.Auto, True, cpu=IN_CI, cuda=IN_CI, tpu=IN_CI),
+        *backends(AxisType.Explicit, False, cpu=IN_CI, cuda=IN_CI, tpu=IN_CI),
+        *backends(AxisType.Explicit, True, cpu=ALWAYS, cuda=ALWAYS, tpu=IN_CI),
     ],
     indirect=["backend"],
     ids=str,
@@ -147,9 +146,9 @@ def test_sharded_batch_stays_where_it_is(backend, axis_type, mesh_is_set):
 @pytest.mark.parametrize(
     ("backend", "spec"),
     [
-        *backends(("data",), cpu=IN_CI, cuda=RARELY),
+        *backends(("data",), cpu=IN_CI, cuda=IN_CI),
         *backends(("data", "model"), cpu=ALWAYS, cuda=IN_CI),
-        *backends((), cpu=IN_CI, cuda=RARELY),
+        *backends((), cpu=IN_CI, cuda=IN_CI),
     ],
     indirect=["backend"],
     ids=str,
@@ -165,7 +164,7 @@ def test_other_shardings_eagerly(backend, axis_type, spec):
 
 
 @axis_types
-@on_backends(cpu=IN_CI, cuda=RARELY)
+@on_backends(cpu=IN_CI, cuda=IN_CI)
 def test_vmap_over_a_sharded_axis(backend, axis_type):
     batches = sharded(BATCHES, axis_type)
     keys = sharded(KEYS, axis_type)
@@ -176,7 +175,7 @@ def test_vmap_over_a_sharded_axis(backend, axis_type):
 
 
 @pytest.mark.parametrize("axis_type", [None, AxisType.Auto, AxisType.Explicit], ids=str)
-@on_backends(cpu=ALWAYS, cuda=RARELY)
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
 def test_every_image_draws_its_own_sub_policy(backend, axis_type):
     policy = aajax.Policy.from_sub_policies([[("Invert", 1.0, 0)], [("Invert", 0.0, 0)]])
     black = np.zeros((256, 4, 4, 3), np.uint8)
@@ -263,7 +262,7 @@ def test_strict_promotion_and_x64_change_nothing():
     assert_allclose(result, expected, atol=1e-6, strict=True)
 
 
-@on_backends(cpu=RARELY, cuda=RARELY, tpu=RARELY)
+@on_backends(cpu=IN_CI, cuda=IN_CI, tpu=IN_CI)
 def test_x64_changes_no_bit(backend):
     images, policy = np.float32(BATCHES[0] / 255), random_chains()
     expected = augment(images, KEY, policy)

@@ -122,3 +122,16 @@ def test_an_own_module_and_operation_train_and_load(tmp_path):
         load_model(model.workdir)
     with pytest.raises(InputError, match="arch was custom Memorizer"):
         train(data, arch=Memorizer(33), **arguments)
+
+
+def test_a_large_folder_is_refused_for_a_held_out_file_before_training(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr("aajax.data.files.MAX_INSPECTED_FILES", 0)
+    monkeypatch.setattr("aajax.data.files.SAMPLED_FILES", 1)
+    save_noise(tmp_path / "data/train", (8, 8))
+    path = save_noise(tmp_path / "data/test", (10, 10)) / "b/9.png"
+    path.write_bytes(path.read_bytes()[:-60])
+    command = ["train", f"--dataset={tmp_path / 'data'}", f"--workdir={tmp_path / 'run'}"]
+    assert "test/b/9.png" in refusal(command, capsys)
+    assert not (tmp_path / "run").exists()

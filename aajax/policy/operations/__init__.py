@@ -6,11 +6,10 @@ To add an operation, define it as one of the kinds in `kinds.py` and add a line 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
-from aajax.errors import InputError
+from aajax.errors import InputError, short_repr
 from aajax.policy.operations import blending, spatial, tone
 from aajax.policy.operations.custom import Operation, as_filter, custom_among, custom_by_name
 from aajax.policy.operations.kinds import Definition, NoOp
-from aajax.policy.quoting import short_repr
 from aajax.policy.scales import SCALES, Bin
 
 

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any, Self
 
-from aajax.errors import InputError
+from aajax.errors import InputError, short_repr
 from aajax.policy.operations.kinds import Filter, ImageFunction, PillowFunction, linear
-from aajax.policy.quoting import short_repr
 
 
 class Operation(str):

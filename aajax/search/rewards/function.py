@@ -1,11 +1,10 @@
 """A user's own reward: a function from a policy to a number."""
 
-import reprlib
 from collections.abc import Sequence
 from typing import Any
 
 from aajax.distributed.hosts import on_leader
-from aajax.errors import InputError
+from aajax.errors import InputError, short_repr
 from aajax.policy.table import Policy
 from aajax.search.config import SearchConfig
 from aajax.search.rewards.protocol import Reward
@@ -25,7 +24,7 @@ class FunctionReward(Reward):
         try:
             own = list(map(float, rewards))
         except (TypeError, ValueError):
-            got = reprlib.repr(rewards[0])
+            got = short_repr(rewards[0])
             raise InputError(f"the `reward` function must return one number, got {got}") from None
         return on_leader(lambda: own)()  # every host must learn from the same rewards
 
