@@ -2,9 +2,11 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from aajax.cli.main import main
@@ -26,6 +28,17 @@ def refusal(arguments, capsys):
     assert main(arguments) == 2
     (message,) = capsys.readouterr().err.splitlines()
     return message
+
+
+@contextmanager
+def no_room_past(size):
+    """A full disk: no file can grow past that many bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def kill_when(condition, arguments, cwd):

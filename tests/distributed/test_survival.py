@@ -1,7 +1,6 @@
 """Second runs, full disks, kills and buckets."""
 
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -15,7 +14,7 @@ from numpy.testing import assert_array_equal
 from aajax import files
 from aajax.cli.main import main
 from aajax.runs.lock import locked
-from tests.cli.commands import ROOT, kill_when, lines, refusal
+from tests.cli.commands import ROOT, kill_when, lines, no_room_past, refusal
 from tests.distributed.runs import saved_step, search, train, weights
 from tests.isolation import isolated
 
@@ -45,12 +44,8 @@ def test_sigterm_saves_the_very_step_and_changes_no_bit(trained, tmp_path, monke
 
 def test_a_save_that_finds_no_room_keeps_the_last_checkpoint(trained, tmp_path, capsys):
     assert main(train(tmp_path, "--epochs=2")) == 0
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
-    try:
+    with no_room_past(30_000):
         assert "cannot save step 9" in refusal(train(tmp_path), capsys)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved_step(tmp_path) == 6
     assert main(train(tmp_path)) == 0
     assert_array_equal(weights(tmp_path), weights(trained))
@@ -104,9 +99,13 @@ def test_an_object_in_a_bucket_is_written_at_most_once_a_second(monkeypatch):
 
 
 def kill_twenty_times(arguments, log, check):
-    """Each kill comes at a random time after the run has written to `log`."""
+    """Each kill comes at a random time after the run has written to `log`. Once, the disk is full."""
     moments = random.Random(0)
-    for _ in range(20):
+    for number in range(20):
+        if number == 10:
+            with no_room_past(log.stat().st_size + 100):
+                assert main(arguments) == 2
+            check()
         size, delay, deadline = log.exists() and log.stat().st_size, moments.uniform(0, 1.5), []
 
         def is_time(size=size, delay=delay, deadline=deadline):

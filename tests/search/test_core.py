@@ -5,7 +5,7 @@ import pytest
 import aajax
 from aajax.errors import DivergedError, InputError
 from aajax.search.strategies import STRATEGIES
-from tests.cli.commands import contents, lines
+from tests.cli.commands import contents, lines, no_room_past
 from tests.search.pretend import mean_probability
 
 
@@ -50,6 +50,16 @@ def test_resuming_trains_only_what_is_missing(search, tmp_path, kept, torn):
     # A line that lacks only its line end is complete.
     assert search() == everything[kept + (torn == -1) : 20]
     assert (tmp_path / "run/trials.jsonl").read_bytes() == b"".join(whole)
+
+
+def test_a_full_disk_loses_no_trial(search, tmp_path):
+    everything = search("unbroken", strategy="random")
+    search(strategy="random", samples=12)
+    log = tmp_path / "run/trials.jsonl"
+    with no_room_past(log.stat().st_size + 100), pytest.raises(OSError, match=r"trials\.jsonl"):
+        search(strategy="random")
+    assert search(strategy="random") == everything[12:]
+    assert log.read_bytes() == (tmp_path / "unbroken/trials.jsonl").read_bytes()
 
 
 def test_a_damaged_line_is_named_and_nothing_is_lost(search, tmp_path):
