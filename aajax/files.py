@@ -22,7 +22,8 @@ def as_path(where: PathLike) -> Path:
     """A local path, or for `gs://` one of etils' paths, which behave like pathlib's."""
     text = os.fspath(where)
     if "://" not in text:
-        return Path(text).expanduser()  # a shell does not expand the tilde after an equals sign
+        # A shell does not expand a tilde after an equals sign. pathlib raises on an unknown user.
+        return Path(os.path.expanduser(text))  # noqa: PTH111
     if not text.startswith("gs://"):
         raise InputError(f"{text} is neither a local path nor gs://BUCKET/...")
     if not find_spec("gcsfs"):

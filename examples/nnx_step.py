@@ -33,7 +33,7 @@ def train_step(
     optimizer.update(model, nnx.grad(loss)(model))
 
 
-images, labels = read_digits()
+images, labels = jax.device_put(read_digits())
 rngs = nnx.Rngs(params=0, augment=1)
 model = Net(rngs)
 optimizer = nnx.Optimizer(model, optax.adam(3e-3), wrt=nnx.Param)

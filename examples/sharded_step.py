@@ -41,5 +41,5 @@ for step in range(100):
     batch = jax.device_put({"image": images[rows], "label": labels[rows]}, by_example)
     weights = train_step(weights, batch, jax.random.key(step)).block_until_ready()
 
-guesses = classify(weights, images[held_out]).argmax(axis=1)
+guesses = classify(weights, jnp.asarray(images[held_out])).argmax(axis=1)
 print(f"Accuracy: {np.mean(guesses == labels[held_out]):.0%}")

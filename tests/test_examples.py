@@ -9,7 +9,10 @@ from importlib.util import find_spec
 import pytest
 
 import aajax
-from tests.cli.commands import ROOT
+from aajax.cli.main import main
+from aajax.search.children import Score
+from aajax.search.rewards import REWARDS
+from tests.cli.commands import ROOT, lines
 from tests.isolation import isolated
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
@@ -49,3 +52,23 @@ def test_the_page_on_applying_a_policy(tmp_path, monkeypatch):
     exec("\n".join(blocks), names := {})
     assert names["moved"]["boxes"].shape == (8, 5, 4)
     assert aajax.load_policy("gamma.json", custom=[names["GAMMA"]]) == names["policy"]
+
+
+def test_the_rewards_on_the_architecture_page(stripes_file, tmp_path, monkeypatch, no_report):
+    page = (ROOT / "docs/architecture.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    monkeypatch.setitem(REWARDS, "mild", names["MildReward"])
+    flags = ["--reward=mild", "--operations=Invert", "--strategy=random", "--verdict-seeds=0"]
+    command = [
+        "search",
+        f"--dataset={stripes_file}",
+        f"--workdir={tmp_path}",
+        "--samples=8",
+        *flags,
+    ]
+    assert main(command) == 0
+    for trial in lines(tmp_path / "trials.jsonl"):
+        # An image is unchanged if both inversions fire, or neither.
+        chances = [p * q + (1 - p) * (1 - q) for (_, p, _), (_, q, _) in trial["sub_policies"]]
+        assert trial["reward"] == pytest.approx(sum(chances) / 5, abs=0.2)
+    assert names["BalancedReward"].value(None, Score(0.9, 0.8, 0.5)) == 0.5

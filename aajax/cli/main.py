@@ -16,6 +16,7 @@ from aajax.errors import DivergedError, InputError, PreemptedError, first_line
 from aajax.files import bucket_errors, cache_folder
 from aajax.runs.progress import duration, printable_lines
 from aajax.search import compare
+from aajax.search.analyses import ablate, transfer
 from aajax.search.run import TO_SAVE_MEMORY as SMALLER_SEARCH
 from aajax.train.run import TO_SAVE_MEMORY as SMALLER_TRAINING
 
@@ -59,13 +60,13 @@ COMMANDS = {
     "ablate": Command(
         "plot accuracy against the number of sub-policies, as in the paper's Figure 3",
         search.add_ablate_flags,
-        search.run_ablate,
+        ablate,
         _SAME_DEVICES,
     ),
     "transfer": Command(
         "plot what each policy gains on each of several datasets",
         search.add_transfer_flags,
-        search.run_transfer,
+        transfer,
         _SMALLER_CHILDREN,
     ),
     "train": Command(

@@ -1,17 +1,17 @@
 """The commands that train children: search, compare, ablate and transfer, and a search's report."""
 
 from argparse import ArgumentParser
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aajax.cli import flags
 from aajax.cli.flags import NUMBER
 from aajax.policy.scales import SCALES
-from aajax.report.intervals import accuracy_table, describe_accuracies
-from aajax.search import analyses, search
+from aajax.search import search
 from aajax.search.report import report
 from aajax.search.rewards import REWARDS
 from aajax.search.strategies import STRATEGIES
+
+_NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "OPERATION,..."}
 
 
 def add_search_flags(parser: ArgumentParser) -> None:
@@ -27,20 +27,16 @@ def add_search_flags(parser: ArgumentParser) -> None:
     add("--samples-per-update", **NUMBER, help="policies between updates of the strategy")
     add("--children-per-device", **NUMBER, help="default: 1 on a CPU; fills an accelerator")
     add("--scale", choices=SCALES, help="what magnitudes mean")
-    add(
-        "--exclude",
-        action="extend",
-        nargs="+",
-        type=lambda text: text.split(","),
-        default=[],
-        metavar="OPERATION,...",
-        help="operations to leave out",
-    )
+    add("--operations", **_NAMES, help="all the operations to choose from")
+    add("--exclude", **_NAMES, help="operations to leave out")
     add("--verdict-seeds", **NUMBER, help="children a policy in the verdict; 0 skips it")
 
 
-def run_search(exclude: list[list[str]], **arguments: Any) -> object:
-    return search(exclude=[name for names in exclude for name in names if name], **arguments)
+def run_search(**arguments: Any) -> object:
+    for flag in ("operations", "exclude"):
+        if arguments[flag] is not None:
+            arguments[flag] = [name for name in ",".join(arguments[flag]).split(",") if name]
+    return search(**arguments)
 
 
 def add_compare_flags(parser: ArgumentParser, repeated: bool = False) -> None:
@@ -55,34 +51,19 @@ def add_compare_flags(parser: ArgumentParser, repeated: bool = False) -> None:
 
 def add_ablate_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("workdir", metavar="WORKDIR", help="a search's")
+    add("workdir", metavar="WORKDIR", help="the folder of a search")
     add("--sizes", **NUMBER, nargs="+", help="default: 1 2 5 10 20 50")
     add("--draws", **NUMBER, default=5, help="sets of each size; default: 5")
     flags.add_data_flags(parser, default="")  # the search's own, unless it has moved
-
-
-def run_ablate(**arguments: Any) -> str:
-    accuracies, plot = analyses.ablate(**arguments)
-    return f"The plot is {plot}\nTest accuracy, by sub-policies:\n{_table(accuracies)}"
 
 
 def add_transfer_flags(parser: ArgumentParser) -> None:
     add_compare_flags(parser, repeated=True)
 
 
-def run_transfer(**arguments: Any) -> str:
-    by_dataset, plot = analyses.transfer(**arguments)
-    tables = (f"Test accuracy on {name}:\n{_table(each)}" for name, each in by_dataset.items())
-    return "\n".join([f"The plot is {plot}", *tables])
-
-
 def add_report_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("workdir", metavar="WORKDIR", help="a search's")
+    parser.add_argument("workdir", metavar="WORKDIR", help="the folder of a search")
 
 
 def run_report(**arguments: Any) -> str:
     return f"The report is {report(**arguments)}"
-
-
-def _table(accuracies: Mapping[str, Sequence[float]]) -> str:
-    return accuracy_table({name: describe_accuracies(each) for name, each in accuracies.items()})

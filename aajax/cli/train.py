@@ -46,7 +46,7 @@ def run_train(**arguments: Any) -> object:
 
 def add_evaluate_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("workdirs", nargs="+", metavar="WORKDIR", help="of training runs")
+    add("workdirs", nargs="+", metavar="WORKDIR", help="the folders of training runs")
     add("--with-training-images", action="store_true", help="also score images it trained on")
     flags.add_data_flags(parser, default=None)
 

@@ -113,6 +113,11 @@ class Manifest:
             split = _without(split, split.store.pixel_hashes(split.rows), self._arrays[_PIXELS])
         return split
 
+    def changed_splits(self, dataset: Dataset) -> list[str]:
+        """Returns the names of the final splits whose images or labels are not the run's."""
+        keys = {name: _Hashes().keys(split) for name, split in dataset.splits.items()}
+        return [name for name in keys if not np.array_equal(keys[name], self._arrays.get(name, ()))]
+
     def restore(self, dataset: Dataset) -> Dataset | None:
         """Rebuilds the run's splits from data in which some files are now missing.
 

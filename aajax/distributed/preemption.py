@@ -30,7 +30,9 @@ def deferring_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
-        _requested = False
+        was_requested, _requested = _requested, False
+    if was_requested:  # it came after the last poll, and the program must still stop
+        signal.raise_signal(signal.SIGTERM)
 
 
 def poll() -> Any:

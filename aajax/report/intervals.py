@@ -13,10 +13,13 @@ def accuracy_table(rows: Mapping[str, str]) -> str:
     return "\n".join(f"  {label:<{width}}{text}" for label, text in rows.items())
 
 
-def describe_accuracies(accuracies: Sequence[float]) -> str:
+def describe_accuracies(
+    accuracies: Sequence[float], balanced: Sequence[float] | None = None
+) -> str:
     bounds = accuracy_interval(accuracies)
     spread = f"  (95% interval {bounds[0]:.1%} to {bounds[1]:.1%})" if bounds else ""
-    return f"{np.mean(accuracies):6.1%}{spread}"
+    by_class = f"; balanced {np.mean(balanced):.1%}" if balanced else ""
+    return f"{np.mean(accuracies):6.1%}{spread}{by_class}"
 
 
 def accuracy_interval(accuracies: Sequence[float]) -> Interval | None:

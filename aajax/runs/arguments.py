@@ -1,7 +1,6 @@
 """Checking the arguments of `search`, `compare` and `train`, and naming a user's own code."""
 
 import hashlib
-import math
 import re
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
@@ -35,7 +34,7 @@ _WHOLE_NUMBERS = dict.fromkeys(_COUNTS, (1, MAX_COUNT)) | {
     "seeds": (1, 1000),
     "verdict_seeds": (0, 1000),
 }
-_RATES = ("learning_rate", "weight_decay")
+_RATES = ("learning_rate", "child_learning_rate", "weight_decay")
 _SWITCHES = ("flip", "skip_unreadable", "with_validation", "simulate", "compile_only")
 _CUSTOM = "custom "
 
@@ -68,7 +67,7 @@ def dataset_for(arguments: Arguments) -> Dataset:
 
 def seconds_in(budget: object) -> float:
     """From a number of seconds, or from text such as "90s", "10m" or "1.5h"."""
-    if _is_number(budget) and 0 < budget < math.inf:  # type: ignore[operator]
+    if _is_number(budget) and 0 < budget < 1e100:  # type: ignore[operator]
         return float(budget)  # type: ignore[arg-type]
     match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d)", str(budget).strip().lower())
     if not match or not float(match[1]):
@@ -96,7 +95,7 @@ def _checked(name: str, value: Any) -> Any:
     if name in _WHOLE_NUMBERS:
         return check_range(name, value, *_WHOLE_NUMBERS[name])
     if name in _RATES:
-        if not (_is_number(value) and 0 <= value < math.inf):
+        if not (_is_number(value) and 0 <= value < 1e100):
             raise _invalid(name, "a number of 0 or more", value)
         return float(value)
     if name in _SWITCHES:
@@ -107,6 +106,8 @@ def _checked(name: str, value: Any) -> Any:
         raise _invalid(name, "a name or an instance of a Flax Linen module", value)
     if name == "reward" and not isinstance(value, str) and not callable(value):
         raise _invalid(name, "a name or a function", value)
+    if name in ("operations", "exclude") and isinstance(value, str):
+        raise _invalid(name, "a list of names", value)
     return seconds_in(value) if name == "budget" else value
 
 

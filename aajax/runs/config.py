@@ -76,7 +76,8 @@ class Request(Generic[Config]):
 
     Attributes:
         config: the defaults, with the user's arguments applied.
-        chosen: the settings that come from those arguments. They identify the run.
+        chosen: the settings that come from those arguments, or from naming one of the paper's
+            datasets. They identify the run.
         free: the settings that may change when a run resumes, such as its length.
     """
 
@@ -95,5 +96,5 @@ class Request(Generic[Config]):
         ours = self.chosen | self.free.intersection(chosen)
         changed = differences(stored, self.config)
         kept = {name: old for name, (old, _) in changed.items() if name not in ours}
-        chosen = self.chosen | (frozenset(chosen) - self.free)
+        chosen = (frozenset(chosen) - self.free) | (self.chosen & self.free)
         return replace(self, config=override(self.config, kept), chosen=chosen)

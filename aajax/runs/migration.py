@@ -1,7 +1,8 @@
 """Bringing the config.json of an older format up to date, as plain JSON.
 
 Format 2 spells its keys in American English, names the search's reward, and lists the settings
-that the user chose. The tables here are the defaults of format 1, and must never change.
+that the user chose. The tables here are format 1's defaults for a user's own data, and must never
+change.
 """
 
 from typing import Any
@@ -60,22 +61,14 @@ def from_format_1(content: Json) -> Json:
         settings |= {"reward": "fine_tune", "padded_size": 200}
     else:
         settings.pop("fine_tune", None)
-    chosen = _chosen_for_search(settings, content["inputs"]["dataset"])
-    return content | {"chosen": chosen, "capacity": content.get("probe")}
+    return content | {"chosen": _chosen_for_search(settings), "capacity": content.get("probe")}
 
 
-def _chosen_for_search(settings: Json, dataset: str) -> list[str]:
-    dataset, is_paper = dataset.removeprefix("reduced_"), settings["preset"] == "paper"
+def _chosen_for_search(settings: Json) -> list[str]:
+    is_paper = settings["preset"] == "paper"
     defaults = dict(_PAPER if is_paper else _QUICK)
-    defaults["train_size"] = {"svhn": 1000, "imagenet": 6000}.get(dataset, 4000)
-    if dataset in ("cifar10", "cifar100", "imagenet"):
-        defaults |= {"flip": True, "pad": 4}
-    if is_paper:
-        by_dataset: Json = {"svhn": {"scale": "authors"}, "imagenet": {"child.epochs": 200}}
-        by_dataset["cifar10"] = by_dataset["cifar100"] = {"scale": "authors", "cutout": 16}
-        defaults |= by_dataset.get(dataset, {})
-        if settings["samples_per_update"] > 20:  # a TPU rounded it up
-            del defaults["samples_per_update"]
+    if is_paper and settings["samples_per_update"] > 20:  # a TPU rounded it up
+        del defaults["samples_per_update"]
     if settings.get("budget"):  # it decided the samples, and may have made the child larger
         del defaults["samples"]
         if settings["child_arch"] in ("small-2", "small-4"):

@@ -79,7 +79,7 @@ class Outputs:
         copy = next(each for each in copies if not each.exists())
         write_atomically(copy, path.read_bytes())
         if progress:
-            progress.say(f"{path} may have your edits, so it is kept as {copy.name}")
+            progress.say(f"{path} may hold your work, so it is kept as {copy.name}")
 
     def _read(self, name: str) -> bytes | None:
         path = self._folder / name

@@ -73,13 +73,14 @@ class Workdir(ABC, Generic[Run]):
         cls,
         name: str,
         request: Request[Any],
-        fingerprint: Callable[[Any], Fingerprint],
+        has_same_data: Callable[[Self, Run, Any], bool],
         parent: Path = RUNS,
         has_code: bool = False,
     ) -> Self:
         """The run in `parent` with the same choices and data, or else a new folder there.
 
-        `fingerprint` hashes the data as a config reads it. A new folder's name starts with `name`.
+        `has_same_data(workdir, run, config)` says if the data, as `config` reads it, is that run's.
+        A new folder's name starts with `name`.
         A run that uses a user's own code, by its config or by `has_code`, is always new.
         """
         config = request.config
@@ -92,7 +93,8 @@ class Workdir(ABC, Generic[Run]):
                 run = workdir.resumable()
                 if not run or request.conflicts(run.settings, run.chosen):
                     continue
-                is_same = run.data == fingerprint(request.resuming(run.settings, run.chosen).config)
+                resumed = request.resuming(run.settings, run.chosen).config
+                is_same = has_same_data(workdir, run, resumed)
                 # If the data of that name has changed, `open` says so.
                 if is_same or workdir.path.name.startswith(f"{name}-"):
                     matches.append((not is_same, len(differences(run.settings, config)), workdir))
@@ -160,7 +162,10 @@ class Workdir(ABC, Generic[Run]):
         self._write(replace(self.read(), **fields))
 
     def check_same_data(self, old: Fingerprint, new: Fingerprint) -> None:
-        if changed := [split for split in {**old, **new} if old.get(split) != new.get(split)]:
+        self.refuse_changed_data(changed_splits(old, new))
+
+    def refuse_changed_data(self, changed: Collection[str]) -> None:
+        if changed:
             raise InputError(
                 f"the data has changed since the run in {self.path} began ({', '.join(changed)}); "
                 "give it the same `data` at the same sizes, or choose another `workdir`"
@@ -191,6 +196,10 @@ class Workdir(ABC, Generic[Run]):
         if not (self.outputs.exists(CONFIG_FILE) and self.read() == run):
             content = {"format": FORMAT, "command": self.command} | asdict(run)
             write_atomically(self.path / CONFIG_FILE, json_bytes(content))
+
+
+def changed_splits(old: Fingerprint, new: Fingerprint) -> list[str]:
+    return [split for split in {**old, **new} if old.get(split) != new.get(split)]
 
 
 @on_leader

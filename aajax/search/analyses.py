@@ -40,6 +40,10 @@ class Analysis(NamedTuple):
 
     accuracies: dict[str, Any]
     plot: Path
+    tables: str
+
+    def __str__(self) -> str:
+        return f"The plot is {self.plot}\n{self.tables}"
 
 
 def ablate(
@@ -74,8 +78,9 @@ def ablate(
     with locked(folder.path), deferring_sigterm():
         evaluator = PolicyEvaluator(plan, folder.evaluator_log("ablation"), progress)
         comparison.announce_time(plan, evaluator.rounds_left(arms, "test"), progress)
-        accuracies = evaluator.accuracies(arms, "test", "ablation")
-        return _write(folder.path, "ablation", accuracies, ablation_plot(accuracies), progress)
+        accuracies, table = evaluator.test(arms, "ablation")
+        plot = _write(folder.path, "ablation", accuracies, ablation_plot(accuracies), progress)
+    return Analysis(accuracies, plot, f"Test accuracy, by sub-policies:\n{table}")
 
 
 def transfer(
@@ -109,7 +114,7 @@ def transfer(
         )
         for source in data
     }
-    accuracies = {}
+    accuracies, tables = {}, []
     for source, (plan, folder, request) in planned.items():
         each = {"none": no_policy(plan.config), **candidates}
         arms = {name: [policy] * plan.config.verdict_seeds for name, policy in each.items()}
@@ -117,8 +122,10 @@ def transfer(
         with comparison.open_comparison(plan, folder, request, progress):
             evaluator = PolicyEvaluator(plan, folder.evaluator_log("transfer"), progress)
             comparison.announce_time(plan, evaluator.rounds_left(arms, "test"), progress)
-            accuracies[source] = evaluator.accuracies(arms, "test", "transfer")
-    return _write(parent, "transfer", accuracies, transfer_plot(accuracies), progress)
+            accuracies[source], table = evaluator.test(arms, "transfer")
+        tables.append(f"Test accuracy on {source}:\n{table}")
+    plot = _write(parent, "transfer", accuracies, transfer_plot(accuracies), progress)
+    return Analysis(accuracies, plot, "\n".join(tables))
 
 
 def best_sub_policies(trials: Sequence[Trial]) -> Table:
@@ -141,10 +148,10 @@ def ablation_arms(config: SearchConfig, pool: Table, sizes: Sequence[int], draws
 
 def _write(
     folder: Path, name: str, accuracies: dict[str, Any], plot: bytes, progress: Progress
-) -> Analysis:
+) -> Path:
     outputs = Outputs(folder)
     outputs.write(
         f"{name}.json", json_bytes({"format": FORMAT, "accuracies": accuracies}), progress
     )
     outputs.write(f"{name}.svg", plot, progress)
-    return Analysis(accuracies, folder / f"{name}.svg")
+    return folder / f"{name}.svg"

@@ -1,7 +1,7 @@
 """`compare`: the verdict on any policies, and what it shares with the paper's two analyses."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -22,7 +22,7 @@ from aajax.policy.table import Policy
 from aajax.runs.arguments import Arguments, check_arguments, dataset_for
 from aajax.runs.config import Request, differences, flatten
 from aajax.runs.progress import Progress, as_progress, duration
-from aajax.runs.workdir import RUNS, Fingerprint
+from aajax.runs.workdir import RUNS, StoredRun
 from aajax.search.config import PRESETS, ChildConfig, preset_config, search_request
 from aajax.search.evaluator import PolicyEvaluator
 from aajax.search.plan import SearchPlan
@@ -58,8 +58,8 @@ def compare(
     """Measures policies against no policy, random ones, TrivialAugment and the published ones.
 
     It trains small models, called children, that differ only in their policy. The same call
-    resumes. An argument that is None comes from the first search on this data whose workdir is
-    among `policies`, or else from the preset.
+    resumes; with a module or an operation of your own, only if you give `workdir`. An argument that
+    is None comes from the first search on this data among `policies`, or else from the preset.
 
     Args:
         policies: a list of `Policy` objects, names, files or search workdirs, or a dict of them by
@@ -98,7 +98,7 @@ def compare(
     cluster, progress, sources = find_cluster({}), as_progress(progress), named_sources(policies)
     candidates = load_candidates(sources, custom, given=GIVEN_ARMS)
     dataset = dataset_for(arguments)
-    has_code = any(isinstance(op, Operation) for p in candidates.values() for op in p.operations)
+    has_code = any(policy.custom for policy in candidates.values())
     plan, folder, request = plan_comparison(
         CompareWorkdir, arguments, sources, dataset, cluster, RUNS, has_code
     )
@@ -137,7 +137,7 @@ def load_candidates(
                 source if isinstance(source, Policy) else load_policy(source, custom=own)
             )
         elif source != name:
-            raise InputError(f"{name!r} is the name of a built-in arm; name that policy otherwise")
+            raise InputError(f"{name!r} is the name of a built-in arm; give it another name")
     if not candidates:
         raise InputError(f"every comparison has {', '.join(given)}; name another policy")
     return candidates
@@ -158,14 +158,20 @@ def plan_comparison(
     def fingerprint(child: ChildConfig) -> dict[str, str]:
         return load(child.train_size, child.image_size).fingerprint
 
+    def has_same_data(_: object, run: StoredRun, child: ChildConfig) -> bool:
+        try:
+            return fingerprint(child) == run.data
+        except InputError:  # this data cannot be read at that run's sizes
+            return False
+
     defaults = preset_config(arguments.get("preset", "quick"), dataset.name)
     for run in () if "preset" in arguments else _searches_among(sources.values()):
-        if run.inputs.dataset == dataset.name or _has_same_data(run, fingerprint):
+        if run.inputs.dataset == dataset.name or has_same_data(None, run, run.settings):
             defaults = replace(defaults, **run.settings.child_settings())
             break
     asked = search_request(arguments, defaults)
     child = ChildConfig(**asked.config.child_settings())
-    plain = ChildConfig(**preset_config("quick", dataset.name).child_settings())
+    plain = ChildConfig(**preset_config("quick", "").child_settings())
     chosen = asked.chosen.intersection(flatten(child)).union(differences(plain, child))
     request = Request(child, chosen)
 
@@ -175,7 +181,7 @@ def plan_comparison(
         name = f"{kind.command}-{dataset.name}-seed{child.seed}"
         # The data is part of a new folder's name, so that two datasets may share a name.
         name += f"-{fingerprint(child)['train'][:4]}"
-        workdir = kind.find(name, request, fingerprint, parent, has_code)
+        workdir = kind.find(name, request, has_same_data, parent, has_code)
     child = (request := workdir.resume(request)).config
     seeds = arguments.get("seeds", defaults.verdict_seeds)
     config = replace(asked.config, verdict_seeds=seeds, **child.child_settings())
@@ -208,11 +214,3 @@ def _searches_among(sources: Iterable[PolicySource]) -> Iterator[StoredSearch]:
             continue
         if (workdir := SearchWorkdir(source)).has_trials():
             yield workdir.read()
-
-
-def _has_same_data(run: StoredSearch, fingerprint: Callable[[ChildConfig], Fingerprint]) -> bool:
-    """Arrays and their .npz file have different names."""
-    try:
-        return fingerprint(run.settings) == run.data
-    except InputError:  # this data cannot be read at that search's sizes
-        return False

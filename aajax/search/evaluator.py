@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from aajax.policy.load import load_policy
-from aajax.policy.operations import Operation
 from aajax.policy.published import PUBLISHED
 from aajax.policy.table import Policy
+from aajax.report.intervals import accuracy_table, describe_accuracies
 from aajax.runs.progress import Progress
 from aajax.search.children import SplitName
 from aajax.search.config import SearchConfig, describe_operation
@@ -37,19 +37,20 @@ class PolicyEvaluator:
         finished = {_identity(trial): trial for trial in self._log.trials}
         return {name: [finished[_identity(t)] for t in trials] for name, trials in wanted.items()}
 
-    def accuracies(self, arms: Arms, split: SplitName, stage: str) -> dict[str, list[float]]:
-        return _rewards(self.evaluate(arms, split, stage))
-
     def verdict(self, candidates: Mapping[str, Policy]) -> Verdict:
         """The published policy is chosen on validation images. All arms are scored on the test."""
-        scores = self.accuracies(published_arms(), "validation", "published policies")
+        scores = _rewards(self.evaluate(published_arms(), "validation", "published policies"))
         published, labels = max(scores, key=lambda name: scores[name]), self._plan.data.test.labels
         arms = verdict_arms(self._plan.config, published, candidates)
         trials = self.evaluate(arms, "test", "verdict")
-        balanced = {name: [t.balanced or 0.0 for t in each] for name, each in trials.items()}
-        is_known = all(t.balanced is not None for each in trials.values() for t in each)
-        shown = balanced if is_known and is_uneven(labels) else {}
-        return Verdict(_rewards(trials), published, shown, len(labels))
+        return Verdict(_rewards(trials), published, self._balanced(trials), len(labels))
+
+    def test(self, arms: Arms, stage: str) -> tuple[dict[str, list[float]], str]:
+        """The test accuracies, and a table of them."""
+        trials = self.evaluate(arms, "test", stage)
+        accuracies, balanced = _rewards(trials), self._balanced(trials)
+        rows = {arm: describe_accuracies(accuracies[arm], balanced.get(arm)) for arm in arms}
+        return accuracies, accuracy_table(rows)
 
     def rounds_left(self, arms: Arms, split: SplitName) -> list[Policy]:
         """A policy of each round that `evaluate` still has to train."""
@@ -65,6 +66,13 @@ class PolicyEvaluator:
         if choosing:
             return choosing + self.rounds_left(next(each), "test")
         return min((self.rounds_left(arms, "test") for arms in each), key=len)
+
+    def _balanced(self, trials: Mapping[str, Sequence[Trial]]) -> dict[str, list[float]]:
+        """Empty if the test classes are even. A log of format 1 does not have these figures."""
+        is_known = all(t.balanced is not None for each in trials.values() for t in each)
+        if not (is_known and is_uneven(self._plan.data.test.labels)):
+            return {}
+        return {name: [t.balanced or 0.0 for t in each] for name, each in trials.items()}
 
     def _trials_of(self, arms: Arms, split: SplitName) -> dict[str, list[Trial]]:
         config = self._plan.config
@@ -124,8 +132,7 @@ def _rewards(trials: Mapping[str, Sequence[Trial]]) -> dict[str, list[float]]:
 
 def _qualifier(policy: Policy, config: SearchConfig) -> str:
     """What tells a policy from another one with the same name and sub-policies."""
-    own = (op for op in policy.operations if isinstance(op, Operation))
-    ranges = "".join(f" ({describe_operation(op)})" for op in own)
+    ranges = "".join(f" ({describe_operation(op)})" for op in policy.custom)
     if (policy.scale, policy.bins, policy.draws) == (config.scale, MAGNITUDES, 1):
         return ranges
     return f" ({policy.scale} scale, {policy.bins} bins, {policy.draws} draws){ranges}"

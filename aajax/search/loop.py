@@ -105,7 +105,7 @@ def run_search(
         workdir.write_verdict(verdict := evaluator.verdict({"found": policy}), progress)
     else:
         verdict = workdir.read_verdict()
-    if not workdir.has_current_report():
+    if not (was_finished and workdir.has_current_report()):
         on_leader(write_report)(workdir, progress, plan.config.operations)
 
     capacity, trials = workdir.read().capacity, sorted(log.trials, key=lambda trial: trial.trial)

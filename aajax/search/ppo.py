@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 
 from aajax.runs.config import Count, Fraction, Rate
 from aajax.search.controller import Controller
@@ -39,7 +40,7 @@ class Batch(NamedTuple):
     weights: np.ndarray
 
 
-def clipped_objective(ratios: jax.Array, advantages: jax.Array, clip: float) -> jax.Array:
+def clipped_objective(ratios: jax.Array, advantages: ArrayLike, clip: float) -> jax.Array:
     """The mean of min(r A, clip(r, 1 - e, 1 + e) A): equation 7 of the PPO paper."""
     clipped = jnp.clip(ratios, 1 - clip, 1 + clip)
     return jnp.mean(jnp.minimum(ratios * advantages, clipped * advantages))

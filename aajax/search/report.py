@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from aajax.files import PathLike
-from aajax.policy.operations import Operation
+from aajax.policy.operations import Operation, uses_magnitude
 from aajax.policy.table import Policy
 from aajax.report import html
 from aajax.report.pictures import DRAWS, grid, sub_policy_grids
@@ -50,13 +50,14 @@ def _sections(workdir: SearchWorkdir, operations: Sequence[str]) -> Iterator[str
         yield html.text("p", verdict.sentence(), "verdict")
     if run.capacity and (warning := run.capacity.warning(config)):
         yield html.text("p", warning, "warning")
+    reward = build_reward(config)
     diverged = sum(trial.status == "diverged" for trial in trials)
     yield html.table(
         {
             "Search": f"{config.strategy}, {config.preset} preset, seed {config.seed}",
             "Trials": f"{len(trials):,}" + (f", of which {diverged} diverged" if diverged else ""),
-            "Child": config.describe_child(),
-            "Reward": build_reward(config).describe(),
+            "Child": config.describe_child() if reward.child or verdict else "none",
+            "Reward": reward.describe(),
         }
     )
     yield from _verdict(verdict)
@@ -110,6 +111,9 @@ def _policy(policy: Policy, samples: Samples) -> Iterator[str]:
         f"{which}, drawn {DRAWS} times for each of them. "
         "An operation is followed by its probability and its magnitude.",
     )
-    captions = ("\n".join(f"{n}, {p:g}, {m}" for n, p, m in row) for row in rows)
+    captions = (
+        "\n".join(f"{name}, {p:g}" + f", {m}" * uses_magnitude(name) for name, p, m in row)
+        for row in rows
+    )
     grids = sub_policy_grids(Policy.from_sub_policies(rows, policy.scale), samples.images)
     yield html.cards(zip(grids, captions, strict=True))

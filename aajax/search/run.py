@@ -18,7 +18,7 @@ from aajax.files import PathLike
 from aajax.policy.scales import SCALES
 from aajax.policy.table import Policy
 from aajax.runs.arguments import Arguments, check_arguments, dataset_for
-from aajax.runs.config import Request
+from aajax.runs.config import Request, differences
 from aajax.runs.progress import Progress, as_progress, duration
 from aajax.search.budget import Budget, now
 from aajax.search.child_steps import round_up_to_devices
@@ -45,7 +45,7 @@ def search(
     strategy: str | Strategy | None = None,
     reward: str | Callable[[Policy], float] | None = None,
     operations: Iterable[str] | None = None,
-    exclude: Iterable[str] = (),
+    exclude: Iterable[str] | None = None,
     scale: str | None = None,
     samples_per_update: int | None = None,
     verdict_seeds: int | None = None,
@@ -137,6 +137,8 @@ def search(
     request = search_request(
         arguments, replace(defaults, samples_per_update=filled) if tpu else defaults
     )
+    by_name = differences(preset_config(defaults.preset, ""), defaults)
+    request = replace(request, chosen=request.chosen.union(by_name))
     load = cache(lambda train_size, image_size: search_data(dataset, train_size, image_size))
 
     def data_for(config: SearchConfig) -> SearchData:
@@ -149,7 +151,7 @@ def search(
             folder = SearchWorkdir.find(
                 name,
                 request,
-                lambda config: data_for(config).fingerprint,
+                lambda _, run, config: run.data == data_for(config).fingerprint,
                 has_code=bool(asked.custom_operations),
             )
         else:
@@ -164,7 +166,7 @@ def search(
         why = " (as this run began)"
     elif not samples_per_update and config.samples_per_update != defaults.samples_per_update:
         why = f" (rounded up from {defaults.samples_per_update} to fill the {tpu})"
-    progress.table(plan.describe() | _describe_method(config, why))
+    progress.table(_describe(plan, why))
     proposer = build_strategy(config, strategy)
     if tpu and compile_only:
         programs = search_programs(plan, proposer)
@@ -203,15 +205,18 @@ def _resume(
     return request
 
 
-def _describe_method(config: SearchConfig, why: str) -> dict[str, str]:
+def _describe(plan: SearchPlan, why: str) -> dict[str, str]:
+    config, rows, reward = plan.config, plan.describe(), build_reward(plan.config)
+    if not reward.child and not config.verdict_seeds:  # no child trains
+        del rows["baseline"], rows["children"], rows["devices"]
     count = f"{config.samples:,} samples"
     if config.budget and not config.samples:
         count = f"as many samples as fit in {duration(config.budget)}"
     arms = "no policy, random ones, TrivialAugment, the best published one and the found one"
-    return {
+    return rows | {
         "policies": f"{count} by {config.strategy}, {config.samples_per_update} an update{why}, "
         f"from {len(config.operations)} operations on the {config.scale} scale",
-        "reward": build_reward(config).describe(),
+        "reward": reward.describe(),
         "verdict": f"{arms}, {config.verdict_seeds} seed(s) each"
         if config.verdict_seeds
         else "skipped",

@@ -104,8 +104,7 @@ class Verdict:
     def rows(self) -> dict[str, str]:
         """Each arm's label and its accuracy, as text."""
         return {
-            self.label(arm): describe_accuracies(accuracies)
-            + (f"; balanced {np.mean(self.balanced[arm]):.1%}" if arm in self.balanced else "")
+            self.label(arm): describe_accuracies(accuracies, self.balanced.get(arm))
             for arm, accuracies in self.accuracies.items()
         }
 

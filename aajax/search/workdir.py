@@ -101,7 +101,7 @@ class TransferWorkdir(CompareWorkdir):
 
 class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
     command = "search"
-    files = (_TRIALS, POLICY_FILE, _VERDICT, f"verdict_{_TRIALS}", "checkpoints")
+    files = (_TRIALS, POLICY_FILE, _VERDICT, f"verdict_{_TRIALS}", "checkpoints", _SAMPLES)
     run_type = StoredSearch
 
     @property
@@ -184,8 +184,7 @@ class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
     def write_samples(self, data: SearchData) -> None:
         chosen, content = stratified_order(data.train.labels)[:SAMPLES], io.BytesIO()
         np.savez(content, images=data.train.images[chosen], labels=data.train.labels[chosen])
-        if not self.outputs.holds(_SAMPLES, content.getvalue()):
-            self.outputs.overwrite(_SAMPLES, content.getvalue())
+        self.outputs.write(_SAMPLES, content.getvalue())
 
     def read_samples(self, class_names: tuple[str, ...]) -> Samples:
         path = self.path / _SAMPLES

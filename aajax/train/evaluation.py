@@ -67,10 +67,13 @@ def evaluate(
 
 def _unseen(workdir: TrainWorkdir, split: Split, dataset: Dataset, progress: Progress) -> Split:
     if (manifest := _manifest_of(workdir, dataset)) is None:
-        progress.say(
-            f"{workdir.path} has no list of its training images, so they cannot be left out. "
-            "Run its training command again to write the list; that trains nothing"
+        fault = (
+            f"{workdir.path} has no list of its training images, so they cannot be left out. Its "
+            "training command writes the list if you run it again, and trains nothing"
         )
+        if dataset.splits.keys() == {"train"}:
+            raise InputError(f"{fault}. To score all images, pass `with_training_images=True`")
+        progress.say(fault)
         return split
     unseen = manifest.without_training_images(split)
     if not unseen:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from aajax.files import in_bucket
 from aajax.runs.progress import Progress
 from aajax.train.optimizer import learning_rate_schedule
 from aajax.train.plan import TrainPlan
+from aajax.train.scores import Scores, meaningful
 from aajax.train.step import TrainState
 from aajax.train.workdir import TrainWorkdir
 
@@ -39,7 +40,7 @@ class Trainer:
         workdir.set_aside_damage(progress)
         if step := workdir.saved_step():
             progress.table({"resuming": f"from step {step:,}"})
-        workdir.rewind_metrics(step)
+        workdir.rewind_metrics(step, progress)
         if step >= total:
             self._finish_scores(step)
             return
@@ -124,9 +125,10 @@ class Trainer:
     def _log(self, lines: list[dict[str, Any]]) -> None:
         self._workdir.append_metrics(lines)
         for line in lines if self._board else []:
+            shown = meaningful(cast(Scores, line), len(self._plan.inputs.class_names))
             for name in line.keys() & {"loss", "learning_rate"}:
                 self._board.add_scalar(f"train/{name}", line[name], line["step"])
-            for name in line.keys() & {"top1", "top5", "balanced"}:
+            for name in shown.keys() & {"top1", "top5", "balanced"}:
                 self._board.add_scalar(f"{line['split']}/{name}", line[name], line["step"])
 
     def _batches(self, step: int) -> Batches:

@@ -14,7 +14,6 @@ from aajax.data.splits import hold_out
 from aajax.data.stream import channel_statistics
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
-from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
 from aajax.train.classifier import Classifier, check_model
 from aajax.train.config import ModelInputs, TrainConfig
@@ -43,7 +42,7 @@ def policy_digest(policy: Policy | None) -> str:
     if policy is None:
         return "none"
     meaning = policy.scale, policy.bins, policy.draws, policy.sub_policies
-    own = [(op.low, op.high, op.signed) for op in policy.operations if isinstance(op, Operation)]
+    own = [(op.low, op.high, op.signed) for op in policy.custom]
     return hashlib.sha256(repr((*meaning, *own)).encode()).hexdigest()[:16]
 
 

@@ -89,7 +89,7 @@ def training_request(arguments: Arguments, dataset: Dataset) -> Request[TrainCon
 
     others = {"batch_size": "optimizer.batch_size", "preprocessing": "crop"}
     others |= {"arch": "arch", "group_size": "group_size"}
-    chosen = {"policy", *given, *differences(sized_recipe(dataset.name), config)}
+    chosen = {"policy", *given, *differences(sized_recipe(""), config)}
     chosen |= {setting for argument, setting in others.items() if argument in arguments}
     free = {"micro_batch", "optimizer.epochs"} if config.is_extendable else {"micro_batch"}
     return Request(config, frozenset(chosen), frozenset(free))

@@ -97,7 +97,8 @@ def train(
         micro_batch: the most images on a device at once. Lower it to save memory.
         seed: 0 by default. The same seed gives the same model.
         custom: your own operations, if a policy file names them.
-        workdir: the run's folder. By default it is under runs/.
+        workdir: the run's folder. By default it is under runs/. A run with a module or an operation
+            of your own resumes only if you give it.
         tensorboard: whether to write metrics for TensorBoard too.
         data_dir: where tensorflow-datasets keeps its data.
         skip_unreadable: whether to leave out the unreadable files of a folder.
@@ -139,18 +140,28 @@ def train(
         return forecast(train_programs(plan), tpu_named(tpu), TO_SAVE_MEMORY, progress.table)
 
     data_hash = fingerprint(dataset)
+
+    def has_same_data(folder: TrainWorkdir, run: StoredTraining, _: object) -> bool:
+        # Without a manifest, the fingerprint is too weak to overrule another dataset's name.
+        name = folder.path.name
+        is_named_for_other = name.startswith("train-") and f"-{dataset.name}-" not in name
+        if is_named_for_other and dataset.train.store.shape is None and not folder.has_manifest():
+            return False
+        return not folder.data_changes(run, dataset, data_hash)
+
     if workdir is None:
         name = _folder_name(request.config, dataset, policy_name)
-        has_code = bool(policy and any(isinstance(op, Operation) for op in policy.operations))
-        folder = TrainWorkdir.find(name, request, lambda _: data_hash, has_code=has_code)
+        has_code = bool(policy and policy.custom)
+        folder = TrainWorkdir.find(name, request, has_same_data, has_code=has_code)
     else:
         folder = TrainWorkdir(workdir)
     request, stored = folder.resume(request), folder.resumable()
-    if stored:
-        has_lost_files = stored.data != data_hash and skip_unreadable and folder.has_manifest()
-        if has_lost_files and (restored := folder.read_manifest().restore(loaded)):
+    if stored and (changes := folder.data_changes(stored, dataset, data_hash)):
+        may_have_lost_files = skip_unreadable and folder.has_manifest()
+        if may_have_lost_files and (restored := folder.read_manifest().restore(loaded)):
             dataset, data_hash = restored, stored.data
-        folder.check_same_data(stored.data, data_hash)
+        else:
+            folder.refuse_changed_data(changes)
 
     # A resumed run keeps its statistics, which another version of a JPEG decoder could shift.
     inputs = stored.inputs if stored else None

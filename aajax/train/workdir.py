@@ -8,6 +8,7 @@ from typing import Any, NotRequired, TypedDict
 import jax
 import numpy as np
 
+from aajax.data.dataset import Dataset
 from aajax.data.manifest import Manifest
 from aajax.distributed.hosts import arrays_from_leader, on_leader
 from aajax.errors import InputError
@@ -19,7 +20,7 @@ from aajax.runs.config import Count, Fraction, convert
 from aajax.runs.logs import append_lines, read_lines, recover_lines, replace_lines
 from aajax.runs.outputs import MAX_OUTPUT_BYTES
 from aajax.runs.progress import Progress
-from aajax.runs.workdir import StoredRun, Workdir
+from aajax.runs.workdir import Fingerprint, StoredRun, Workdir, changed_splits
 from aajax.train.config import ModelInputs, TrainConfig
 from aajax.train.step import TrainState, Variables
 
@@ -50,7 +51,7 @@ class MetricsLine(TypedDict):
 
 class TrainWorkdir(Workdir[StoredTraining]):
     command = "train"
-    files = (_CHECKPOINTS, _METRICS, POLICY_FILE)
+    files = (_CHECKPOINTS, _METRICS, POLICY_FILE, _MANIFEST)
     run_type = StoredTraining
 
     def has_results(self) -> bool:
@@ -122,8 +123,10 @@ class TrainWorkdir(Workdir[StoredTraining]):
         path = self.path / _METRICS
         return convert(read_lines(path), list[MetricsLine], path)
 
-    def rewind_metrics(self, step: int) -> None:
+    def rewind_metrics(self, step: int, progress: Progress) -> None:
         """Drops the lines after `step`, which a resumed run writes again."""
+        if not step:  # with the checkpoints gone, they may be all that is left of a run
+            self.outputs.remove(_METRICS, progress)
         recover_lines(self.path / _METRICS)
         if (lines := self.read_metrics()) != (kept := [x for x in lines if x["step"] <= step]):
             replace_lines(self.path / _METRICS, kept)
@@ -137,12 +140,22 @@ class TrainWorkdir(Workdir[StoredTraining]):
         else:
             self.outputs.write(POLICY_FILE, policy_bytes(policy), progress)
 
+    def data_changes(self, run: StoredTraining, dataset: Dataset, hashes: Fingerprint) -> list[str]:
+        """What differs from the run's data. The fingerprint reads only a sample of the files."""
+        if changed := changed_splits(run.data, hashes):
+            return changed
+        if run.inputs.class_names != dataset.class_names:
+            return ["class names"]
+        if dataset.official or not self.has_manifest():
+            return []
+        return self.read_manifest().changed_splits(dataset)
+
     def has_manifest(self) -> bool:
         """A run of format 1 has none until it resumes."""
         return self.outputs.exists(_MANIFEST)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        self.outputs.overwrite(_MANIFEST, manifest.to_bytes())
+        self.outputs.write(_MANIFEST, manifest.to_bytes())
 
     def read_manifest(self) -> Manifest:
         path = self.path / _MANIFEST

@@ -87,6 +87,7 @@ def test_a_preview_holds_only_one_large_image_at_a_time(folder, monkeypatch):
     ("arguments", "message"),
     [
         (["policy.json"], "cannot read the image policy.json"),
+        (["~nobody0/x.png"], "No such file"),
         (["absent.png"], "absent.png: No such file"),
         (["red.png", "--sub-policies=0,2"], "no sub-policy 2; they are 0 to 1"),
         (["red.png", "--draws=31"], "at most 30 rows"),

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 from aajax import files
 from aajax.cli.main import main
+from aajax.distributed.preemption import deferring_sigterm
 from aajax.runs.lock import locked
 from tests.cli.commands import ROOT, kill_when, lines, no_room_past, refusal
 from tests.distributed.runs import saved_step, search, train, weights
@@ -40,6 +41,18 @@ def test_sigterm_saves_the_very_step_and_changes_no_bit(trained, tmp_path, monke
     assert saved_step(tmp_path) == len(steps) < 9
     assert main(train(tmp_path)) == 0
     assert_array_equal(weights(tmp_path), weights(trained))
+
+
+def test_a_sigterm_after_the_last_poll_is_passed_on():
+    received = []
+    before = signal.signal(signal.SIGTERM, lambda *_: received.append("late"))
+    try:
+        with deferring_sigterm():
+            signal.raise_signal(signal.SIGTERM)
+            assert not received
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert received == ["late"]
 
 
 def test_a_save_that_finds_no_room_keeps_the_last_checkpoint(trained, tmp_path, capsys):
@@ -99,7 +112,7 @@ def test_an_object_in_a_bucket_is_written_at_most_once_a_second(monkeypatch):
 
 
 def kill_twenty_times(arguments, log, check):
-    """Each kill comes at a random time after the run has written to `log`. Once, the disk is full."""
+    """Each kill comes a random time after the run has written to `log`. One start has no room."""
     moments = random.Random(0)
     for number in range(20):
         if number == 10:

@@ -41,6 +41,7 @@ def test_no_tpu_stops_before_any_data_and_names_the_alternatives(command, capsys
         ("--num-processes=2", "together"),
         ("--coordinator=localhost --num-processes=2 --process-id=0", "HOST:PORT"),
         ("--coordinator=localhost:1 --num-processes=2 --process-id=2", "at most 1"),
+        ("--data-dir=~nobody0/x --dataset=~nobody0/x", "no such folder"),
         ("--workdir=ftp://somewhere/run", "neither a local path"),
     ],
 )

@@ -99,7 +99,9 @@ def test_entries_beyond_the_papers_agree_with_their_pillow_form(backend, toys):
     images = varied_images(len(choices.fired), 15, 15, channels=4)
     with pillow.x86_rounding():
         expected = PillowTransform(policy).apply(list(map(pillow.to_pillow, images)), choices)
-    assert_array_equal(aajax.apply(images, policy, choices), expected)
+    differs = np.any(aajax.apply(images, policy, choices) != np.array(expected), axis=(1, 2, 3))
+    rows = np.asarray(choices.sub_policy)[np.asarray(differs), 0]
+    assert {policy.sub_policies[row][0][0] for row in rows} == set()
 
 
 def test_a_new_warp_moves_images_masks_and_boxes(toys):

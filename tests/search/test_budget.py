@@ -87,6 +87,7 @@ def test_too_small_a_child_grows_within_the_budget(world, capsys):
     assert "Growing it to small-2" in capsys.readouterr().out
     assert world.now == pytest.approx(120, rel=0.1)
     assert main(command(world, "--budget=2m")) == 0
+    assert main(command(world, "--budget=2m", "--child-arch=small-2")) == 0
     assert main(command(world, "--samples=200")) == 0
     assert (world.checked, settings(world)["child_arch"]) == (["small", "small-2"], "small-2")
 

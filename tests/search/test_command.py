@@ -194,7 +194,10 @@ def test_mistakes_end_with_one_message_and_no_workdir(
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("name", "content"), [("policy.json", "{}"), ("config.json", '{"a": 1}')])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("policy.json", "{}"), ("samples.npz", "mine"), ("config.json", '{"a": 1}')],
+)
 def test_other_files_are_not_overwritten(name, content, stripes_file, tmp_path, capsys):
     (tmp_path / name).write_text(content)
     assert "choose another" in refusal(command(stripes_file, tmp_path), capsys)

@@ -55,6 +55,15 @@ def test_own_code_never_gets_an_earlier_runs_results_by_default(stripes_file, no
     assert best(1) > best(-1) == 0
 
 
+def test_extending_a_search_rewrites_its_report(stripes_file, monkeypatch):
+    monkeypatch.setattr("aajax.search.report._history", lambda *_: [])
+    monkeypatch.setattr("aajax.search.report._policy", lambda *_: [])
+    for samples in (8, 24):  # with equal rewards, the first five stay the best
+        arguments = {"reward": lambda _: 0, "strategy": "random", "workdir": "run", **QUIET}
+        search(stripes_file, samples=samples, **arguments)
+        assert f"<td>{samples}</td>" in Path("run/report.html").read_text()
+
+
 class Ladder:
     """Proposes ever more sub-policies, and counts what it is told."""
 
@@ -105,6 +114,8 @@ class TwoOutputs(nn.Module):
         ({"strategy": Ladder}, "`strategy` must be .* an object"),
         ({"child_arch": Child}, "`child_arch` must be a name or an instance"),
         ({"child_arch": TwoOutputs()}, r"shape \(2, 2\) .* 3 classes"),
+        ({"child_learning_rate": -0.1}, "`child_learning_rate` must be a number"),
+        ({"exclude": "Rotate"}, "`exclude` must be a list"),
         ({"operations": []}, "`operations` is empty"),
         ({"train_size": np.int64(2)}, "`train_size=2`"),
     ],

@@ -63,6 +63,38 @@ def test_a_score_leaves_out_the_images_that_the_model_trained_on(tmp_path, capsy
 
     (workdir / "images.manifest").unlink()  # as in a run of format 1
     assert own == evaluated(capsys, workdir, data)
+    (data / "a/0.png").unlink()
+    assert "no list of its training" in refusal(
+        ["evaluate", str(workdir), f"--dataset={data}"], capsys
+    )
+
+
+def test_a_run_is_found_only_for_the_same_images_and_classes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("aajax.data.files._HASHED_BYTES", 8)  # so the fingerprints are all equal
+    first = train(data := save_noise(tmp_path / "noise"), **SETTINGS).workdir
+    assert train(shutil.copytree(data, "moved"), **SETTINGS).workdir == first
+
+    renamed, edited = (
+        shutil.copytree(data, tmp_path / "renamed"),
+        shutil.copytree(data, tmp_path / "edited"),
+    )
+    (renamed / "b").rename(renamed / "c")
+    shutil.copy(data / "a/0.png", edited / "a/1.png")
+    shutil.copy(data / "a/1.png", edited / "a/0.png")
+    assert train(renamed, **SETTINGS).class_names == ("a", "c")
+    assert train(edited, **SETTINGS).workdir != first
+    with pytest.raises(InputError, match=r"data has changed .*\(class names\)"):
+        train(renamed, workdir=first, **SETTINGS)
+
+
+def test_the_metrics_of_a_run_without_checkpoints_are_kept(tmp_path):
+    data, workdir = save_noise(tmp_path / "noise"), tmp_path / "run"
+    train(data, workdir=workdir, **SETTINGS)
+    before = (workdir / "metrics.jsonl").read_bytes()
+    shutil.rmtree(workdir / "checkpoints")
+    train(data, workdir=workdir, **SETTINGS)
+    assert (workdir / "metrics.1.jsonl").read_bytes() == before
 
 
 def test_scoring_only_training_images_is_refused(tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from dataclasses import asdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,17 +13,30 @@ from aajax.data.dataset import Dataset, Split
 from aajax.data.load import NAMES
 from aajax.errors import InputError
 from aajax.runs.arguments import check_arguments
+from aajax.runs.migration import from_format_1
 from aajax.train.plan import splits_for_training
 from aajax.train.recipes import training_request
 from tests.cli.commands import ROOT
 
 
-def resolve(text, image_shape=(32, 32), count=10_000):
+def request_for(text, image_shape=(32, 32), count=10_000):
     parser = argparse.ArgumentParser()
     add_train_flags(parser)
     flags = parser.parse_args(text.split())
     dataset = SimpleNamespace(name=flags.data, image_shape=image_shape, train=range(count))
-    return training_request(check_arguments(vars(flags)), dataset).config
+    return training_request(check_arguments(vars(flags)), dataset)
+
+
+def resolve(text, **data):
+    return request_for(text, **data).config
+
+
+@pytest.mark.parametrize("flag", ["--cutout=0", "--no-flip", "--arch=wrn-16-4", "--batch-size=64"])
+def test_a_released_variant_of_a_recipe_is_not_taken_for_the_recipe(flag):
+    variant = resolve(f"--dataset=cifar10 {flag}")
+    chosen = from_format_1({"command": "train", "settings": asdict(variant)})["chosen"]
+    assert request_for("--dataset=cifar10").conflicts(variant, chosen)
+    assert not request_for(f"--dataset=cifar10 {flag}").conflicts(variant, chosen)
 
 
 def test_every_cell_of_tables_1_to_6_has_a_command_of_its_own():

@@ -53,17 +53,17 @@ def test_a_tpu_crops_as_dm_pix_does_without_a_gather(pad):
 def test_the_policy_follows_the_crop_and_precedes_cutout():
     black = np.zeros((200, 8, 8, 3), np.uint8)
     results = levels(black, always("Invert"), pad=2, cutout=4)
-    colours = {tuple(colour) for colour in results.reshape(-1, 3)}
-    assert colours == {(255, 255, 255), tuple(255 - MEAN_LEVELS), tuple(MEAN_LEVELS)}
+    colors = {tuple(color) for color in results.reshape(-1, 3)}
+    assert colors == {(255, 255, 255), tuple(255 - MEAN_LEVELS), tuple(MEAN_LEVELS)}
     covered = (results == MEAN_LEVELS).all(axis=-1).sum(axis=(1, 2))
     assert (covered.min(), covered.max()) == (4, 16)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
-def test_color_jitter_shifts_a_grey_by_up_to_32_levels(channels):
-    grey = np.full((300, 4, 4, channels), 100, np.uint8)
+def test_color_jitter_shifts_a_gray_by_up_to_32_levels(channels):
+    gray = np.full((300, 4, 4, channels), 100, np.uint8)
     plain = Preprocessing((0.0,) * channels, (1 / 255,) * channels, color_jitter=True)
-    results = np.round(jax.jit(plain.for_training)(grey, None, KEY))
+    results = np.round(jax.jit(plain.for_training)(gray, None, KEY))
     assert 68 <= results[..., :3].min() <= 70
     assert 130 <= results[..., :3].max() <= 132
     assert (results[..., 3:] == 100).all()
