@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from aajax.cli.main import main
 from aajax.search import config as search_config
 from aajax.train import load_model, recipes
 from tests.cli.commands import contents, lines, refusal
-from tests.released import COMMANDS, RELEASED, WORKDIRS, copy_everything
+from tests.released import COMMANDS, FIXTURES, RELEASED, WORKDIRS, copy_everything
 
 pytestmark = pytest.mark.usefixtures("no_report")
 with_children, with_training = pytest.mark.xdist_group("search"), pytest.mark.xdist_group("train")
@@ -145,3 +146,13 @@ def test_a_training_run_predicts_as_it_did_and_extends(capsys):
     assert lines(workdir / "metrics.jsonl")[: len(stored)] == stored
     assert load_model(workdir).step == 33
     assert_no_new_workdir()
+
+
+@pytest.mark.parametrize("name", ["finished", "train"])
+def test_a_workdir_of_format_2_opens_and_is_left_as_it_is(name):
+    shutil.rmtree("runs")
+    workdir = shutil.copytree(FIXTURES / "format_2" / COMMANDS[name][0], Path("runs/stored"))
+    before = contents(workdir)
+    assert main(COMMANDS[name]) == 0
+    assert list(Path("runs").iterdir()) == [workdir]
+    assert before.items() <= contents(workdir).items()

@@ -116,7 +116,8 @@ def _save(folder: Path, step: int, content: Content) -> None:
         manager.save(step, args=ocp.args.PyTreeSave(content), force=True)
     saved = folder / str(step)
     files = (path for path in sorted((saved / _ITEM).rglob("*")) if path.is_file())
-    checksums = {path.relative_to(saved).as_posix(): _sha256(path) for path in files}
+    names = (path.relative_to(saved).as_posix() for path in files if path.name != _COMMITTED)
+    checksums = {name: _sha256(saved / name) for name in names}
     write_atomically(saved / _CHECKSUMS, json.dumps(checksums, indent=2).encode())
 
 

@@ -1,7 +1,11 @@
 """The settings of a training run."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
+import msgspec
+
+from aajax.data.crops import CROPS
 from aajax.models.registry import family
 from aajax.runs.arguments import is_custom
 from aajax.runs.config import Count, Fraction, Pixels, Side, Whole
@@ -32,7 +36,7 @@ class TrainConfig:
     policy: str = "none"
     image_size: Side | None = None
     crop: str = "none"
-    crop_fraction: Fraction = 1.0
+    crop_fraction: Annotated[float, msgspec.Meta(ge=0.1, le=1)] = 1.0
     flip: bool = False
     pad: Pixels = 0
     color_jitter: bool = False
@@ -40,6 +44,10 @@ class TrainConfig:
     statistics: MeanAndStd | None = None
     with_validation: bool = False
     seed: Whole = 0
+
+    def __post_init__(self) -> None:
+        if self.crop not in CROPS:
+            raise ValueError(f"crop must be one of {', '.join(CROPS)}")
 
     @property
     def is_extendable(self) -> bool:

@@ -27,6 +27,8 @@ class Layout:
 
 def plan_layout(batch_size: int, group_size: int, cluster: Cluster, micro_batch: int) -> Layout:
     """As many devices as share the groups evenly, each with as many at once as it may hold."""
+    if batch_size % group_size:
+        raise InputError(f"BatchNorm groups of {group_size} do not divide a batch of {batch_size}")
     groups, available = batch_size // group_size, len(cluster.devices)
     if cluster.hosts > 1 and groups % available:
         larger = math.ceil(groups / available) * available * group_size

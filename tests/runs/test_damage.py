@@ -84,12 +84,14 @@ def test_a_damaged_file_gives_a_result_or_one_message(sound, place, data):
         mock.patch("aajax.search.plan.Children", side_effect=WouldTrain),
         mock.patch("aajax.train.loop.Trainer._train", side_effect=WouldTrain),
         mock.patch("aajax.search.report.sub_policy_grids", lambda p, _: [b""] * len(p.codes)),
+        mock.patch("aajax.train.evaluation.score_model", side_effect=WouldTrain),
         mock.patch("matplotlib.figure.Figure.savefig"),
     ):
         path = shutil.copytree(sound / name, Path(folder) / "run") / file
         path.write_bytes(damaged(path.read_bytes(), file.endswith("l"), data))
         commands = [with_workdir(name, path.parent)]
         commands += [["report", str(path.parent)]] * (name == "finished")
+        commands += [["evaluate", str(path.parent), commands[0][1]]] * (name == "train")
         for command in commands:
             with (
                 contextlib.redirect_stderr(io.StringIO()) as errors,
