@@ -6,6 +6,7 @@ from typing import Any
 from aajax.data.load import NAMES
 from aajax.policy.load import POLICY_NAMES
 from aajax.search.config import PRESETS
+from aajax.train.config import TUNES
 
 POLICY_HELP = f"a policy file, a search's workdir, or one of {', '.join(POLICY_NAMES)}"
 NUMBER: dict[str, Any] = {"type": int, "metavar": "N"}
@@ -28,6 +29,13 @@ def add_data_flags(parser: ArgumentParser, default: str | None, repeated: bool =
 
 
 def add_run_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("a pretrained model").add_argument
+    add(
+        "--weights",
+        help="a Hugging Face name such as timm/resnet18.a1_in1k, a safetensors file or folder, "
+        "or a training run's workdir",
+    )
+    add("--tune", choices=TUNES, help="the layers that train; default: the last blocks")
     add = parser.add_argument_group("baseline preprocessing").add_argument
     add("--image-size", **NUMBER, help="make images N pixels square")
     add("--flip", action=BooleanOptionalAction, help="mirror half of the images")

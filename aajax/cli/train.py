@@ -26,7 +26,7 @@ def add_train_flags(parser: ArgumentParser) -> None:
     add("--arch", metavar="NAME", help="such as wrn-28-10, shake-shake-96 or resnet200")
     add("--policy", help=f"none, {flags.POLICY_HELP} (default: the dataset's published one)")
     add("--epochs", **NUMBER)
-    add("--batch-size", **NUMBER, help="the recipe's learning rate is scaled to match")
+    add("--batch-size", **NUMBER, help="from scratch, the learning rate is scaled to match")
     add("--learning-rate", type=float, metavar="RATE")
     add("--weight-decay", type=float, metavar="DECAY")
     add("--schedule", choices=SCHEDULES, help="of the learning rate")

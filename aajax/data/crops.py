@@ -2,44 +2,61 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
 from PIL import Image
 
+MAX_ASPECT = 4 / 3
+MILD_AREA = 0.5  # the least that a fine-tune's crop keeps
+
 _MIN_AREA = 0.08
-_MAX_ASPECT = 4 / 3
 _MAX_RESIZED_ASPECT = 100
 
 
-def center_crop(image: Image.Image, size: int, fraction: float = 1.0) -> Image.Image:
+class CenterCrop(NamedTuple):
     """Resizes the shorter side to `size / fraction`, then keeps the central `size` pixels.
 
-    It uses the same filter and the same rounding as timm's evaluation transform.
+    It rounds as timm's evaluation transform does. With `squash`, both sides are resized to that.
     """
-    short, shorter = math.floor(size / fraction), min(image.size)
-    width, height = (int(short * side / shorter) for side in image.size)
-    left, top = round((width - size) / 2), round((height - size) / 2)
-    box = (left, top, left + size, top + size)
-    if max(width, height) > _MAX_RESIZED_ASPECT * short:
-        # Enlarging the whole of a thin strip could take gigabytes.
-        x, y = image.width / width, image.height / height
-        source = (left * x, top * y, (left + size) * x, (top + size) * y)
-        return image.resize((size, size), Image.Resampling.BICUBIC, source)
-    return image.resize((width, height), Image.Resampling.BICUBIC).crop(box)
+
+    fraction: float = 1.0
+    interpolation: str = "bicubic"
+    squash: bool = False
+
+    def __call__(self, image: Image.Image, size: int) -> Image.Image:
+        resample = Image.Resampling[self.interpolation.upper()]
+        # The margin keeps a fraction such as 224 / 235 from giving 234.
+        short, shorter = math.floor(size / self.fraction + 1e-9), min(image.size)
+        width, height = (short if self.squash else int(short * n / shorter) for n in image.size)
+        left, top = round((width - size) / 2), round((height - size) / 2)
+        box = (left, top, left + size, top + size)
+        if max(width, height) > _MAX_RESIZED_ASPECT * short:
+            # Enlarging the whole of a thin strip could take gigabytes.
+            x, y = image.width / width, image.height / height
+            source = (left * x, top * y, (left + size) * x, (top + size) * y)
+            return image.resize((size, size), resample, source)
+        return image.resize((width, height), resample).crop(box)
 
 
-def inception_crop(image: Image.Image, size: int, random: Random) -> Image.Image:
-    """Keeps 8% to 100% of the area, at an aspect ratio of 3/4 to 4/3 (Szegedy et al. 2015)."""
+def center_crop(image: Image.Image, size: int, fraction: float = 1.0) -> Image.Image:
+    return CenterCrop(fraction)(image, size)
+
+
+def inception_crop(
+    image: Image.Image, size: int, random: Random, least_area: float = _MIN_AREA
+) -> Image.Image:
+    """Keeps from `least_area` to all, at an aspect ratio of 3/4 to 4/3 (Szegedy et al. 2015)."""
     for _ in range(10):
-        area = image.width * image.height * random.uniform(_MIN_AREA, 1)
-        aspect = _MAX_ASPECT ** random.uniform(-1, 1)
+        area = image.width * image.height * random.uniform(least_area, 1)
+        aspect = MAX_ASPECT ** random.uniform(-1, 1)
         width, height = math.sqrt(area * aspect), math.sqrt(area / aspect)
         if width <= image.width and height <= image.height:
             break
     else:
-        width = min(image.width, image.height * _MAX_ASPECT)
-        height = min(image.height, image.width * _MAX_ASPECT)
+        width = min(image.width, image.height * MAX_ASPECT)
+        height = min(image.height, image.width * MAX_ASPECT)
     return _crop_anywhere(image, width, height, size, random)
 
 
@@ -65,6 +82,7 @@ class Crop(NamedTuple):
 
 CROPS = {
     "none": Crop(lambda image, size, _: center_crop(image, size), 2),
-    "inception": Crop(inception_crop, math.sqrt(_MAX_ASPECT / _MIN_AREA)),
+    "inception": Crop(inception_crop, math.sqrt(MAX_ASPECT / _MIN_AREA)),
     "resnet": Crop(resnet_crop, 480 / 224),
+    "mild": Crop(partial(inception_crop, least_area=MILD_AREA), math.sqrt(MAX_ASPECT / MILD_AREA)),
 }

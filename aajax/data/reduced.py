@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aajax.data.crops import CROPS, center_crop
+from aajax.data.crops import CROPS, CenterCrop
 from aajax.data.dataset import Dataset, Examples, Split
 from aajax.data.parallel import thread_map
 from aajax.data.pixels import to_array
@@ -14,6 +14,7 @@ from aajax.errors import InputError
 
 MAX_BYTES = 2 * 2**30
 MIXED_IMAGE_SIZE = 32
+CROP_MARGIN = 1.25  # training images that a child crops are this much larger than its input
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class SearchData:
     notes: tuple[str, ...] = ()  # as in `Dataset`
 
 
-def reduce(dataset: Dataset, train_size: int) -> Dataset:
+def reduce(dataset: Dataset, train_size: int, held_out_size: int = MAX_HELD_OUT) -> Dataset:
     """Returns the three disjoint splits of a search, without decoding them."""
     dataset = hold_out(replace(dataset.for_search or dataset, notes=dataset.notes))
     assert dataset.validation
@@ -41,27 +42,40 @@ def reduce(dataset: Dataset, train_size: int) -> Dataset:
     return replace(
         dataset,
         train=subset(dataset.train, train_size),
-        validation=subset(dataset.validation, MAX_HELD_OUT),
-        test=subset(dataset.test, MAX_HELD_OUT),
+        validation=subset(dataset.validation, held_out_size),
+        test=subset(dataset.test, held_out_size),
     )
 
 
-def search_data(dataset: Dataset, train_size: int, image_size: int | None) -> SearchData:
+def search_data(
+    dataset: Dataset,
+    train_size: int,
+    image_size: int | None,
+    held_out_size: int = MAX_HELD_OUT,
+    crop: CenterCrop | None = None,
+) -> SearchData:
     """Decodes `reduce(dataset, train_size)`.
 
     With no `image_size`, images keep their size if they share one, and otherwise become
-    `MIXED_IMAGE_SIZE` pixels square.
+    `MIXED_IMAGE_SIZE` pixels square. `crop` is how a pretrained model wants the images that it
+    scores. With it, training images are larger by `CROP_MARGIN`.
     """
-    dataset = reduce(dataset, train_size)
+    dataset = reduce(dataset, train_size, held_out_size)
     if image_size is None and dataset.image_shape is not None:
         shape = dataset.image_shape
     else:
         shape = (MIXED_IMAGE_SIZE if image_size is None else image_size,) * 2
-    _check_size(dataset, *shape)
-    examples = {
-        name: split.read() if shape == dataset.image_shape else _read_resized(split, shape[0])
-        for name, split in dataset.splits.items()
-    }
+    larger = round(CROP_MARGIN * shape[0])
+    _check_size(dataset, *((larger, larger) if crop else shape))
+
+    def read(name: str, split: Split) -> Examples:
+        if crop and name == "train":
+            return _read_resized(split, larger, crop._replace(fraction=1.0))
+        if crop or shape != dataset.image_shape:
+            return _read_resized(split, shape[0], crop or CenterCrop())
+        return split.read()
+
+    examples = {name: read(name, split) for name, split in dataset.splits.items()}
     return SearchData(
         **examples,
         class_names=dataset.class_names,
@@ -70,11 +84,11 @@ def search_data(dataset: Dataset, train_size: int, image_size: int | None) -> Se
     )
 
 
-def _read_resized(split: Split, size: int) -> Examples:
+def _read_resized(split: Split, size: int, crop: CenterCrop) -> Examples:
     detail = round(CROPS["none"].detail * size)
 
     def read(index: int) -> np.ndarray:
-        return to_array(center_crop(split.open(index, detail), size))
+        return to_array(crop(split.open(index, detail), size))
 
     return Examples(np.stack(list(thread_map(read, range(len(split))))), split.labels)
 

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 from PIL import Image
 
-from aajax.data.crops import CROPS, center_crop
+from aajax.data.crops import CROPS, CenterCrop
 from aajax.data.dataset import Dataset, Examples, Split
 from aajax.data.parallel import THREADS_PER_PROCESS, prefetch, thread_map
 from aajax.data.pixels import to_array
@@ -58,14 +58,14 @@ def evaluation_batches(
     batch_size: int,
     *,
     image_size: int | None,
-    crop_fraction: float = 1.0,
+    crop: CenterCrop = CenterCrop(),  # noqa: B008
     shard: tuple[int, int] = (0, 1),
 ) -> Batches:
-    """Yields every example once, in order, through `center_crop`. Padding has the label -1."""
+    """Yields every example once, in order, through `crop`. Padding has the label -1."""
     indices = functools.partial(_ordered_indices, len(split), batch_size)
-    cut = functools.partial(_cut_for_evaluation, split, image_size, crop_fraction)
+    cut = functools.partial(_cut_for_evaluation, split, image_size, crop)
     slots, steps = _slots(batch_size, shard), range(math.ceil(len(split) / batch_size))
-    if crop_fraction == 1 and _is_ready(split, image_size):
+    if crop.fraction == 1 and _is_ready(split, image_size):
         return _gathered(split, indices, steps, slots)
     return _decoded(split, indices, steps, slots, cut)
 
@@ -113,10 +113,10 @@ def _cut_for_training(
 
 
 def _cut_for_evaluation(
-    split: Split, size: int | None, fraction: float, index: int, step: int, slot: int
+    split: Split, size: int | None, crop: CenterCrop, index: int, step: int, slot: int
 ) -> Image.Image:
     image = split.open(index)
-    return image if size is None else center_crop(image, size, fraction)
+    return image if size is None else crop(image, size)
 
 
 @functools.lru_cache(maxsize=4)

@@ -112,8 +112,13 @@ def _shake_jvp(
 
 
 def classify(x: jax.Array, classes: int, dropout: float = 0.0) -> jax.Array:
-    """Applies global average pooling, dropout and a dense layer. The logits are float32."""
+    """Applies global average pooling, dropout and a dense layer. The logits are float32.
+
+    With 0 classes, it returns the pooled features.
+    """
     features = jnp.mean(x, axis=(1, 2), dtype=jnp.float32)
+    if not classes:
+        return features
     return nn.Dense(classes)(nn.Dropout(dropout, deterministic=False)(features))
 
 

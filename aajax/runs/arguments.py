@@ -1,6 +1,7 @@
 """Checking the arguments of `search`, `compare` and `train`, and naming a user's own code."""
 
 import hashlib
+import os
 import re
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
@@ -104,6 +105,8 @@ def _checked(name: str, value: Any) -> Any:
         return bool(value)
     if name in ("arch", "child_arch") and not isinstance(value, str | nn.Module):
         raise _invalid(name, "a name or an instance of a Flax Linen module", value)
+    if name == "weights" and not (isinstance(value, str | os.PathLike) and os.fspath(value)):
+        raise _invalid(name, "a Hugging Face name or a path", value)
     if name == "reward" and not isinstance(value, str) and not callable(value):
         raise _invalid(name, "a name or a function", value)
     if name in ("operations", "exclude") and isinstance(value, str):

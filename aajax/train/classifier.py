@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.data.crops import center_crop
+from aajax.data.crops import CenterCrop
 from aajax.data.dataset import Split
 from aajax.data.files import read_file
 from aajax.data.pixels import UnreadableImageError, decode, to_array, to_pillow
@@ -82,7 +82,7 @@ class Classifier:
     model: nn.Module
     preprocessing: Preprocessing
     image_shape: tuple[int, int, int]
-    crop_fraction: float
+    crop: CenterCrop
     batch_size: int
 
     @classmethod
@@ -90,11 +90,14 @@ class Classifier:
         cls, config: TrainConfig, inputs: ModelInputs, cluster: Cluster, module: nn.Module | None
     ) -> Self:
         baseline = config.flip, config.pad, config.color_jitter, config.cutout
+        classes, card = len(inputs.class_names), inputs.card
         return cls(
-            build_arch(config.arch, len(inputs.class_names), cluster, module),
+            card.build(classes, cluster.compute_dtype)
+            if card
+            else build_arch(config.arch, classes, cluster, module),
             Preprocessing(inputs.mean, inputs.std, *baseline),
             inputs.image_shape,
-            config.crop_fraction,
+            config.center_crop,
             config.micro_batch,
         )
 
@@ -106,7 +109,7 @@ class Classifier:
             split,
             each * len(cluster.devices),
             image_size=self._square_size,
-            crop_fraction=self.crop_fraction,
+            crop=self.crop,
             shard=(cluster.host, cluster.hosts),
         )
         count, totals = self.counter(cluster), np.zeros((4, 1), np.int64)
@@ -174,7 +177,7 @@ class Classifier:
         self._check_shape(pixels.shape)
         if self._square_size is None:
             return pixels
-        return to_array(center_crop(to_pillow(pixels), self._square_size, self.crop_fraction))
+        return to_array(self.crop(to_pillow(pixels), self._square_size))
 
     def _read(self, path: Path) -> np.ndarray:
         try:

@@ -1,17 +1,20 @@
 """The settings of a training run."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from aajax.data.crops import CROPS
+from aajax.data.crops import CROPS, CenterCrop
+from aajax.models.pretrained import ModelCard
 from aajax.models.registry import family
 from aajax.runs.arguments import is_custom
-from aajax.runs.config import Count, Fraction, Pixels, Side, Whole
+from aajax.runs.config import Count, Fraction, Pixels, Rate, Side, Whole
 from aajax.train.optimizer import OptimizerConfig
 
 MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
+Tune = Literal["head", "last", "all"]
+TUNES = get_args(Tune)
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,15 @@ class TrainConfig:
         micro_batch: the most images that a device works on at once. It changes memory, not results.
         policy: "none", or in a recipe a policy's name, and in a run a hash of the policy.
         image_size: None keeps the size that the images share.
-        crop: how the host cuts a training image: "none", "resnet" or "inception".
+        crop: how the host cuts a training image: a key of `CROPS`.
         crop_fraction: the share of the shorter side that evaluation keeps.
+        interpolation: the filter with which evaluation resizes.
+        squash: whether evaluation makes images square by stretching them.
         statistics: for standardizing; None measures them on the training images.
         with_validation: whether the validation images are trained on too.
+        weights: a hash of the weights that a fine-tune starts from; empty from scratch.
+        tune: which of their layers train.
+        keep_best: whether the model is the one that scored best on validation, or the last.
     """
 
     arch: str
@@ -44,10 +52,19 @@ class TrainConfig:
     statistics: MeanAndStd | None = None
     with_validation: bool = False
     seed: Whole = 0
+    interpolation: Literal["bilinear", "bicubic"] = "bicubic"
+    squash: bool = False
+    weights: str = ""
+    tune: Tune = "all"
+    keep_best: bool = False
 
     def __post_init__(self) -> None:
         if self.crop not in CROPS:
             raise ValueError(f"crop must be one of {', '.join(CROPS)}")
+
+    @property
+    def center_crop(self) -> CenterCrop:
+        return CenterCrop(self.crop_fraction, self.interpolation, self.squash)
 
     @property
     def is_extendable(self) -> bool:
@@ -55,19 +72,25 @@ class TrainConfig:
 
         A cosine and AmoebaNet's drop-path both depend on the length of the run.
         """
-        has_drop_path = not is_custom(self.arch) and family(self.arch) == "amoebanet"
+        is_ours = not (self.weights or is_custom(self.arch))
+        has_drop_path = is_ours and family(self.arch) == "amoebanet"
         return self.optimizer.schedule != "cosine" and not has_drop_path
 
 
 @dataclass(frozen=True)
 class ModelInputs:
-    """What a model takes and gives. It is measured once, when a run begins."""
+    """What a model takes and gives. It is measured once, when a run begins.
+
+    `card` describes a pretrained architecture. Such a model takes RGB, also if the images are gray.
+    """
 
     image_shape: tuple[Side, Side, Count]
     mean: tuple[Fraction, ...]
-    std: tuple[Fraction, ...]
+    std: tuple[Rate, ...]
     class_names: tuple[str, ...]
+    card: ModelCard | None = None
 
     def __post_init__(self) -> None:
-        if not len(self.mean) == len(self.std) == self.image_shape[2] or not all(self.std):
+        channels = len(self.mean)
+        if len(self.std) != channels or self.image_shape[2] not in (1, channels) or 0 in self.std:
             raise ValueError("mean and std must have one value a channel, and std must not be 0")

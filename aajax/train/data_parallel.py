@@ -12,7 +12,7 @@ from aajax.data.dataset import Examples
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.table import Policy
-from aajax.train.step import StepOutput, TrainState, TrainStep
+from aajax.train.step import StepOutput, TrainState, TrainStep, Variables
 
 
 @dataclass(frozen=True)
@@ -75,13 +75,17 @@ class DataParallelStep:
             return jax.pmap(function, "devices", devices=self._cluster.devices, **options)
 
         self.init = pmap(init, out_axes=None)
+        self._init_from = pmap(
+            lambda v, _: train_step.init_from(v), in_axes=(None, 0), out_axes=None
+        )
         self._place = pmap(lambda state, _: state, in_axes=(None, 0), out_axes=None)
         self.compute_grads = pmap(compute_grads, in_axes=(None, 0, 0))
         self.add = pmap(add, donate_argnums=0)
         self.update = pmap(update, in_axes=(None, 0), out_axes=None, donate_argnums=0)
 
-    def start(self) -> TrainState:
-        return self.init(np.zeros(len(self._cluster.local_devices), np.int32))
+    def start(self, weights: Variables | None = None) -> TrainState:
+        each = np.zeros(len(self._cluster.local_devices), np.int32)
+        return self.init(each) if weights is None else self._init_from(weights, each)
 
     def place(self, state: TrainState) -> TrainState:
         """A state from the host as the step would return it, so that the step compiles once."""

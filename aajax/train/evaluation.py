@@ -59,7 +59,11 @@ def evaluate(
     experiments = defaultdict(list)
     for folder, run, split in zip(folders, runs, splits, strict=True):
         model = load_model(folder.path)
-        experiment = replace(run.settings, seed=0, micro_batch=1), str(run.data), model.step
+        experiment = (
+            replace(run.settings, seed=0, micro_batch=1),
+            str(run.data),
+            folder.saved_step(),
+        )
         result = Evaluation(folder.path, model.step, score_model(model, split))
         experiments[experiment].append(result)
     return list(experiments.values())
@@ -92,7 +96,9 @@ def _manifest_of(workdir: TrainWorkdir, dataset: Dataset) -> Manifest | None:
         return workdir.read_manifest()
     run = workdir.read()
     with suppress(InputError):  # this data cannot be split as the run's was
-        splits = splits_for_training(dataset, run.settings.with_validation)
+        splits = splits_for_training(
+            dataset, run.settings.with_validation, bool(run.settings.weights)
+        )
         if fingerprint(splits)["train"] == run.data.get("train"):
             return Manifest.of(splits)
     return None

@@ -9,7 +9,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from aajax.data.dataset import Examples
+from aajax.data.dataset import Examples, Split
 from aajax.data.stream import Batches, train_batches
 from aajax.distributed import preemption
 from aajax.distributed.hosts import on_leader
@@ -19,8 +19,8 @@ from aajax.runs.progress import Progress
 from aajax.train.optimizer import learning_rate_schedule
 from aajax.train.plan import TrainPlan
 from aajax.train.scores import Scores, meaningful
-from aajax.train.step import TrainState
-from aajax.train.workdir import TrainWorkdir
+from aajax.train.step import TrainState, Variables
+from aajax.train.workdir import Best, TrainWorkdir
 
 LOG_STEPS = 100  # and at the end of every epoch
 CHECKPOINT_SHARE = 0.03  # of the run's time, so a run saves often if saving is quick
@@ -33,6 +33,7 @@ class Trainer:
         self._plan, self._workdir, self._progress = plan, workdir, progress
         self._next_save = 0.0
         self._board: Any = None
+        self._best: Best | None = None
 
     def run(self, tensorboard: bool = False) -> None:
         """Trains to the last step."""
@@ -112,15 +113,34 @@ class Trainer:
         return state, losses
 
     def _evaluate(self, state: TrainState, step: int) -> list[dict[str, Any]]:
-        plan, lines = self._plan, []
-        for name, split in plan.scored_at(step).items():
+        """The last step's scores are those of the run's model, which may be an earlier step's."""
+        plan, variables, lines = self._plan, state.eval_variables, []
+        is_last, chosen = step == plan.train_step.total_steps, {}
+
+        def score(variables: Variables, split: Split) -> Scores:
             with self._saving_on_failure(state):
-                scores = plan.classifier.score(state.eval_variables, split, plan.cluster)
-            lines.append({"split": name, **scores})
-            if step < plan.train_step.total_steps:
+                return plan.classifier.score(variables, split, plan.cluster)
+
+        for name, split in plan.scored_at(step).items():
+            scores = score(variables, split)
+            if self._best and name == "validation":
+                best = self._keep_if_best(state, step, scores)
+                if is_last and best.step != step:
+                    lines.append({"split": name, **scores})
+                    variables, chosen = best.variables, {"best_step": int(best.step)}
+                    scores = score(variables, split)
+            lines.append({"split": name, **scores, **chosen})
+            if not is_last:
                 epoch = f"{step // plan.train_step.steps_per_epoch}/{plan.config.optimizer.epochs}"
                 self._progress.say(f"epoch {epoch}: {name} top-1 {scores['top1']:.2%}")
         return lines
+
+    def _keep_if_best(self, state: TrainState, step: int, scores: Scores) -> Best:
+        """The later weights win a tie, since they have trained for longer."""
+        score = np.float32(scores["top1"])
+        if self._best is None or score >= self._best.score:
+            self._best = Best(np.int32(step), score, _copy_to_host(state.eval_variables))
+        return self._best
 
     def _log(self, lines: list[dict[str, Any]]) -> None:
         self._workdir.append_metrics(lines)
@@ -144,11 +164,17 @@ class Trainer:
         )
 
     def _first_state(self, step: int) -> TrainState:
-        plan = self._plan
-        if not step:
-            return plan.parallel_step.start()
+        plan, keeps_best = self._plan, self._plan.config.keep_best
         like = plan.train_step.state_shapes(plan.inputs.image_shape)
-        return plan.parallel_step.place(self._workdir.restore_state(like))
+        if step:
+            state, self._best = self._workdir.restore_state(like, keeps_best)
+            return plan.parallel_step.place(state)
+        state = plan.parallel_step.start(
+            plan.weights and plan.weights.with_new_head(like.variables)
+        )
+        if keeps_best:
+            self._best = Best(np.int32(0), np.float32(0), _copy_to_host(state.eval_variables))
+        return state
 
     @contextmanager
     def _saving_on_failure(self, state: TrainState) -> Iterator[None]:
@@ -170,7 +196,7 @@ class Trainer:
         on_host = jax.device_get(state)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(on_host)):
             raise self._diverged(f"the weights are not finite after step {step}")
-        self._workdir.save_state(on_host)
+        self._workdir.save_state(on_host, self._best)
         self._next_save = started + (time.monotonic() - started) / CHECKPOINT_SHARE
 
     def _diverged(self, symptom: str) -> DivergedError:
@@ -180,6 +206,11 @@ class Trainer:
             f"training diverged: {symptom}, and {kept}; start a new run with a lower "
             "`learning_rate`"
         )
+
+
+def _copy_to_host(variables: Variables) -> Variables:
+    """On a CPU, `device_get` shares the memory that the next step writes its result to."""
+    return jax.tree.map(np.array, variables)
 
 
 def _tensorboard_writer(workdir: TrainWorkdir, step: int) -> Any:

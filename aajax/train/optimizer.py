@@ -10,6 +10,7 @@ import optax
 from aajax.runs.config import Count, Fraction, Rate
 
 SCHEDULES = ("cosine", "steps", "exponential")
+HEAD = "Dense_0"  # the key of the last layer's parameters, in every model of ours
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,17 @@ class OptimizerConfig:
         schedule: "cosine" falls to zero; "steps" divides by 10 at each of `drop_epochs`;
             "exponential" multiplies by 0.97 every 2.4 epochs.
         warmup_epochs: the rate rises from zero for this long, but for at most a tenth of a cosine.
-        weight_decay: added to the gradient, before the clip.
+        weight_decay: added to the gradient, before the clip. AdamW applies it to the weights.
         decay_everything: whether biases and BatchNorm's parameters decay too.
         ema_decay: if set, the model that is evaluated is a moving average of the weights.
+        head_factor: with AdamW, the head's rate is this many times `learning_rate`.
     """
 
     epochs: Count
     batch_size: Count
     learning_rate: Rate
     weight_decay: Rate
-    name: Literal["nesterov", "rmsprop"] = "nesterov"
+    name: Literal["nesterov", "rmsprop", "adamw"] = "nesterov"
     schedule: Literal["cosine", "steps", "exponential"] = "cosine"
     drop_epochs: tuple[Count, ...] = (30, 60, 80)
     warmup_epochs: Rate = 0.0
@@ -37,6 +39,7 @@ class OptimizerConfig:
     clip_norm: Rate | None = 5.0
     label_smoothing: Fraction = 0.0
     ema_decay: Fraction | None = None
+    head_factor: Rate = 1.0
 
     def describe(self) -> str:
         shape = {
@@ -45,7 +48,8 @@ class OptimizerConfig:
             "exponential": "times 0.97 every 2.4 epochs",
         }[self.schedule]
         warmup = " after a warm-up" if self.warmup_epochs else ""
-        rate = f"rate {self.learning_rate:g}{warmup}, {shape}"
+        head = f" (the head's {self.head_factor * self.learning_rate:.2g})"
+        rate = f"rate {self.learning_rate:g}{head * (self.head_factor != 1)}{warmup}, {shape}"
         return f"{self.name}, {rate}, weight decay {self.weight_decay:g}"
 
 
@@ -70,15 +74,22 @@ def learning_rate_schedule(config: OptimizerConfig, steps_per_epoch: int) -> opt
 
 def build_optimizer(config: OptimizerConfig, steps_per_epoch: int) -> optax.GradientTransformation:
     def decays(params: Any) -> Any:
-        return jax.tree.map(lambda param: config.decay_everything or param.ndim > 1, params)
+        # Kernels have two axes or four. A transformer's positions and tokens have three.
+        spared = (0, 1, 3) if config.name == "adamw" else (0, 1)
+        return jax.tree.map(lambda each: config.decay_everything or each.ndim not in spared, params)
 
     schedule = learning_rate_schedule(config, steps_per_epoch)
+    clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
+    if config.name == "adamw":
+        return optax.chain(
+            clip,
+            optax.adamw(schedule, weight_decay=config.weight_decay, mask=decays),
+            optax.masked(
+                optax.scale(config.head_factor), lambda each: {k: k == HEAD for k in each}
+            ),
+        )
     if config.name == "nesterov":
         descend = optax.sgd(schedule, momentum=0.9, nesterov=True)
     else:  # as in TensorFlow, whose mean square starts at one
         descend = optax.rmsprop(schedule, decay=0.9, eps=1.0, initial_scale=1.0, momentum=0.9)
-    return optax.chain(
-        optax.add_decayed_weights(config.weight_decay, mask=decays),
-        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
-        descend,
-    )
+    return optax.chain(optax.add_decayed_weights(config.weight_decay, mask=decays), clip, descend)

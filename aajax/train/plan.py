@@ -21,14 +21,20 @@ from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
 from aajax.train.recipes import FINE_GRAINED
 from aajax.train.scores import describe_classes
 from aajax.train.step import TrainStep
+from aajax.train.weights import Weights
 
 MAX_EVALUATIONS = 20
+MAX_FINE_TUNE_EVALUATIONS = 8  # a fine-tune is short, so more would take much of its time
+ENOUGH_TO_VALIDATE = 20  # images a class; with fewer, a fine-tune had better train on them all
 
 
-def splits_for_training(dataset: Dataset, with_validation: bool) -> Dataset:
-    """Validation images are cut only where there is nothing else to score, or a rate to tune."""
+def splits_for_training(
+    dataset: Dataset, with_validation: bool, fine_tunes: bool = False
+) -> Dataset:
+    """Validation images are cut if there is nothing else to score, or they decide something."""
     if not with_validation:
-        tuned = dataset.name in FINE_GRAINED
+        has_enough = len(dataset.train) >= ENOUGH_TO_VALIDATE * len(dataset.class_names)
+        tuned = dataset.name in FINE_GRAINED or (fine_tunes and has_enough)
         return hold_out(dataset, ["validation"] if tuned or not dataset.test else [])
     if not dataset.test:
         raise InputError(f"`with_validation` would leave {dataset.name} with no images to score")
@@ -58,6 +64,7 @@ class TrainPlan:
     layout: Layout
     cluster: Cluster
     idle: int
+    weights: Weights | None = None
 
     @classmethod
     def of(
@@ -68,6 +75,7 @@ class TrainPlan:
         cluster: Cluster,
         module: nn.Module | None = None,
         inputs: ModelInputs | None = None,
+        weights: Weights | None = None,
     ) -> Self:
         """Refuses what cannot work. Without `inputs`, it measures them on the training images."""
         batch_size = config.optimizer.batch_size
@@ -77,10 +85,11 @@ class TrainPlan:
                 "images; lower `batch_size`"
             )
         layout = plan_layout(batch_size, config.group_size, cluster, config.micro_batch)
-        inputs, used = inputs or _measure_inputs(config, dataset), cluster.at_most(layout.devices)
+        inputs = inputs or _measure_inputs(config, dataset, weights)
+        used = cluster.at_most(layout.devices)
         classifier = Classifier.of(config, inputs, cluster, module)
         idle = len(cluster.devices) - layout.devices
-        plan = cls(config, dataset, policy, inputs, classifier, layout, used, idle)
+        plan = cls(config, dataset, policy, inputs, classifier, layout, used, idle, weights)
         check_model(plan.train_step, inputs.image_shape, len(inputs.class_names))
         return plan
 
@@ -88,7 +97,9 @@ class TrainPlan:
     def train_step(self) -> TrainStep:
         classifier, optimizer = self.classifier, self.config.optimizer
         steps_per_epoch = len(self.dataset.train) // optimizer.batch_size
-        return TrainStep(classifier.model, classifier.preprocessing, optimizer, steps_per_epoch)
+        tuned = self.weights.tuned(self.config.tune) if self.weights else None
+        model, preprocessing = classifier.model, classifier.preprocessing
+        return TrainStep(model, preprocessing, optimizer, steps_per_epoch, tuned)
 
     @cached_property
     def parallel_step(self) -> DataParallelStep:
@@ -99,7 +110,8 @@ class TrainPlan:
 
     def scored_at(self, step: int) -> dict[str, Split]:
         """The splits to score after a step: the first held-out one now and then, all at the end."""
-        epochs = math.ceil(self.config.optimizer.epochs / MAX_EVALUATIONS)
+        most = MAX_FINE_TUNE_EVALUATIONS if self.weights else MAX_EVALUATIONS
+        epochs = math.ceil(self.config.optimizer.epochs / most)
         splits = [item for item in self.dataset.splits.items() if item[0] != "train"]
         if step == self.train_step.total_steps:
             return dict(splits)
@@ -118,26 +130,30 @@ class TrainPlan:
                 "them (see `batch_size` and `group_size`)"
             )
         parts = layout.accumulation_steps
+        groups = "" if self.weights else f", in BatchNorm groups of {config.group_size}"
+        kept = "the best by validation" if config.keep_best else "the last"
+        tuning = self.weights and {"weights": self.weights.describe(config.tune), "model": kept}
         return {
+            **(tuning or {}),
             "data": f"{sizes} images, at {height}x{width}",
             **({"note": " ".join(dataset.notes)} if dataset.notes else {}),
             "classes": describe_classes(dataset.class_names, dataset.train.labels),
             "baseline": crop + self.classifier.preprocessing.describe(),
             "policy": policy_name,
             "length": f"{config.optimizer.epochs:,} epoch(s), {self.train_step.total_steps:,} "
-            f"steps of {config.optimizer.batch_size:,} images, in BatchNorm groups of "
-            f"{config.group_size}",
+            f"steps of {config.optimizer.batch_size:,} images{groups}",
             "optimizer": config.optimizer.describe(),
             "devices": devices,
             "accumulation": f"gradients of {parts} micro-batches" if parts > 1 else "none",
         }
 
 
-def _measure_inputs(config: TrainConfig, dataset: Dataset) -> ModelInputs:
+def _measure_inputs(config: TrainConfig, dataset: Dataset, weights: Weights | None) -> ModelInputs:
     size = (config.image_size, config.image_size) if config.image_size else dataset.image_shape
     if size is None or (config.crop != "none" and not config.image_size):
         raise InputError("this preprocessing needs `image_size`")
     statistics = config.statistics
-    if not statistics or len(statistics[0]) != dataset.channels:
+    if not statistics or (not weights and len(statistics[0]) != dataset.channels):
         statistics = channel_statistics(dataset.train)
-    return ModelInputs((*size, dataset.channels), *statistics, dataset.class_names)
+    card = weights.card if weights else None
+    return ModelInputs((*size, dataset.channels), *statistics, dataset.class_names, card)

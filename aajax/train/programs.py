@@ -21,7 +21,8 @@ def train_programs(plan: TrainPlan) -> dict[str, Program]:
     state, steps = plan.train_step.state_shapes(image_shape), plan.train_step.total_steps
     parts, shape = layout.accumulation_steps, (layout.devices, layout.groups, layout.group_size)
     loss: Any = jax.ShapeDtypeStruct((), jnp.float32)
-    output = StepOutput(loss, state.variables["params"], state.variables["batch_stats"])
+    batch_stats = {} if plan.weights else state.variables["batch_stats"]
+    output = StepOutput(loss, plan.train_step.trainable(state.variables), batch_stats)
     outputs = shapes_of(output, layout.devices)
     inputs = state, _examples(shape, image_shape), jax.ShapeDtypeStruct(shape[:2], jnp.int32)
     # The step takes neither the optimizer's state nor the sum of the earlier gradients.

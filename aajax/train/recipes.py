@@ -3,15 +3,18 @@
 docs/recipes.md says which of them are the paper's own.
 """
 
+import math
 import os
 from dataclasses import replace
 
 from aajax.data.dataset import Dataset
+from aajax.errors import InputError
 from aajax.models.registry import family
 from aajax.runs.arguments import Arguments, is_custom, name_of
 from aajax.runs.config import Request, differences, override
 from aajax.train.config import TrainConfig
 from aajax.train.optimizer import OptimizerConfig
+from aajax.train.weights import Weights
 
 FINE_GRAINED = ("flowers102", "caltech101", "pets", "aircraft", "cars")
 
@@ -60,23 +63,65 @@ _AMOEBANET = OptimizerConfig(
 _FINE_GRAINED = replace(_LARGE, epochs=1000, batch_size=128, learning_rate=0.05, warmup_epochs=5)
 _OWN_LARGE = replace(_FINE_GRAINED, epochs=90, schedule="steps")
 _OWN_SMALL = OptimizerConfig(100, 64, 0.1, 2e-3, warmup_epochs=5)
+# Small data gets smaller batches, and then more epochs, until it has this many steps.
+_LEAST_STEPS, _LEAST_BATCH = 1000, 16
+
+# `Weights.with_fitting_rates` sets the rates, and `fine_tune_epochs` the length.
+FINE_TUNE = OptimizerConfig(
+    epochs=6,
+    batch_size=32,
+    learning_rate=1e-4,
+    weight_decay=0.01,
+    name="adamw",
+    warmup_epochs=3,
+    decay_everything=False,
+    clip_norm=None,
+    label_smoothing=0.1,
+)
+_FINE_TUNE_IMAGES = 3500  # a fine-tune sees about this many, or more if the data is large
+_FINE_TUNE_STEPS = 100
+_MOST_FINE_TUNE_EPOCHS = 25
 
 RECIPES = (*_SMALL_IMAGES, "imagenet", "reduced_imagenet", *FINE_GRAINED)
 
 _OPTIMIZER_ARGUMENTS = ("epochs", "learning_rate", "weight_decay", "schedule")
-_OTHER_ARGUMENTS = ("image_size", "flip", "pad", "cutout", "seed", "micro_batch", "with_validation")
+_OTHER_ARGUMENTS = (
+    "image_size",
+    "flip",
+    "pad",
+    "cutout",
+    "seed",
+    "micro_batch",
+    "with_validation",
+    "tune",
+)
 
 
-def training_request(arguments: Arguments, dataset: Dataset) -> Request[TrainConfig]:
+def training_request(
+    arguments: Arguments, dataset: Dataset, weights: Weights | None = None
+) -> Request[TrainConfig]:
     """The recipe for this data, with the arguments of `train` applied."""
     arch = name_of(arguments["arch"]) if "arch" in arguments else None
+    if weights and "recipe" in arguments:
+        raise InputError("a `recipe` trains from scratch, so it cannot go with `weights`")
+    if not weights and "tune" in arguments:
+        raise InputError("`tune` says which layers of pretrained `weights` train; give those too")
 
     def sized_recipe(name: str) -> TrainConfig:
-        recipe = choose_recipe(name, dataset.image_shape, None if is_custom(arch) else arch)
-        group_size = arguments.get("group_size", recipe.group_size)
-        recipe = replace(recipe, arch=arch or recipe.arch, group_size=group_size)
-        most = min(recipe.optimizer.batch_size, len(dataset.train))
-        return with_batch_size(recipe, arguments.get("batch_size", most))
+        count = len(dataset.train)
+        if weights:
+            recipe = _fine_tuning(weights, dataset)
+        else:
+            recipe = choose_recipe(name, dataset.image_shape, None if is_custom(arch) else arch)
+            recipe = replace(recipe, arch=arch or recipe.arch)
+        recipe = replace(recipe, group_size=arguments.get("group_size", recipe.group_size))
+        size, epochs = recipe.optimizer.batch_size, recipe.optimizer.epochs
+        is_own = not weights and name not in RECIPES
+        least_steps = _LEAST_STEPS if is_own else _FINE_TUNE_STEPS if weights else 0
+        while size > _LEAST_BATCH and count // size * epochs < least_steps:
+            size //= 2
+        recipe = with_batch_size(recipe, arguments.get("batch_size", min(size, count)))
+        return _with_enough_steps(recipe, count) if is_own and "epochs" not in arguments else recipe
 
     config = sized_recipe(arguments.get("recipe", dataset.name))
     if "preprocessing" in arguments:
@@ -91,6 +136,7 @@ def training_request(arguments: Arguments, dataset: Dataset) -> Request[TrainCon
     others |= {"arch": "arch", "group_size": "group_size"}
     chosen = {"policy", *given, *differences(sized_recipe(""), config)}
     chosen |= {setting for argument, setting in others.items() if argument in arguments}
+    chosen |= {"weights"} if weights else set()
     free = {"micro_batch", "optimizer.epochs"} if config.is_extendable else {"micro_batch"}
     return Request(config, frozenset(chosen), frozenset(free))
 
@@ -116,6 +162,12 @@ def choose_recipe(
     return _large_images(arch or "resnet50", _OWN_LARGE)
 
 
+def fine_tune_epochs(images: int, share: float = 1.0) -> int:
+    """For that many training images. With `share`, that much of the usual length."""
+    epochs = min(max(_FINE_TUNE_IMAGES / images, FINE_TUNE.epochs), _MOST_FINE_TUNE_EPOCHS)
+    return math.ceil(share * epochs)
+
+
 def with_batch_size(recipe: TrainConfig, batch_size: int) -> TrainConfig:
     """The rate follows in proportion; the group size becomes the nearest that divides the batch."""
     old = recipe.optimizer
@@ -131,9 +183,36 @@ def with_batch_size(recipe: TrainConfig, batch_size: int) -> TrainConfig:
 
 
 def with_preprocessing(recipe: TrainConfig, style: str) -> TrainConfig:
-    """Table 5's two kinds, "resnet" and "inception", or "none" for whole images."""
-    fraction = 1.0 if style == "none" else 0.875
+    """Table 5's two kinds, "resnet" and "inception"; "mild"; or "none" for whole images."""
+    fraction = recipe.crop_fraction if recipe.weights else 0.875
+    fraction = 1.0 if style == "none" else fraction
     return replace(recipe, crop=style, crop_fraction=fraction, color_jitter=style == "inception")
+
+
+def _fine_tuning(weights: Weights, dataset: Dataset) -> TrainConfig:
+    return TrainConfig(
+        weights.arch,
+        replace(FINE_TUNE, epochs=fine_tune_epochs(len(dataset.train))),
+        group_size=4,  # BatchNorm keeps its statistics, so this only shares a batch among devices
+        micro_batch=16,
+        image_size=weights.inputs.size,
+        crop="mild",
+        crop_fraction=weights.inputs.crop_fraction,
+        interpolation=weights.inputs.interpolation,
+        squash=weights.inputs.squash,
+        flip=True,
+        statistics=(weights.inputs.mean, weights.inputs.std),
+        weights=weights.digest,
+        tune="last" if weights.card else "all",
+        keep_best=dataset.validation is not None,
+    )
+
+
+def _with_enough_steps(recipe: TrainConfig, images: int) -> TrainConfig:
+    old = recipe.optimizer
+    times = math.ceil(_LEAST_STEPS / (old.epochs * max(images // old.batch_size, 1)))
+    drops = tuple(times * epoch for epoch in old.drop_epochs)
+    return replace(recipe, optimizer=replace(old, epochs=times * old.epochs, drop_epochs=drops))
 
 
 def _small_images(dataset: str, arch: str) -> TrainConfig:

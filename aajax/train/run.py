@@ -23,24 +23,31 @@ from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
 from aajax.runs.arguments import check_arguments, dataset_for
 from aajax.runs.progress import Progress, as_progress
-from aajax.train.config import TrainConfig
+from aajax.train.config import TUNES, TrainConfig
 from aajax.train.loop import Trainer
 from aajax.train.optimizer import SCHEDULES
 from aajax.train.plan import TrainPlan, policy_digest, splits_for_training
 from aajax.train.programs import train_programs
 from aajax.train.recipes import RECIPES, training_request
 from aajax.train.trained import TrainedModel, load_model
+from aajax.train.weights import load_weights
 from aajax.train.workdir import StoredTraining, TrainWorkdir
 
 TO_SAVE_MEMORY = (
     "lower `micro_batch`; below one BatchNorm group, lower `group_size` or `image_size`"
 )
+_FROM_SCRATCH = {
+    "recipe": 'from scratch, for your own data; `recipe="imagenet"` gives the paper\'s',
+    "advice": 'with few photos, `weights="timm/resnet18.a1_in1k"` learns far more, and sooner',
+}
 
 
 def train(
     data: Data,
     *,
     policy: Policy | PathLike | None = None,
+    weights: PathLike | None = None,
+    tune: str | None = None,
     arch: str | nn.Module | None = None,
     recipe: str | None = None,
     epochs: int | None = None,
@@ -70,28 +77,32 @@ def train(
     process_id: int | None = None,
     progress: Progress | bool = True,
 ) -> TrainedModel | Any:
-    """Trains an image classifier. The same call resumes a run that was stopped.
+    """Trains or fine-tunes an image classifier. The same call resumes a run that was stopped.
 
-    An argument that is None comes from the recipe, which the data and `arch` choose.
+    An argument that is None comes from the recipe, which the data and the model choose.
 
     Args:
         data: a folder of class folders, an .npz file, a dataset's name, an `(images, labels)`
             pair, or a dict of such pairs by split.
         policy: a `Policy`, a policy's name, a file, a search's workdir, or "none". By default it
             is the published policy for the paper's datasets, and none for your own.
+        weights: a pretrained model to fine-tune: a Hugging Face name such as
+            "timm/resnet18.a1_in1k", a safetensors file or folder, or a training run's workdir.
+        tune: which of its layers train beside the new head: "head" for none, "last" or "all".
         arch: a name such as "wrn-28-10", or a Flax module. The module is called as
             `module(images, train=...)` on standardized images, and returns logits.
         recipe: the name of one of the paper's datasets, to train as the paper does on it.
         epochs: how long to train. Raise it to extend a run whose schedule is not a cosine.
-        batch_size: the recipe's learning rate is scaled in proportion.
+        batch_size: from scratch, the recipe's learning rate is scaled in proportion.
         learning_rate: its peak value.
-        weight_decay: added to the gradient, times the weights.
+        weight_decay: added to the gradient, times the weights. A fine-tune uses AdamW's.
         schedule: "cosine", "steps" or "exponential".
         image_size: makes the images this many pixels square.
         flip: whether to mirror half of the training images.
         pad: pads by this many pixels, then crops at random.
         cutout: covers a random square with this side.
-        preprocessing: how to cut training images from larger ones: "inception", "resnet", "none".
+        preprocessing: how to cut training images from larger ones: "inception", "resnet", "mild"
+            or "none".
         with_validation: whether to train on the validation images too.
         group_size: the images that BatchNorm normalizes together.
         micro_batch: the most images on a device at once. Lower it to save memory.
@@ -119,24 +130,31 @@ def train(
         >>> model.step, model.metrics["validation"]["count"]
         (6, 61)
     """
-    arguments = check_arguments(locals(), recipe=RECIPES, schedule=SCHEDULES, preprocessing=CROPS)
+    arguments = check_arguments(
+        locals(), recipe=RECIPES, schedule=SCHEDULES, preprocessing=CROPS, tune=TUNES
+    )
     cluster = find_cluster(arguments)
     progress = as_progress(progress, cluster.host)
     module = arch if isinstance(arch, nn.Module) else None
     loaded = dataset_for(arguments)
-    dataset = splits_for_training(loaded, with_validation)
-    request = training_request(arguments, dataset)
+    dataset = splits_for_training(loaded, with_validation, fine_tunes=weights is not None)
+    start = None if weights is None else load_weights(weights, dataset, arch, progress)
+    request = training_request(arguments, dataset, start)
     policy, policy_name = _load(request.config.policy if policy is None else policy, custom)
     request = replace(request, config=replace(request.config, policy=policy_digest(policy)))
 
     def announce(plan: TrainPlan) -> None:
-        progress.say(f"Training {plan.config.arch} on {dataset.name}")
-        if not recipe and dataset.name not in RECIPES:
-            progress.table({"recipe": 'for your own data; `recipe="imagenet"` gives the paper\'s'})
+        progress.say(
+            f"{'Fine-tuning' if start else 'Training'} {plan.config.arch} on {dataset.name}"
+        )
+        if not (start or recipe or dataset.name in RECIPES):
+            progress.table(_FROM_SCRATCH)
         progress.table(plan.describe(policy_name))
 
     if tpu and compile_only:
-        announce(plan := TrainPlan.of(request.config, dataset, policy, cluster, module))
+        announce(
+            plan := TrainPlan.of(request.config, dataset, policy, cluster, module, None, start)
+        )
         return forecast(train_programs(plan), tpu_named(tpu), TO_SAVE_MEMORY, progress.table)
 
     data_hash = fingerprint(dataset)
@@ -165,7 +183,13 @@ def train(
 
     # A resumed run keeps its statistics, which another version of a JPEG decoder could shift.
     inputs = stored.inputs if stored else None
-    plan = TrainPlan.of(request.config, dataset, policy, cluster, module, inputs)
+    config = request.config
+    if start and not stored:
+        optimizer = start.with_fitting_rates(
+            config.optimizer, config.tune, dataset, config.image_size, learning_rate is not None
+        )
+        config = replace(config, optimizer=optimizer)
+    plan = TrainPlan.of(config, dataset, policy, cluster, module, inputs, start)
     announce(plan)
     _check_length(plan, folder, stored)
     if not stored:  # found only at the end of the run, an unreadable file would delay the result

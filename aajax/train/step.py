@@ -39,12 +39,18 @@ class StepOutput(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainStep:
-    """A model with its preprocessing and optimizer. Its methods are pure, for jit and pmap."""
+    """A model with its preprocessing and optimizer. Its methods are pure, for jit and pmap.
+
+    Attributes:
+        tuned: in a fine-tune, the top-level keys of the parameters that train. BatchNorm then keeps
+            its statistics. None trains from scratch.
+    """
 
     model: nn.Module
     preprocessing: Preprocessing
     optimizer: OptimizerConfig
     steps_per_epoch: int
+    tuned: tuple[str, ...] | None = None
     _shapes: dict[tuple[int, ...], TrainState] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
@@ -58,13 +64,18 @@ class TrainStep:
         return build_optimizer(self.optimizer, self.steps_per_epoch)
 
     def init(self, key: jax.Array, image_shape: tuple[int, ...]) -> TrainState:
-        variables = self.model.init(key, jnp.zeros((1, *image_shape)), train=False)
+        inputs = jnp.zeros((1, *image_shape[:2], len(self.preprocessing.mean)))
+        variables = self.model.init(key, inputs, train=False)
         return self.init_from({"params": {}, "batch_stats": {}, **variables})
 
     def init_from(self, variables: Variables) -> TrainState:
-        opt_state = self._transformation.init(variables["params"])
+        opt_state = self._transformation.init(self.trainable(variables))
         ema = variables if self.optimizer.ema_decay else None
         return TrainState(jnp.int32(0), variables, opt_state, ema)
+
+    def trainable(self, variables: Variables) -> Any:
+        params = variables["params"]
+        return params if self.tuned is None else {name: params[name] for name in self.tuned}
 
     def state_shapes(self, image_shape: tuple[int, ...]) -> TrainState:
         """The shapes of `init`'s result. A model raises here if the images are too small."""
@@ -91,13 +102,18 @@ class TrainStep:
         step_key = jax.random.fold_in(key, state.step)
         schedule = {"progress": state.step / self.total_steps}
 
-        def group_loss(
-            params: Any, images: jax.Array, labels: jax.Array, group: jax.Array
-        ) -> tuple[jax.Array, Any]:
+        def prepare(images: jax.Array, group: jax.Array) -> tuple[jax.Array, jax.Array]:
             data_key, model_key = jax.random.split(jax.random.fold_in(step_key, group))
+            return self.preprocessing.for_training(images, policy, data_key), model_key
+
+        inputs, model_keys = jax.vmap(prepare)(images, groups)
+
+        def group_loss(
+            params: Any, inputs: jax.Array, labels: jax.Array, model_key: jax.Array
+        ) -> tuple[jax.Array, Any]:
             logits, written = self.model.apply(
                 state.variables | {"params": params, "schedule": schedule},
-                self.preprocessing.for_training(images, policy, data_key),
+                inputs,
                 train=True,
                 rngs={"dropout": model_key},
                 mutable=["batch_stats", "auxiliary"],
@@ -108,18 +124,26 @@ class TrainStep:
             return loss, written.get("batch_stats", {})
 
         def mean_loss(params: Any) -> tuple[jax.Array, Any]:
-            each = jax.vmap(group_loss, in_axes=(None, 0, 0, 0))(params, images, labels, groups)
+            each = jax.vmap(group_loss, in_axes=(None, 0, 0, 0))(params, inputs, labels, model_keys)
             return jax.tree.map(lambda values: values.mean(axis=0), each)
 
-        differentiated = jax.value_and_grad(mean_loss, has_aux=True)
-        (loss, batch_stats), gradients = differentiated(state.variables["params"])
+        def tuning_loss(params: Any) -> tuple[jax.Array, Any]:
+            """With fixed statistics, the groups can be one batch."""
+            variables = state.variables | {"params": state.variables["params"] | params}
+            logits = self.model.apply(variables, jax.lax.collapse(inputs, 0, 2), train=False)
+            return self._cross_entropy(jnp.asarray(logits), jax.lax.collapse(labels, 0, 2)), {}
+
+        loss_of = mean_loss if self.tuned is None else tuning_loss
+        differentiated = jax.value_and_grad(loss_of, has_aux=True)
+        (loss, batch_stats), gradients = differentiated(self.trainable(state.variables))
         return StepOutput(loss, gradients, batch_stats)
 
     def update(self, state: TrainState, output: StepOutput) -> TrainState:
-        params = state.variables["params"]
+        params = self.trainable(state.variables)
         updates, opt_state = self._transformation.update(output.gradients, state.opt_state, params)
-        params = optax.apply_updates(params, updates)
-        variables = state.variables | {"params": params, "batch_stats": output.batch_stats}
+        params = state.variables["params"] | optax.apply_updates(params, updates)
+        batch_stats = state.variables["batch_stats"] | output.batch_stats
+        variables = state.variables | {"params": params, "batch_stats": batch_stats}
         ema: Any = None
         if decay := self.optimizer.ema_decay:
             # A short memory at first, so that the random start is soon forgotten.

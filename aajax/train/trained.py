@@ -12,6 +12,7 @@ import numpy as np
 from aajax.data.dataset import Split
 from aajax.distributed.devices import Cluster
 from aajax.files import PathLike
+from aajax.models.pretrained import ImageInputs, ModelCard
 from aajax.train.classifier import Classifier, ImageSource
 from aajax.train.scores import Scores, meaningful
 from aajax.train.step import TrainStep, Variables
@@ -20,16 +21,19 @@ from aajax.train.workdir import TrainWorkdir
 
 @dataclass(frozen=True, eq=False)
 class TrainedModel:
-    """The latest checkpoint of a training run. `train` and `load_model` return one.
+    """The model of a training run. `train` and `load_model` return one.
 
     Attributes:
         class_names: in the order of the model's outputs.
-        step: how many steps it was trained for.
+        step: how many steps it was trained for. A fine-tune keeps the step that scored best on
+            the validation images.
         metrics: its scores on each held-out split, such as `metrics["validation"]["top1"]`. The
             keys of a split are `top1`, `balanced`, `count` and, above five classes, `top5`. It is
             empty if an unfinished run was not scored at this step.
         workdir: the run's folder.
         variables: the Flax variables of `module`.
+        multi_label: whether an image can have several labels.
+        card: the description of a pretrained architecture; None for one of aajax's own.
 
     Example:
         >>> from aajax.train import load_model
@@ -46,6 +50,14 @@ class TrainedModel:
     workdir: Path
     variables: Variables = field(repr=False)
     _classifier: Classifier = field(repr=False)
+    card: ModelCard | None = field(default=None, repr=False)
+    multi_label: bool = False
+
+    @property
+    def inputs(self) -> ImageInputs:
+        """The size, crop, mean and standard deviation of the images that `module` takes."""
+        own, size = self._classifier.preprocessing, min(self._classifier.image_shape[:2])
+        return ImageInputs(size, own.mean, own.std, *self._classifier.crop)  # type: ignore[arg-type]
 
     @property
     def module(self) -> nn.Module:
@@ -79,7 +91,7 @@ def load_model(workdir: PathLike, *, arch: nn.Module | None = None) -> TrainedMo
         arch: the Flax module, if the run trained one of your own. A workdir holds no code.
 
     Returns:
-        The model at the run's latest checkpoint.
+        The model at the run's latest checkpoint or, for a fine-tune, the best one so far.
 
     Example:
         >>> from aajax.train import load_model
@@ -90,14 +102,16 @@ def load_model(workdir: PathLike, *, arch: nn.Module | None = None) -> TrainedMo
     config, inputs = (run := folder.read()).settings, run.inputs
     classifier = Classifier.of(config, inputs, Cluster.found(), arch)
     train_step = TrainStep(classifier.model, classifier.preprocessing, config.optimizer, 1)
-    weights = folder.restore_weights(train_step.state_shapes(inputs.image_shape).variables)
-    step, metrics = folder.saved_step(), {}
+    step, weights = folder.restore_weights(train_step.state_shapes(inputs.image_shape).variables)
+    metrics = {}
     for line in folder.read_metrics():
         scores: Any = {name: x for name, x in line.items() if name in Scores.__annotations__}
-        if line["step"] == step and "split" in line and scores.keys() >= Scores.__required_keys__:
+        is_scored = "split" in line and scores.keys() >= Scores.__required_keys__
+        if is_scored and line.get("best_step", line["step"]) == step:
             metrics[line["split"]] = meaningful(scores, len(inputs.class_names))
     weights = jax.device_put(weights)
-    return TrainedModel(inputs.class_names, step, metrics, folder.path, weights, classifier)
+    names = inputs.class_names
+    return TrainedModel(names, step, metrics, folder.path, weights, classifier, inputs.card)
 
 
 def score_model(model: TrainedModel, split: Split) -> Scores:

@@ -3,7 +3,7 @@
 import base64
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import jax
 import numpy as np
@@ -35,8 +35,19 @@ class StoredTraining(StoredRun):
     inputs: ModelInputs
 
 
+class Best(NamedTuple):
+    """The weights that have scored best on the validation images so far, on the host."""
+
+    step: np.int32  # 0 until a step has been scored
+    score: np.float32
+    variables: Variables
+
+
 class MetricsLine(TypedDict):
-    """A line of metrics.jsonl. That of an evaluation also has a split and its scores."""
+    """A line of metrics.jsonl. That of an evaluation also has a split and its scores.
+
+    With `best_step`, those are the scores of the weights of that step, which are the run's model.
+    """
 
     step: Count
     epoch: Count
@@ -47,6 +58,7 @@ class MetricsLine(TypedDict):
     top5: NotRequired[Fraction]
     balanced: NotRequired[Fraction]
     count: NotRequired[Count]
+    best_step: NotRequired[Count]
 
 
 class TrainWorkdir(Workdir[StoredTraining]):
@@ -61,30 +73,34 @@ class TrainWorkdir(Workdir[StoredTraining]):
     def saved_step(self) -> int:
         return max(self._checkpoints.steps(), default=0)
 
-    def save_state(self, state: TrainState) -> None:
+    def save_state(self, state: TrainState, best: Best | None = None) -> None:
         # The keys are those of format 1. The optimizer's state is a plain list, so that optax may
         # rename its classes.
         content = {"variables": state.variables, "optimiser": jax.tree.leaves(state.opt_state)}
         if state.ema is not None:
             content["average"] = state.ema
+        if best:
+            content["best"] = jax.tree.map(np.asarray, best._asdict())
         self._checkpoints.save(int(state.step), content)
 
-    def restore_state(self, like: TrainState) -> TrainState:
+    def restore_state(self, like: TrainState, with_best: bool) -> tuple[TrainState, Best | None]:
         """The latest state, on every host. Of `like`, only the structure and shapes are used."""
 
-        def read() -> TrainState:
+        def read() -> tuple[TrainState, Any]:
             content = self._checkpoints.restore(step := self.saved_step())
             self._check_fit(content["variables"], like.variables)
             opt_state = jax.tree.unflatten(jax.tree.structure(like.opt_state), content["optimiser"])
             count: Any = np.int32(step)
-            return TrainState(count, content["variables"], opt_state, content.get("average"))
+            state = TrainState(count, content["variables"], opt_state, content.get("average"))
+            return state, Best(**content["best"]) if with_best else None
 
-        return arrays_from_leader(read, like)
+        best_like = Best(np.int32(0), np.float32(0), like.variables) if with_best else None
+        return arrays_from_leader(read, (like, best_like))
 
-    def restore_weights(self, like: Variables) -> Variables:
-        """What `TrainState.eval_variables` was at the latest step."""
+    def restore_weights(self, like: Variables) -> tuple[int, Variables]:
+        """The best step and its weights if the run keeps them, or else the latest."""
 
-        def read() -> Variables:
+        def read() -> tuple[np.int32, Variables]:
             if not (step := self.saved_step()):
                 raise InputError(f"{self.path} has no checkpoint yet")
             try:
@@ -95,9 +111,12 @@ class TrainWorkdir(Workdir[StoredTraining]):
                     "before it"
                 ) from None
             self._check_fit(content["variables"], like)
-            return content["average" if "average" in content else "variables"]
+            if "best" in content and content["best"]["step"]:
+                return content["best"]["step"], content["best"]["variables"]
+            return np.int32(step), content["average" if "average" in content else "variables"]
 
-        return arrays_from_leader(read, like)
+        step, weights = arrays_from_leader(read, (np.int32(0), like))
+        return int(step), weights
 
     @on_leader
     def set_aside_damage(self, progress: Progress) -> None:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.data.crops import MAX_ASPECT, MILD_AREA
 from aajax.ops.augment import augment
 from aajax.ops.batch import from_levels, to_levels
 from aajax.ops.indexing import slide
@@ -17,7 +18,9 @@ from aajax.policy.table import Policy
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """In training: flip, pad and crop, color jitter and the policy on uint8; standardize; Cutout.
+    """In training: flip, crops, color jitter and the policy on uint8; standardize; Cutout.
+
+    If `mean` has three channels, gray images become RGB when they are standardized.
 
     Attributes:
         mean: of each channel, in 0..1.
@@ -26,6 +29,7 @@ class Preprocessing:
         pad: pixels of the mean color on every side, before a random crop to the old size.
         color_jitter: whether colors get Inception's random distortions.
         cutout: the side of a square that is set to the mean color; 0 for none.
+        crop_size: if not 0, a random part of each square image is resized to this side.
     """
 
     mean: tuple[float, ...]
@@ -34,6 +38,7 @@ class Preprocessing:
     pad: int = 0
     color_jitter: bool = False
     cutout: int = 0
+    crop_size: int = 0
 
     def for_training(self, images: jax.Array, policy: Policy | None, key: jax.Array) -> jax.Array:
         baseline_key, policy_key, cutout_key = jax.random.split(key, 3)
@@ -55,6 +60,7 @@ class Preprocessing:
 
     def describe(self) -> str:
         stages = {
+            "mild crop": self.crop_size,
             "flip": self.flip,
             f"pad {self.pad} and crop": self.pad,
             "color jitter": self.color_jitter,
@@ -65,12 +71,14 @@ class Preprocessing:
 
     def _baseline(self, image: jax.Array, key: jax.Array) -> jax.Array:
         flip_key, crop_key, color_key = jax.random.split(key, 3)
+        if self.crop_size:
+            image = _mild_crop(image, self.crop_size, jax.random.fold_in(crop_key, 1))
         if self.flip:
             image = jnp.asarray(pix.random_flip_left_right(flip_key, image))
         if self.pad:
-            height, width, _ = image.shape
+            height, width, channels = image.shape
             # dm-pix pads with zeros. uint8 wraps around, so the mean comes off and on exactly.
-            mean = np.round(255 * np.array([[self.mean]])).astype(np.uint8)
+            mean = np.round(255 * np.array([[self.mean[:channels]]])).astype(np.uint8)
             padded = pix.pad_to_size(image - mean, height + 2 * self.pad, width + 2 * self.pad)
             image = mean + lax.platform_dependent(
                 padded, crop_key, tpu=self._crop_by_sliding, default=self._crop
@@ -91,6 +99,17 @@ class Preprocessing:
             start = jax.random.randint(axis_key, (), 0, margin + 1)
             padded = slide(padded, start, (0, margin), padded.shape[axis] - margin, axis)
         return padded
+
+
+def _mild_crop(image: jax.Array, size: int, key: jax.Array) -> jax.Array:
+    """The host's "mild" crop, except that a side that is too long is clipped, not drawn again."""
+    area, aspect, *corner = jax.random.uniform(key, (4,))
+    stretch = MAX_ASPECT ** (jnp.stack([aspect, 1 - aspect]) - 0.5)
+    sides = jnp.minimum(jnp.sqrt(MILD_AREA + (1 - MILD_AREA) * area) * stretch, 1)
+    zoom, shift = size / (len(image) * sides), -jnp.stack(corner) * (1 - sides) * size / sides
+    shape, pixels = (size, size, image.shape[-1]), image.astype(jnp.float32)
+    resized = jax.image.scale_and_translate(pixels, shape, (0, 1), zoom, shift, "linear")
+    return jnp.clip(jnp.round(resized), 0, 255).astype(jnp.uint8)
 
 
 def _jitter(pixels: jax.Array, key: jax.Array) -> jax.Array:

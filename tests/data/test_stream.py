@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from aajax.data.crops import CenterCrop
 from aajax.data.dataset import Split
 from aajax.data.load import load_dataset
 from aajax.data.stream import channel_statistics, evaluation_batches, train_batches
@@ -66,7 +67,7 @@ def test_evaluation_sees_every_example_once(side, shards):
 
 def test_evaluation_decodes_photos_in_full(real_data):
     split = load_dataset(str(real_data / "imagenette")).validation
-    batch = next(evaluation_batches(split, 1, image_size=28, crop_fraction=0.875))
+    batch = next(evaluation_batches(split, 1, image_size=28, crop=CenterCrop(0.875)))
     with Image.open(min((real_data / "imagenette/val").glob("*/*"))) as photo:
         expected = photo.resize((32, 32), Image.Resampling.BICUBIC).crop((2, 2, 30, 30))
     np.testing.assert_array_equal(batch.images[0], expected)

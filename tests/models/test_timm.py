@@ -10,6 +10,7 @@ import pytest
 from flax.traverse_util import unflatten_dict
 from PIL import Image
 
+from aajax.data.crops import CenterCrop
 from aajax.data.sources.folder import load_folder
 from aajax.data.stream import evaluation_batches
 from aajax.models.registry import build_model
@@ -82,7 +83,7 @@ def test_resnet50_and_the_evaluation_pipeline_give_timms_predictions(
 
     split, side = load_folder(tmp_path).train, config["input_size"][-1]
     (batch,) = evaluation_batches(
-        split, len(split), image_size=side, crop_fraction=config["crop_pct"]
+        split, len(split), image_size=side, crop=CenterCrop(config["crop_pct"])
     )
     images = ((batch.images / 255 - config["mean"]) / config["std"]).astype(np.float32)
     logits = our_logits("resnet50", reference, images)

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from aajax.data.crops import CenterCrop
 from aajax.data.dataset import Split
 from aajax.distributed.devices import Cluster
 from aajax.train.classifier import Classifier
@@ -22,7 +23,9 @@ def score_in_batches_of_eight(cluster):
     images = np.zeros((13, 2, 2, 3), np.uint8)
     images[..., 0] = 255
     plain = Preprocessing((0.0,) * 3, (1.0,) * 3)
-    classifier = Classifier(BrightestChannel(), plain, (2, 2, 3), 1.0, 8 // len(cluster.devices))
+    classifier = Classifier(
+        BrightestChannel(), plain, (2, 2, 3), CenterCrop(), 8 // len(cluster.devices)
+    )
     split = Split.from_arrays(images, [1] * 8 + [0] * 5)
     scores = classifier.score({}, split, cluster)
     return scores["top1"], scores["top5"], scores["count"]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 from aajax.errors import InputError, short_repr
-from aajax.policy.operations import blending, spatial, tone
+from aajax.policy.operations import blending, spatial, tone, white_balance
 from aajax.policy.operations.custom import Operation, as_filter, custom_among, custom_by_name
 from aajax.policy.operations.kinds import Definition, NoOp
 from aajax.policy.scales import SCALES, Bin
@@ -44,6 +44,8 @@ REGISTRY = index_by_name(
     spatial.CUTOUT,
     blending.SAMPLE_PAIRING,
     NoOp(name="Identity", magnitude=None),
+    white_balance.TEMPERATURE,
+    white_balance.TINT,
 )
 
 # The paper's search space. It does not grow with the registry.

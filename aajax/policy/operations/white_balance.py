@@ -1,0 +1,39 @@
+"""The operations that give a photo the color cast of another light or camera."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aajax.policy.operations.kinds import Indexing, Lookup, Magnitude
+from aajax.policy.operations.tone import identity_table
+
+# In 128ths, so that both forms can use whole numbers. The last bin is 75%.
+_CHANGE = Magnitude(
+    value=lambda at: at.sign * round(96 * at.magnitude / (at.bins - 1)) / 128,
+    label=lambda change, plus_minus: f"{plus_minus}{abs(change):.0%}",
+)
+
+
+def _white_balance(name: str, halves: tuple[int, int, int]) -> Lookup:
+    """Multiplies each of red, green and blue by 1 + value * halves / 2. Gray images stay gray."""
+
+    def table(image: jax.Array, value: jax.Array, _: Indexing) -> jax.Array:
+        levels = identity_table(image.shape[-1])
+        if len(levels) == 1:
+            return levels
+        gains = 256 + (128 * value).astype(jnp.int32) * np.array(halves, np.int32)[:, None]
+        return jnp.minimum((levels.astype(jnp.int32) * gains + 128) >> 8, 255).astype(jnp.uint8)
+
+    def pillow(image: Any, value: float) -> Any:
+        if image.mode == "L":
+            return image
+        gains = [1 + value * half / 2 for half in halves]
+        return image.point([min(int(n * gain + 0.5), 255) for gain in gains for n in range(256)])
+
+    return Lookup(name=name, magnitude=_CHANGE, table=table, pillow=pillow)
+
+
+TEMPERATURE = _white_balance("Temperature", (2, 0, -2))  # orange or blue
+TINT = _white_balance("Tint", (-1, 2, -1))  # green or magenta

@@ -1,0 +1,182 @@
+"""The weights that a fine-tune starts from: a published checkpoint, or an earlier run's model."""
+
+import hashlib
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from aajax.data.crops import CenterCrop
+from aajax.data.dataset import Dataset, spread
+from aajax.data.pixels import to_array
+from aajax.distributed.forecast import flops_of
+from aajax.distributed.hosts import on_leader
+from aajax.errors import InputError, short_repr
+from aajax.files import PathLike, as_path
+from aajax.models.pretrained import ImageInputs, ModelCard, load_pretrained
+from aajax.models.registry import build_model
+from aajax.runs.arguments import is_custom
+from aajax.runs.progress import Progress
+from aajax.runs.workdir import CONFIG_FILE, read_json
+from aajax.train.classifier import logits_of
+from aajax.train.optimizer import HEAD, OptimizerConfig
+from aajax.train.step import Variables
+from aajax.train.trained import load_model
+from aajax.train.workdir import TrainWorkdir
+from aajax.transforms.preprocessing import Preprocessing
+
+# AdamW moves each weight by about the learning rate, whatever the weight's size. Checkpoints
+# differ tenfold in that size, so the rate is a share of it. Transformers need a smaller share.
+_RELATIVE_RATE = {"convolutional": 0.005, "transformer": 0.001}
+_LOGIT_STEP = 1.2  # the most that one step of the new head changes a logit
+_MEASURED_IMAGES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A model without its head.
+
+    Attributes:
+        source: what loads it again, from any folder.
+        card: None for one of aajax's own architectures, which `arch` then names.
+    """
+
+    source: str
+    arch: str
+    card: ModelCard | None
+    inputs: ImageInputs
+    variables: Variables = field(repr=False)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the weights, so that moving their files does not change a run."""
+        digest = hashlib.sha256()
+        for leaf in jax.tree.leaves(self.variables):
+            digest.update(np.ascontiguousarray(leaf).data)
+        return digest.hexdigest()[:16]
+
+    @property
+    def crop(self) -> CenterCrop:
+        return CenterCrop(self.inputs.crop_fraction, self.inputs.interpolation, self.inputs.squash)
+
+    def build(self, classes: int, dtype: DTypeLike = jnp.float32) -> nn.Module:
+        """With 0 classes, the module returns the features that a head would get."""
+        return (
+            self.card.build(classes, dtype) if self.card else build_model(self.arch, classes, dtype)
+        )
+
+    def tuned(self, tune: str) -> tuple[str, ...]:
+        """The top-level keys of the parameters that train."""
+        if tune != "last":
+            return (HEAD,) if tune == "head" else (*sorted(self.variables["params"]), HEAD)
+        if not self.card:
+            raise InputError(
+                f'`tune="last"` needs a published checkpoint, and {self.source} was trained from '
+                'scratch; use `tune="all"` or `tune="head"`'
+            )
+        return *self.card.blocks[math.ceil(len(self.card.blocks) / 2) :], HEAD
+
+    def describe(self, tune: str) -> str:
+        layers = {"head": "only that", "last": "that and the last blocks", "all": "every layer"}
+        return f"{self.source}, with a new head; training {layers[tune]}"
+
+    def with_new_head(self, like: Variables) -> Variables:
+        """A head of zeros starts with equal odds, and sends no noise to the layers before it."""
+        head = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like["params"][HEAD])
+        return self.variables | {"params": self.variables["params"] | {HEAD: head}}
+
+    def flops(self, size: int) -> float:
+        """Of one image of this side, without training."""
+        images = jax.ShapeDtypeStruct((1, size, size, len(self.inputs.mean)), jnp.float32)
+        return flops_of(partial(self.build(0).apply, train=False), self.variables, images)
+
+    def with_fitting_rates(
+        self,
+        optimizer: OptimizerConfig,
+        tune: str,
+        dataset: Dataset,
+        size: int | None,
+        keeps_rate: bool,
+    ) -> OptimizerConfig:
+        """`optimizer` with the rates that suit these weights. The user's own rate may be kept."""
+        rate = head = on_leader(self._head_rate)(dataset, size or self.inputs.size)
+        if tune != "head":
+            rate = self._body_rate(self.tuned(tune)[:-1])
+        chosen = optimizer.learning_rate if keeps_rate else _rounded(rate)
+        return replace(optimizer, learning_rate=chosen, head_factor=_rounded(head / rate))
+
+    def _body_rate(self, blocks: Sequence[str]) -> float:
+        leaves = jax.tree.leaves([self.variables["params"][block] for block in blocks])
+        kernels = [leaf for leaf in leaves if leaf.ndim in (2, 4)]
+        is_convolutional = 2 * sum(kernel.ndim == 4 for kernel in kernels) > len(kernels)
+        size = np.median([np.sqrt(np.mean(np.square(kernel))) for kernel in kernels or leaves])
+        share = _RELATIVE_RATE["convolutional" if is_convolutional else "transformer"]
+        return share * max(float(size), 1e-3)
+
+    def _head_rate(self, dataset: Dataset, size: int) -> float:
+        """A step changes a logit by up to the rate times the sum of the features' sizes."""
+        indices = spread(np.arange(len(dataset.train)), _MEASURED_IMAGES)
+        images = np.stack([to_array(self.crop(dataset.train.open(i), size)) for i in indices])
+        standardizing = Preprocessing(self.inputs.mean, self.inputs.std)
+        features = jax.jit(partial(logits_of, self.build(0), standardizing))(self.variables, images)
+        return _LOGIT_STEP / max(float(np.abs(features).sum(axis=1).mean()), 1.0)
+
+
+def load_weights(source: PathLike, dataset: Dataset, arch: object, progress: Progress) -> Weights:
+    """From a Hugging Face name, a safetensors file or folder, or a training run's workdir.
+
+    It refuses images, or an architecture that the user named, that do not go with the weights.
+    """
+    progress.say(f"Loading {os.fspath(source)}")
+    weights = _load(source)
+    if dataset.channels not in (1, channels := len(weights.inputs.mean)):
+        raise InputError(
+            f"the model in `weights` takes {channels} channel(s), and the images of "
+            f"{dataset.name} have {dataset.channels}"
+        )
+    if arch is not None and str(arch).replace("-", "") != weights.arch.replace("-", ""):
+        raise InputError(
+            f"`weights` holds a {weights.arch}, not {short_repr(arch)}; leave the architecture out"
+        )
+    return weights
+
+
+def _load(source: PathLike) -> Weights:
+    name = str(Path(source).resolve()) if Path(source).exists() else os.fspath(source)
+    if not _is_workdir(source):
+        pretrained = load_pretrained(source)
+        card, variables = pretrained.card, _without_head(pretrained.variables)
+        return Weights(name, card.name, card, card.inputs, variables)
+    arch = TrainWorkdir(source).read().settings.arch
+    if is_custom(arch):
+        raise InputError(f"{source} holds a Flax module of your own, which `weights` cannot load")
+    model = load_model(source)
+    variables = _without_head(jax.device_get(model.variables))
+    return Weights(name, arch, model.card, model.inputs, variables)
+
+
+def _is_workdir(source: PathLike) -> bool:
+    """A checkpoint has a config.json too, but only a workdir's names a command."""
+    with suppress(InputError):
+        config = read_json(as_path(source) / CONFIG_FILE)
+        return isinstance(config, dict) and "command" in config
+    return False
+
+
+def _without_head(variables: dict[str, Any]) -> Variables:
+    params = {name: each for name, each in variables["params"].items() if name != HEAD}
+    return {"params": params, "batch_stats": variables["batch_stats"]}
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.2g}")
