@@ -2,11 +2,12 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 
-from aajax.errors import InputError, first_line
+from aajax.errors import InputError
 from aajax.files import PathLike, as_path
 
 WEIGHTS = "model.safetensors"
@@ -19,38 +20,17 @@ NO_PICKLES = (
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
-class Source(Protocol):
-    @property
-    def weights(self) -> str:
-        """The name of the safetensors file."""
-
-    def find(self, name: str) -> Path | None:
-        """The local path of one of the checkpoint's files, or None if it has no such file."""
-
-
 @dataclass(frozen=True)
-class Folder:
-    path: Path
+class Source:
+    """Where a checkpoint is.
+
+    Attributes:
+        find: gives the local path of one of its files, or None if it has no such file.
+        weights: the name of its safetensors file.
+    """
+
+    find: Callable[[str], Path | None]
     weights: str = WEIGHTS
-
-    def find(self, name: str) -> Path | None:
-        return self.path / name if (self.path / name).exists() else None
-
-
-@dataclass
-class HubRepository:
-    name: str
-    weights: str = WEIGHTS
-
-    def find(self, name: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download
-
-        try:
-            return Path(hf_hub_download(self.name, name))
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except Exception as error:
-            raise InputError(first_line(error)) from error
 
 
 def find_source(source: PathLike) -> Source:
@@ -60,14 +40,20 @@ def find_source(source: PathLike) -> Source:
         raise InputError("give a Hugging Face name such as timm/resnet18.a1_in1k, or a local path")
     path = as_path(text)
     if text and path.is_dir():
-        return Folder(path)
+        return Source(partial(_in_folder, path))
     if path.suffix in PICKLE_SUFFIXES:
         raise InputError(NO_PICKLES)
     if text and path.exists():
-        return Folder(path.parent, path.name)
+        return Source(partial(_in_folder, path.parent), path.name)
     if isinstance(source, str) and _HUB_NAME.fullmatch(text) and path.suffix != ".safetensors":
-        return HubRepository(text)
+        from aajax.models.pretrained.hub import HubRepository  # slow to import
+
+        return Source(HubRepository(text).find)
     raise InputError(
         "there is no such file or folder, and a Hugging Face name has the form owner/model, "
         "such as timm/resnet18.a1_in1k"
     )
+
+
+def _in_folder(folder: Path, name: str) -> Path | None:
+    return folder / name if (folder / name).exists() else None
