@@ -68,11 +68,12 @@ $(BIN)/pip:
 		&& mv $@.draft $@ \
 		|| echo "WARNING: libtpu could not be installed, so nothing is compiled for a TPU." >&2
 
-# Only CI asks for PyTorch, which is large. Without it, the tests of a DataLoader skip.
 install_base := --editable .
 install_test := --editable ".[test]"
 install_dev := --editable ".[dev]"
-install_torch := torch==2.13.0
+# Only CI asks for PyTorch and the other libraries that tests compare with, which are large.
+# Without them, those tests skip. Each torchvision release needs one release of torch.
+install_torch := $(install_dev) torch==2.13.0 torchvision==0.28.0 "timm>=1.0.32" "transformers>=5.27" datasets
 
 .venv/%.installed: pyproject.toml requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile $(install_$*)

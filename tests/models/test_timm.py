@@ -13,13 +13,14 @@ from PIL import Image
 from aajax.data.sources.folder import load_folder
 from aajax.data.stream import evaluation_batches
 from aajax.models.registry import build_model
+from tests.models.references import import_reference
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def timm():
-    return pytest.importorskip("timm", reason="timm is not installed")
+    return import_reference("timm")
 
 
 @pytest.fixture

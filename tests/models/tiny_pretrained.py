@@ -100,3 +100,11 @@ def _write(folder, tensors, **configs):
     for name, config in configs.items():
         (folder / f"{name}.json").write_text(json.dumps(config))
     return folder
+
+
+def write_files(folder, files):
+    """Writes what `export_files` returned."""
+    folder.mkdir()
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return folder
