@@ -25,7 +25,8 @@ def describe_copies(dataset: Dataset, ids: Mapping[str, np.ndarray]) -> tuple[st
     labels = np.concatenate([split.labels for split in dataset.splits.values()])
     verb = "is a copy of another image" if count == 1 else "are copies of other images"
     note = f"{count:,} of the {len(everything):,} images {verb}"
-    if conflicts := np.count_nonzero(labels != labels[first][group]):
+    differs = labels != labels[first][group]
+    if conflicts := np.count_nonzero(differs.reshape(len(labels), -1).any(axis=1)):
         note += f", {conflicts:,} of them with a different class"
     return (f"{note}.",)
 

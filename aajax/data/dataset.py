@@ -6,7 +6,7 @@ import hashlib
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,10 +19,26 @@ from aajax.data.hashes import hash_pixels, hash_rows
 from aajax.data.names import printable
 from aajax.data.pixels import to_array, to_pillow
 
+NONE = "none"  # as the name of a column: there is no such column, whatever the headers say
+
 
 class Examples(NamedTuple):
     images: np.ndarray  # uint8, NHWC
-    labels: np.ndarray  # int32, N
+    labels: np.ndarray  # int32: N classes, or (N, classes) of 0 and 1 for several labels an image
+
+
+class TableOptions(NamedTuple):
+    """How to read a table of labels. What is None follows from its headers and cells."""
+
+    file_column: str | None = None
+    label_column: str | Sequence[str] | None = None
+    group_column: str | None = None
+    split_column: str | None = None
+    label_separator: str | None = None
+    multi_label: bool | None = None
+
+    def given(self) -> list[str]:
+        return [name for name, value in self._asdict().items() if value is not None]
 
 
 class LoadOptions(NamedTuple):
@@ -30,6 +46,7 @@ class LoadOptions(NamedTuple):
 
     data_dir: str | os.PathLike[str] | None = None
     skip_unreadable: bool = False
+    table: TableOptions = TableOptions()
 
 
 class Store(ABC):
@@ -108,7 +125,8 @@ class Split:
 
     store: Store
     rows: np.ndarray
-    labels: np.ndarray  # int32
+    labels: np.ndarray  # as in `Examples`
+    groups: np.ndarray | None = None  # a uint64 hash of the name of each example's group
 
     @classmethod
     def of(cls, store: Store, labels: ArrayLike) -> Split:
@@ -124,11 +142,21 @@ class Split:
 
     def __add__(self, other: Split) -> Split:
         """Returns this split's examples, followed by the other's."""
-        return Split.of(_JoinedStore(self, other), np.concatenate([self.labels, other.labels]))
+        labels, groups = np.concatenate([self.labels, other.labels]), None
+        if self.groups is not None and other.groups is not None:
+            groups = np.concatenate([self.groups, other.groups])
+        return Split(_JoinedStore(self, other), np.arange(len(labels)), labels, groups)
 
     def take(self, indices: ArrayLike) -> Split:
         indices = np.asarray(indices, np.intp)
-        return Split(self.store, self.rows[indices], self.labels[indices])
+        groups = None if self.groups is None else self.groups[indices]
+        return Split(self.store, self.rows[indices], self.labels[indices], groups)
+
+    def class_counts(self, classes: int) -> np.ndarray:
+        """Returns the number of examples that have each class."""
+        if self.labels.ndim == 2:
+            return self.labels.sum(axis=0)
+        return np.bincount(self.labels, minlength=classes)
 
     def open(self, index: int, detail: int | None = None) -> Image.Image:
         return self.store.open(int(self.rows[index]), detail)
@@ -228,6 +256,11 @@ class Dataset:
         train = splits.get("train") or next(iter(splits.values())).take([])
         validation, test = splits.get("validation") or None, splits.get("test") or None
         return cls(name, names, channels, image_shape, train, validation, test)
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether an image can have any number of labels."""
+        return self.train.labels.ndim == 2
 
     @property
     def splits(self) -> dict[str, Split]:

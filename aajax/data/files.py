@@ -93,6 +93,10 @@ class FileStore(Store):
     def path(self, row: int) -> str:
         return os.fsdecode(self._paths[row])
 
+    def describe(self, row: int) -> str:
+        """Returns what a message calls this image."""
+        return self.path(row)
+
     def survey(self, skip_unreadable: bool) -> tuple[tuple[int, int] | None, list[int]]:
         """Checks the files: all of a small set, and a sample of a large one.
 
@@ -180,8 +184,8 @@ class FileStore(Store):
 
         def inspect(row: int) -> str | None:
             try:
-                image, scaled = read_file(
-                    self.path(row), lambda file: (decode(file), is_scaled_by_tags(file))
+                image, scaled = self._open(
+                    row, lambda file: (decode(file), is_scaled_by_tags(file))
                 )
             except UnreadableImageError as error:
                 return str(error)
@@ -214,12 +218,15 @@ class FileStore(Store):
     def _hash(self, rows: np.ndarray, function: Callable[[BinaryIO], int]) -> np.ndarray:
         return hash_rows(lambda row: self._read(row, function), rows)
 
+    def _open(self, row: int, read: Callable[[BinaryIO], T]) -> T:
+        return read_file(self.path(row), read)
+
     def _read(self, row: int, read: Callable[[BinaryIO], T], advice: str = _ADVICE_AT_START) -> T:
         try:
-            return read_file(self.path(row), read)
+            return self._open(row, read)
         except UnreadableImageError as error:
             raise self._refusal({row: str(error)}, advice) from None
 
     def _refusal(self, faults: dict[int, str], advice: str) -> InputError:
-        files = some(f"{self.path(row)} ({fault})" for row, fault in faults.items())
+        files = some(f"{self.describe(row)} ({fault})" for row, fault in faults.items())
         return InputError(f"Cannot read {files}. {advice}")

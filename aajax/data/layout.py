@@ -40,6 +40,14 @@ def read_layout(root: Path) -> Layout:
     return Layout(classes, [root, *splits.values()])
 
 
+def split_named(name: str) -> str | None:
+    """Returns the split that a name such as `Training`, `valid_set` or `seg_test` stands for."""
+    if match := _ONLY_A_SPLIT.fullmatch("".join(filter(str.isalpha, name.lower()))):
+        return SPLIT_SPELLINGS.get(match[1])
+    splits = {SPLIT_SPELLINGS[word] for word in words_of(name) if word in SPLIT_SPELLINGS}
+    return splits.pop() if len(splits) == 1 else None
+
+
 def _subfolders(folder: Path) -> list[Path]:
     """Returns the subfolders that hold an image at some depth."""
     children = (Path(entry.path) for entry in list_folder(folder).folders)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from aajax.data.dataset import Dataset, LoadOptions
+from aajax.data.dataset import NONE, Dataset, LoadOptions, TableOptions
 from aajax.data.names import shortened
-from aajax.data.sources import arrays, demo, folder, npz, paper, tfds
+from aajax.data.sources import arrays, demo, folder, huggingface, npz, paper, spreadsheet, tfds
 from aajax.errors import InputError
 
 # Images and labels, each a NumPy array, a JAX array or a list.
@@ -24,23 +24,30 @@ SOURCES = (
     demo,
     paper,
     tfds,
+    spreadsheet,
+    huggingface,
     folder,
     npz,
 )
+_TABLES = (spreadsheet, huggingface)
 
 
 def load_dataset(
-    data: Data, data_dir: str | os.PathLike[str] | None = None, skip_unreadable: bool = False
+    data: Data,
+    data_dir: str | os.PathLike[str] | None = None,
+    skip_unreadable: bool = False,
+    **table: Any,
 ) -> Dataset:
     """Loads a dataset.
 
     Args:
-        data: one of `NAMES`; `tfds:NAME`; the path of a folder or an .npz file; an
+        data: one of `NAMES`; `tfds:NAME`; the path of a folder, a table or an .npz file; an
             `(images, labels)` pair; or a dict of such pairs by split. A name wins over a path
             that is spelled the same.
         data_dir: where named datasets are kept. The default is `$TFDS_DATA_DIR`, or else
             `~/tensorflow_datasets`.
         skip_unreadable: whether to leave out image files that cannot be read.
+        **table: the fields of `TableOptions`, which name the columns of a table.
 
     Returns:
         The splits that the data has. Only the datasets in `NAMES` get those names, so it is safe
@@ -54,7 +61,7 @@ def load_dataset(
         >>> len(dataset.train), dataset.image_shape
         (200, (28, 28))
     """
-    options = LoadOptions(data_dir, skip_unreadable)
+    options = LoadOptions(data_dir, skip_unreadable, TableOptions(**table))
     if not isinstance(data, os.PathLike) and (dataset := _load(data, options)):
         if isinstance(data, str) and not data_dir and os.path.isdir(data):  # noqa: PTH112
             note = f"Using aajax's own {data} dataset. For the folder here, write ./{data}."
@@ -72,7 +79,22 @@ def load_dataset(
 
 
 def _load(data: object, options: LoadOptions) -> Dataset | None:
-    return next((source.load(data, options) for source in SOURCES if source.accepts(data)), None)
+    source = next((source for source in SOURCES if source.accepts(data)), None)
+    if source is None:
+        return None
+    for name in options.table.given() if source not in _TABLES else ():
+        if name != "multi_label" and (name, getattr(options.table, name)) != ("group_column", NONE):
+            raise InputError(
+                f"`{name}` is for a table of labels, such as a CSV or Parquet file, and `data` is "
+                "not one."
+            )
+    dataset: Dataset = source.load(data, options)
+    if options.table.multi_label and not dataset.multi_label:
+        raise InputError(
+            f"`multi_label=True`, but {dataset.name} can give an image only one label. Use a "
+            "table, or labels of shape (images, classes)."
+        )
+    return dataset
 
 
 def _existing_path(text: str) -> Path:
@@ -82,7 +104,7 @@ def _existing_path(text: str) -> Path:
     path = os.path.expanduser(text)  # noqa: PTH111
     if not os.path.exists(path):  # noqa: PTH110
         raise InputError(
-            f"`data={shortened(text)}`: there is no such folder or .npz file, and it is not "
+            f"`data={shortened(text)}`: there is no such folder or file, and it is not "
             f"tfds:NAME or one of {', '.join(NAMES)}."
         )
     return Path(path)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aajax.data.dataset import Dataset, Split
+from aajax.data.hashes import hash_bytes
 from aajax.data.names import SPLITS, counted
 from aajax.errors import InputError
 
@@ -22,7 +23,7 @@ _VERSION = b"1"
 _CHECKSUM_SIZE = 32
 _DTYPE = np.dtype("<u8")
 # Arrays beside those of the splits.
-_TRAINED_ON, _PIXELS, _LOADED = "trained_on", "pixels", "loaded"
+_TRAINED_ON, _PIXELS, _LOADED, _GROUPS = "trained_on", "pixels", "loaded", "groups"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,7 @@ class Manifest:
     # Under a split's name: a key for each example, in order.
     # Under _TRAINED_ON and _PIXELS: hashes of the training files, and of their pixels.
     # Under _LOADED: a key for each example before `hold_out`, which also says its split.
+    # Under _GROUPS, if the data has groups: hashes of the names of those that were trained on.
     _arrays: dict[str, np.ndarray]
 
     @classmethod
@@ -56,6 +58,8 @@ class Manifest:
             arrays[_PIXELS] = train.store.cheap_pixel_hashes(train.rows)
         else:
             arrays[_TRAINED_ON], arrays[_PIXELS] = np.empty(0, _DTYPE), hashes.of(train)
+        if train.groups is not None:
+            arrays[_GROUPS] = np.unique(train.groups)
         held_out = filter(None, (dataset.validation, dataset.test)) if dataset.official else ()
         digests = tuple(map(_digest, held_out))
         return cls(dataset.class_names, dataset.image_shape, digests, arrays)
@@ -113,6 +117,18 @@ class Manifest:
             split = _without(split, split.store.pixel_hashes(split.rows), self._arrays[_PIXELS])
         return split
 
+    def without_training_groups(self, split: Split, unseen: Split) -> Split:
+        """Drops the groups that the run trained on from `unseen`.
+
+        `unseen` is `without_training_images(split)`. A group is known by its name, or by a
+        training image that is in it.
+        """
+        if split.groups is None or unseen.groups is None:
+            return unseen
+        of_images = split.groups[~np.isin(split.rows, unseen.rows)]
+        by_name = self._arrays.get(_GROUPS, np.empty(0, _DTYPE))
+        return _without(unseen, unseen.groups, np.concatenate([of_images, by_name]))
+
     def changed_splits(self, dataset: Dataset) -> list[str]:
         """Returns the names of the final splits whose images or labels are not the run's."""
         keys = {name: _Hashes().keys(split) for name, split in dataset.splits.items()}
@@ -144,6 +160,8 @@ class Manifest:
         train = found["train"]
         for label in np.unique(labels[train < 0]):
             gaps, others = (train < 0) & (labels == label), train[(train >= 0) & (labels == label)]
+            if not others.size and dataset.multi_label:  # Few images share all their labels.
+                others = train[train >= 0]
             if not others.size:
                 return None
             train[gaps] = np.resize(others, np.count_nonzero(gaps))
@@ -186,7 +204,10 @@ class _Hashes:
 
     def keys(self, split: Split) -> np.ndarray:
         """Returns a key for each example, which identifies its image and its label."""
-        return self.of(split) + split.labels.astype(_DTYPE)
+        if split.labels.ndim == 1:
+            return self.of(split) + split.labels.astype(_DTYPE)
+        rows = np.packbits(split.labels.astype(bool), axis=1)
+        return self.of(split) + np.array([hash_bytes(row.tobytes()) for row in rows], _DTYPE)
 
 
 def _keys_by_split(dataset: Dataset, hashes: _Hashes) -> np.ndarray:
@@ -214,8 +235,8 @@ def _joined(splits: list[Split]) -> Split:
     store = splits[0].store
     if any(split.store is not store for split in splits):
         return sum(splits[1:], splits[0])
-    rows, labels = zip(*((split.rows, split.labels) for split in splits), strict=True)
-    return Split(store, np.concatenate(rows), np.concatenate(labels))
+    rows = np.concatenate([split.rows for split in splits])
+    return replace(sum(splits[1:], splits[0]), store=store, rows=rows)
 
 
 def _find(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from aajax.data.balance import strata
 from aajax.data.copies import copy_ids, describe_copies, drop_held_out_copies
 from aajax.data.dataset import Dataset, Split
-from aajax.data.names import printable, some
+from aajax.data.groups import assign_groups, linked
+from aajax.data.names import counted, printable, some
 from aajax.errors import InputError
 
 HELD_OUT_PARTS = 5  # A split that we cut takes a fifth of the training images...
@@ -41,14 +43,14 @@ def stratified_order(labels: np.ndarray) -> np.ndarray:
 
 def subset(split: Split, size: int) -> Split:
     """Returns a stratified sample of at most `size` examples, in the split's own order."""
-    return split.take(np.sort(stratified_order(split.labels)[:size]))
+    return split.take(np.sort(stratified_order(strata(split.labels))[:size]))
 
 
 def hold_out(dataset: Dataset, names: Sequence[str] = ("validation", "test")) -> Dataset:
     """Returns the final splits for a training run or a search.
 
-    Each split in `names` that the dataset lacks is cut from the training images. No image ends
-    up in two splits, except in the paper's datasets, whose copies stay where they are.
+    Each split in `names` that the dataset lacks is cut from the training images. No image and
+    no group ends up in two splits, except that the paper's datasets keep their copies.
     """
     if not dataset.train:
         raise InputError(f"{dataset.name} has only test images, so there is nothing to train on.")
@@ -68,15 +70,27 @@ def hold_out(dataset: Dataset, names: Sequence[str] = ("validation", "test")) ->
             "stay together in one split." if is_cut else "are all trained on."
         )
         result = replace(result, notes=(*result.notes, note))
-    return _cut(result, names, ids["train"])
+    result = _cut(result, names, ids["train"])
+    _refuse_splits_without_labels(result)
+    if dataset.as_loaded:
+        return result
+    return replace(result, notes=result.notes + _describe_cut(result, dataset))
 
 
-def evaluation_split(dataset: Dataset, class_names: Sequence[str]) -> Split:
+def evaluation_split(
+    dataset: Dataset, class_names: Sequence[str], multi_label: bool = False
+) -> Split:
     """Returns the split to score a trained model on, with labels that index `class_names`.
 
     That is the test split, or else validation, or else train. Classes are matched by name. If the
     model's classes are words, numbered classes (as in CIFAR-10.1) are positions in that list.
+    `multi_label` says whether the model gives an image any number of labels.
     """
+    if dataset.multi_label and not multi_label:
+        raise InputError(
+            f"The images of {dataset.name} can have several labels, but the model was trained to "
+            "give each image one."
+        )
     *_, split = dataset.splits.values()
     known = {printable(name): index for index, name in enumerate(class_names)}
     if not any(name.isdecimal() for name in class_names):
@@ -87,28 +101,23 @@ def evaluation_split(dataset: Dataset, class_names: Sequence[str]) -> Split:
             f"The model's classes are {some(class_names)}."
         )
     indices = np.array([known[name] for name in dataset.class_names], np.int32)
-    return replace(split, labels=indices[split.labels])
+    if not multi_label:
+        return replace(split, labels=indices[split.labels])
+    images, classes = (
+        np.nonzero(split.labels) if dataset.multi_label else (np.arange(len(split)), split.labels)
+    )
+    labels = np.zeros((len(split), len(class_names)), np.int32)
+    labels[images, indices[classes]] = 1
+    return replace(split, labels=labels)
 
 
-def _cut(dataset: Dataset, names: Sequence[str], groups: np.ndarray) -> Dataset:
-    """Cuts the missing splits. Training images with the same value in `groups` stay together."""
+def _cut(dataset: Dataset, names: Sequence[str], ids: np.ndarray) -> Dataset:
+    """Cuts the missing splits. Training images with the same id or group stay together."""
     missing = [name for name in names if name not in dataset.splits]
     if not missing:
         return dataset
-    labels, classes = dataset.train.labels, len(dataset.class_names)
-    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
-    leaders = first[group]  # the first image of each image's group
-    parts = _assign(labels, len(missing))
-    is_mixed = (parts != parts[leaders]).any()
-    if is_mixed:
-        parts = _assign_groups(labels, leaders, len(missing))
-    count = len(first) if is_mixed else len(labels)
-    if count < HELD_OUT_PARTS * classes or len(np.unique(parts)) <= len(missing):
-        raise InputError(
-            f"{dataset.name} has {count} {'different ' if is_mixed else ''}training images in "
-            f"{classes} classes, which is too few to cut {' and '.join(missing)} images from. "
-            f"That needs {HELD_OUT_PARTS} for each class. Add images, or give the splits yourself."
-        )
+    is_plain = dataset.train.groups is None and not dataset.multi_label
+    parts = (_parts_of_images if is_plain else _parts_of_groups)(dataset, missing, ids)
     splits = dataset.splits | {
         name: dataset.train.take(np.flatnonzero(parts == part))
         for part, name in enumerate(["train", *missing])
@@ -116,6 +125,76 @@ def _cut(dataset: Dataset, names: Sequence[str], groups: np.ndarray) -> Dataset:
     return replace(
         dataset, train=splits["train"], validation=splits.get("validation"), test=splits.get("test")
     )
+
+
+def _parts_of_groups(dataset: Dataset, missing: Sequence[str], ids: np.ndarray) -> np.ndarray:
+    train = dataset.train
+    together = ids if train.groups is None else linked(ids, train.groups)
+    _, first, group = np.unique(together, return_index=True, return_inverse=True)
+    # Groups are numbered by their first image, so that the cut does not depend on their names.
+    group = np.unique(first[group], return_inverse=True)[1]
+    share = min(1 / HELD_OUT_PARTS, MAX_HELD_OUT / len(train))
+    parts = assign_groups(train.labels, group, [1 - share * len(missing), *[share] * len(missing)])
+    held_out = (train.take(np.flatnonzero(parts == part + 1)) for part in range(len(missing)))
+    # A model that always gives the same answer would be perfect on a split with one class.
+    if all(np.count_nonzero(part.class_counts(0)) > 1 for part in held_out):
+        return parts
+    cut = f"to cut {' and '.join(missing)} images of at least two classes from"
+    if train.groups is None:
+        raise InputError(
+            f"{dataset.name} has {len(first):,} different training images, which is too few {cut}. "
+            "Add images, or give the splits yourself."
+        )
+    joined = ", once groups that share an image are joined" * (len(first) < len(set(train.groups)))
+    raise InputError(
+        f"{dataset.name} has {counted(len(first), 'group')} of training images{joined}, which is "
+        f"too few {cut}. A class needs to be in {len(missing) + 1} groups for that. Add groups, or "
+        'pass `group_column="none"` if the images of a group are no more alike than others.'
+    )
+
+
+def _parts_of_images(dataset: Dataset, missing: Sequence[str], ids: np.ndarray) -> np.ndarray:
+    labels, classes = dataset.train.labels, len(dataset.class_names)
+    _, first, group = np.unique(ids, return_index=True, return_inverse=True)
+    leaders = first[group]  # the first of each image's copies
+    parts = _assign(labels, len(missing))
+    is_mixed = (parts != parts[leaders]).any()
+    if is_mixed:
+        parts = _assign_copies(labels, leaders, len(missing))
+    count = len(first) if is_mixed else len(labels)
+    if count < HELD_OUT_PARTS * classes or len(np.unique(parts)) <= len(missing):
+        raise InputError(
+            f"{dataset.name} has {count} {'different ' if is_mixed else ''}training images in "
+            f"{classes} classes, which is too few to cut {' and '.join(missing)} images from. "
+            f"That needs {HELD_OUT_PARTS} for each class. Add images, or give the splits yourself."
+        )
+    return parts
+
+
+def _refuse_splits_without_labels(dataset: Dataset) -> None:
+    for name, split in dataset.splits.items():
+        if dataset.multi_label and not split.labels.any():
+            raise InputError(f"No {name} image of {dataset.name} has a label.")
+
+
+def _describe_cut(dataset: Dataset, uncut: Dataset) -> tuple[str, ...]:
+    """Returns notes on the groups of each split, and on classes that a cut split did not get."""
+    notes = []
+    if dataset.train.groups is not None:
+        sizes = (
+            f"{len(np.unique(split.groups)):,} in {name}"
+            for name, split in dataset.splits.items()
+            if split.groups is not None
+        )
+        notes.append(f"Each group is in only one split: {', '.join(sizes)}.")
+    for name, split in dataset.splits.items():
+        absent = np.flatnonzero(split.class_counts(len(dataset.class_names)) == 0)
+        if name not in uncut.splits and absent.size:
+            notes.append(
+                f"The {name} scores leave out {some(dataset.class_names[at] for at in absent)}, "
+                f"with too few {'images' if split.groups is None else 'groups'} to hold any out."
+            )
+    return tuple(notes)
 
 
 def _assign(labels: np.ndarray, held_out: int) -> np.ndarray:
@@ -127,7 +206,7 @@ def _assign(labels: np.ndarray, held_out: int) -> np.ndarray:
     return parts
 
 
-def _assign_groups(labels: np.ndarray, leaders: np.ndarray, held_out: int) -> np.ndarray:
+def _assign_copies(labels: np.ndarray, leaders: np.ndarray, held_out: int) -> np.ndarray:
     """Like `_assign`, but only the leaders are divided, and every example follows its leader."""
     candidates, sizes = np.unique(leaders, return_counts=True)
     candidates = candidates[sizes <= _MANY_COPIES * np.median(sizes)]

@@ -10,6 +10,7 @@ from random import Random
 import numpy as np
 from PIL import Image
 
+from aajax.data.balance import balanced_order
 from aajax.data.crops import CROPS, center_crop
 from aajax.data.dataset import Dataset, Examples, Split
 from aajax.data.parallel import THREADS_PER_PROCESS, prefetch, thread_map
@@ -36,16 +37,18 @@ def train_batches(
     image_size: int | None,
     crop: str,
     shard: tuple[int, int] = (0, 1),
+    balance: bool = False,
 ) -> Batches:
     """Yields endless batches from `start_step` on. A batch depends only on `seed` and its step.
 
     An epoch is `len(split) // batch_size` steps, in a new order each time. Shard `(i, n)` is
     the i-th of n contiguous slices of each batch. `crop` is a key of `CROPS`; with "none", an
-    `image_size` of None keeps the size that the images share.
+    `image_size` of None keeps the size that the images share. With `balance`, an epoch has the
+    same length, but draws all classes equally often.
     """
     if crop not in CROPS or (image_size is None and crop != "none"):
         raise ValueError(f"crop={crop!r}: use one of {list(CROPS)}, and a size unless it is none")
-    indices = functools.partial(_shuffled_indices, len(split), batch_size, seed)
+    indices = functools.partial(_shuffled_indices, split, balance, batch_size, seed)
     cut = functools.partial(_cut_for_training, split, image_size, crop, seed)
     steps, slots = range(start_step, _ENDLESS), _slots(batch_size, shard)
     if crop == "none" and _is_ready(split, image_size):
@@ -93,9 +96,13 @@ def channel_statistics(split: Split) -> tuple[tuple[float, ...], tuple[float, ..
     return tuple(mean.tolist()), tuple(np.sqrt(variance).tolist())
 
 
-def _shuffled_indices(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
-    epoch, batch = divmod(step, count // batch_size)
-    return _epoch_order(seed, epoch, count)[batch * batch_size :][:batch_size]
+def _shuffled_indices(
+    split: Split, balance: bool, batch_size: int, seed: int, step: int
+) -> np.ndarray:
+    epoch, batch = divmod(step, len(split) // batch_size)
+    return _epoch_order(seed, epoch, len(split), split if balance else None)[batch * batch_size :][
+        :batch_size
+    ]
 
 
 def _ordered_indices(count: int, batch_size: int, step: int) -> np.ndarray:
@@ -120,9 +127,10 @@ def _cut_for_evaluation(
 
 
 @functools.lru_cache(maxsize=4)
-def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
+def _epoch_order(seed: int, epoch: int, count: int, balanced: Split | None) -> np.ndarray:
     # RandomState keeps its numbers between NumPy releases, so a resumed run keeps its order.
-    return np.random.RandomState([seed % 2**32, epoch]).permutation(count)
+    random = np.random.RandomState([seed % 2**32, epoch])
+    return balanced_order(balanced.labels, random) if balanced else random.permutation(count)
 
 
 def _slots(batch_size: int, shard: tuple[int, int]) -> range:
@@ -139,7 +147,9 @@ def _is_ready(split: Split, size: int | None) -> bool:
 
 
 def _labels(split: Split, indices: np.ndarray) -> np.ndarray:
-    return np.where(indices < 0, -1, split.labels[indices])
+    labels = split.labels[indices]
+    labels[indices < 0] = -1
+    return labels
 
 
 def _gathered(

@@ -74,3 +74,14 @@ def test_the_name_follows_the_content():
 def test_unusable_data_is_refused(data, message):
     with pytest.raises(InputError, match=message):
         load_dataset(data)
+
+
+def test_rows_of_zeros_and_ones_are_several_labels_unless_they_are_one_hot():
+    one_hot, several = np.eye(3)[LABELS], np.eye(3, dtype=bool)[LABELS] | [False, False, True]
+    assert not load_dataset((IMAGES, one_hot)).multi_label
+    assert load_dataset((IMAGES, one_hot), multi_label=True).train.labels.shape == (20, 3)
+    dataset = load_dataset({"train": (IMAGES, several), "test": (IMAGES, one_hot)})
+    assert (dataset.multi_label, dataset.class_names) == (True, ("0", "1", "2"))
+    np.testing.assert_array_equal(dataset.test.labels, one_hot.astype(np.int32), strict=True)
+    with pytest.raises(InputError, match="all splits need rows of 0 and 1"):
+        load_dataset({"train": (IMAGES, several), "test": PAIR})

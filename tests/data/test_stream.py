@@ -89,7 +89,6 @@ def test_channel_statistics():
 
 
 WORKERS = """
-import itertools, pathlib, sys, psutil
 from aajax.data import load, stream
 from aajax.errors import InputError
 
@@ -97,7 +96,7 @@ def batches():
     return stream.train_batches(split, 40, seed=0, start_step=2, image_size=8, crop="inception")
 
 def head(batches):
-    return [batch.images.tobytes() for batch in itertools.islice(batches, 3)]
+    return [batch.images.tobytes() for batch in islice(batches, 3)]
 
 split = load.load_dataset(sys.argv[1]).train
 unclosed = batches()
@@ -107,7 +106,7 @@ many = batches()
 print(head(many) == expected, len(psutil.Process().children()))
 pathlib.Path(sys.argv[1], "1/7.png").write_bytes(b"")
 try:
-    list(itertools.islice(many, 100))
+    list(islice(many, 100))
 except InputError as error:
     print(error)
 """
@@ -143,3 +142,33 @@ def test_workers_outlive_sigterm_and_end_when_their_parent_is_killed():
     command = isolated([sys.executable, "-c", script])
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (result.returncode, result.stdout) == (-9, "0 1\n2001\n")
+
+
+def balanced(split, **options):
+    return train_batches(split, 20, seed=3, image_size=None, crop="none", balance=True, **options)
+
+
+def test_balanced_epochs_draw_every_class_equally_and_repeat_no_image_needlessly():
+    split = numbered(np.repeat([0, 1, 2], [100, 18, 2]))
+    epoch = [number for batch in islice(balanced(split), 6) for number in numbers(batch)]
+    assert np.bincount(split.labels[epoch]).tolist() == [40, 40, 40]
+    times = np.bincount(epoch)
+    assert (times[:100].max(), set(times[100:118]), set(times[118:])) == (1, {2, 3}, {20})
+
+
+def test_balanced_batches_depend_only_on_the_seed_and_the_step():
+    batches = list(map(numbers, islice(balanced(numbered([0] * 50 + [1] * 10)), 9)))
+    again = numbered([0] * 50 + [1] * 10)
+    assert numbers(next(balanced(again, start_step=7, shard=(1, 2)))) == batches[7][10:]
+    assert batches[0] != batches[3]
+
+
+def test_a_stray_class_does_not_fill_balanced_batches():
+    split = numbered([0] * 999 + [1])
+    drawn = np.concatenate([batch.labels for batch in islice(balanced(split), 50)])
+    assert drawn.sum() in (90, 91)
+
+
+def test_padding_of_several_labels_is_a_row_of_minus_one():
+    batches = evaluation_batches(numbered([[1, 1], [0, 0], [0, 1]]), 2, image_size=None)
+    assert [batch.labels.tolist() for batch in batches] == [[[1, 1], [0, 0]], [[0, 1], [-1, -1]]]

@@ -43,14 +43,16 @@ def accepts(data: object) -> bool:
 
 
 def load(data: Any, options: LoadOptions) -> Dataset:
-    dataset = dataset_from_arrays("arrays", _pairs_by_split(data))
+    dataset = dataset_from_arrays("arrays", _pairs_by_split(data), options.table.multi_label)
     content = hashlib.sha256(repr((dataset.class_names, list(dataset.splits))).encode())
     for split in dataset.splits.values():
         content.update(split.digest())
     return replace(dataset, name=f"arrays-{content.hexdigest()[:6]}")
 
 
-def dataset_from_arrays(name: str, pairs: Mapping[str, tuple[NamedArray, NamedArray]]) -> Dataset:
+def dataset_from_arrays(
+    name: str, pairs: Mapping[str, tuple[NamedArray, NamedArray]], multi_label: bool | None = None
+) -> Dataset:
     """Builds a dataset from the images and the labels of each split, training split first."""
     shapes = {x.name: _nhwc_shape(x) for x, _ in pairs.values()}
     if len({shape[3] for shape in shapes.values()}) > 1:
@@ -61,7 +63,7 @@ def dataset_from_arrays(name: str, pairs: Mapping[str, tuple[NamedArray, NamedAr
             found = f"{y.shape[0]} labels" if y.shape else "a single value"
             raise InputError(f"{x.name} has {x.shape[0]} images but {y.name} has {found}.")
     try:
-        class_names, labels = _class_indices([y for _, y in pairs.values()])
+        class_names, labels = _labels({y.name: y.read() for _, y in pairs.values()}, multi_label)
         if "train" in pairs and len(class_names) < 2:
             raise InputError(
                 f"every image is of class {some(class_names)}, but at least two classes are needed."
@@ -202,10 +204,28 @@ def _scale(images: NamedArray) -> int:
     )
 
 
-def _class_indices(arrays: list[NamedArray]) -> tuple[list[str], list[np.ndarray]]:
+def _labels(
+    arrays: dict[str, np.ndarray], multi_label: bool | None
+) -> tuple[list[str], list[np.ndarray]]:
+    """Rows of 0 and 1 are several labels an image if any row has two, and otherwise one-hot."""
+    flags = [array for array in arrays.values() if _is_flags(array)]
+    if multi_label is None:
+        multi_label = any((array.sum(axis=1) > 1).any() for array in flags)
+    if not (multi_label and flags):
+        return _class_indices(arrays)
+    if len(flags) < len(arrays) or len({array.shape[1] for array in flags}) > 1:
+        shapes = some(f"{name} has shape {array.shape}" for name, array in arrays.items())
+        raise InputError(
+            "with several labels an image, all splits need rows of 0 and 1 with a column for each "
+            f"class, but {shapes}."
+        )
+    return list(map(str, range(flags[0].shape[1]))), flags
+
+
+def _class_indices(arrays: dict[str, np.ndarray]) -> tuple[list[str], list[np.ndarray]]:
     """Returns the sorted classes of the first array, and every array as indices into them."""
-    labels = {array.name: _flat_labels(array.name, array.read()) for array in arrays}
-    first = arrays[0].name
+    labels = {name: _flat_labels(name, array) for name, array in arrays.items()}
+    first = next(iter(arrays))
     classes = np.unique(labels[first])
     for name, values in labels.items():
         if values.dtype.kind != classes.dtype.kind:
@@ -219,12 +239,17 @@ def _flat_labels(name: str, labels: np.ndarray) -> np.ndarray:
     """Returns one int64 or one string for each example."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
-    elif labels.ndim == 2 and labels.dtype.kind in "biuf" and _is_one_hot(labels):
+    elif _is_flags(labels):
+        if (others := np.flatnonzero(labels.sum(axis=1) != 1)).size:
+            raise InputError(
+                f"{name} is not one-hot in the rows {some(others)}. If an image may have any "
+                "number of labels, pass `multi_label=True`."
+            )
         labels = labels.argmax(axis=1)
     if labels.ndim != 1:
         raise InputError(
-            f"{name} has shape {labels.shape} and is not one-hot. Each image needs exactly one "
-            "class, so the labels should have shape (N,)."
+            f"{name} has shape {labels.shape} and is not rows of 0 and 1. Give each image one "
+            "class, with shape (N,), or a 0 or a 1 for every class, with shape (N, classes)."
         )
     if labels.dtype.kind == "S":
         return np.char.decode(labels, "utf-8", "surrogateescape")
@@ -244,5 +269,6 @@ def _is_unicode(labels: np.ndarray) -> bool:
     return bool((native.view(np.uint32) <= sys.maxunicode).all())
 
 
-def _is_one_hot(labels: np.ndarray) -> bool:
-    return bool(((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all())
+def _is_flags(labels: np.ndarray) -> bool:
+    is_matrix = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
+    return is_matrix and bool(((labels == 0) | (labels == 1)).all())

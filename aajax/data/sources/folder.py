@@ -19,7 +19,14 @@ def accepts(data: object) -> bool:
 
 
 def load(data: Path, options: LoadOptions) -> Dataset:
-    return load_folder(data, options.skip_unreadable)
+    try:
+        return load_folder(data, options.skip_unreadable)
+    except InputError as error:
+        names = (entry.name for entry in list_folder(data).others)
+        if tables := [data / name for name in names if name.lower().endswith((".csv", ".tsv"))]:
+            advice = f"If the labels are in {some(tables, 3)}, pass that file as `data`."
+            raise InputError(f"{error} {advice}") from None
+        raise
 
 
 def load_folder(root: Path, skip_unreadable: bool = False) -> Dataset:

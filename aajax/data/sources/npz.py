@@ -44,7 +44,9 @@ def accepts(data: object) -> bool:
 def load(data: Path, options: LoadOptions) -> Dataset:
     try:
         with _open(data) as archive:
-            return dataset_from_arrays(safe_name(data.stem), _pairs(archive))
+            return dataset_from_arrays(
+                safe_name(data.stem), _pairs(archive), options.table.multi_label
+            )
     except InputError as error:
         raise InputError(printable(f"{data}: {error}")) from None
 
@@ -63,7 +65,7 @@ def _open(path: Path) -> zipfile.ZipFile:
         ) from None
     if kind in ARCHIVES:
         raise InputError(f"it is {kind}. {_UNPACK.replace('Unzip', 'Unpack')}")
-    raise InputError(f"it is {kind}. Pass a folder of class folders or an .npz file as `data`.")
+    raise InputError(f"it is {kind}. Pass a folder, a table or an .npz file as `data`.")
 
 
 def _pairs(archive: zipfile.ZipFile) -> dict[str, tuple[NamedArray, NamedArray]]:

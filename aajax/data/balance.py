@@ -1,0 +1,47 @@
+"""Uneven classes: telling that they are, and drawing them equally often."""
+
+import numpy as np
+
+UNEVEN = 2  # Classes are uneven if one has this many times the images of another.
+# No image is drawn more than this many times as often as another, so that a stray class of one or
+# two images does not fill the batches.
+MAX_OVERSAMPLING = 100
+
+
+def strata(labels: np.ndarray) -> np.ndarray:
+    """Returns one class for each image. Of several labels it is the rarest, and none is a class."""
+    if labels.ndim == 1:
+        return labels
+    order = np.argsort(labels.sum(axis=0), kind="stable")
+    flags = labels.astype(bool)[:, order]
+    return np.where(flags.any(axis=1), order[flags.argmax(axis=1)], labels.shape[1])
+
+
+def is_uneven(labels: np.ndarray) -> bool:
+    """Returns whether images with one label each are in classes of very different sizes."""
+    if labels.ndim == 2:
+        return False
+    counts = np.unique(labels, return_counts=True)[1]
+    return bool(counts.max() >= UNEVEN * counts.min())
+
+
+def sampling_weights(labels: np.ndarray) -> np.ndarray:
+    """Returns each image's probability, such that all classes are equally likely."""
+    classes = strata(labels)
+    counts = np.bincount(classes)
+    weights = 1 / np.maximum(counts[classes], counts.max() / MAX_OVERSAMPLING)
+    return weights / weights.sum()
+
+
+def balanced_order(labels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """Returns a shuffled epoch of the usual length, drawn by `sampling_weights`.
+
+    The draws are evenly spaced, so each class and each image comes as often as expected, to
+    within one.
+    """
+    count, classes = len(labels), strata(labels)
+    shuffled = random.permutation(count)
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    ends = np.cumsum(sampling_weights(classes)[by_class])
+    drawn = np.searchsorted(ends, (np.arange(count) + random.random_sample()) / count)
+    return by_class[random.permutation(drawn.clip(max=count - 1))]

@@ -1,0 +1,171 @@
+"""Hugging Face datasets on disk: Parquet, Arrow, or images with a metadata file."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from aajax.data.dataset import Dataset, LoadOptions
+from aajax.data.layout import read_layout, split_named
+from aajax.data.listing import list_folder
+from aajax.data.names import OTHER_SPLIT_WORDS, printable, safe_name, some, words_of
+from aajax.data.sources.folder import load_folder
+from aajax.data.tables import arrow, text
+from aajax.data.tables.columns import find_columns
+from aajax.data.tables.labels import text_of
+from aajax.data.tables.rows import dataset_from_table, naming
+from aajax.data.tables.table import Table
+from aajax.errors import InputError
+
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_DEPTH = 3  # as in data/CONFIG/train/0000.parquet
+_MAX_ENTRIES = 32  # We do not search below a folder with more images or subfolders than this.
+_SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+)?(-[0-9a-f]{16})?$")
+_UNLABELED = ("unlabeled", "unlabelled", "unsupervised")
+
+
+def accepts(data: object) -> bool:
+    if not isinstance(data, Path):
+        return False
+    if data.is_dir():
+        return bool(_metadata_files(data) or _shards(data))
+    return data.suffix.lower() in arrow.SUFFIXES and data.is_file()
+
+
+def load(data: Path, options: LoadOptions) -> Dataset:
+    root = data.absolute()
+    if root.is_file():
+        with naming(data):
+            table = arrow.read_table(root, None, options.table)
+            return dataset_from_table(safe_name(root.stem), table, options)
+    metadata = _metadata_files(root)
+    files = metadata or _shards(root)
+    if not options.table.given() and (reason := _why_class_folders(root, metadata, options)):
+        dataset = load_folder(root, options.skip_unreadable)
+        note = (
+            f"The classes are the folders, and {files[0].relative_to(root)} is not used: {reason}"
+        )
+        return replace(dataset, notes=(printable(note), *dataset.notes))
+    with naming(data):
+        table = _read(root, files, options)
+        dataset = dataset_from_table(safe_name(root.resolve().name), table, options)
+    if left_out := [file.name for file in files if file not in dict(table.files)]:
+        return replace(dataset, notes=(*dataset.notes, f"Left out {some(left_out)} as unlabeled."))
+    return dataset
+
+
+def _metadata_files(root: Path) -> list[Path]:
+    """Returns the metadata file of the whole folder, or else those of its splits."""
+
+    def inside(folder: Path) -> list[Path]:
+        return [folder / name for name in _METADATA if os.path.isfile(folder / name)]  # noqa: PTH113
+
+    def of_splits(folder: Path) -> list[Path]:
+        children = [Path(entry.path) for entry in list_folder(folder).folders]
+        return [file for child in children if _split_word(child.name) for file in inside(child)]
+
+    data = root / "data"  # Unlike pathlib, os.path raises nothing for a folder without access.
+    return (
+        inside(root)
+        or of_splits(root)
+        or (
+            inside(data) or of_splits(data) if os.path.isdir(data) else []  # noqa: PTH112
+        )
+    )
+
+
+def _shards(folder: Path, depth: int = _DEPTH) -> list[Path]:
+    """Returns the Parquet and Arrow files in a folder, and below it unless it is full of images."""
+    images, folders, others = list_folder(folder)
+    found = [
+        Path(entry.path)
+        for entry in others
+        # `datasets` leaves the results of `map` and `filter` beside a saved dataset.
+        if entry.name.lower().endswith(arrow.SUFFIXES) and not entry.name.startswith("cache-")
+    ]
+    if depth and max(len(folders), len(images)) <= _MAX_ENTRIES:
+        found += [file for entry in folders for file in _shards(Path(entry.path), depth - 1)]
+    return found
+
+
+def _why_class_folders(root: Path, metadata: Sequence[Path], options: LoadOptions) -> str | None:
+    """Class folders are read as such, unless a metadata file says more or says otherwise."""
+    try:
+        classes = read_layout(root).classes
+    except InputError:
+        return None
+    if max(map(len, classes.values()), default=0) < 2:
+        return None
+    if not metadata:
+        return "to use it, pass it or its own folder as `data`."
+    try:
+        table = _read(root, metadata, options)
+        columns = find_columns(table, options.table)
+    except InputError as error:
+        return str(error)
+    if columns.group or columns.split or len(columns.labels) > 1 or table.image_columns:
+        return None
+    class_of = {path: name for found in classes.values() for name, path in found.items()}
+    pairs = set()
+    cells = zip(table.columns[columns.file], table.columns[columns.labels[0]], strict=True)
+    for row, (file, label) in enumerate(cells):
+        parents = (table.path(row).parent / str(file).replace("\\", "/")).parents
+        pairs.add(
+            (next((class_of[each] for each in parents if each in class_of), ""), text_of(label))
+        )
+    folders, labels = map(set, zip(*pairs, strict=True)) if pairs else (set(), set())
+    if "" in folders or not len(folders) == len(labels) == len(pairs):
+        return None
+    return "its labels follow the folders. To use it anyway, give `label_column`."
+
+
+def _read(root: Path, files: Sequence[Path], options: LoadOptions) -> Table:
+    tables = []
+    for file, split in _splits_of(root, files).items():
+        if file.suffix.lower() in arrow.SUFFIXES:
+            tables.append(arrow.read_table(file, split, options.table))
+            continue
+        with naming(file.relative_to(root)):
+            tables.append(text.read_table(file, split, options.table.file_column))
+    return Table.joined(tables)
+
+
+def _splits_of(root: Path, files: Sequence[Path]) -> dict[Path, str | None]:
+    """Returns the split that each file's path names. Files of an unlabeled split are left out."""
+    splits: dict[Path, str | None] = {}
+    # What remains of a path without its split and its shard's number tells datasets apart.
+    sets: dict[str | None, dict[tuple[str, ...], Path]] = {}
+    for file in files:
+        relative = file.relative_to(root)
+        parts = [*relative.parent.parts, _SHARD_NUMBER.sub("", file.stem)]
+        word = next(filter(None, map(_split_word, reversed(parts))), None)
+        if word in _UNLABELED:
+            continue
+        if word and not split_named(word):
+            raise InputError(
+                f"{relative} is of a split other than train, validation and test. Rename it, or "
+                "move it away."
+            )
+        splits[file] = split = split_named(word) if word else None
+        sets.setdefault(split, {}).setdefault((*parts, file.suffix), relative)
+    if not splits:
+        raise InputError("all its files are unlabeled.")
+    if None in sets and len(sets) > 1:
+        raise InputError(
+            f"{some(sets[None].values())} does not name a split, as the other files do. Put train, "
+            "validation or test in its name, or move it away."
+        )
+    for found in sets.values():
+        if len(found) > 1:
+            raise InputError(
+                f"{some(found.values())} look like different datasets, or versions of one. Pass "
+                "one file as `data`, or a folder that has only one of them."
+            )
+    return splits
+
+
+def _split_word(name: str) -> str | None:
+    words = [name.lower(), *words_of(name)]
+    known = (*OTHER_SPLIT_WORDS, *_UNLABELED)
+    return next((word for word in words if word in known or split_named(word)), None)

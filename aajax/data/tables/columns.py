@@ -1,0 +1,158 @@
+"""Which columns of a table hold the files, the labels, the groups and the splits."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from aajax.data.dataset import NONE, TableOptions
+from aajax.data.names import shortened, some
+from aajax.data.tables.table import Table
+from aajax.errors import InputError
+
+# The usual headers of each column, then those that count if no column has a usual one.
+_FILE = (
+    ("file", "filename", "path", "image"),
+    ("filepath", "imagepath", "imagename", "imagefile", "filenames", "filepaths"),
+)
+_LABEL = ("label", "class", "labels"), ("classes", "tags", "classname", "category")
+_GROUP = ("group",), ("groups", "groupid")
+_SPLIT = ("split",), ("splits",)
+_PLURALS = ("labels", "classes", "tags")
+_LIKE_A_GROUP = re.compile(
+    "(patient|subject|participant|person|lesion|case|study|slide|specimen|plant|site|video)(id)?"
+)
+_FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+
+
+class Columns(NamedTuple):
+    """Names of columns. Several `labels` are columns of 0 and 1, one for each class."""
+
+    file: str
+    labels: tuple[str, ...]
+    group: str | None
+    split: str | None
+
+
+def find_columns(table: Table, options: TableOptions) -> Columns:
+    """Takes the columns that `options` name, and finds the others by their headers."""
+    free = [*sorted(table.image_columns), *table.columns]
+
+    def take(argument: str, wanted: str) -> str:
+        found = [wanted] if wanted in free else _matching(free, [_key(wanted)])
+        if not found:
+            raise InputError(
+                f"`{argument}` is {shortened(wanted)}, but there is no such column, or it has "
+                f"another use. {_listed(table)}"
+            )
+        return only(argument, found)
+
+    def only(argument: str, found: Sequence[str]) -> str:
+        if found[0] in table.repeated:
+            raise InputError(f"two columns have the header {shortened(found[0])}. Rename one.")
+        if len(found) > 1:
+            raise InputError(
+                f"the columns {some(found)} could each be the {argument.replace('_', ' ')}. "
+                f"Choose one with `{argument}`."
+            )
+        free.remove(found[0])
+        return found[0]
+
+    def find(argument: str, headers: Sequence[Collection[str]]) -> str | None:
+        found = next(filter(None, (_matching(free, keys) for keys in headers)), None)
+        return only(argument, found) if found and getattr(options, argument) is None else None
+
+    # Columns that the user named come first, so that `group_column="class"` frees that header.
+    file, group, split = (
+        take(argument, wanted)
+        if (wanted := getattr(options, argument)) not in (None, NONE)
+        else None
+        for argument in ("file_column", "group_column", "split_column")
+    )
+    labels = [take("label_column", name) for name in _label_names(options.label_column, free)]
+    if not file and table.image_columns:
+        file = only("file_column", sorted(table.image_columns))
+    file = file or find("file_column", _FILE)
+    if not file:
+        raise no_file_column(_listed(table), options.file_column)
+    group, split = group or find("group_column", _GROUP), split or find("split_column", _SPLIT)
+    if {*labels, group, split} & table.image_columns:
+        raise InputError("a column of images cannot hold labels, groups or splits.")
+    free = [name for name in free if name in table.columns]
+    if not labels and (label := find("label_column", _LABEL)):
+        labels = [label]
+    if not labels and (declared := [name for name in free if name in table.class_columns]):
+        labels = [only("label_column", declared)]
+    if not labels and len(free) > 1 and all(_holds_flags(table.columns[name]) for name in free):
+        labels = [only("label_column", [name]) for name in list(free)]
+    if not labels:
+        raise InputError(
+            f"no column is named label or class. {_listed(table)} Choose one with `label_column`, "
+            "or several that hold 0 and 1, with commas between their names."
+        )
+    return Columns(file, tuple(labels), group, split)
+
+
+def header_score(cells: Sequence[str], file_column: str | None) -> int:
+    """Returns 0 for a row that cannot be the header, and more the surer it is that it is."""
+    keys = {_key(cell) for cell in cells if cell}
+    if keys.isdisjoint([_key(file_column)] if file_column else _FILE[0] + _FILE[1]):
+        return 0
+    return 1 + (len(keys) > 1) + (not keys.isdisjoint(_LABEL[0] + _LABEL[1]))
+
+
+def no_file_column(details: str, file_column: str | None) -> InputError:
+    if file_column:
+        return InputError(f"no column has the header in `file_column={file_column}`. {details}")
+    return InputError(
+        "no column has the header file, filename, file_name, path or image. Add a header row, or "
+        f"choose the column of files with `file_column`. {details}"
+    )
+
+
+def may_hold_labels(name: str, options: TableOptions) -> bool:
+    wanted = _label_names(options.label_column, [name])
+    return _key(name) in (*_LABEL[0], *_LABEL[1], *map(_key, wanted))
+
+
+def is_plural(name: str) -> bool:
+    return _key(name) in _PLURALS
+
+
+def possible_groups(table: Table, columns: Columns) -> list[str]:
+    """Returns unused columns such as patient_id, in which some rows share a value."""
+    return [
+        name
+        for name, cells in table.columns.items()
+        if name not in columns.labels
+        and _LIKE_A_GROUP.fullmatch(_key(name))
+        and 1 < len(set(map(str, cells))) < len(cells)
+    ]
+
+
+def flag(cell: Any) -> bool | None:
+    """Returns what a cell of a 0/1 column says, or None if it says something else."""
+    return _FLAGS.get(str(cell).lower())
+
+
+def _holds_flags(cells: Sequence[Any]) -> bool:
+    values = set(map(str, cells)) - {"", "None"}
+    return bool(values) and all(flag(value) is not None for value in values)
+
+
+def _key(header: str) -> str:
+    return re.sub(r"[\s_\ufeff-]", "", unicodedata.normalize("NFC", header).casefold())
+
+
+def _matching(names: Sequence[str], keys: Collection[str]) -> list[str]:
+    return [name for name in names if _key(name) in keys]
+
+
+def _label_names(wanted: str | Sequence[str] | None, names: Sequence[str]) -> Sequence[str]:
+    if not isinstance(wanted, str):
+        return wanted or ()
+    return [wanted] if _matching(names, [_key(wanted)]) else wanted.split(",")
+
+
+def _listed(table: Table) -> str:
+    return f"The columns are {some([*sorted(table.image_columns), *table.columns], 20)}."

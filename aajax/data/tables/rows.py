@@ -1,0 +1,261 @@
+"""From the rows of a table to a dataset.
+
+The images are put in the order that class folders would give them. So the same images give the same
+splits and batches from a folder and from a table, whatever the order of its rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from aajax.data.dataset import Dataset, LoadOptions, Split, TableOptions
+from aajax.data.hashes import hash_bytes
+from aajax.data.layout import split_named
+from aajax.data.names import SPLITS, counted, printable, shortened, some
+from aajax.data.tables.columns import Columns, find_columns, possible_groups
+from aajax.data.tables.images import Location, locate, store_of
+from aajax.data.tables.labels import Names, plain, read_labels, text_of
+from aajax.data.tables.table import Table
+from aajax.errors import InputError
+
+MAX_LABEL_CELLS = 200_000_000  # images times classes, where an image can have several labels
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Puts the file's name before the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(printable(f"{path}: {error}")) from None
+
+
+def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset:
+    if not len(table):
+        raise InputError("it has no rows of images.")
+    columns = find_columns(table, options.table)
+    splits = _splits(table, columns.split)
+    cells, label_notes = read_labels(table, columns.labels, options.table)
+    notes = list(label_notes)
+    rows = _labeled_rows(table, columns, cells, splits, notes)
+    several = _has_several_labels(table, rows, cells, options.table, notes)
+    labels = {row: cells[row] or () for row in rows}
+    groups = _groups(table, columns, rows, splits, options.table, notes)
+    locations = locate(table, columns.file, rows, options.skip_unreadable)
+    rows = _merge_repeats(table, locations, labels, splits, groups, several, notes)
+    class_names = _class_names(table, rows, labels, splits, several)
+
+    def order(row: int) -> tuple[object, ...]:
+        path = locations[row].name.replace("/", "\0")  # This sorts folder by folder.
+        first = path.rpartition("\0")[2] if several else labels[row]
+        return SPLITS.index(splits[row]), first, path
+
+    rows.sort(key=order)
+    store = store_of(table, rows, [locations[row] for row in rows])
+    whole = Split.of(store, _encoded([labels[row] for row in rows], class_names, several))
+    if groups:
+        whole = replace(whole, groups=np.array([groups[row] for row in rows], np.uint64))
+
+    shape, unreadable = store.survey(options.skip_unreadable)
+    which = np.array([SPLITS.index(splits[row]) for row in rows])
+    readable = ~np.isin(whole.rows, unreadable)
+    parts = {}
+    for index in np.unique(which):
+        listed = whole.take(np.flatnonzero(which == index))
+        parts[SPLITS[index]] = kept = listed.take(np.flatnonzero(readable[listed.rows]))
+        if not kept:
+            raise InputError(f"no {SPLITS[index]} image can be read.")
+        lost = listed.class_counts(len(class_names)).astype(bool)
+        lost &= kept.class_counts(len(class_names)) == 0
+        if SPLITS[index] == "train" and lost.any():
+            raise InputError(f"no image of {some(np.array(class_names)[lost])} can be read.")
+    if unreadable:
+        first = some(map(store.describe, unreadable), 1)
+        notes.append(f"Skipped {counted(len(unreadable), 'unreadable file')}: {first}.")
+    skipped = tuple(Path(store.path(row)) for row in unreadable)
+    dataset = Dataset.of(name, class_names, 3, shape, parts)
+    return replace(dataset, skipped=skipped, notes=tuple(map(printable, notes)))
+
+
+def _splits(table: Table, column: str | None) -> list[str]:
+    """Returns each row's split, from its cell or else from the name of its file."""
+    of_files = [table.files[file][1] for file in table.file_of_row]
+    if column is None:
+        return [split or "train" for split in of_files]
+    cells = list(map(text_of, table.columns[column]))
+    meanings = {cell: split_named(cell) for cell in set(cells)}
+    splits = [meanings[cell] or "" for cell in cells]
+    if unknown := [row for row, split in enumerate(splits) if not split]:
+        shown = [cell or "empty" for cell in cells]
+        raise InputError(
+            f"the column {shortened(column)} must say train, val or test, and does not in "
+            f'{table.places(unknown, shown)}. To ignore it, pass `split_column="none"`.'
+        )
+    # A single file named train is how `datasets` saves data that was never divided.
+    if len(set(of_files)) > 1 and splits != of_files:
+        other = (row for row, split in enumerate(splits) if split != of_files[row])
+        raise InputError(
+            f"the column {shortened(column)} gives another split than the file's name in "
+            f'{table.places(other, cells)}. To ignore it, pass `split_column="none"`.'
+        )
+    return splits
+
+
+def _labeled_rows(
+    table: Table,
+    columns: Columns,
+    cells: Sequence[Names | None],
+    splits: Sequence[str],
+    notes: list[str],
+) -> list[int]:
+    """Leaves out a test split whose labels are withheld, and rows that `datasets` marks so."""
+    tested = {cell or None for cell, split in zip(cells, splits, strict=True) if split == "test"}
+    others = {cell for cell, split in zip(cells, splits, strict=True) if split != "test"}
+    is_withheld = bool(others) and (tested == {None} or tested - others == tested == {("-1",)})
+    is_declared = columns.labels[0] in table.class_columns
+    rows = [
+        row
+        for row, (cell, split) in enumerate(zip(cells, splits, strict=True))
+        if not (is_withheld and split == "test") and not (is_declared and cell is None)
+    ]
+    if not any(cells[row] for row in rows):
+        raise InputError(f"no row has a label in {some(columns.labels)}.")
+    if left_out := len(table) - len(rows):
+        notes.append(f"Left out {counted(left_out, 'image')} without a label.")
+    return rows
+
+
+def _has_several_labels(
+    table: Table,
+    rows: Sequence[int],
+    cells: Sequence[Names | None],
+    options: TableOptions,
+    notes: list[str],
+) -> bool:
+    """Returns whether an image can have any number of labels. If not, each row needs one."""
+    longer = [row for row in rows if len(cells[row] or ()) > 1]
+    empty = [row for row in rows if not cells[row]]
+    if longer and options.multi_label is False:
+        raise InputError(f"`multi_label=False`, but there are several in {table.places(longer)}.")
+    several = bool(longer or options.multi_label)
+    if empty and not several:
+        raise InputError(
+            f"there is no label in {table.places(empty)}. Fill it in, or remove the row. If an "
+            "image may have any number of labels, pass `multi_label=True`."
+        )
+    if longer and not options.multi_label:
+        notes.append(f"Some images have several labels, as in {table.place(longer[0])}.")
+    if empty:
+        notes.append(
+            f"No class applies to {counted(len(empty), 'image')}, as in {table.place(empty[0])}."
+        )
+    return several
+
+
+def _groups(
+    table: Table,
+    columns: Columns,
+    rows: Sequence[int],
+    splits: Sequence[str],
+    options: TableOptions,
+    notes: list[str],
+) -> dict[int, int]:
+    """Returns a hash of each row's group, or nothing if there is no column of groups."""
+    if columns.group is None:
+        if options.group_column is None and (unused := possible_groups(table, columns)):
+            notes.append(
+                f"The column {shortened(unused[0])} is not used. If images that share its value "
+                "are alike, name it as `group_column`, or the scores will be too high."
+            )
+        return {}
+    cells = list(map(text_of, table.columns[columns.group]))
+    to_ignore = 'To ignore the groups, pass `group_column="none"`.'
+    if empty := [row for row in rows if not cells[row]]:
+        raise InputError(
+            f"the column {shortened(columns.group)} is empty in {table.places(empty)}. Give every "
+            f"image a group, even if it is alone in it. {to_ignore}"
+        )
+    hashes = {cell: hash_bytes(plain(cell).encode(errors="surrogatepass")) for cell in set(cells)}
+    first_rows: dict[int, int] = {}
+    for row in rows:
+        first = first_rows.setdefault(hashes[cells[row]], row)
+        if splits[first] != splits[row]:
+            raise InputError(
+                f"the group {shortened(cells[row])} is in the {splits[first]} split "
+                f"({table.place(first)}) and in the {splits[row]} split ({table.place(row)}), so "
+                "the scores would be too high. Put each group in one split, or let aajax cut the "
+                f'splits with `split_column="none"`. {to_ignore}'
+            )
+    return {row: hashes[cells[row]] for row in rows}
+
+
+def _merge_repeats(
+    table: Table,
+    locations: dict[int, Location],
+    labels: dict[int, Names],
+    splits: Sequence[str],
+    groups: dict[int, int],
+    several: bool,
+    notes: list[str],
+) -> list[int]:
+    """Returns the first row of each file. With `several`, it gets the labels of the others too."""
+    first_rows: dict[Location, int] = {}
+    for row, location in locations.items():
+        first = first_rows.setdefault(location, row)
+        if first == row:
+            continue
+        where = f"{table.place(first)} and {table.place(row)} list {shortened(location.name)}"
+        if splits[first] != splits[row] or groups.get(first) != groups.get(row):
+            what = "splits" if splits[first] != splits[row] else "groups"
+            raise InputError(f"{where} in different {what}. Keep one of the rows.")
+        if labels[first] != labels[row] and not several:
+            raise InputError(
+                f"{where} with different labels, {some(labels[first] + labels[row])}. Keep one of "
+                "the rows. If an image can have several labels, pass `multi_label=True`."
+            )
+        labels[first] = tuple(sorted({*labels[first], *labels[row]}))
+    if repeats := len(locations) - len(first_rows):
+        notes.append(f"Merged {counted(repeats, 'row')} with an earlier row for the same file.")
+    return list(first_rows.values())
+
+
+def _class_names(
+    table: Table,
+    rows: Sequence[int],
+    labels: dict[int, Names],
+    splits: Sequence[str],
+    several: bool,
+) -> list[str]:
+    """Returns the sorted classes. A held-out split may lack some, but may not add any."""
+    training = [row for row in rows if splits[row] == "train"]
+    names = {name for row in training or rows for name in labels[row]}
+    if training and len(names) < 2:
+        raise InputError(
+            f"the training images have the classes: {some(names) or 'none'}. At least two are "
+            "needed."
+        )
+    extra = {row: some(new) for row in rows if (new := [x for x in labels[row] if x not in names])}
+    if extra:
+        raise InputError(
+            f"no training image has the class in {table.places(extra, extra)}. The training "
+            f"classes are {some(sorted(names))}."
+        )
+    if several and len(rows) * len(names) > MAX_LABEL_CELLS:
+        raise InputError(
+            f"it has {len(rows):,} images and {len(names):,} classes. With several labels an "
+            f"image, their product is limited to {MAX_LABEL_CELLS:,}."
+        )
+    return sorted(names)
+
+
+def _encoded(labels: Sequence[Names], class_names: Sequence[str], several: bool) -> np.ndarray:
+    index = {name: position for position, name in enumerate(class_names)}
+    classes = np.array([index[name] for names in labels for name in names], np.int32)
+    if not several:
+        return classes
+    flags = np.zeros((len(labels), len(class_names)), np.int32)
+    flags[np.repeat(np.arange(len(labels)), list(map(len, labels))), classes] = 1
+    return flags
