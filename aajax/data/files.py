@@ -3,9 +3,9 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import BinaryIO, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,12 +16,11 @@ from aajax.data.hashes import (
     hash_end_of_file,
     hash_file,
     hash_pixels,
-    hash_rows,
     hash_whole_file,
     repeated,
 )
 from aajax.data.names import some
-from aajax.data.parallel import thread_map
+from aajax.data.parallel import process_map, thread_map
 from aajax.data.pixels import UnreadableImageError, decode, is_scaled_by_tags, read_shape, to_array
 from aajax.errors import InputError
 
@@ -31,6 +30,7 @@ T = TypeVar("T")
 MAX_INSPECTED_FILES = 100_000
 MAX_INSPECTED_BYTES = 256 * 2**20
 SAMPLED_FILES = 200  # how many files of a larger set are decoded at the start
+MIN_FILES_FOR_PROCESSES = 20_000
 
 # Most of these are TIFF files inside, and Pillow would silently decode their thumbnail.
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw")
@@ -70,6 +70,16 @@ def read_file(path: str | os.PathLike[str], read: Callable[[BinaryIO], T]) -> T:
         raise UnreadableImageError(error.strerror) from None
 
 
+class _Inspection(NamedTuple):
+    """What decoding a file showed. A hash is 0 if it was not computed."""
+
+    shape: tuple[int, int]
+    is_scaled: bool
+    sketch: int = 0
+    pixel_hash: int = 0
+    file_hash: int = 0
+
+
 class FileStore(Store):
     """Image files. Call `survey` once before anything else.
 
@@ -86,6 +96,7 @@ class FileStore(Store):
         self._shapes = np.zeros((count, 2), np.int32)
         self._sketches = np.zeros(count, np.uint64)
         self._pixel_hashes = np.zeros(count, np.uint64)  # 0 where it is not known yet
+        self._file_hashes = np.zeros(count, np.uint64)  # likewise
         # Files that aajax 0.1.0 turned into other pixels. They change the digest, so that its
         # runs on such files do not resume.
         self._read_differently = np.zeros(count, bool)
@@ -156,7 +167,9 @@ class FileStore(Store):
         return self._pixel_hashes[rows[self._pixel_hashes[rows] != 0]]
 
     def file_hashes(self, rows: np.ndarray) -> np.ndarray:
-        return self._hash(rows, hash_file)
+        hashes = self._file_hashes[rows]
+        hashes[hashes == 0] = self._hash(rows[hashes == 0], hash_file)
+        return hashes
 
     def copy_ids(self, rows: np.ndarray) -> np.ndarray:
         return self._copy_ids[rows]
@@ -181,42 +194,47 @@ class FileStore(Store):
 
     def _inspect(self, rows: np.ndarray) -> dict[int, str]:
         """Decodes these files, and returns what is wrong with each unreadable one."""
+        faults = {}
+        # Pillow releases the GIL for most of the work on a photo, but not on a tiny image.
+        results = (_map_files if self._small else thread_map)(self._inspect_one, rows.tolist())
+        for row, found in zip(rows.tolist(), results, strict=True):
+            if isinstance(found, str):
+                faults[row] = found
+                continue
+            self._shapes[row], self._inspected[row] = found.shape, True
+            self._read_differently[row] |= found.is_scaled
+            self._sketches[row], self._file_hashes[row] = found.sketch, found.file_hash
+            self._pixel_hashes[row] |= np.uint64(found.pixel_hash)
+        return faults
 
-        def inspect(row: int) -> str | None:
-            try:
-                image, scaled = self._open(
-                    row, lambda file: (decode(file), is_scaled_by_tags(file))
-                )
-            except UnreadableImageError as error:
-                return str(error)
-            if self._small:
-                self._sketch(row, image)
-            self._shapes[row], self._inspected[row] = image.size[::-1], True
-            self._read_differently[row] |= scaled
-            return None
+    def _inspect_one(self, row: int) -> _Inspection | str:
+        def inspect(file: BinaryIO) -> _Inspection:
+            image = decode(file)
+            found = _Inspection(image.size[::-1], is_scaled_by_tags(file))
+            if not self._small:
+                return found
+            is_tiny = image.width * image.height <= _MAX_PIXELS_HASHED_IN_FULL
+            if is_tiny or len(self._sizes) <= _MAX_FILES_HASHED_IN_FULL:
+                sketch = pixel_hash = hash_pixels(to_array(image))
+            else:
+                sample = image.resize(_SKETCH_SIZE, Image.Resampling.NEAREST)
+                sketch, pixel_hash = hash_bytes(repr(image.size).encode() + sample.tobytes()), 0
+            return found._replace(sketch=sketch, pixel_hash=pixel_hash, file_hash=hash_file(file))
 
-        indices: Sequence[int] = rows.tolist()
-        results = zip(indices, thread_map(inspect, indices), strict=True)
-        return {row: fault for row, fault in results if fault}
-
-    def _sketch(self, row: int, image: Image.Image) -> None:
-        is_tiny = image.width * image.height <= _MAX_PIXELS_HASHED_IN_FULL
-        if is_tiny or len(self._sizes) <= _MAX_FILES_HASHED_IN_FULL:
-            self._sketches[row] = self._pixel_hashes[row] = hash_pixels(to_array(image))
-        else:
-            sample = image.resize(_SKETCH_SIZE, Image.Resampling.NEAREST)
-            self._sketches[row] = hash_bytes(repr(image.size).encode() + sample.tobytes())
+        try:
+            return self._open(row, inspect)
+        except UnreadableImageError as error:
+            return str(error)
 
     def _read_headers(self, rows: np.ndarray) -> None:
-        def read(row: int) -> tuple[tuple[int, int] | None, bool]:
-            return self._read(row, lambda file: (read_shape(file), is_scaled_by_tags(file)))
-
-        for row, (shape, scaled) in zip(rows, thread_map(read, rows.tolist()), strict=True):
+        headers = _map_files(partial(self._read, read=_read_header), rows.tolist())
+        for row, (shape, scaled) in zip(rows, headers, strict=True):
             self._shapes[row], self._read_differently[row] = shape or 0, scaled
         self.check(rows[self._shapes[rows, 0] == 0])
 
     def _hash(self, rows: np.ndarray, function: Callable[[BinaryIO], int]) -> np.ndarray:
-        return hash_rows(lambda row: self._read(row, function), rows)
+        hashes = _map_files(partial(self._read, read=function), rows.tolist())
+        return np.array(list(hashes), np.uint64)
 
     def _open(self, row: int, read: Callable[[BinaryIO], T]) -> T:
         return read_file(self.path(row), read)
@@ -230,3 +248,12 @@ class FileStore(Store):
     def _refusal(self, faults: dict[int, str], advice: str) -> InputError:
         files = some(f"{self.describe(row)} ({fault})" for row, fault in faults.items())
         return InputError(f"Cannot read {files}. {advice}")
+
+
+def _read_header(file: BinaryIO) -> tuple[tuple[int, int] | None, bool]:
+    return read_shape(file), is_scaled_by_tags(file)
+
+
+def _map_files(function: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
+    """Does a little work on each file. Threads would mostly wait for the GIL."""
+    return (process_map if len(rows) >= MIN_FILES_FOR_PROCESSES else thread_map)(function, rows)

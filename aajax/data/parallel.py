@@ -5,6 +5,7 @@ worker processes share the work, each with its own threads.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import pickle
@@ -24,6 +25,8 @@ R = TypeVar("R")
 
 THREADS_PER_PROCESS = 4  # The GIL is held for part of each image, so more threads do not help.
 _MAX_ITEMS_PER_TASK = 32
+_MAX_PROCESSES = 8
+_ITEMS_PER_MESSAGE = 256
 
 # Unlike multiprocessing, this does not import the user's script again, so the script needs no
 # `__main__` guard. Its arguments are the parent's import path.
@@ -42,6 +45,20 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         yield from results
 
 
+def process_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Like `map`, but in worker processes, for work that holds the GIL. They take seconds to start.
+
+    `function` and its results must be picklable.
+    """
+    size, processes = _ITEMS_PER_MESSAGE, min(CORES, _MAX_PROCESSES)
+    if processes == 1:
+        return map(function, items)
+    chunks = [items[start : start + size] for start in range(0, len(items), size)]
+    run = functools.partial(_map_all, function)
+    jobs = [(run, chunks[index::processes], 1, 4) for index in range(processes)]
+    return itertools.chain.from_iterable(_from_workers(jobs, len(chunks)))
+
+
 def prefetch(
     function: Callable[[int], R], start: int, stop: int, *, ahead: int, processes: int
 ) -> Generator[R, None, None]:
@@ -56,6 +73,10 @@ def prefetch(
         return _map_ahead(function, range(start, stop), threads, ahead)
     jobs = [(function, range(start + i, stop, processes), threads, ahead) for i in range(processes)]
     return _from_workers(jobs, stop - start)
+
+
+def _map_all(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    return list(map(function, items))
 
 
 def _map_ahead(

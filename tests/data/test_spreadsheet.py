@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 import unicodedata
 from contextlib import suppress
 
@@ -17,6 +19,7 @@ from aajax.data.tables import table, text
 from aajax.errors import InputError
 from tests.data.images import write
 from tests.data.tables import ROWS, as_text, label_names, outcome, write_images, write_table
+from tests.isolation import isolated
 
 HEADER = ("file", "label")
 CLEAN = as_text([HEADER, *ROWS])
@@ -183,6 +186,11 @@ def test_one_hot_columns_are_one_label_an_image(load):
     assert dataset.train.store.path(0).endswith("1.png")
 
 
+def test_a_class_of_one_image_is_pointed_out(load):
+    (note,) = load("file,label", *numbered(*["cat"] * 5, "cta")).notes
+    assert "row 7 (cta)" in note
+
+
 def test_splitting_can_be_switched_off(load):
     rows = numbered("red", "orange", "orange red", "a;b")
     assert len(load("file,labels", *rows, multi_label=False).class_names) == 4
@@ -328,6 +336,24 @@ def test_worker_processes_get_the_images_without_the_table(load):
     content = pickle.dumps(split)
     assert b"remark" not in content
     np.testing.assert_array_equal(pickle.loads(content).image(1), split.image(1))
+
+
+@pytest.mark.integration
+def test_worker_processes_check_and_hash_files_as_threads_do(photos):
+    script = """if True:
+        import sys
+        from aajax.data import files, parallel
+        from aajax.data.load import load_dataset
+        from aajax.data.manifest import Manifest
+        parallel.CORES, parallel._ITEMS_PER_MESSAGE, files.SAMPLED_FILES = 2, 4, 2
+        for files.MAX_INSPECTED_FILES in 100, 2:
+            found = set()
+            for files.MIN_FILES_FOR_PROCESSES in 100, 10:
+                found.add(Manifest.of(load_dataset(sys.argv[1])).to_bytes())
+            print(len(found))
+    """
+    command = [sys.executable, "-c", script, write_table(photos, [HEADER, *ROWS])]
+    assert subprocess.check_output(isolated(command), text=True).split() == ["1", "1"]
 
 
 def test_a_flat_folder_points_to_its_table(load, tmp_path):

@@ -22,7 +22,8 @@ _ALWAYS_SEPARATORS = "[;|]"  # A class name often has a comma or a space in it, 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.00?)?")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!)")
-_MISSING_WORDS = ("na", "n/a", "nan", "null", "<na>", "?")
+_MISSING_WORDS = ("na", "n/a", "nan", "null", "<na>", "inf", "?")
+_ODD_SPACES = str.maketrans("\xa0", " ", "\u200b\ufeff")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
@@ -74,11 +75,12 @@ def text_of(cell: Any) -> str:
     """Returns a cell as text, with accents and spaces in one form. An empty cell gives ""."""
     if cell is None or cell != cell:  # NaN is how pandas writes an empty cell.
         return ""
-    return unicodedata.normalize("NFC", str(cell)).replace("\xa0", " ").strip()
+    return unicodedata.normalize("NFC", str(cell)).translate(_ODD_SPACES).strip()
 
 
 def plain(name: str) -> str:
     """Returns what all the usual spellings of a name share, such as Cat and cat, or 07 and 7.0."""
+    name = unicodedata.normalize("NFKC", name)
     if number := _WHOLE_NUMBER.fullmatch(name):
         return re.sub(r"^(-?)0+(?=\d)", r"\1", number[1])
     return " ".join(name.casefold().split())

@@ -4,6 +4,7 @@ The images are put in the order that class folders would give them. So the same 
 splits and batches from a folder and from a table, whatever the order of its rows.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,6 +23,8 @@ from aajax.data.tables.table import Table
 from aajax.errors import InputError
 
 MAX_LABEL_CELLS = 200_000_000  # images times classes, where an image can have several labels
+
+_USUAL_CLASS_SIZE = 5
 
 
 @contextmanager
@@ -47,6 +50,7 @@ def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset
     locations = locate(table, columns.file, rows, options.skip_unreadable)
     rows = _merge_repeats(table, locations, labels, splits, groups, several, notes)
     class_names = _class_names(table, rows, labels, splits, several)
+    notes += _describe_lone_classes(table, rows, labels)
 
     def order(row: int) -> tuple[object, ...]:
         path = locations[row].name.replace("/", "\0")  # This sorts folder by folder.
@@ -249,6 +253,17 @@ def _class_names(
             f"image, their product is limited to {MAX_LABEL_CELLS:,}."
         )
     return sorted(names)
+
+
+def _describe_lone_classes(
+    table: Table, rows: Sequence[int], labels: dict[int, Names]
+) -> list[str]:
+    """A class of one image among larger ones is often a typing error."""
+    counts = Counter(name for row in rows for name in labels[row])
+    lone = {row: name for row in rows for name in labels[row] if counts[name] == 1}
+    if not lone or max(counts.values()) < _USUAL_CLASS_SIZE:
+        return []
+    return [f"No other image has the class in {table.places(lone, lone)}. Check its spelling."]
 
 
 def _encoded(labels: Sequence[Names], class_names: Sequence[str], several: bool) -> np.ndarray:
