@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from aajax.data.dataset import Store, spread
+from aajax.data.formats import file_kind
 from aajax.data.hashes import (
     hash_bytes,
     hash_end_of_file,
@@ -96,7 +97,7 @@ class FileStore(Store):
         self._shapes = np.zeros((count, 2), np.int32)
         self._sketches = np.zeros(count, np.uint64)
         self._pixel_hashes = np.zeros(count, np.uint64)  # 0 where it is not known yet
-        self._file_hashes = np.zeros(count, np.uint64)  # likewise
+        self._file_hashes, self._end_hashes = np.zeros((2, count), np.uint64)  # likewise
         # Files that aajax 0.1.0 turned into other pixels. They change the digest, so that its
         # runs on such files do not resume.
         self._read_differently = np.zeros(count, bool)
@@ -180,7 +181,11 @@ class FileStore(Store):
         # First, a cheap hash that copies share. Different images may share it too.
         ids, rows = self._sketches.copy(), np.flatnonzero(self._readable)
         if not self._small:
-            ids[rows] = self._hash(rows, hash_end_of_file)
+            unknown = rows[self._end_hashes[rows] == 0]
+            hashes = _map_files(partial(self._read, read=_cheap_hashes), unknown.tolist())
+            for row, found in zip(unknown, hashes, strict=True):
+                self._end_hashes[row], self._file_hashes[row] = found
+            ids[rows] = self._end_hashes[rows]
         suspects = rows[repeated(ids[rows])]
         # Second, all the bytes of the files that share it.
         contents, first, inverse = np.unique(
@@ -228,7 +233,8 @@ class FileStore(Store):
 
     def _read_headers(self, rows: np.ndarray) -> None:
         headers = _map_files(partial(self._read, read=_read_header), rows.tolist())
-        for row, (shape, scaled) in zip(rows, headers, strict=True):
+        for row, (shape, scaled, hashes) in zip(rows, headers, strict=True):
+            self._end_hashes[row], self._file_hashes[row] = hashes
             self._shapes[row], self._read_differently[row] = shape or 0, scaled
         self.check(rows[self._shapes[rows, 0] == 0])
 
@@ -250,8 +256,17 @@ class FileStore(Store):
         return InputError(f"Cannot read {files}. {advice}")
 
 
-def _read_header(file: BinaryIO) -> tuple[tuple[int, int] | None, bool]:
-    return read_shape(file), is_scaled_by_tags(file)
+def _read_header(file: BinaryIO) -> tuple[tuple[int, int] | None, bool, tuple[int, int]]:
+    return read_shape(file), is_scaled_by_tags(file), _cheap_hashes(file)
+
+
+def _cheap_hashes(file: BinaryIO) -> tuple[int, int]:
+    """Returns `hash_end_of_file`, and `hash_file` or 0 if that would read a large file in full.
+
+    Opening a file costs more than these do, so whatever opens all files takes them on the way.
+    """
+    is_cheap = file.seek(0, os.SEEK_END) <= _HASHED_BYTES or file_kind(file) == "a JPEG image"
+    return hash_end_of_file(file), hash_file(file) if is_cheap else 0
 
 
 def _map_files(function: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
