@@ -1,4 +1,4 @@
-"""The convolution of the pretrained ResNets, with a faster gradient for its kernel on a CPU."""
+"""The convolution of the pretrained ResNets, as matrix products where a CPU is faster with them."""
 
 from functools import partial
 
@@ -7,10 +7,14 @@ import jax.numpy as jnp
 from jax import lax
 
 _WIDE = 128  # channels; with fewer, XLA's own gradient is as fast
+_SMALL = 7  # pixels a side; XLA is slower on such inputs, and a hundred times so on 2x2
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int, groups: int) -> jax.Array:
     """Convolves NHWC `x` with an HWIO `kernel` of the same dtype, padded by half its size."""
+    if groups == 1 and min(x.shape[1:3]) <= _SMALL:
+        cpu, default = partial(_as_one_product, stride=stride), partial(_convolve, stride=stride)
+        return lax.platform_dependent(x, kernel, cpu=cpu, default=default)
     if groups == 1 and x.shape[-1] >= _WIDE:
         return _convolve_wide(x, kernel, stride)
     return _convolve(x, kernel, stride, groups)
@@ -25,6 +29,22 @@ def _convolve(x: jax.Array, kernel: jax.Array, stride: int, groups: int = 1) -> 
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=groups,
     )
+
+
+def _as_one_product(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    patches = jnp.concatenate(_windows(x, len(kernel), stride), axis=-1)
+    return patches @ kernel.reshape(-1, kernel.shape[-1])
+
+
+def _windows(x: jax.Array, size: int, stride: int) -> list[jax.Array]:
+    """The pixels that each position in the kernel meets."""
+    _, height, width, _ = x.shape
+    padded = jnp.pad(x, [(0, 0), *[(size // 2,) * 2] * 2, (0, 0)])
+    return [
+        padded[:, row : row + height : stride, column : column + width : stride]
+        for row in range(size)
+        for column in range(size)
+    ]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -50,14 +70,8 @@ def _kernel_gradient(x: jax.Array, cotangent: jax.Array, size: int, stride: int)
 
     XLA computes this as a convolution whose kernel is as large as the image, which is slow.
     """
-    _, height, width, outputs = cotangent.shape
-    padded = jnp.pad(x, [(0, 0), *[(size // 2,) * 2] * 2, (0, 0)])
-    windows = (
-        padded[:, row::stride, column::stride][:, :height, :width].reshape(-1, x.shape[-1])
-        for row in range(size)
-        for column in range(size)
-    )
-    products = [window.T @ cotangent.reshape(-1, outputs) for window in windows]
+    rows = cotangent.reshape(-1, outputs := cotangent.shape[-1])
+    products = [each.reshape(len(rows), -1).T @ rows for each in _windows(x, size, stride)]
     return jnp.stack(products).reshape(size, size, -1, outputs)
 
 
