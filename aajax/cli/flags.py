@@ -21,11 +21,21 @@ def add_data_flags(parser: ArgumentParser, default: str | None, repeated: bool =
         action="append" if repeated else "store",
         default=default,
         required=default is None,
-        help=f"an .npz file, a folder of images, tfds:NAME, or one of {', '.join(NAMES)}"
+        help="a folder of images, a CSV or TSV file of paths and labels, a Hugging Face dataset on "
+        f"disk, a Parquet or .npz file, tfds:NAME, or one of {', '.join(NAMES)}"
         + ("; give it once for each" if repeated else ""),
     )
     add("--data-dir", help="where tensorflow-datasets keeps its data")
-    add("--skip-unreadable", action="store_true", help="leave out unreadable files of a folder")
+    add("--skip-unreadable", action="store_true", help="leave out missing or unreadable images")
+    add = parser.add_argument_group(
+        "a table of labels (defaults come from its headers)"
+    ).add_argument
+    add("--file-column", metavar="NAME", help="the column of paths or images")
+    add("--label-column", metavar="NAME", help="the column of labels, or several of 0 and 1: a,b,c")
+    add("--group-column", metavar="NAME", help="such as patient, which no split divides; or none")
+    add("--split-column", metavar="NAME", help="the column of train, validation and test; or none")
+    add("--label-separator", metavar="TEXT", help="what stands between the labels in one cell")
+    add("--multi-label", action=BooleanOptionalAction, help="an image can have several labels")
 
 
 def add_run_flags(parser: ArgumentParser) -> None:

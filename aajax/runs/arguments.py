@@ -10,7 +10,7 @@ from typing import Any
 import flax.linen as nn
 import numpy as np
 
-from aajax.data.dataset import Dataset
+from aajax.data.dataset import Dataset, TableOptions
 from aajax.data.load import load_dataset
 from aajax.data.sources.paper import NAMES as PAPER_NAMES
 from aajax.data.sources.paper import dummy_dataset
@@ -36,7 +36,11 @@ _WHOLE_NUMBERS = dict.fromkeys(_COUNTS, (1, MAX_COUNT)) | {
     "verdict_seeds": (0, 1000),
 }
 _RATES = ("learning_rate", "child_learning_rate", "weight_decay")
-_SWITCHES = ("flip", "skip_unreadable", "with_validation", "simulate", "compile_only")
+_SWITCHES = (
+    *("flip", "skip_unreadable", "with_validation", "simulate", "compile_only"),
+    *("multi_label", "balance"),
+)
+_TEXTS = ("file_column", "group_column", "split_column", "label_separator")
 _CUSTOM = "custom "
 
 
@@ -63,7 +67,9 @@ def dataset_for(arguments: Arguments) -> Dataset:
     data: Any = arguments.get("data")
     if arguments.get("compile_only") and isinstance(data, str) and data in PAPER_NAMES:
         return dummy_dataset(data)
-    return load_dataset(data, arguments.get("data_dir"), arguments.get("skip_unreadable", False))
+    table = {name: arguments.get(name) for name in TableOptions._fields}
+    skip_unreadable = arguments.get("skip_unreadable", False)
+    return load_dataset(data, arguments.get("data_dir"), skip_unreadable, **table)
 
 
 def seconds_in(budget: object) -> float:
@@ -103,6 +109,12 @@ def _checked(name: str, value: Any) -> Any:
         if not isinstance(value, bool | np.bool_):
             raise _invalid(name, "True or False", value)
         return bool(value)
+    if name in _TEXTS and not _is_text(value):
+        raise _invalid(name, "text that is not empty", value)
+    if name == "label_column" and not _is_text(value):
+        if not (isinstance(value, list | tuple) and value and all(map(_is_text, value))):
+            raise _invalid(name, "a column's name or a list of names", value)
+        return tuple(value)
     if name in ("arch", "child_arch") and not isinstance(value, str | nn.Module):
         raise _invalid(name, "a name or an instance of a Flax Linen module", value)
     if name == "weights" and not (isinstance(value, str | os.PathLike) and os.fspath(value)):
@@ -116,6 +128,10 @@ def _checked(name: str, value: Any) -> Any:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and bool(value)
 
 
 def _invalid(name: str, expected: str, value: object) -> InputError:

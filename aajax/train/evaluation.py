@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aajax.data.dataset import Dataset, Split
-from aajax.data.load import Data, load_dataset
+from aajax.data.load import Data
 from aajax.data.manifest import Manifest
 from aajax.data.splits import evaluation_split
 from aajax.data.stream import fingerprint
 from aajax.distributed.devices import use_every_core
 from aajax.errors import InputError
 from aajax.files import PathLike
+from aajax.runs.arguments import check_arguments, dataset_for
 from aajax.runs.progress import Progress, as_progress
 from aajax.train.plan import splits_for_training
 from aajax.train.scores import Scores, is_uneven
@@ -35,16 +36,24 @@ def evaluate(
     with_training_images: bool = False,
     data_dir: PathLike | None = None,
     skip_unreadable: bool = False,
+    file_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    label_separator: str | None = None,
+    multi_label: bool | None = None,
     progress: Progress | bool = True,
 ) -> list[list[Evaluation]]:
     """Scores each run on the test split, or else the validation split, or else all of the data.
 
-    Runs that differ only in their seed are in one list.
+    Runs that differ only in their seed are in one list. The arguments that describe the data are
+    those of `train`.
     """
+    arguments = check_arguments(locals())
     use_every_core()
     progress, folders = as_progress(progress), list(map(TrainWorkdir, workdirs))
     runs = [folder.read() for folder in folders]
-    dataset = load_dataset(data, data_dir, skip_unreadable)
+    dataset = dataset_for(arguments)
     splits = [evaluation_split(dataset, run.inputs.class_names) for run in runs]
     which = f"{list(dataset.splits)[-1]} " if dataset.splits.keys() - {"train"} else ""
     progress.say(

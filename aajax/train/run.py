@@ -1,7 +1,7 @@
 """`train`: from its arguments to a trained model."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -69,6 +69,12 @@ def train(
     tensorboard: bool = False,
     data_dir: PathLike | None = None,
     skip_unreadable: bool = False,
+    file_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    label_separator: str | None = None,
+    multi_label: bool | None = None,
     tpu: str | None = None,
     simulate: bool = False,
     compile_only: bool = False,
@@ -82,8 +88,9 @@ def train(
     An argument that is None comes from the recipe, which the data and the model choose.
 
     Args:
-        data: a folder of class folders, an .npz file, a dataset's name, an `(images, labels)`
-            pair, or a dict of such pairs by split.
+        data: a folder of class folders, a table of labels such as a CSV file, a Hugging Face
+            dataset on disk, an .npz file, a dataset's name, an `(images, labels)` pair, or a dict
+            of such pairs by split.
         policy: a `Policy`, a policy's name, a file, a search's workdir, or "none". By default it
             is the published policy for the paper's datasets, and none for your own.
         weights: a pretrained model to fine-tune: a Hugging Face name such as
@@ -112,7 +119,13 @@ def train(
             of your own resumes only if you give it.
         tensorboard: whether to write metrics for TensorBoard too.
         data_dir: where tensorflow-datasets keeps its data.
-        skip_unreadable: whether to leave out the unreadable files of a folder.
+        skip_unreadable: whether to leave out the images that are missing or unreadable.
+        file_column: a table's column of paths or images. By default its headers tell.
+        label_column: its column of labels, or a list of columns of 0 and 1.
+        group_column: its column of groups, such as patients, which no split divides; or "none".
+        split_column: its column that says train, validation or test; or "none".
+        label_separator: what stands between several labels in one cell.
+        multi_label: whether an image can have several labels. By default the cells tell.
         tpu: the type of TPU that this must run on, such as "v3-8".
         simulate: whether to run on as many CPU devices as that TPU has.
         compile_only: whether only to compile for that TPU.
