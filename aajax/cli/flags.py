@@ -5,7 +5,6 @@ from typing import Any
 
 from aajax.data.load import NAMES
 from aajax.policy.load import POLICY_NAMES
-from aajax.search.config import PRESETS
 from aajax.train.config import TUNES
 
 POLICY_HELP = f"a policy file, a search's workdir, or one of {', '.join(POLICY_NAMES)}"
@@ -54,16 +53,6 @@ def add_run_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("run").add_argument
     add("--workdir", help="the run's folder (default: under runs/); a run there resumes")
     add("--seed", **NUMBER, help="default: 0")
-
-
-def add_child_flags(parser: ArgumentParser) -> None:
-    title = "children, the small models that score a policy (defaults come from the preset)"
-    add = parser.add_argument_group(title).add_argument
-    add("--preset", choices=PRESETS, help="default: quick; paper for a search with --tpu")
-    add("--train-size", **NUMBER, help="a child trains on at most N images")
-    add("--child-arch", metavar="NAME", help="small, small-2, wrn-DEPTH-WIDTH, or any other")
-    add("--child-epochs", **NUMBER, help="how long a full-length child trains")
-    add("--child-learning-rate", type=float, metavar="RATE", help="its peak learning rate")
 
 
 def add_hardware_flags(parser: ArgumentParser) -> None:

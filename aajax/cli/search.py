@@ -1,12 +1,13 @@
 """The commands that train children: search, compare, ablate and transfer, and a search's report."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
 from aajax.cli import flags
 from aajax.cli.flags import NUMBER
 from aajax.policy.scales import SCALES
 from aajax.search import search
+from aajax.search.config import PRESETS
 from aajax.search.report import report
 from aajax.search.rewards import REWARDS
 from aajax.search.strategies import STRATEGIES
@@ -18,7 +19,7 @@ def add_search_flags(parser: ArgumentParser) -> None:
     flags.add_data_flags(parser, default="cifar10")
     flags.add_run_flags(parser)
     flags.add_hardware_flags(parser)
-    flags.add_child_flags(parser)
+    _add_child_flags(parser)
     add = parser.add_argument_group("search (defaults come from the preset)").add_argument
     add("--strategy", choices=STRATEGIES, help="how to choose the next policy; default: ppo")
     add("--reward", choices=REWARDS, help="how to score a policy")
@@ -46,7 +47,7 @@ def add_compare_flags(parser: ArgumentParser, repeated: bool = False) -> None:
     )
     flags.add_data_flags(parser, default=None, repeated=repeated)
     flags.add_run_flags(parser)
-    flags.add_child_flags(parser)
+    _add_child_flags(parser)
 
 
 def add_ablate_flags(parser: ArgumentParser) -> None:
@@ -67,3 +68,18 @@ def add_report_flags(parser: ArgumentParser) -> None:
 
 def run_report(**arguments: Any) -> str:
     return f"The report is {report(**arguments)}"
+
+
+def _add_child_flags(parser: ArgumentParser) -> None:
+    title = "children, the small models that score a policy (defaults come from the preset)"
+    add = parser.add_argument_group(title).add_argument
+    add("--preset", choices=PRESETS, help="default: quick; paper for a search with --tpu")
+    add("--train-size", **NUMBER, help="a child trains on at most N images")
+    add("--child-arch", metavar="NAME", help="small, small-2, wrn-DEPTH-WIDTH, or any other")
+    add("--child-epochs", **NUMBER, help="how long a full-length child trains")
+    add("--child-learning-rate", type=float, metavar="RATE", help="its peak learning rate")
+    add(
+        "--balance",
+        action=BooleanOptionalAction,
+        help="count all classes alike, in batches and scores; default: if they are uneven",
+    )

@@ -1,7 +1,7 @@
 """The parts of an HTML page that is one file, with no script and nothing to fetch."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 _HEAD = """<!doctype html>
@@ -17,6 +17,7 @@ h2 { margin-top: 2.5rem }
 img { width: 100% }
 th { text-align: left; font-weight: normal; color: #555; padding-right: 1.5rem;
   vertical-align: top; overflow-wrap: normal }
+td { padding-right: 1.5rem }
 .verdict, .warning { padding: .75rem 1rem; border-left: 4px solid #1f63a8; background: #eef4fb }
 .warning { border-color: #d9730d; background: #fdf3e7 }
 .cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(9.5rem, 1fr)); gap: 1rem }
@@ -41,6 +42,12 @@ def cards(pictures: Iterable[tuple[bytes, str]]) -> str:
 def table(rows: Mapping[str, str]) -> str:
     cells = (f"<tr>{text('th', name)}{text('td', value)}</tr>" for name, value in rows.items())
     return f"<table>{''.join(cells)}</table>"
+
+
+def columns(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    head = "".join(text("th", header) for header in headers)
+    body = "".join(f"<tr>{''.join(text('td', cell) for cell in row)}</tr>" for row in rows)
+    return f"<table><tr>{head}</tr>{body}</table>"
 
 
 def image(content: bytes, kind: str, description: str) -> str:

@@ -72,19 +72,41 @@ def operations_plot(axes: Axes, by_trial: np.ndarray, operations: Sequence[str])
 
 
 @_as_svg
-def verdict_plot(axes: Axes, arms: Accuracies, recommended: str) -> None:
+def verdict_plot(axes: Axes, arms: Accuracies, recommended: str, measure: str) -> None:
     for row, (label, accuracies) in enumerate(arms.items()):
         color, mean = _ORANGE if label == recommended else _BLUE, np.mean(accuracies)
         axes.plot(accuracies, [row] * len(accuracies), "|", color=_GRAY, markersize=14)
         axes.errorbar(mean, row, xerr=_reach(accuracies), fmt="o", color=color, capsize=4)
     labels = list(arms)
     axes.set_yticks(range(len(labels)), labels)
-    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel="test accuracy: seeds, mean and 95% interval")
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"test {measure}: seeds, mean, 95% interval")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 @_as_svg
-def ablation_plot(axes: Axes, accuracies: Accuracies) -> None:
+def confusion_plot(axes: Axes, counts: np.ndarray, names: Sequence[str]) -> None:
+    """`counts` has a row for each of these true classes, and a last column for other answers."""
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    labels = list(map(_shortened, names))
+    answers = [*labels, "(another)"] if counts[:, -1].any() else labels
+    shares = shares[:, : len(answers)]
+    mesh = axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in zip(*np.nonzero(shares >= 0.005), strict=True):
+        color, text = (
+            "white" if shares[row, column] > 0.6 else "black",
+            f"{shares[row, column]:.0%}",
+        )
+        axes.text(column + 0.5, row + 0.5, text, color=color, size=7, ha="center", va="center")
+    axes.set_xticks(np.arange(len(answers)) + 0.5, answers, rotation=60, ha="right")
+    axes.set_yticks(np.arange(len(labels)) + 0.5, labels)
+    axes.set(xlabel="answer", ylabel="true class", ylim=(len(labels), 0))
+    axes.figure.colorbar(mesh, label="share of the class", format=PercentFormatter(1))
+    longest = max(map(len, answers))
+    axes.figure.set_figheight(2 + 0.22 * len(labels) + 0.07 * longest)  # type: ignore[union-attr]
+
+
+@_as_svg
+def ablation_plot(axes: Axes, accuracies: Accuracies, measure: str) -> None:
     """`accuracies` has "none", and the others under their numbers of sub-policies."""
     drawn = {int(size): each for size, each in accuracies.items() if size != "none"}
     sizes, values = list(drawn), np.array(list(drawn.values()))
@@ -92,7 +114,7 @@ def ablation_plot(axes: Axes, accuracies: Accuracies) -> None:
     low, high = values.min(axis=1), values.max(axis=1)
     axes.fill_between(sizes, low, high, color=_BLUE, alpha=0.15, label="their range")
     axes.axhline(float(np.mean(accuracies["none"])), color=_GRAY, linestyle="--", label="no policy")
-    axes.set(xscale="log", xlabel="sub-policies", ylabel="test accuracy")
+    axes.set(xscale="log", xlabel="sub-policies", ylabel=f"test {measure}")
     axes.set_xticks(sizes, list(map(str, sizes)))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -100,7 +122,7 @@ def ablation_plot(axes: Axes, accuracies: Accuracies) -> None:
 
 
 @_as_svg
-def transfer_plot(axes: Axes, by_dataset: Mapping[str, Accuracies]) -> None:
+def transfer_plot(axes: Axes, by_dataset: Mapping[str, Accuracies], measure: str) -> None:
     """Every dataset has "none" and the same policies."""
     policies = [name for name in next(iter(by_dataset.values())) if name != "none"]
     rows, height, bars = np.arange(len(by_dataset)), 0.8 / len(policies), []
@@ -111,7 +133,7 @@ def transfer_plot(axes: Axes, by_dataset: Mapping[str, Accuracies]) -> None:
     axes.axvline(0, color=_GRAY)
     axes.set_yticks(rows, list(map(_shortened, by_dataset)))
     axes.invert_yaxis()
-    axes.set_xlabel("points of test accuracy over no policy, with the paired 95% interval")
+    axes.set_xlabel(f"points of test {measure} over no policy, with the paired 95% interval")
     labels = list(map(_shortened, policies))
     axes.figure.legend([group[0] for group in bars], labels, loc="outside upper center", ncols=2)
 

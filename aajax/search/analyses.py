@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aajax.data.load import load_dataset
-from aajax.data.reduced import search_data
 from aajax.distributed.hardware import find_cluster
 from aajax.distributed.preemption import deferring_sigterm
 from aajax.errors import InputError
@@ -24,9 +22,12 @@ from aajax.search.config import PRESETS, SearchConfig
 from aajax.search.evaluator import Arms, PolicyEvaluator
 from aajax.search.plan import SearchPlan
 from aajax.search.rounds import no_policy
+from aajax.search.scoring import METRIC_NAMES
 from aajax.search.space import Table
+from aajax.search.task import Task
 from aajax.search.trials import Trial, best_first, derive_seed
 from aajax.search.workdir import SearchWorkdir, TransferWorkdir
+from aajax.train.config import TUNES
 
 FORMAT = 1
 ABLATION_POOL = 500  # sub-policies, as for the paper's Figure 3
@@ -52,14 +53,16 @@ def ablate(
     *,
     sizes: Sequence[int] | None = None,
     draws: int = 5,
-    data_dir: PathLike | None = None,
-    skip_unreadable: bool = False,
     progress: Progress | bool = True,
+    **options: Any,
 ) -> Analysis:
-    """Accuracy against the number of sub-policies, which are drawn from a search's best trials."""
+    """Accuracy against the number of sub-policies, which are drawn from a search's best trials.
+
+    `options` are the arguments with which `search` reads `data`.
+    """
     from aajax.report.plots import ablation_plot  # matplotlib is slow to import
 
-    check_arguments({"draws": draws})
+    arguments = check_arguments(options | {"draws": draws})
     cluster, progress, folder = find_cluster({}), as_progress(progress), SearchWorkdir(workdir)
     config = (run := folder.read()).settings
     pool = best_sub_policies(folder.trial_log(config).trials)
@@ -69,8 +72,11 @@ def ablate(
         raise InputError(
             "this search ran on arrays; save them as an .npz file and give it as `data`"
         )
-    dataset = load_dataset(source, data_dir, skip_unreadable)
-    plan = SearchPlan(config, search_data(dataset, config.train_size, config.image_size), cluster)
+    weights = {"weights": run.inputs.weights} if run.inputs.weights else {}
+    task = Task.of(dataset_for(arguments | {"data": source}), weights, progress)
+    if task.digest != config.weights:
+        raise InputError(f"{task.source} has changed since the search in {folder.path} began")
+    plan = SearchPlan(config, task.data(config), cluster, weights=task.weights)
     folder.check_same_data(run.data, plan.data.fingerprint)
 
     progress.say(f"Drawing {draws} sets of each size from the best {len(pool)} sub-policies")
@@ -79,8 +85,9 @@ def ablate(
         evaluator = PolicyEvaluator(plan, folder.evaluator_log("ablation"), progress)
         comparison.announce_time(plan, evaluator.rounds_left(arms, "test"), progress)
         accuracies, table = evaluator.test(arms, "ablation")
-        plot = _write(folder.path, "ablation", accuracies, ablation_plot(accuracies), progress)
-    return Analysis(accuracies, plot, f"Test accuracy, by sub-policies:\n{table}")
+        figure = ablation_plot(accuracies, measure := measure_of(config))
+        plot = _write(folder.path, "ablation", accuracies, figure, progress)
+    return Analysis(accuracies, plot, f"Test {measure}, by sub-policies:\n{table}")
 
 
 def transfer(
@@ -94,7 +101,7 @@ def transfer(
     """What each policy gains on each of several datasets. `options` are those of `compare`."""
     from aajax.report.plots import transfer_plot  # matplotlib is slow to import
 
-    arguments = check_arguments(options, preset=PRESETS)
+    arguments = check_arguments(options, preset=PRESETS, tune=TUNES)
     cluster, progress, parent = (
         find_cluster({}),
         as_progress(progress),
@@ -111,6 +118,7 @@ def transfer(
             dataset_for(arguments | {"data": source}),
             cluster,
             parent,
+            progress,
         )
         for source in data
     }
@@ -123,9 +131,14 @@ def transfer(
             evaluator = PolicyEvaluator(plan, folder.evaluator_log("transfer"), progress)
             comparison.announce_time(plan, evaluator.rounds_left(arms, "test"), progress)
             accuracies[source], table = evaluator.test(arms, "transfer")
-        tables.append(f"Test accuracy on {source}:\n{table}")
-    plot = _write(parent, "transfer", accuracies, transfer_plot(accuracies), progress)
+        tables.append(f"Test {measure_of(plan.config)} on {source}:\n{table}")
+    measures = " or ".join(sorted({measure_of(plan.config) for plan, *_ in planned.values()}))
+    plot = _write(parent, "transfer", accuracies, transfer_plot(accuracies, measures), progress)
     return Analysis(accuracies, plot, "\n".join(tables))
+
+
+def measure_of(config: SearchConfig) -> str:
+    return METRIC_NAMES["map" if config.multi_label else "accuracy"]
 
 
 def best_sub_policies(trials: Sequence[Trial]) -> Table:

@@ -12,10 +12,10 @@ from jax import lax
 from aajax.distributed.devices import Cluster
 from aajax.policy.table import Policy
 from aajax.train.classifier import logits_of
-from aajax.train.scores import EvalCounts, count_correct
 from aajax.train.step import TrainState, TrainStep, Variables
 
-SCORING_BATCH = 250
+MAX_SCORING_BATCH = 250
+MAX_SCORING_PIXELS = MAX_SCORING_BATCH * 32 * 32
 SATURATING_FLOPS = 20e9  # a step with fewer leaves most of an accelerator waiting
 MAX_CHILDREN_A_DEVICE = 8
 MAX_STEPS_A_DISPATCH = 200  # progress and SIGTERM are noticed between dispatches
@@ -64,6 +64,8 @@ class ChildSteps:
         devices: Sequence[Any],
     ) -> None:
         self.train_step, self.packing, self.devices = train_step, packing, devices
+        fitting = MAX_SCORING_PIXELS // math.prod(image_shape[:2])
+        self.scoring_batch = min(max(fitting, 16), MAX_SCORING_BATCH)
 
         def start(_: None, seed: jax.Array) -> tuple[TrainState, jax.Array]:
             init_key, key = jax.random.split(jax.random.key(seed))
@@ -83,16 +85,14 @@ class ChildSteps:
 
             return step(state, rows[0]) if packing.steps == 1 else lax.scan(step, state, rows)
 
-        def score(batch: Any, state: TrainState) -> tuple[EvalCounts, jax.Array]:
+        def logits(images: jax.Array, state: TrainState) -> jax.Array:
             model, preprocessing = train_step.model, train_step.preprocessing
-            logits = logits_of(model, preprocessing, state.eval_variables, batch.images)
-            truth = jax.nn.one_hot(batch.labels, logits.shape[-1])  # all zeros for padding
-            return count_correct(logits, batch.labels), jnp.sum(truth * jax.nn.log_softmax(logits))
+            return logits_of(model, preprocessing, state.eval_variables, images)
 
         self.start = jax.pmap(_for_each_child(start), devices=devices)
         self.warm_start = jax.pmap(_for_each_child(warm_start), devices=devices)
         self.advance = jax.pmap(_for_each_child(advance), devices=devices, donate_argnums=1)
-        self.score = jax.pmap(_for_each_child(score), devices=devices)
+        self.logits = jax.pmap(_for_each_child(logits), devices=devices)
 
 
 def _for_each_child(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,32 +10,20 @@ from typing import Any, Literal, NamedTuple, Self
 import jax
 import numpy as np
 
+from aajax.data.balance import balanced_order
 from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
 from aajax.distributed.devices import Cluster, copy_to_each, spread_over
 from aajax.distributed.hosts import from_every_host
 from aajax.policy.table import Policy
-from aajax.search.child_steps import SCORING_BATCH, ChildSteps
-from aajax.train.scores import EvalCounts
+from aajax.search.child_steps import ChildSteps
+from aajax.search.scoring import Score, score_of
 from aajax.train.step import TrainState, Variables
 
 SplitName = Literal["train", "validation", "test"]
 
 _STEPS_A_REPORT = 20
 _SCORED_FOR_FIT = 1000  # training images
-
-
-class Score(NamedTuple):
-    """How well a child does on a split. All three are in 0..1.
-
-    Attributes:
-        likelihood: the geometric mean of the probabilities given to the right labels.
-        balanced: the mean of the classes' accuracies.
-    """
-
-    accuracy: float
-    likelihood: float
-    balanced: float
 
 
 class StepTiming(NamedTuple):
@@ -51,12 +39,14 @@ class StepTiming(NamedTuple):
 class Children:
     """Holds the data on every device of this host. Each host trains its own part of a round."""
 
-    def __init__(self, steps: ChildSteps, data: SearchData, cluster: Cluster) -> None:
-        self._steps, self._cluster = steps, cluster
+    def __init__(
+        self, steps: ChildSteps, data: SearchData, cluster: Cluster, balance: bool = False
+    ) -> None:
+        self._steps, self._cluster, self._balance = steps, cluster, balance
         self._initial_weights: Variables | None = None
-        self._train_size = len(data.train.labels)
+        self._labels = data.train.labels
         self._train = copy_to_each(data.train, steps.devices)
-        stride = math.ceil(self._train_size / _SCORED_FOR_FIT)
+        stride = math.ceil(len(self._labels) / _SCORED_FOR_FIT)
         self._scored = {
             "train": self._scoring_batches(Examples(*(each[::stride] for each in data.train))),
             "validation": self._scoring_batches(data.validation),
@@ -106,22 +96,14 @@ class Children:
 
     def score(self, state: TrainState, split: SplitName) -> list[Score | None]:
         """The second half of `train`: a score for every slot of every host."""
-        batches = jax.device_get([self._steps.score(b, state) for b in self._scored[split]])
-        totals = jax.tree.map(lambda *parts: np.concatenate(np.sum(parts, axis=0)), *batches)
-        counts, log_likelihoods = jax.tree.map(from_every_host, totals)
-
-        def score_of(counts: EvalCounts, log_likelihood: float) -> Score | None:
-            if counts.not_finite.any():
-                return None
-            scores = counts.scores()
-            likelihood = math.exp(np.float64(log_likelihood) / scores["count"])
-            return Score(scores["top1"], likelihood, scores["balanced"])
-
-        return list(map(score_of, map(EvalCounts, *counts), log_likelihoods))
+        batches, labels = self._scored[split]
+        logits = jax.device_get([self._steps.logits(batch, state) for batch in batches])
+        of_children = np.concatenate(np.concatenate(logits, axis=2)[:, :, : len(labels)])
+        return [score_of(each, labels) for each in from_every_host(of_children)]
 
     def measure_timing(self, policy: Policy) -> StepTiming:
         """Times about a second of steps, after compiling what they need."""
-        steps, batches = self._steps, self._scored["validation"]
+        steps, (batches, _) = self._steps, self._scored["validation"]
         policy, seeds = self._own([policy]), self._own([np.uint32(0)])
         state, keys = self._start(seeds)
         rows = next(self._dispatches(np.asarray(seeds)))
@@ -133,7 +115,8 @@ class Children:
 
         total = steps.train_step.total_steps
         step = _seconds_for(total // steps.packing.steps, dispatch) / total
-        return StepTiming(step, _seconds_for(len(batches), lambda: steps.score(batches[0], state)))
+        scoring = _seconds_for(len(batches), lambda: steps.logits(batches[0], state))
+        return StepTiming(step, scoring)
 
     def _start(self, seeds: jax.Array) -> tuple[TrainState, jax.Array]:
         if self._initial_weights is None:
@@ -155,21 +138,23 @@ class Children:
         def batches(seed: int) -> Iterator[np.ndarray]:
             shuffler = np.random.RandomState(seed)
             while True:
-                yield from shuffler.permutation(self._train_size)[: steps * size].reshape(-1, size)
+                if self._balance:
+                    order = balanced_order(self._labels, shuffler)
+                else:
+                    order = shuffler.permutation(len(self._labels))
+                yield from order[: steps * size].reshape(-1, size)
 
         streams, at_once = list(map(batches, seeds.flat)), self._steps.packing.steps
         for _ in range(train_step.total_steps // at_once):
             rows = [list(itertools.islice(stream, at_once)) for stream in streams]
             yield np.array(rows, np.int32).reshape(*seeds.shape, at_once, size)
 
-    def _scoring_batches(self, examples: Examples) -> list[Examples]:
-        """Batches of one shape, so that one compilation scores every split."""
-        padding = -len(examples.labels) % SCORING_BATCH
-        images = np.pad(examples.images, [(0, padding), (0, 0), (0, 0), (0, 0)])
-        labels = np.pad(examples.labels, (0, padding), constant_values=-1)
-        count = len(labels) // SCORING_BATCH
-        batches = list(map(Examples, np.split(images, count), np.split(labels, count)))
-        return copy_to_each(batches, self._steps.devices)
+    def _scoring_batches(self, examples: Examples) -> tuple[list[jax.Array], np.ndarray]:
+        """Batches of one shape, so that one compilation scores every split; and the labels."""
+        size = self._steps.scoring_batch
+        images = np.pad(examples.images, [(0, -len(examples.labels) % size), *[(0, 0)] * 3])
+        batches = np.split(images, len(images) // size)
+        return [copy_to_each(batch, self._steps.devices) for batch in batches], examples.labels
 
 
 def _seconds_for(total: int, call: Callable[[], Any]) -> float:

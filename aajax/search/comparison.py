@@ -4,14 +4,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import flax.linen as nn
 
 from aajax.data.dataset import Dataset
 from aajax.data.load import Data
-from aajax.data.reduced import search_data
 from aajax.distributed.devices import Cluster
 from aajax.distributed.hardware import find_cluster
 from aajax.errors import InputError
@@ -23,11 +21,13 @@ from aajax.runs.arguments import Arguments, check_arguments, dataset_for
 from aajax.runs.config import Request, differences, flatten
 from aajax.runs.progress import Progress, as_progress, duration
 from aajax.runs.workdir import RUNS, StoredRun
-from aajax.search.config import PRESETS, ChildConfig, preset_config, search_request
+from aajax.search.config import PRESETS, ChildConfig, SearchConfig, preset_config
 from aajax.search.evaluator import PolicyEvaluator
 from aajax.search.plan import SearchPlan
+from aajax.search.task import Task
 from aajax.search.verdict import GIVEN_ARMS, Verdict
 from aajax.search.workdir import CompareWorkdir, SearchWorkdir, StoredComparison, StoredSearch
+from aajax.train.config import TUNES
 
 PolicySource = Policy | PathLike
 Policies = PolicySource | Sequence[PolicySource] | Mapping[str, PolicySource]
@@ -37,6 +37,8 @@ def compare(
     policies: Policies,
     data: Data,
     *,
+    weights: PathLike | None = None,
+    tune: str | None = None,
     seeds: int | None = None,
     workdir: PathLike | None = None,
     preset: str | None = None,
@@ -48,10 +50,17 @@ def compare(
     flip: bool | None = None,
     pad: int | None = None,
     cutout: int | None = None,
+    balance: bool | None = None,
     seed: int | None = None,
     custom: Iterable[Operation] = (),
     data_dir: PathLike | None = None,
     skip_unreadable: bool = False,
+    file_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    label_separator: str | None = None,
+    multi_label: bool | None = None,
     verdict_seeds: int | None = None,
     progress: Progress | bool = True,
 ) -> Verdict:
@@ -64,8 +73,12 @@ def compare(
     Args:
         policies: a list of `Policy` objects, names, files or search workdirs, or a dict of them by
             the names that the verdict should use. In a list, a `Policy` at index 0 is "policy 0".
-        data: a folder of class folders, an .npz file, a dataset's name, an `(images, labels)`
-            pair, or a dict of such pairs by split.
+        data: a folder of class folders, a table of labels such as a CSV file, a Hugging Face
+            dataset on disk, an .npz file, a dataset's name, an `(images, labels)` pair, or a dict
+            of such pairs by split.
+        weights: a pretrained model, as `train` takes it. The children are then its fine-tunes, and
+            the policies are measured against no policy, RandAugment and TrivialAugment.
+        tune: which of its layers a child trains: "head", "last" or "all".
         seeds: how many children each policy gets; 4 by default.
         workdir: the run's folder. By default it is under runs/.
         preset: "quick" or "paper", for that preset's child.
@@ -77,10 +90,18 @@ def compare(
         flip: whether to mirror half of the training images, before the policy.
         pad: pads by this many pixels and crops at random, before the policy.
         cutout: covers a random square with this side, after the policy.
+        balance: whether all classes count alike, in batches and scores. By default they do
+            if one has twice the images of another.
         seed: 0 by default. The children's seeds follow from it.
         custom: your own operations, if a policy file names them.
         data_dir: where tensorflow-datasets keeps its data.
-        skip_unreadable: whether to leave out the unreadable files of a folder.
+        skip_unreadable: whether to leave out the images that are missing or unreadable.
+        file_column: a table's column of paths or images. By default its headers tell.
+        label_column: its column of labels, or a list of columns of 0 and 1.
+        group_column: its column of groups, such as patients, which no split divides; or "none".
+        split_column: its column that says train, validation or test; or "none".
+        label_separator: what stands between several labels in one cell.
+        multi_label: whether an image can have several labels. By default the cells tell.
         verdict_seeds: the name that `search` has for `seeds`.
         progress: whether to print the plan and the progress.
 
@@ -93,14 +114,14 @@ def compare(
         >>> list(verdict.accuracies)
         ['none', 'random', 'trivialaugment', 'published', 'svhn']
     """
-    arguments = check_arguments(locals(), preset=PRESETS)
+    arguments = check_arguments(locals(), preset=PRESETS, tune=TUNES)
     arguments |= check_arguments({"seeds": seeds or verdict_seeds})
     cluster, progress, sources = find_cluster({}), as_progress(progress), named_sources(policies)
     candidates = load_candidates(sources, custom, given=GIVEN_ARMS)
     dataset = dataset_for(arguments)
     has_code = any(policy.custom for policy in candidates.values())
     plan, folder, request = plan_comparison(
-        CompareWorkdir, arguments, sources, dataset, cluster, RUNS, has_code
+        CompareWorkdir, arguments, sources, dataset, cluster, RUNS, progress, has_code
     )
     progress.say(f"Comparing {', '.join(candidates)} on {dataset.name}")
     with open_comparison(plan, folder, request, progress):
@@ -108,7 +129,7 @@ def compare(
         announce_time(plan, evaluator.verdict_rounds_left(candidates), progress)
         verdict = evaluator.verdict(candidates)
         folder.write_verdict(verdict, progress)
-    if max(verdict.accuracies, key=verdict.mean) == "none":
+    if max(verdict.accuracies, key=verdict.mean) == "none" and not plan.weights:
         progress.say(
             'Too small a child makes every policy look harmful; try `child_arch="small-4"`'
         )
@@ -150,44 +171,40 @@ def plan_comparison(
     dataset: Dataset,
     cluster: Cluster,
     parent: Path,
+    progress: Progress,
     has_code: bool = False,
 ) -> tuple[SearchPlan, CompareWorkdir, Request[ChildConfig]]:
     """The children for this data, and their workdir: the `workdir` argument, or one in `parent`."""
-    load = cache(lambda train_size, image_size: search_data(dataset, train_size, image_size))
-
-    def fingerprint(child: ChildConfig) -> dict[str, str]:
-        return load(child.train_size, child.image_size).fingerprint
+    task, defaults = _task_and_defaults(arguments, sources, dataset, cluster, progress)
 
     def has_same_data(_: object, run: StoredRun, child: ChildConfig) -> bool:
-        try:
-            return fingerprint(child) == run.data
-        except InputError:  # this data cannot be read at that run's sizes
-            return False
+        return _fingerprint(task, child) == run.data
 
-    defaults = preset_config(arguments.get("preset", "quick"), dataset.name)
-    for run in () if "preset" in arguments else _searches_among(sources.values()):
-        if run.inputs.dataset == dataset.name or has_same_data(None, run, run.settings):
-            defaults = replace(defaults, **run.settings.child_settings())
-            break
-    asked = search_request(arguments, defaults)
+    asked = task.request(arguments, defaults)
     child = ChildConfig(**asked.config.child_settings())
     plain = ChildConfig(**preset_config("quick", "").child_settings())
-    chosen = asked.chosen.intersection(flatten(child)).union(differences(plain, child))
-    request = Request(child, chosen)
+    # A stored comparison keeps these, which follow from the data and not from a choice.
+    implied = (
+        {"balance", "child.learning_rate", "child.head_factor"} if task.weights else {"balance"}
+    )
+    chosen = asked.chosen.intersection(flatten(child)) | (
+        differences(plain, child).keys() - implied
+    )
+    request = Request(child, frozenset(chosen))
 
     if "workdir" in arguments:
         workdir = kind(arguments["workdir"])
     else:
         name = f"{kind.command}-{dataset.name}-seed{child.seed}"
         # The data is part of a new folder's name, so that two datasets may share a name.
-        name += f"-{fingerprint(child)['train'][:4]}"
+        name += f"-{task.data(child).fingerprint['train'][:4]}"
         workdir = kind.find(name, request, has_same_data, parent, has_code)
     child = (request := workdir.resume(request)).config
     seeds = arguments.get("seeds", defaults.verdict_seeds)
     config = replace(asked.config, verdict_seeds=seeds, **child.child_settings())
     module = arch if isinstance(arch := arguments.get("child_arch"), nn.Module) else None
-    data = load(child.train_size, child.image_size)
-    return SearchPlan(config, data, cluster, module=module), workdir, request
+    plan = SearchPlan(config, task.data(child), cluster, module=module, weights=task.weights)
+    return plan, workdir, request
 
 
 @contextmanager
@@ -206,6 +223,38 @@ def announce_time(plan: SearchPlan, rounds: Sequence[Policy], progress: Progress
     progress.table(
         {"time": f"about {duration(seconds)}" if rounds else "all children are finished"}
     )
+
+
+def _task_and_defaults(
+    arguments: Arguments,
+    sources: Mapping[str, PolicySource],
+    dataset: Dataset,
+    cluster: Cluster,
+    progress: Progress,
+) -> tuple[Task, SearchConfig]:
+    """The child of the first search on this data, unless the arguments ask for another model."""
+    task, preset = Task.of(dataset, arguments, progress), arguments.get("preset", "quick")
+    for run in () if "preset" in arguments else _searches_among(sources.values()):
+        own, child = task, run.settings
+        if run.inputs.weights and not arguments.keys() & {"weights", "child_arch"}:
+            own = Task.of(dataset, {"weights": run.inputs.weights}, progress)
+        if own.digest != child.weights:
+            continue
+        if run.inputs.dataset == dataset.name or _fingerprint(own, child) == run.data:
+            defaults = own.defaults(preset, {"image_size": child.image_size} | arguments, cluster)
+            if arguments.get("tune", child.tune) != child.tune:  # those layers need other rates
+                return own, defaults
+            defaults = replace(defaults, **child.child_settings())
+            return own, replace(defaults, multi_label=dataset.multi_label)
+    return task, task.defaults(preset, arguments, cluster)
+
+
+def _fingerprint(task: Task, child: ChildConfig) -> dict[str, str] | None:
+    """None if the data cannot be read at this child's sizes."""
+    try:
+        return task.data(child).fingerprint
+    except InputError:
+        return None
 
 
 def _searches_among(sources: Iterable[PolicySource]) -> Iterator[StoredSearch]:

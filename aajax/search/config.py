@@ -6,17 +6,29 @@ from typing import Annotated, Any
 import msgspec
 
 from aajax.data.sources.paper import REDUCED_SIZES
+from aajax.data.splits import MAX_HELD_OUT
 from aajax.errors import InputError
 from aajax.policy.operations import PAPER_OPERATIONS, Operation, operation_set
 from aajax.runs.arguments import Arguments, is_custom, name_of
 from aajax.runs.config import Count, Fraction, Pixels, Rate, Request, Side, Whole, override
 from aajax.search.ppo import PPOConfig
+from aajax.search.scoring import Metric
+from aajax.train.config import Tune
 from aajax.train.optimizer import OptimizerConfig
+from aajax.train.recipes import FINE_TUNE
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChildConfig:
-    """Everything but the data and the policy on which a full-length child depends."""
+    """Everything but the data and the policy on which a full-length child depends.
+
+    Attributes:
+        held_out_size: the most validation images, and the most test images.
+        weights: a hash of the pretrained weights that a child starts from; empty from scratch.
+        tune: which of their layers train.
+        balance: whether all classes count alike, in a child's batches and in its score.
+        multi_label: whether an image can have several labels.
+    """
 
     child_arch: str
     child: OptimizerConfig
@@ -26,9 +38,18 @@ class ChildConfig:
     pad: Pixels = 0
     cutout: Pixels = 0
     seed: Whole = 0
+    held_out_size: Count = MAX_HELD_OUT
+    weights: str = ""
+    tune: Tune = "all"
+    balance: bool = False
+    multi_label: bool = False
+
+    @property
+    def metric(self) -> Metric:
+        return "map" if self.multi_label else "balanced" if self.balance else "accuracy"
 
     def describe_child(self) -> str:
-        return f"{self.child_arch}, {self.child.epochs} epochs"
+        return f"{'pretrained ' * bool(self.weights)}{self.child_arch}, {self.child.epochs} epochs"
 
     def child_settings(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(ChildConfig)}
@@ -93,6 +114,20 @@ _QUICK = SearchConfig(
     # Masks and per-image pipelines cannot use SamplePairing.
     operations=tuple(name for name in PAPER_OPERATIONS if name != "SamplePairing"),
 )
+# `Task.defaults` fits the child and the image size to the weights and the data.
+PRETRAINED = replace(
+    _QUICK,
+    samples=0,
+    budget=600.0,
+    child=replace(FINE_TUNE, batch_size=16),
+    train_size=1000,
+    held_out_size=500,
+    flip=True,
+    reward="features",
+    # Such a model copes with small changes already. It gains from those that the data really has.
+    scale="wide",
+    operations=(*_QUICK.operations, "Temperature", "Tint"),
+)
 _PAPER = SearchConfig(
     preset="paper",
     samples=15_000,
@@ -114,7 +149,7 @@ PRESETS = ("quick", "paper")
 
 # Arguments that set the setting of the same name.
 _SETTINGS = (
-    *("train_size", "image_size", "flip", "pad", "cutout", "seed"),
+    *("train_size", "image_size", "flip", "pad", "cutout", "seed", "tune", "balance"),
     *("samples", "samples_per_update", "budget", "scale", "verdict_seeds"),
 )
 _NAMES_OR_CODE = ("child_arch", "reward", "strategy")
@@ -146,6 +181,9 @@ def search_request(arguments: Arguments, defaults: SearchConfig) -> Request[Sear
         defaults = replace(defaults, pooled=0, composed=False)
     if "budget" in given:
         defaults = replace(defaults, samples=0)
+    if given.get("reward") == ("fine_tune" if defaults.weights else "features"):
+        with_or_without = "without" if defaults.weights else "with"
+        raise InputError(f'`reward="{given["reward"]}"` works only {with_or_without} `weights`')
     free = frozenset({"samples", "verdict_seeds"})
     return Request(override(defaults, given), frozenset({"preset", *given}), free)
 

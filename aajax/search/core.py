@@ -14,6 +14,7 @@ from aajax.search.selection import select
 from aajax.search.space import Table
 from aajax.search.strategies import Strategy
 from aajax.search.trials import Trial, TrialLog, derive_seed
+from aajax.search.workdir import StoredSearch
 
 _SHOWN = 4  # rewards in a line of progress
 
@@ -93,6 +94,19 @@ class SearchCore:
 def best_policy(trials: Sequence[Trial], config: SearchConfig) -> Policy:
     """The result of a search with these trials."""
     return policy_from(select(trials, config.pooled, config.composed), config)
+
+
+def has_result(run: StoredSearch, trials: Sequence[Trial]) -> bool:
+    """Whether nothing remains to be concluded from these trials."""
+    is_concluded = run.conclusion and run.conclusion.trials == len(trials)
+    return bool(is_concluded or not run.feature_rows)
+
+
+def result_of(run: StoredSearch, trials: Sequence[Trial], config: SearchConfig) -> Policy:
+    """What the run's reward concluded from these trials, or else the best that they give."""
+    if run.conclusion and has_result(run, trials):
+        return policy_from(run.conclusion.sub_policies, config)
+    return best_policy(trials, config)
 
 
 def policy_from(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from aajax.data.balance import is_uneven
 from aajax.policy.load import load_policy
 from aajax.policy.published import PUBLISHED
 from aajax.policy.table import Policy
@@ -12,10 +13,10 @@ from aajax.search.children import SplitName
 from aajax.search.config import SearchConfig, describe_operation
 from aajax.search.plan import SearchPlan
 from aajax.search.rounds import no_policy, pad_policy, split_into_rounds, start_round
-from aajax.search.space import MAGNITUDES, SearchSpace
+from aajax.search.scoring import ClassScores
+from aajax.search.space import MAGNITUDES, PLAIN, SearchSpace
 from aajax.search.trials import Trial, TrialLog, derive_seed
 from aajax.search.verdict import Verdict
-from aajax.train.scores import is_uneven
 
 Arms = Mapping[str, Sequence[Policy]]  # for each name, the policy of each repeat
 
@@ -39,11 +40,25 @@ class PolicyEvaluator:
 
     def verdict(self, candidates: Mapping[str, Policy]) -> Verdict:
         """The published policy is chosen on validation images. All arms are scored on the test."""
-        scores = _rewards(self.evaluate(published_arms(), "validation", "published policies"))
-        published, labels = max(scores, key=lambda name: scores[name]), self._plan.data.test.labels
-        arms = verdict_arms(self._plan.config, published, candidates)
-        trials = self.evaluate(arms, "test", "verdict")
-        return Verdict(_rewards(trials), published, self._balanced(trials), len(labels))
+        config, data, published = self._plan.config, self._plan.data, ""
+        if not config.weights:
+            tried = self.evaluate(published_arms(), "validation", "published policies")
+            scores = self._balanced(tried) if config.balance else {}
+            scores = scores or _rewards(tried)
+            published = max(scores, key=lambda name: scores[name])
+        trials = self.evaluate(verdict_arms(config, published, candidates), "test", "verdict")
+        plain = tuple(name for name in candidates if name not in trials)
+        trials |= dict.fromkeys(plain, trials["none"])
+        known = {name: [t.classes for t in each if t.classes] for name, each in trials.items()}
+        return Verdict(
+            _rewards(trials),
+            published,
+            self._balanced(trials),
+            len(data.test.labels),
+            config.metric,
+            plain,
+            {name: ClassScores.joined(each) for name, each in known.items() if each},
+        )
 
     def test(self, arms: Arms, stage: str) -> tuple[dict[str, list[float]], str]:
         """The test accuracies, and a table of them."""
@@ -61,6 +76,8 @@ class PolicyEvaluator:
         """Until a published policy is chosen, the rounds are counted for the first of them."""
         if not self._plan.config.verdict_seeds:
             return []
+        if self._plan.config.weights:
+            return self.rounds_left(verdict_arms(self._plan.config, "", candidates), "test")
         choosing = self.rounds_left(published_arms(), "validation")
         each = (verdict_arms(self._plan.config, name, candidates) for name in PUBLISHED)
         if choosing:
@@ -70,7 +87,8 @@ class PolicyEvaluator:
     def _balanced(self, trials: Mapping[str, Sequence[Trial]]) -> dict[str, list[float]]:
         """Empty if the test classes are even. A log of format 1 does not have these figures."""
         is_known = all(t.balanced is not None for each in trials.values() for t in each)
-        if not (is_known and is_uneven(self._plan.data.test.labels)):
+        matters = self._plan.config.metric == "balanced" or is_uneven(self._plan.data.test.labels)
+        if not (is_known and matters):
             return {}
         return {name: [t.balanced or 0.0 for t in each] for name, each in trials.items()}
 
@@ -103,8 +121,8 @@ class PolicyEvaluator:
         for trial, score in zip(trials, scores, strict=True):
             if score is None:
                 self._progress.say(f"{trial.stage} child {trial.trial} diverged and scores 0")
-            accuracy, balanced = (score.accuracy, score.balanced) if score else (None, 0.0)
-            finished.append(replace(trial.scored(accuracy), balanced=balanced))
+            accuracy, _, balanced, classes = score or (None, None, 0.0, None)
+            finished.append(replace(trial.scored(accuracy), balanced=balanced, classes=classes))
         self._log.append(finished)
         self._progress.advance(len(finished))
 
@@ -114,16 +132,25 @@ def published_arms() -> Arms:
 
 
 def verdict_arms(config: SearchConfig, published: str, candidates: Mapping[str, Policy]) -> Arms:
-    """Each seed has a new random policy, of the size of the first candidate."""
+    """Each seed has a new random policy, of the size of the first candidate.
+
+    A fine-tune is measured against the recipes that people use for one. A candidate that is the
+    plain recipe gets no arm, because its children would be those of "none".
+    """
     space, repeats = SearchSpace(config.operations), config.verdict_seeds
-    size = len(next(iter(candidates.values())).codes)
-    tables = (space.random(derive_seed(config.seed, "random arm", n), size) for n in range(repeats))
-    return {
-        "none": [no_policy(config)] * repeats,
-        "random": [Policy.from_sub_policies(table, config.scale) for table in tables],
-        "trivialaugment": [load_policy("trivialaugment")] * repeats,
-        "published": [load_policy(published)] * repeats,
-    } | {name: [policy] * repeats for name, policy in candidates.items()}
+    arms = {"none": [no_policy(config)] * repeats}
+    if config.weights:
+        arms["randaugment"] = [load_policy("randaugment")] * repeats
+    else:
+        size = len(next(iter(candidates.values())).codes)
+        seeds = (derive_seed(config.seed, "random arm", repeat) for repeat in range(repeats))
+        tables = (space.random(seed, size) for seed in seeds)
+        arms["random"] = [Policy.from_sub_policies(table, config.scale) for table in tables]
+    arms["trivialaugment"] = [load_policy("trivialaugment")] * repeats
+    if published:
+        arms["published"] = [load_policy(published)] * repeats
+    own = {name: policy for name, policy in candidates.items() if policy.sub_policies != PLAIN}
+    return arms | {name: [policy] * repeats for name, policy in own.items()}
 
 
 def _rewards(trials: Mapping[str, Sequence[Trial]]) -> dict[str, list[float]]:

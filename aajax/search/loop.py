@@ -8,17 +8,18 @@ from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError
 from aajax.policy.table import Policy
 from aajax.runs.progress import Progress, duration
-from aajax.search.budget import Budget, estimate_seconds
+from aajax.search.budget import Budget, epochs_that_fit, estimate_seconds
 from aajax.search.capacity import with_larger_child
-from aajax.search.core import SearchCore, best_policy
+from aajax.search.core import SearchCore, has_result, result_of
 from aajax.search.evaluator import PolicyEvaluator
 from aajax.search.plan import SearchPlan
 from aajax.search.ppo import PPO
 from aajax.search.report import write_report
 from aajax.search.rewards import Reward, build_reward
+from aajax.search.space import PLAIN
 from aajax.search.strategies import Strategy
 from aajax.search.trials import Trial, TrialLog
-from aajax.search.verdict import Verdict
+from aajax.search.verdict import NOTHING_HELPS, Verdict
 from aajax.search.workdir import SearchWorkdir
 
 ENOUGH_SAMPLES = 100  # a child grows only if the budget still has room for this many
@@ -54,7 +55,9 @@ class SearchResult:
     def __str__(self) -> str:
         files = SearchWorkdir(self.workdir)
         paths = f"The report is {files.report_path}\nThe policy is {files.policy_path}"
-        return "\n".join(map(str, filter(None, [paths, self.verdict, self.warning])))
+        is_plain = self.policy.sub_policies == PLAIN and not self.verdict
+        parts = paths, self.verdict, NOTHING_HELPS * is_plain, self.warning
+        return "\n".join(map(str, filter(None, parts)))
 
 
 def run_search(
@@ -86,10 +89,14 @@ def run_search(
         samples = workdir.read().settings.samples
         progress.begin("search", samples, "policies", done=len(log.trials))
         core.run(reward, samples - core.asked, progress)
+        workdir.update(conclusion=reward.conclude(log.trials))
         if budget:
             progress.say(f"The search took {(budget.seconds - budget.left()) / 60:.1f} minutes")
+    elif not has_result(workdir.read(), log.trials):  # it was stopped just after its last trial
+        plan, reward = _prepare_reward(plan, workdir, None, own_reward, progress)
+        workdir.update(conclusion=reward.conclude(log.trials))
 
-    policy = best_policy(log.trials, plan.config)
+    policy = result_of(workdir.read(), log.trials, plan.config)
     if was_finished and workdir.has_edited_policy(policy):
         progress.say(f"{workdir.policy_path} was edited, and stays as it is")
     elif not (was_finished and workdir.has_policy(policy)):
@@ -101,6 +108,7 @@ def run_search(
 
     verdict: Verdict | None
     if plan.config.verdict_seeds:
+        plan = _with_verdict_in_budget(plan, workdir, policy, progress)
         evaluator = PolicyEvaluator(plan, workdir.evaluator_log(), progress)
         workdir.write_verdict(verdict := evaluator.verdict({"found": policy}), progress)
     else:
@@ -125,7 +133,7 @@ def _announce(
     if finished:
         progress.table({"resuming": f"{finished:,} trials are finished"})
     if 0 < config.samples <= finished:
-        verdict = _verdict_time(plan, workdir, best_policy(log.trials, config))
+        verdict = _verdict_time(plan, workdir, result_of(workdir.read(), log.trials, config))
         progress.table({"time": f"the search itself is finished{verdict}"})
         return
     reward = build_reward(config)
@@ -138,13 +146,44 @@ def _announce(
         )
     seconds = budget.seconds if budget else seconds
     search = f"about {duration(seconds)}" if seconds else "that of your reward"
+    if config.reward == "features":
+        search = "that of computing the features"
+        if budget:
+            search = f"at most {duration(seconds)}, with downloading and compiling"
     progress.table({"time": search + _verdict_time(plan, workdir, plan.sample_policy)})
 
 
 def _verdict_time(plan: SearchPlan, workdir: SearchWorkdir, found: Policy) -> str:
+    if limit := _verdict_limit(plan, workdir):
+        return f", and at most {duration(limit)} more for the verdict"
     evaluator = PolicyEvaluator(plan, workdir.evaluator_log(), Progress())
     seconds = plan.seconds_for(len(evaluator.verdict_rounds_left({"found": found})))
     return f", and {duration(seconds)} more for the verdict" if seconds else ""
+
+
+def _verdict_limit(plan: SearchPlan, workdir: SearchWorkdir) -> float | None:
+    """The budget, while a verdict of fine-tunes may still be shortened to fit it."""
+    is_open = "child.epochs" not in workdir.read().chosen and not workdir.evaluator_log().trials
+    # Where children are the reward, their length is part of the trials.
+    is_free = plan.weights and plan.config.verdict_seeds and not build_reward(plan.config).child
+    return plan.config.budget if is_open and is_free else None
+
+
+def _with_verdict_in_budget(
+    plan: SearchPlan, workdir: SearchWorkdir, found: Policy, progress: Progress
+) -> SearchPlan:
+    if not (limit := _verdict_limit(plan, workdir)):
+        return plan
+    rounds = PolicyEvaluator(plan, TrialLog(), progress).verdict_rounds_left({"found": found})
+    if (epochs := epochs_that_fit(plan, rounds, limit)) == plan.config.child.epochs:
+        return plan
+    progress.say(
+        f"To fit the budget, the verdict's children train for {epochs} epoch(s), not "
+        f"{plan.config.child.epochs}"
+    )
+    child = replace(plan.config.child, epochs=epochs)
+    workdir.update(settings=replace(workdir.read().settings, child=child))
+    return replace(plan, config=replace(plan.config, child=child))
 
 
 def _prepare_reward(

@@ -1,6 +1,7 @@
 """A search's settings made concrete for its data and cluster. It needs no workdir."""
 
 import math
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -25,7 +26,12 @@ from aajax.train.classifier import build_arch, check_model
 from aajax.train.optimizer import OptimizerConfig
 from aajax.train.scores import describe_classes
 from aajax.train.step import TrainStep
+from aajax.train.weights import Weights
 from aajax.transforms.preprocessing import Preprocessing
+
+
+def now() -> float:
+    return time.monotonic()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +42,8 @@ class SearchPlan:
         available: all devices of the run. Those beyond `samples_per_update` get no child.
         children_per_device: overrides the choice of how many children a device trains at once.
         module: the user's own child, if `config.child_arch` stands for one.
+        weights: those that `config.weights` stands for.
+        deadline: when, by `now()`, a reward should be prepared if its budget is to hold.
     """
 
     config: SearchConfig
@@ -43,13 +51,16 @@ class SearchPlan:
     available: Cluster
     children_per_device: int | None = None
     module: nn.Module | None = None
+    weights: Weights | None = None
+    deadline: float = math.inf
 
     def __post_init__(self) -> None:
         check_model(self.train_step, self.image_shape, len(self.data.class_names))
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        return self.data.train.images.shape[1:]
+        """That of a child's input. A fine-tune crops it from larger training images."""
+        return self.data.validation.images.shape[1:]
 
     @property
     def cluster(self) -> Cluster:
@@ -60,11 +71,17 @@ class SearchPlan:
     def train_step(self) -> TrainStep:
         """That of a full-length child."""
         config, count = self.config, len(self.data.train.labels)
-        model = build_arch(config.child_arch, len(self.data.class_names), self.cluster, self.module)
-        mean, std = channel_statistics(Split.from_arrays(*self.data.train))
-        baseline = Preprocessing(mean, std, flip=config.flip, pad=config.pad, cutout=config.cutout)
+        classes, tuned = len(self.data.class_names), None
+        if weights := self.weights:
+            model = weights.build(classes, self.cluster.compute_dtype)
+            inputs, tuned = weights.inputs, weights.tuned(config.tune)
+            baseline = Preprocessing(inputs.mean, inputs.std, crop_size=self.image_shape[0])
+        else:
+            model = build_arch(config.child_arch, classes, self.cluster, self.module)
+            baseline = Preprocessing(*channel_statistics(Split.from_arrays(*self.data.train)))
+        baseline = replace(baseline, flip=config.flip, pad=config.pad, cutout=config.cutout)
         optimizer = replace(config.child, batch_size=min(config.child.batch_size, count))
-        return TrainStep(model, baseline, optimizer, count // optimizer.batch_size)
+        return TrainStep(model, baseline, optimizer, count // optimizer.batch_size, tuned)
 
     @cached_property
     def step_flops(self) -> float:
@@ -88,7 +105,11 @@ class SearchPlan:
     @cached_property
     def children(self) -> Children:
         """Full-length children. The first use puts the data on the devices."""
-        return Children(self.steps, self.data, self.cluster)
+        children = Children(self.steps, self.data, self.cluster, self.config.balance)
+        if not self.weights:
+            return children
+        like = self.train_step.state_shapes(self.image_shape).variables
+        return children.warm_start(self.steps, self.weights.with_new_head(like))
 
     @cached_property
     def sample_policy(self) -> Policy:
@@ -119,15 +140,17 @@ class SearchPlan:
 
     def describe(self) -> dict[str, str]:
         data, packing, samples = self.data, self.steps.packing, self.config.samples_per_update
-        count, height, width, channels = data.train.images.shape
+        count, (height, width, channels) = len(data.train.labels), self.image_shape
         capacity = self.rounds_for(samples) * packing.children * len(self.available.devices)
+        balanced = ", on batches that draw all classes alike" * self.config.balance
         return {
+            **({"weights": self.weights.describe(self.config.tune)} if self.weights else {}),
             "data": f"{count:,} training, {len(data.validation.labels):,} validation and "
             f"{len(data.test.labels):,} test images, {height}x{width}x{channels}",
             **({"note": " ".join(data.notes)} if data.notes else {}),
             "classes": describe_classes(data.class_names, data.train.labels),
             "baseline": self.train_step.preprocessing.describe(),
-            "children": self.config.describe_child(),
+            "children": self.config.describe_child() + balanced,
             "devices": f"{self.cluster.describe()}, {packing.children} child(ren) each, "
             f"{packing.steps} step(s) a dispatch, utilization {samples / capacity:.0%}",
         }

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.data.dataset import Examples
 from aajax.distributed.forecast import Program, bytes_of, shapes_of
 from aajax.policy.table import Policy
 from aajax.runs.progress import Progress
 from aajax.search import ppo
-from aajax.search.child_steps import SCORING_BATCH, ChildSteps
+from aajax.search.child_steps import ChildSteps
 from aajax.search.controller import Controller
 from aajax.search.evaluator import PolicyEvaluator
 from aajax.search.plan import SearchPlan
@@ -59,9 +58,9 @@ def _child_programs(
     rows = jnp.zeros((packing.steps, batch_size), jnp.int32)
     of_a_child = one, jax.random.key(0), jax.tree.map(jnp.asarray, policy), jnp.uint32(0), rows
     state, key, policies, seed, rows = shapes_of(of_a_child, count, packing.children)
-    batch = shapes_of(Examples(*(each[0] for each in data.validation)), count, SCORING_BATCH)
+    batch = shapes_of(data.validation.images[0], count, steps.scoring_batch)
     held_out = bytes_of((data.validation, data.test))
-    shape = packing.children, batch_size, *plan.image_shape
+    shape = packing.children, batch_size, *data.train.images.shape[1:]
     return {
         "step": Program(
             steps.advance,
@@ -74,12 +73,12 @@ def _child_programs(
             train_step.preprocessing, shape, policy, steps.devices
         ),
         "start": Program(steps.warm_start, (shapes_of(one.variables, count), seed), rounds)
-        if warm_start
+        if warm_start or plan.weights
         else Program(steps.start, (None, seed), rounds),
         "validation": Program(
-            steps.score,
+            steps.logits,
             (batch, state),
-            calls=rounds * math.ceil(len(data.validation.labels) / SCORING_BATCH),
+            calls=rounds * math.ceil(len(data.validation.labels) / steps.scoring_batch),
             resident_bytes=held_out + bytes_of(data.train),
         ),
     }

@@ -10,14 +10,17 @@ from aajax.files import PathLike
 from aajax.policy.operations import Operation, uses_magnitude
 from aajax.policy.table import Policy
 from aajax.report import html
+from aajax.report.classes import class_table, confusion_figure
 from aajax.report.pictures import DRAWS, grid, sub_policy_grids
 from aajax.runs.progress import Progress, as_progress
 from aajax.search.config import SearchConfig
-from aajax.search.core import best_policy
+from aajax.search.core import result_of
 from aajax.search.rewards import build_reward
+from aajax.search.scoring import METRIC_NAMES
+from aajax.search.space import PLAIN
 from aajax.search.trials import Trial, best_first
-from aajax.search.verdict import Verdict
-from aajax.search.workdir import Samples, SearchWorkdir
+from aajax.search.verdict import NOTHING_HELPS, Verdict
+from aajax.search.workdir import Samples, SearchWorkdir, StoredSearch
 
 _SHOWN = 25  # sub-policies
 
@@ -57,10 +60,12 @@ def _sections(workdir: SearchWorkdir, operations: Sequence[str]) -> Iterator[str
             "Search": f"{config.strategy}, {config.preset} preset, seed {config.seed}",
             "Trials": f"{len(trials):,}" + (f", of which {diverged} diverged" if diverged else ""),
             "Child": config.describe_child() if reward.child or verdict else "none",
+            **({"Weights": run.inputs.weights} if run.inputs.weights else {}),
             "Reward": reward.describe(),
         }
     )
     yield from _verdict(verdict)
+    yield from _classes(run, verdict)
     if not best_first(trials):
         return
     yield from _history(trials, config)
@@ -68,7 +73,7 @@ def _sections(workdir: SearchWorkdir, operations: Sequence[str]) -> Iterator[str
     if config.custom_operations and not any(isinstance(op, Operation) for op in operations):
         yield html.text("p", "It may use your own operations, so only the search can draw it.")
     else:
-        yield from _policy(best_policy(trials, config), samples)
+        yield from _policy(result_of(run, trials, config), samples)
 
 
 def _verdict(verdict: Verdict | None) -> Iterator[str]:
@@ -79,10 +84,30 @@ def _verdict(verdict: Verdict | None) -> Iterator[str]:
         yield html.text("p", "There is no verdict, so it is not known whether the policy helps.")
         return
     yield html.text("p", "Fresh children, scored on test images that the search never saw.")
-    arms = {verdict.label(arm): each for arm, each in verdict.accuracies.items()}
-    plot = verdict_plot(arms, verdict.label(verdict.recommendation))
-    yield html.image(plot, "svg+xml", "Test accuracy with each policy")
+    arms = {verdict.label(arm): each for arm, each in verdict.deciding.items()}
+    measure = METRIC_NAMES[verdict.metric]
+    plot = verdict_plot(arms, verdict.label(verdict.recommendation), measure)
+    yield html.image(plot, "svg+xml", f"Test {measure} with each policy")
     yield html.table(verdict.rows())
+
+
+def _classes(run: StoredSearch, verdict: Verdict | None) -> Iterator[str]:
+    names, scores = run.inputs.class_names, verdict.classes if verdict else {}
+    whose = "the verdict's children, on the test images"
+    if not scores and run.conclusion:
+        scores = run.conclusion.classes
+        whose = "the linear head, on the validation images that chose the policy"
+    none, found = scores.get("none"), scores.get("found")
+    if not (none and found and len(none.values) == len(found.values) == len(names)):
+        return
+    measure = "average precision" if run.settings.multi_label else "accuracy"
+    yield html.text("h2", "Classes")
+    yield html.text("p", f"Each class's {measure} for {whose}.")
+    yield from class_table(names, np.array(none.values, float), np.array(found.values, float))
+    if none.confusion:
+        yield from confusion_figure(names, none.matrix(), "Confusion matrix with no policy")
+    if found.confusion and found != none:
+        yield from confusion_figure(names, found.matrix(), "Confusion matrix with the found policy")
 
 
 def _history(trials: Sequence[Trial], config: SearchConfig) -> Iterator[str]:
@@ -104,6 +129,9 @@ def _policy(policy: Policy, samples: Samples) -> Iterator[str]:
     yield html.text("p", "Some of the training images, with their classes:")
     pictures = (grid(image[None], 1) for image in samples.images)
     yield html.cards(zip(pictures, samples.class_names, strict=True))
+    if policy.sub_policies == PLAIN:
+        yield html.text("p", NOTHING_HELPS)
+        return
     count, rows = len(policy.codes), policy.sub_policies[:_SHOWN]
     which = f"The first {_SHOWN} of {count} sub-policies" if count > _SHOWN else "Each sub-policy"
     yield html.text(

@@ -1,15 +1,14 @@
 """`search`: from its arguments to a workdir that is ready for the loop."""
 
+import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import flax.linen as nn
 
 from aajax.data.load import Data
-from aajax.data.reduced import SearchData, search_data
 from aajax.distributed.forecast import forecast
 from aajax.distributed.hardware import find_cluster
 from aajax.distributed.tpus import tpu_named
@@ -18,17 +17,19 @@ from aajax.files import PathLike
 from aajax.policy.scales import SCALES
 from aajax.policy.table import Policy
 from aajax.runs.arguments import Arguments, check_arguments, dataset_for
-from aajax.runs.config import Request, differences
+from aajax.runs.config import Request
 from aajax.runs.progress import Progress, as_progress, duration
-from aajax.search.budget import Budget, now
+from aajax.search.budget import PREPARING_SHARE, Budget
 from aajax.search.child_steps import round_up_to_devices
-from aajax.search.config import PRESETS, SearchConfig, preset_config, search_request
+from aajax.search.config import PRESETS, SearchConfig
 from aajax.search.loop import SearchResult, run_search
-from aajax.search.plan import SearchPlan
+from aajax.search.plan import SearchPlan, now
 from aajax.search.programs import search_programs
 from aajax.search.rewards import REWARDS, build_reward
 from aajax.search.strategies import STRATEGIES, Strategy, build_strategy
+from aajax.search.task import Task
 from aajax.search.workdir import SearchInputs, SearchWorkdir, StoredSearch
+from aajax.train.config import TUNES
 
 TO_SAVE_MEMORY = (
     "lower `image_size`, `train_size` or `children_per_device`, or use a smaller `child_arch`"
@@ -38,6 +39,8 @@ TO_SAVE_MEMORY = (
 def search(
     data: Data,
     *,
+    weights: PathLike | None = None,
+    tune: str | None = None,
     budget: str | float | None = None,
     samples: int | None = None,
     workdir: PathLike | None = None,
@@ -57,9 +60,16 @@ def search(
     flip: bool | None = None,
     pad: int | None = None,
     cutout: int | None = None,
+    balance: bool | None = None,
     seed: int | None = None,
     data_dir: PathLike | None = None,
     skip_unreadable: bool = False,
+    file_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    label_separator: str | None = None,
+    multi_label: bool | None = None,
     children_per_device: int | None = None,
     tpu: str | None = None,
     simulate: bool = False,
@@ -76,8 +86,12 @@ def search(
     the preset.
 
     Args:
-        data: a folder of class folders, an .npz file, a dataset's name, an `(images, labels)`
-            pair, or a dict of such pairs by split.
+        data: a folder of class folders, a table of labels such as a CSV file, a Hugging Face
+            dataset on disk, an .npz file, a dataset's name, an `(images, labels)` pair, or a dict
+            of such pairs by split.
+        weights: the pretrained model that you will fine-tune, as `train` takes it. The search
+            then scores policies by that model's features, and its budget is "10m" by default.
+        tune: which of its layers a child trains: "head", "last" or "all".
         budget: how long to search, such as "10m", or in seconds. The verdict's time is extra.
         samples: how many policies to try, in place of `budget`. Raise it to extend a search.
         workdir: the run's folder. By default it is under runs/. A search with code of your own
@@ -85,7 +99,8 @@ def search(
         preset: "quick", or "paper" for the paper's settings, which is the default with `tpu`.
         strategy: "ppo", "random", "evolution", or a new object with the methods `ask(seed)`, which
             returns sub-policies, and `tell(all_sub_policies, rewards)`.
-        reward: "fine_tune", "accuracy", or a function from a `Policy` to a number to maximize.
+        reward: "fine_tune", "features", "accuracy", or a function from a `Policy` to a number to
+            maximize.
         operations: the names to choose from, and any `Operation` of your own.
         exclude: operations to leave out.
         scale: what the magnitudes mean.
@@ -100,9 +115,17 @@ def search(
         flip: whether to mirror half of the training images, before the policy.
         pad: pads by this many pixels and crops at random, before the policy.
         cutout: covers a random square with this side, after the policy.
+        balance: whether all classes count alike, in batches and scores. By default they do
+            if one has twice the images of another.
         seed: 0 by default. The same seed and number of samples give the same policy.
         data_dir: where tensorflow-datasets keeps its data.
-        skip_unreadable: whether to leave out the unreadable files of a folder.
+        skip_unreadable: whether to leave out the images that are missing or unreadable.
+        file_column: a table's column of paths or images. By default its headers tell.
+        label_column: its column of labels, or a list of columns of 0 and 1.
+        group_column: its column of groups, such as patients, which no split divides; or "none".
+        split_column: its column that says train, validation or test; or "none".
+        label_separator: what stands between several labels in one cell.
+        multi_label: whether an image can have several labels. By default the cells tell.
         children_per_device: 1 on a CPU by default, and as many as fill an accelerator.
         tpu: the type of TPU that this must run on, such as "v3-8".
         simulate: whether to run on as many CPU devices as that TPU has.
@@ -125,33 +148,29 @@ def search(
         25
     """
     arguments = check_arguments(
-        locals(), preset=PRESETS, strategy=STRATEGIES, reward=REWARDS, scale=SCALES
+        locals(), preset=PRESETS, strategy=STRATEGIES, reward=REWARDS, scale=SCALES, tune=TUNES
     )
     start = now()
     if budget and compile_only:
         raise InputError("`budget` times the real devices; with `compile_only`, give `samples`")
     cluster = find_cluster(arguments)
     progress, dataset = as_progress(progress, cluster.host), dataset_for(arguments)
-    defaults = preset_config(preset or ("paper" if tpu else "quick"), dataset.name)
+    task = Task.of(dataset, arguments, progress)
+    defaults = task.defaults(preset or ("paper" if tpu else "quick"), arguments, cluster)
     filled = round_up_to_devices(defaults.samples_per_update, cluster, children_per_device or 1)
-    request = search_request(
+    request = task.request(
         arguments, replace(defaults, samples_per_update=filled) if tpu else defaults
     )
-    by_name = differences(preset_config(defaults.preset, ""), defaults)
-    request = replace(request, chosen=request.chosen.union(by_name))
-    load = cache(lambda train_size, image_size: search_data(dataset, train_size, image_size))
-
-    def data_for(config: SearchConfig) -> SearchData:
-        return load(config.train_size, config.image_size)
-
     asked = request.config
+    if asked.reward == "features" and cluster.hosts > 1:
+        raise InputError('features are computed on one host; on several, use `preset="paper"`')
     if not compile_only:
         name = f"search-{dataset.name}-{asked.preset}-seed{asked.seed}"
         if workdir is None:
             folder = SearchWorkdir.find(
                 name,
                 request,
-                lambda _, run, config: run.data == data_for(config).fingerprint,
+                lambda _, run, config: run.data == task.data(config).fingerprint,
                 has_code=bool(asked.custom_operations),
             )
         else:
@@ -159,7 +178,10 @@ def search(
         request = _resume(folder, request, arguments)
 
     config, module = request.config, child_arch if isinstance(child_arch, nn.Module) else None
-    plan = SearchPlan(config, data_for(config), cluster, children_per_device, module)
+    clock = None if config.samples or not config.budget else Budget(config.budget, start)
+    deadline = start + PREPARING_SHARE * clock.seconds if clock else math.inf
+    decoded = task.data(config)
+    plan = SearchPlan(config, decoded, cluster, children_per_device, module, task.weights, deadline)
     progress.say(f"Searching for a policy for {dataset.name}, with the {config.preset} preset")
     why = ""
     if config.samples_per_update != asked.samples_per_update:
@@ -177,9 +199,8 @@ def search(
         settings=config,
         chosen=tuple(sorted(request.chosen)),
         data=plan.data.fingerprint,
-        inputs=SearchInputs(dataset.name, source, plan.data.class_names),
+        inputs=SearchInputs(dataset.name, source, decoded.class_names, task.source),
     )
-    clock = None if config.samples or not config.budget else Budget(config.budget, start)
     with folder.open(run, request.free, progress):
         return run_search(plan, folder, clock, proposer, reward, progress)
 
@@ -213,6 +234,8 @@ def _describe(plan: SearchPlan, why: str) -> dict[str, str]:
     if config.budget and not config.samples:
         count = f"as many samples as fit in {duration(config.budget)}"
     arms = "no policy, random ones, TrivialAugment, the best published one and the found one"
+    if config.weights:
+        arms = "no policy, RandAugment, TrivialAugment and the found one"
     return rows | {
         "policies": f"{count} by {config.strategy}, {config.samples_per_update} an update{why}, "
         f"from {len(config.operations)} operations on the {config.scale} scale",

@@ -7,7 +7,6 @@ from dataclasses import replace
 import flax.linen as nn
 
 from aajax.data.load import Data, load_dataset
-from aajax.data.reduced import search_data
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.scales import SCALES
@@ -19,6 +18,7 @@ from aajax.search.core import SearchCore, best_policy
 from aajax.search.plan import SearchPlan
 from aajax.search.rewards import FunctionReward, build_reward
 from aajax.search.strategies import Strategy, build_strategy
+from aajax.search.task import Task
 from aajax.search.trials import TrialLog, best_first
 
 
@@ -167,13 +167,13 @@ class Searcher:
             >>> searcher.run_children(Linear(), "stripes.npz", samples=8, epochs=20).operations
             ('Invert',)
         """
-        source, own = load_dataset(dataset), self._config
+        task, own = Task(load_dataset(dataset)), self._config
+        cluster = Cluster(Cluster.found().local_devices)
         given = {"child_arch": model, "child_epochs": epochs, "child_learning_rate": learning_rate}
         arguments = check_arguments(given | {"image_size": image_size})
-        config = search_request(arguments, preset_config("quick", source.name)).config
+        config = search_request(arguments, task.defaults("quick", arguments, cluster)).config
         config = replace(config, operations=own.operations, scale=own.scale, seed=own.seed)
-        data = search_data(source, config.train_size, config.image_size)
-        plan = SearchPlan(config, data, Cluster(Cluster.found().local_devices), module=model)
+        plan = SearchPlan(config, task.data(config), cluster, module=model)
         check = (reward := build_reward(config)).prepare(plan, None, Progress())
         if check and (warning := check.warning(config)):
             warnings.warn(warning, stacklevel=2)

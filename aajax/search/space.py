@@ -16,6 +16,8 @@ SLOTS = SUB_POLICIES * LENGTH
 
 Table = list[list[Entry]]
 
+PLAIN: Table = [[("Identity", 1.0, 0)]]  # the result of a search that finds nothing that helps
+
 
 @dataclass(frozen=True)
 class SearchSpace:

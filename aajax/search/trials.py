@@ -11,9 +11,11 @@ import numpy as np
 
 from aajax.runs.config import Finite, Fraction, Whole, convert
 from aajax.runs.logs import append_lines, read_lines, recover_lines
+from aajax.search.scoring import ClassScores
 
 _Entry = tuple[str, Fraction, Annotated[int, msgspec.Meta(ge=0, le=255)]]
 _NotEmpty = msgspec.Meta(min_length=1)
+StoredTable = Annotated[list[Annotated[list[_Entry], _NotEmpty]], _NotEmpty]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Trial:
         status: "diverged" if its child did, which scores 0. "skipped" if a user's reward was not
             finite; the strategy is not told of such a trial.
         balanced: in a comparison, the mean of the classes' accuracies.
+        classes: in a comparison, the result for each class.
     """
 
     trial: Whole
@@ -31,10 +34,11 @@ class Trial:
     stage: str
     epochs: Whole
     seed: Whole
-    sub_policies: Annotated[list[Annotated[list[_Entry], _NotEmpty]], _NotEmpty]
+    sub_policies: StoredTable
     status: Literal["ok", "diverged", "skipped"]
     reward: Finite
     balanced: Fraction | None = None
+    classes: ClassScores | None = None
 
     def scored(self, reward: float | None) -> Self:
         if reward is None or not math.isfinite(reward):

@@ -1,6 +1,6 @@
 """Whether a policy helps: what the test accuracies of paired children allow one to say."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -14,14 +14,18 @@ from aajax.report.intervals import (
     mean_interval,
 )
 from aajax.runs.config import Count, Fraction, convert
+from aajax.search.scoring import METRIC_NAMES, ClassScores, Metric
 
 FORMAT = 1
 BASELINES = ("none", "random", "trivialaugment")
 GIVEN_ARMS = (*BASELINES, "published")
+FINE_TUNE_BASELINES = ("none", "randaugment", "trivialaugment")
+NOTHING_HELPS = "The search found no policy that surely helps, so its result is the plain recipe."
 
 _LABELS = {
     "none": "no policy",
     "random": "random policies",
+    "randaugment": "RandAugment",
     "trivialaugment": "TrivialAugment",
     "found": "the found policy",
 }
@@ -35,6 +39,7 @@ Accuracies = Annotated[list[Fraction], msgspec.Meta(min_length=1)]
 class _StoredArm:
     accuracies: Accuracies
     balanced: Accuracies | None = None
+    classes: ClassScores | None = None
 
 
 @dataclass(frozen=True)
@@ -43,10 +48,16 @@ class _StoredVerdict:
     arms: dict[str, _StoredArm]
     published: str
     test_images: Count | None = None
+    metric: Metric = "accuracy"
+    plain: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         seeds = {len(arm.accuracies) for arm in self.arms.values()}
-        if not self.arms.keys() > set(GIVEN_ARMS) or len(seeds) > 1:
+        if self.metric == "balanced":
+            seeds |= {len(arm.balanced or ()) for arm in self.arms.values()}
+        names = self.arms.keys()
+        is_whole = names > set(GIVEN_ARMS) if self.published else names >= set(FINE_TUNE_BASELINES)
+        if not is_whole or len(seeds) > 1:
             raise ValueError("an arm or one of its accuracies is missing")
 
 
@@ -55,13 +66,18 @@ class Verdict:
     """Which policy to use, by the test accuracy of children that differ only in their policy.
 
     Each policy is an arm: "none", "random", "trivialaugment", "published", and then the candidates.
+    For a pretrained model they are "none", "randaugment", "trivialaugment" and the candidates.
     A search has one candidate, "found". `print(verdict)` shows a table and the conclusion.
 
     Attributes:
-        accuracies: for each arm, one test accuracy in 0..1 a seed.
-        published: the name of the published policy in that arm.
+        accuracies: for each arm, one test accuracy in 0..1 a seed. With several labels an image,
+            it is the mean average precision.
+        published: the name of the published policy in that arm; empty if there is no such arm.
         balanced: as `accuracies`, the mean over classes. It is empty if the classes are even.
         test_images: how many there are, if that is known.
+        metric: what decides: "accuracy", "balanced" or "map".
+        plain: the candidates that change no image.
+        classes: for each arm, the `values` of each class and the confusion `matrix()`.
 
     Example:
         >>> from aajax.search import Verdict
@@ -74,25 +90,33 @@ class Verdict:
     published: str
     balanced: dict[str, list[float]] = field(default_factory=dict)
     test_images: int | None = None
+    metric: Metric = "accuracy"
+    plain: tuple[str, ...] = ()
+    classes: dict[str, ClassScores] = field(default_factory=dict, repr=False)
 
     @classmethod
     def from_json(cls, content: Any, source: object) -> Self:
         stored = convert(content, _StoredVerdict, source)
         accuracies = {name: arm.accuracies for name, arm in stored.arms.items()}
         balanced = {name: arm.balanced for name, arm in stored.arms.items() if arm.balanced}
-        return cls(accuracies, stored.published, balanced, stored.test_images)
+        classes = {name: arm.classes for name, arm in stored.arms.items() if arm.classes}
+        rest = stored.test_images, stored.metric, stored.plain
+        return cls(accuracies, stored.published, balanced, *rest, classes)
 
     def as_json(self) -> dict[str, Any]:
         arms = {
             arm: {"mean": self.mean(arm), "interval": self.interval(arm), "accuracies": accuracies}
             | ({"balanced": self.balanced[arm]} if arm in self.balanced else {})
+            | ({"classes": asdict(self.classes[arm])} if arm in self.classes else {})
             for arm, accuracies in self.accuracies.items()
         }
         choices = {"recommendation": self.recommendation, "published": self.published}
-        return {"format": FORMAT, "arms": arms, **choices, "test_images": self.test_images}
+        facts = {"test_images": self.test_images, "metric": self.metric, "plain": self.plain}
+        return {"format": FORMAT, "arms": arms, **choices, **facts}
 
     def __str__(self) -> str:
-        lines = [f"Test accuracy, as a mean of {len(self.accuracies['none'])} seed(s):"]
+        measure = METRIC_NAMES["map" if self.metric == "map" else "accuracy"]
+        lines = [f"Test {measure}, as a mean of {len(self.accuracies['none'])} seed(s):"]
         lines += [accuracy_table(self.rows()), self.sentence()]
         if self.test_images and self.test_images < _FEW_TEST_IMAGES:
             lines.append(
@@ -120,8 +144,15 @@ class Verdict:
         return accuracy_interval(self.accuracies[arm])
 
     @property
+    def deciding(self) -> dict[str, list[float]]:
+        """Each arm's scores by `metric`."""
+        return self.balanced if self.metric == "balanced" else self.accuracies
+
+    @property
     def recommendation(self) -> str:
         """The arm to use. It is the best baseline, unless a policy surely beats that."""
+        if self._best in self.plain:
+            return self._rival if self._surely_beats(self._rival, "none") else "none"
         sure = [arm for arm in (self._best, "published") if self._surely_beats(arm, self._rival)]
         if len(sure) == 2 and self._surely_beats("published", self._best):
             return "published"
@@ -130,16 +161,13 @@ class Verdict:
     def sentence(self) -> str:
         """The recommendation and its reason."""
         best, rival, chosen = self._best, self._rival, self.recommendation
-        gain, bounds = 100 * (self.mean(best) - self.mean(rival)), self._gain(best, rival)
-        size = f"{abs(gain):.1f} points"
-        if bounds:
-            low, high = bounds if gain >= 0 else (-bounds[1], -bounds[0])
-            size += f" (95% interval {100 * low:.1f} to {100 * high:.1f})"
+        if best in self.plain:
+            return self._sentence_for_plain()
+        gain, size = self._merit(best) - self._merit(rival), self._describe_gain(best, rival)
         ours, theirs, published = map(self.label, (best, rival, "published"))
         if chosen == best:
-            is_matched = best.lower() != self.published and not self._surely_beats(
-                best, "published"
-            )
+            is_another = self.published not in ("", best.lower())
+            is_matched = is_another and not self._surely_beats(best, "published")
             caveat = f", though {published} does as well, as far as these seeds can tell"
             return f"Use {ours}: it beats {theirs} by {size}{caveat if is_matched else ''}."
         if self._surely_beats(best, rival):
@@ -151,25 +179,48 @@ class Verdict:
             return f"{start} no better than {theirs}; they score the same."
         return f"{start} {size} below {theirs}."
 
+    def _sentence_for_plain(self) -> str:
+        rival, size = self._rival, self._describe_gain(self._rival, "none")
+        found = NOTHING_HELPS if self._best == "found" else f"{self._best} is the plain recipe."
+        if rival == "none":
+            return f"{found} Use no policy: no other did better."
+        if self.recommendation == rival:
+            return f"{found} Use {self.label(rival)}: it beats no policy by {size}."
+        return f"{found} Use no policy: {self.label(rival)} is {size} above it, which may be luck."
+
+    def _describe_gain(self, arm: str, other: str) -> str:
+        gain, bounds = self._merit(arm) - self._merit(other), self._gain(arm, other)
+        size = (
+            f"{100 * abs(gain):.1f} points{' of balanced accuracy' * (self.metric == 'balanced')}"
+        )
+        if not bounds:
+            return size
+        low, high = bounds if gain >= 0 else (-bounds[1], -bounds[0])
+        return f"{size} (95% interval {100 * low:.1f} to {100 * high:.1f})"
+
+    def _merit(self, arm: str) -> float:
+        return float(np.mean(self.deciding[arm]))
+
     @property
     def _candidates(self) -> list[str]:
-        return [arm for arm in self.accuracies if arm not in GIVEN_ARMS]
+        """RandAugment is one if it is all that a comparison of fine-tunes was asked about."""
+        given = GIVEN_ARMS if self.published else FINE_TUNE_BASELINES
+        return [arm for arm in self.accuracies if arm not in given] or ["randaugment"]
 
     @property
     def _best(self) -> str:
-        return max(self._candidates, key=self.mean)
+        return max(self._candidates, key=self._merit)
 
     @property
     def _rival(self) -> str:
-        return max(BASELINES, key=self.mean)
+        baselines = BASELINES if self.published else FINE_TUNE_BASELINES
+        return max((arm for arm in baselines if arm != self._best), key=self._merit)
 
     def _gain(self, arm: str, other: str) -> Interval | None:
         """The best of several candidates has had several chances, so its interval is wider."""
         chances = len(self._candidates) if arm in self._candidates else 1
-        return mean_interval(
-            np.subtract(self.accuracies[arm], self.accuracies[other]), 0.05 / chances
-        )
+        return mean_interval(np.subtract(self.deciding[arm], self.deciding[other]), 0.05 / chances)
 
     def _surely_beats(self, arm: str, other: str) -> bool:
-        bounds = self._gain(arm, other)
+        bounds = self._gain(arm, other) if {arm, other} <= self.accuracies.keys() else None
         return bounds is not None and bounds[0] > 0

@@ -4,12 +4,14 @@ import io
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import flax.serialization
 import jax
+import msgspec
 import numpy as np
 
+from aajax.data.balance import strata
 from aajax.data.reduced import SearchData
 from aajax.data.splits import stratified_order
 from aajax.distributed.hosts import arrays_from_leader
@@ -17,14 +19,15 @@ from aajax.errors import InputError, first_line
 from aajax.files import read_limited
 from aajax.policy.file import POLICY_FILE, policy_bytes
 from aajax.policy.table import Policy
-from aajax.runs.config import json_bytes
+from aajax.runs.config import Whole, json_bytes
 from aajax.runs.outputs import MAX_OUTPUT_BYTES
 from aajax.runs.progress import Progress
 from aajax.runs.workdir import Run, StoredRun, Workdir, read_json
 from aajax.search.capacity import CapacityCheck
 from aajax.search.config import ChildConfig, SearchConfig
+from aajax.search.scoring import ClassScores
 from aajax.search.space import MAGNITUDES
-from aajax.search.trials import TrialLog
+from aajax.search.trials import StoredTable, TrialLog
 from aajax.search.verdict import Verdict
 from aajax.train.step import Variables
 
@@ -35,6 +38,7 @@ _VERDICT = "verdict.json"
 _REPORT = "report.html"
 _SAMPLES = "samples.npz"
 _SHARED_WEIGHTS = "checkpoints/shared.msgpack"
+_FEATURES = "checkpoints/features.npy"
 _CONTROLLER = "checkpoints/controller.msgpack"
 
 
@@ -43,6 +47,19 @@ class SearchInputs:
     dataset: str
     source: str  # the `data` argument, unless that was arrays
     class_names: tuple[str, ...]
+    weights: str = ""  # what loads the pretrained weights
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """The result that a reward drew from that many trials.
+
+    `classes` has the reward's own view of the validation images, for the arms "none" and "found".
+    """
+
+    trials: Whole
+    sub_policies: StoredTable
+    classes: dict[str, ClassScores]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +67,8 @@ class StoredSearch(StoredRun):
     settings: SearchConfig
     inputs: SearchInputs
     capacity: CapacityCheck | None = None  # set once the child is final
+    feature_rows: Annotated[int, msgspec.Meta(ge=0, le=2**14, multiple_of=16)] = 0
+    conclusion: Conclusion | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +135,8 @@ class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
         return self.outputs.exists(_TRIALS)
 
     def has_results(self) -> bool:
-        return self.has_trials() or self.read().capacity is not None
+        has_features = self.outputs.exists(_FEATURES)
+        return self.has_trials() or has_features or self.read().capacity is not None
 
     def trial_log(self, config: SearchConfig) -> TrialLog:
         log, numbers = TrialLog(path := self.path / _TRIALS), set()
@@ -181,8 +201,22 @@ class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
             progress.say(f"{error}, so those weights are trained again")
             return None
 
+    def write_features(self, rows: np.ndarray) -> None:
+        np.save(content := io.BytesIO(), rows)
+        self.outputs.overwrite(_FEATURES, content.getvalue())
+
+    def read_features(self, shape: tuple[int, int], progress: Progress) -> np.ndarray:
+        """The saved rows of this shape. There are none if the file is missing or damaged."""
+        if self.outputs.exists(_FEATURES):
+            if not self.outputs.may_be_edited(_FEATURES):
+                rows = np.load(io.BytesIO((self.path / _FEATURES).read_bytes()), allow_pickle=False)
+                if rows.shape[1:] == shape:
+                    return rows
+            progress.say(f"{self.path / _FEATURES} is damaged, so the features are computed again")
+        return np.empty((0, *shape), np.float16)
+
     def write_samples(self, data: SearchData) -> None:
-        chosen, content = stratified_order(data.train.labels)[:SAMPLES], io.BytesIO()
+        chosen, content = stratified_order(strata(data.train.labels))[:SAMPLES], io.BytesIO()
         np.savez(content, images=data.train.images[chosen], labels=data.train.labels[chosen])
         self.outputs.write(_SAMPLES, content.getvalue())
 
@@ -190,7 +224,9 @@ class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
         path = self.path / _SAMPLES
         try:
             arrays = np.load(io.BytesIO(read_limited(path, MAX_OUTPUT_BYTES)), allow_pickle=False)
-            images, names = arrays["images"], [class_names[label] for label in arrays["labels"]]
+            images, labels = arrays["images"], arrays["labels"]
+            each = map(np.flatnonzero, labels) if labels.ndim == 2 else labels[:, None]
+            names = [", ".join(class_names[label] for label in own) for own in each]
             is_sound = images.dtype == np.uint8 and images.ndim == 4 and len(images) == len(names)
             if not is_sound or self.outputs.is_damaged(_SAMPLES):
                 raise ValueError("it is not what the search wrote")

@@ -6,6 +6,7 @@ from aajax.errors import InputError
 from aajax.runs.arguments import is_custom
 from aajax.search.config import SearchConfig
 from aajax.search.rewards.accuracy import AccuracyReward
+from aajax.search.rewards.features import FeatureReward
 from aajax.search.rewards.fine_tune import FineTuneReward
 from aajax.search.rewards.function import FunctionReward
 from aajax.search.rewards.protocol import Reward
@@ -13,6 +14,7 @@ from aajax.search.rewards.protocol import Reward
 REWARDS: dict[str, Callable[[SearchConfig], Reward]] = {
     "accuracy": AccuracyReward,
     "fine_tune": FineTuneReward,
+    "features": FeatureReward,
 }
 
 

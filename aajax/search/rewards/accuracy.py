@@ -5,22 +5,25 @@ from collections.abc import Sequence
 from aajax.policy.table import Policy
 from aajax.runs.progress import Progress
 from aajax.search.capacity import CapacityCheck
-from aajax.search.children import Score
 from aajax.search.config import SearchConfig
 from aajax.search.plan import SearchPlan
 from aajax.search.rewards.protocol import Reward
 from aajax.search.rounds import OnProgress, pad_policy
+from aajax.search.scoring import METRIC_NAMES, Score
 from aajax.search.workdir import SearchWorkdir
 
 
 class AccuracyReward(Reward):
     """A reward that reads another figure from the child's `Score` overrides `value`."""
 
-    label = "validation accuracy"
     is_fraction = True
 
     def __init__(self, config: SearchConfig) -> None:
         self.config, self.child = config, config.child
+
+    @property
+    def label(self) -> str:
+        return f"validation {METRIC_NAMES[self.config.metric]}"
 
     def prepare(
         self, plan: SearchPlan, workdir: SearchWorkdir | None, progress: Progress
@@ -36,4 +39,4 @@ class AccuracyReward(Reward):
         return [self.value(score) if score else None for score in scores]
 
     def value(self, score: Score) -> float:
-        return score.accuracy
+        return score.balanced if self.config.balance else score.accuracy

@@ -12,11 +12,12 @@ from aajax.distributed.hosts import arrays_from_leader
 from aajax.errors import DivergedError
 from aajax.runs.progress import Progress
 from aajax.search.capacity import CapacityCheck
-from aajax.search.children import Score
 from aajax.search.config import SearchConfig
 from aajax.search.plan import SearchPlan
 from aajax.search.rewards.accuracy import AccuracyReward
+from aajax.search.rewards.protocol import likelihood_label
 from aajax.search.rounds import no_policy, pad_policy, split_into_rounds, start_round
+from aajax.search.scoring import Score
 from aajax.search.space import SearchSpace
 from aajax.search.trials import derive_seed
 from aajax.search.workdir import SearchWorkdir
@@ -29,7 +30,6 @@ SHARED_SUB_POLICIES = 200  # random ones, under which the shared weights train
 class FineTuneReward(AccuracyReward):
     """It is the likelihood, since few answers change in so short a time."""
 
-    label = "validation likelihood"
     warm_start = True
     child: OptimizerConfig
 
@@ -37,6 +37,10 @@ class FineTuneReward(AccuracyReward):
         epochs = max(round(config.fine_tune.share * config.child.epochs), 1)
         rate = config.fine_tune.learning_rate
         self.config, self.child = config, replace(config.child, epochs=epochs, learning_rate=rate)
+
+    @property
+    def label(self) -> str:
+        return likelihood_label(self.config)
 
     def prepare(
         self, plan: SearchPlan, workdir: SearchWorkdir | None, progress: Progress
@@ -53,7 +57,7 @@ class FineTuneReward(AccuracyReward):
         return check
 
     def value(self, score: Score) -> float:
-        return score.likelihood
+        return score.likelihood if self.config.metric == "accuracy" else score.balanced
 
     def seed(self, trial: int) -> int:
         """All fine-tunes see the same batches, so their rewards differ only by their policies."""

@@ -1,0 +1,99 @@
+"""What a policy is for: a dataset and, in a fine-tune, the weights that it starts from."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from aajax.data.balance import is_uneven
+from aajax.data.dataset import Dataset
+from aajax.data.reduced import SearchData, search_data
+from aajax.distributed.devices import Cluster
+from aajax.errors import InputError
+from aajax.runs.arguments import Arguments
+from aajax.runs.config import Request, differences
+from aajax.runs.progress import Progress
+from aajax.search.config import (
+    PRETRAINED,
+    ChildConfig,
+    SearchConfig,
+    preset_config,
+    search_request,
+)
+from aajax.train.recipes import fine_tune_epochs
+from aajax.train.weights import Weights, load_weights
+
+# The default image size lets a slow CPU finish a verdict within the budget. It goes by these
+# figures and not by a timing, so that the same command gives the same size.
+_FLOPS_A_CORE = 50e9  # a second
+_PASSES_A_VERDICT = 48_000  # forward passes of one image
+_SMALLEST_IMAGE = 96  # a pretrained model recognizes little in smaller ones
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    dataset: Dataset
+    weights: Weights | None = None
+    _decoded: dict[object, SearchData] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, dataset: Dataset, arguments: Arguments, progress: Progress) -> Self:
+        if "weights" not in arguments:
+            return cls(dataset)
+        arch = arguments.get("child_arch")
+        return cls(dataset, load_weights(arguments["weights"], dataset, arch, progress))
+
+    @property
+    def digest(self) -> str:
+        return self.weights.digest if self.weights else ""
+
+    @property
+    def source(self) -> str:
+        return self.weights.source if self.weights else ""
+
+    def data(self, config: ChildConfig) -> SearchData:
+        """The images at the sizes that these children take. They are decoded once."""
+        sizes = config.train_size, config.image_size, config.held_out_size
+        if sizes not in self._decoded:
+            crop = self.weights.crop if self.weights else None
+            self._decoded[sizes] = search_data(self.dataset, *sizes, crop)
+        return self._decoded[sizes]
+
+    def defaults(self, preset: str, arguments: Arguments, cluster: Cluster) -> SearchConfig:
+        """The preset, fitted to the labels and to the weights."""
+        dataset, weights = self.dataset, self.weights
+        config = preset_config(preset, dataset.name)
+        if weights:
+            config = (
+                PRETRAINED if preset == "quick" else replace(config, **PRETRAINED.child_settings())
+            )
+        balance = is_uneven(dataset.train.labels) and not dataset.official
+        config = replace(config, balance=balance, multi_label=dataset.multi_label)
+        if not weights:
+            return config
+        budget: Any = arguments.get("budget", PRETRAINED.budget)
+        size = arguments.get("image_size") or _image_size(weights, budget, cluster)
+        tune = arguments.get("tune", "last" if weights.card else "all")
+        config = replace(config, image_size=size, tune=tune)
+        sized = replace(config, train_size=arguments.get("train_size", config.train_size))
+        child = replace(config.child, epochs=fine_tune_epochs(len(self.data(sized).train.labels)))
+        child = weights.with_fitting_rates(child, tune, dataset, size, False)
+        return replace(config, child=child, child_arch=weights.arch, weights=weights.digest)
+
+    def request(self, arguments: Arguments, defaults: SearchConfig) -> Request[SearchConfig]:
+        """`defaults` with the arguments applied. Weights and the paper's datasets are choices."""
+        if "tune" in arguments and not self.weights:
+            raise InputError("`tune` says which layers of pretrained `weights` train; give those")
+        request = search_request(arguments, defaults)
+        by_name = differences(*(preset_config(defaults.preset, n) for n in ("", self.dataset.name)))
+        chosen = request.chosen.union(["weights"] if self.weights else by_name)
+        return replace(request, chosen=chosen)
+
+
+def _image_size(weights: Weights, budget: float, cluster: Cluster) -> int:
+    """The model's own size, or less on a CPU."""
+    own, step = weights.inputs.size, weights.card.size_step if weights.card else 1
+    if not cluster.is_cpu or own <= _SMALLEST_IMAGE:
+        return own
+    affordable = _FLOPS_A_CORE * len(cluster.devices) * budget / _PASSES_A_VERDICT
+    size = max(own * math.sqrt(affordable / weights.flops(own)), _SMALLEST_IMAGE)
+    return min(step * round(size / step), own)

@@ -1,0 +1,107 @@
+"""Is the search for a pretrained model real? Its reward and its result, against fine-tunes.
+
+    python benchmarks/features.py correlation DATASET    # the reward of 16 policies
+    python benchmarks/features.py rotated DATASET        # or tinted: held-out images that differ
+
+The reward sees only validation images, and the fine-tunes are scored on the test images.
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy.stats import spearmanr
+
+from aajax.data.crops import CenterCrop
+from aajax.data.load import load_dataset
+from aajax.data.splits import hold_out
+from aajax.distributed.hardware import find_cluster
+from aajax.policy.table import Policy
+from aajax.runs.progress import PrintedProgress
+from aajax.search import search
+from aajax.search.evaluator import PolicyEvaluator
+from aajax.search.plan import SearchPlan
+from aajax.search.rewards import FeatureReward
+from aajax.search.rounds import no_policy
+from aajax.search.space import SearchSpace
+from aajax.search.task import Task
+from aajax.search.trials import TrialLog
+
+POLICIES = 16
+SIDE = 160  # of the images that are rotated or tinted
+
+
+def varied_policies(operations: tuple[str, ...], scale: str) -> list[Policy]:
+    """Random policies, each from three random operations, so that they differ in kind."""
+    random = np.random.RandomState(0)
+    spaces = (SearchSpace(tuple(random.choice(operations, 3, False))) for _ in range(POLICIES))
+    tables = (space.random(seed) for seed, space in enumerate(spaces))
+    return [Policy.from_sub_policies(table, scale) for table in tables]
+
+
+def shifted(source: str, kind: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The data with every validation and test image changed by Pillow or NumPy."""
+    random, splits = np.random.RandomState(0), {}
+
+    def change(image: Image.Image) -> Any:
+        if kind == "rotated":
+            return image.rotate(random.uniform(0, 360), Image.Resampling.BILINEAR)
+        return np.clip(np.asarray(image) * (0.6, 0.9, 1.1) + (0, 15, 50), 0, 255).astype(np.uint8)
+
+    for name, split in hold_out(load_dataset(source)).splits.items():
+        images = [CenterCrop()(split.open(index), SIDE) for index in range(len(split))]
+        splits[name] = np.stack(images if name == "train" else [*map(change, images)]), split.labels
+    return splits
+
+
+def plan_for(data: Any, flags: argparse.Namespace) -> SearchPlan:
+    arguments, cluster = {"weights": flags.weights}, find_cluster({})
+    task = Task.of(load_dataset(data), arguments, PrintedProgress())
+    config = task.defaults("quick", arguments, cluster)
+    config = replace(config, child=replace(config.child, epochs=flags.epochs))
+    return SearchPlan(config, task.data(config), cluster, weights=task.weights)
+
+
+def fine_tune(plan: SearchPlan, policies: dict[str, Policy], seeds: int) -> dict[str, list[float]]:
+    arms = {name: [policy] * seeds for name, policy in policies.items()}
+    accuracies, table = PolicyEvaluator(plan, TrialLog(), PrintedProgress()).test(arms, "tuning")
+    print(table)
+    return accuracies
+
+
+def correlation(flags: argparse.Namespace) -> None:
+    plan = plan_for(flags.dataset, flags)
+    policies = varied_policies(plan.config.operations, plan.config.scale)
+    (reward := FeatureReward(plan.config)).prepare(plan, None, PrintedProgress())
+    rewards = reward.score(policies, [], lambda share: None)
+    names = [f"{' '.join(p.operations)}: {r:.3f}" for p, r in zip(policies, rewards, strict=True)]
+    accuracies = fine_tune(plan, dict(zip(names, policies, strict=True)), flags.seeds)
+    means = np.mean(list(accuracies.values()), axis=1)
+    print(f"Spearman's correlation is {spearmanr(rewards, means).statistic:.2f}")
+
+
+def shift(flags: argparse.Namespace) -> None:
+    data = shifted(flags.dataset, flags.check)
+    plan = plan_for(data, flags)
+    with tempfile.TemporaryDirectory() as folder:
+        found = search(data, weights=flags.weights, verdict_seeds=0, workdir=folder).policy
+    print(found)
+    fine_tune(plan, {"crop and flip": no_policy(plan.config), "found": found}, flags.seeds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=["correlation", "rotated", "tinted"])
+    parser.add_argument("dataset")
+    parser.add_argument("--weights", default="timm/resnet18.a1_in1k")
+    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=2)
+    flags = parser.parse_args()
+    (correlation if flags.check == "correlation" else shift)(flags)
+
+
+if __name__ == "__main__":
+    main()
