@@ -10,8 +10,8 @@ import pytest
 
 import aajax
 from aajax.cli.main import main
-from aajax.search.children import Score
 from aajax.search.rewards import REWARDS
+from aajax.search.scoring import Score
 from tests.cli.commands import ROOT, lines
 from tests.isolation import isolated
 
@@ -71,4 +71,4 @@ def test_the_rewards_on_the_architecture_page(stripes_file, tmp_path, monkeypatc
         # An image is unchanged if both inversions fire, or neither.
         chances = [p * q + (1 - p) * (1 - q) for (_, p, _), (_, q, _) in trial["sub_policies"]]
         assert trial["reward"] == pytest.approx(sum(chances) / 5, abs=0.2)
-    assert names["BalancedReward"].value(None, Score(0.9, 0.8, 0.5)) == 0.5
+    assert names["LikelihoodReward"].value(None, Score(0.9, 0.8, 0.5)) == 0.8

@@ -29,7 +29,7 @@ def world(monkeypatch, tmp_path, no_report):
         return world.checks.get(plan.config.child_arch, FITS), weights
 
     world.children = PretendChildren(score)
-    monkeypatch.setattr("aajax.search.budget.time", SimpleNamespace(monotonic=lambda: world.now))
+    monkeypatch.setattr("aajax.search.plan.time", SimpleNamespace(monotonic=lambda: world.now))
     monkeypatch.setattr("aajax.search.rewards.fine_tune.train_shared_weights", train_shared_weights)
     monkeypatch.setattr(SearchPlan, "children", world.children)
     return world

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aajax.search.children import Score, StepTiming
+from aajax.search.children import StepTiming
+from aajax.search.scoring import Score
 
 
 class Child(NamedTuple):

@@ -83,7 +83,7 @@ def test_scores_against_numpy(children):
     is_right = np.asarray(logits).argmax(1) == CLEAR.labels
     balanced = np.mean([is_right[CLEAR.labels == label].mean() for label in range(3)])
     expected = is_right.mean(), gmean(chances), balanced
-    assert children.score(state, "validation")[0] == pytest.approx(expected, abs=0.005)
+    assert children.score(state, "validation")[0][:3] == pytest.approx(expected, abs=0.005)
 
 
 def test_a_fine_tune_starts_from_the_shared_weights(children):
