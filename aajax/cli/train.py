@@ -1,20 +1,22 @@
 """The commands for final models: train and evaluate."""
 
 import statistics
-from argparse import ArgumentParser
-from collections.abc import Sequence
+from argparse import ArgumentParser, BooleanOptionalAction
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aajax.cli import flags
 from aajax.cli.flags import NUMBER
 from aajax.data.crops import CROPS
+from aajax.data.names import shortened
 from aajax.train import TrainedModel, train
 from aajax.train.evaluation import evaluate
 from aajax.train.optimizer import SCHEDULES
 from aajax.train.recipes import RECIPES
-from aajax.train.scores import Scores
+from aajax.train.scores import METRIC_NAMES, Scores
 
-_LABELS = {"top1": "top-1", "top5": "top-5", "balanced": "balanced accuracy"}
+_MOST_LISTED = 10  # classes; of more, only the weakest are listed
+_WEAKEST = 5
 
 
 def add_train_flags(parser: ArgumentParser) -> None:
@@ -31,6 +33,11 @@ def add_train_flags(parser: ArgumentParser) -> None:
     add("--weight-decay", type=float, metavar="DECAY")
     add("--schedule", choices=SCHEDULES, help="of the learning rate")
     add("--preprocessing", choices=CROPS, help="how training images are cut from larger ones")
+    add(
+        "--balance",
+        action=BooleanOptionalAction,
+        help="draw every class equally often (default: if your own classes are uneven)",
+    )
     add("--with-validation", action="store_true", help="train on the validation images too")
     add("--group-size", **NUMBER, help="images that BatchNorm normalizes together")
     add("--micro-batch", **NUMBER, help="images on a device at once, to save memory")
@@ -40,8 +47,10 @@ def add_train_flags(parser: ArgumentParser) -> None:
 def run_train(**arguments: Any) -> object:
     if not isinstance(model := train(**arguments), TrainedModel):
         return model
-    lines = (f"{split}: {_describe([scores])}" for split, scores in model.metrics.items())
-    return "\n".join([f"The model is in {model.workdir}", *lines])
+    lines = [f"The model is in {model.workdir}"]
+    for split, scores in model.metrics.items():
+        lines += _result(split, scores, model.class_metrics.get(split, {}))
+    return "\n".join(lines)
 
 
 def add_evaluate_flags(parser: ArgumentParser) -> None:
@@ -53,8 +62,9 @@ def add_evaluate_flags(parser: ArgumentParser) -> None:
 
 def run_evaluate(**arguments: Any) -> str:
     experiments = evaluate(**arguments)
-    runs = (run for each in experiments for run in each)
-    lines = [f"{run.workdir}, step {run.step:,}: {_describe([run.scores])}" for run in runs]
+    lines = []
+    for run in (run for each in experiments for run in each):
+        lines += _result(f"{run.workdir}, step {run.step:,}", run.scores, run.class_scores)
     if len(experiments) > 1:
         lines.append("Only runs that differ in nothing but the seed are averaged.")
     for each in experiments:
@@ -65,10 +75,20 @@ def run_evaluate(**arguments: Any) -> str:
     return "\n".join(lines)
 
 
+def _result(title: str, scores: Scores, by_class: Mapping[str, float]) -> list[str]:
+    lines = [f"{title}: {_describe([scores])}"]
+    heading = "average precision by label" if "map" in scores else "accuracy by class"
+    names = sorted(by_class, key=by_class.__getitem__)
+    if len(names) > _MOST_LISTED:
+        heading, names = f"{heading}, the lowest of {len(names):,}", names[:_WEAKEST]
+    listed = ", ".join(f"{shortened(name)} {by_class[name]:.1%}" for name in names)
+    return [*lines, f"  {heading}: {listed}"] if names else lines
+
+
 def _describe(runs: Sequence[Scores]) -> str:
     parts = []
-    for key, label in _LABELS.items():
-        if values := [scores[key] for scores in runs if key in scores]:  # type: ignore[literal-required]
+    for key, label in METRIC_NAMES.items():
+        if values := [scores[key] for scores in runs if key in scores]:
             spread = f" +- {statistics.stdev(values):.2%}" if len(values) > 1 else ""
             parts.append(f"{label} {statistics.mean(values):.2%}{spread}")
     return f"{', '.join(parts)}, on {runs[0]['count']:,} images"

@@ -25,7 +25,7 @@ from aajax.models.registry import build_model
 from aajax.ops.batch import MAX_PIXELS, MAX_SIDE
 from aajax.runs.arguments import is_custom, name_of
 from aajax.train.config import ModelInputs, TrainConfig
-from aajax.train.scores import EvalCounts, Scores, count_correct
+from aajax.train.scores import EvalCounts, SplitScores, count_correct, score_labels
 from aajax.train.step import TrainStep, Variables
 from aajax.transforms.preprocessing import Preprocessing
 
@@ -77,6 +77,7 @@ class Classifier:
     Attributes:
         image_shape: of the model's input. Other images are resized and cropped, if it is square.
         batch_size: the most images that a device works on at once.
+        multi_label: whether each label has a probability of its own, or they sum to one.
     """
 
     model: nn.Module
@@ -84,6 +85,7 @@ class Classifier:
     image_shape: tuple[int, int, int]
     crop: CenterCrop
     batch_size: int
+    multi_label: bool = False
 
     @classmethod
     def of(
@@ -99,9 +101,10 @@ class Classifier:
             inputs.image_shape,
             config.center_crop,
             config.micro_batch,
+            inputs.multi_label,
         )
 
-    def score(self, variables: Variables, split: Split, cluster: Cluster) -> Scores:
+    def score(self, variables: Variables, split: Split, cluster: Cluster) -> SplitScores:
         """Counts every example once. With several hosts, each calls this and reads its part."""
         self._check_shape(split.store.shape or split.image(0).shape)
         local, each = len(cluster.local_devices), self.images_per_device(split, cluster)
@@ -112,12 +115,15 @@ class Classifier:
             crop=self.crop,
             shard=(cluster.host, cluster.hosts),
         )
-        count, totals = self.counter(cluster), np.zeros((4, 1), np.int64)
+        score_batch, results = self.scorer(cluster), []
         with closing(batches):
-            for images, labels in batches:
-                images = images.reshape(local, each, *images.shape[1:])
-                totals = totals + np.array(count(variables, images, labels.reshape(local, each)))
-        return EvalCounts(*totals).scores()
+            for batch in batches:
+                images, labels = (array.reshape(local, each, *array.shape[1:]) for array in batch)
+                results.append(jax.tree.map(np.array, score_batch(variables, images, labels)))
+        if self.multi_label:
+            return score_labels(*map(np.concatenate, zip(*results, strict=True)))
+        counts = EvalCounts(*np.sum(results, axis=0))
+        return SplitScores(counts.scores(), counts.by_class())
 
     def predict(self, variables: Variables, images: Iterable[ImageSource]) -> np.ndarray:
         if isinstance(images, str | os.PathLike):
@@ -136,26 +142,35 @@ class Classifier:
     def images_per_device(self, split: Split, cluster: Cluster) -> int:
         return min(self.batch_size, math.ceil(len(split) / len(cluster.devices)))
 
-    def counter(self, cluster: Cluster) -> Any:
-        """The pmap from variables, images and labels to the `EvalCounts` of all devices."""
+    def scorer(self, cluster: Cluster) -> Any:
+        """The pmap from variables, images and labels to the `EvalCounts` of all devices.
+
+        Average precision does not add up over batches. So for several labels an image, it gives
+        the probabilities and the labels of all devices.
+        """
         return jax.pmap(
-            self._count, "devices", in_axes=(None, 0, 0), out_axes=None, devices=cluster.devices
+            self._score, "devices", in_axes=(None, 0, 0), out_axes=None, devices=cluster.devices
         )
 
     @cached_property
-    def _count(self) -> Any:
+    def _score(self) -> Any:
         """Made once, because pmap finds its compilations by the function's identity."""
 
         def count(variables: Variables, images: jax.Array, labels: jax.Array) -> EvalCounts:
             logits = logits_of(self.model, self.preprocessing, variables, images)
             return jax.lax.psum(count_correct(logits, labels), "devices")
 
-        return count
+        def gather(variables: Variables, images: jax.Array, labels: jax.Array) -> Any:
+            answers = self._probabilities(variables, images), labels
+            return jax.lax.all_gather(answers, "devices", tiled=True)
+
+        return gather if self.multi_label else count
 
     @cached_property
     def _probabilities(self) -> Any:
+        activation: Any = nn.sigmoid if self.multi_label else nn.softmax
         return jax.jit(
-            lambda *inputs: nn.softmax(logits_of(self.model, self.preprocessing, *inputs))
+            lambda *inputs: activation(logits_of(self.model, self.preprocessing, *inputs))
         )
 
     @property

@@ -35,6 +35,7 @@ class TrainConfig:
         weights: a hash of the weights that a fine-tune starts from; empty from scratch.
         tune: which of their layers train.
         keep_best: whether the model is the one that scored best on validation, or the last.
+        balance: whether an epoch draws every class equally often.
     """
 
     arch: str
@@ -57,6 +58,7 @@ class TrainConfig:
     weights: str = ""
     tune: Tune = "all"
     keep_best: bool = False
+    balance: bool = False
 
     def __post_init__(self) -> None:
         if self.crop not in CROPS:
@@ -82,6 +84,7 @@ class ModelInputs:
     """What a model takes and gives. It is measured once, when a run begins.
 
     `card` describes a pretrained architecture. Such a model takes RGB, also if the images are gray.
+    With `multi_label`, an image can have any number of the classes.
     """
 
     image_shape: tuple[Side, Side, Count]
@@ -89,6 +92,7 @@ class ModelInputs:
     std: tuple[Rate, ...]
     class_names: tuple[str, ...]
     card: ModelCard | None = None
+    multi_label: bool = False
 
     def __post_init__(self) -> None:
         channels = len(self.mean)

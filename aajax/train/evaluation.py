@@ -6,9 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from aajax.data.balance import is_uneven
 from aajax.data.dataset import Dataset, Split
 from aajax.data.load import Data
 from aajax.data.manifest import Manifest
+from aajax.data.names import counted
 from aajax.data.splits import evaluation_split
 from aajax.data.stream import fingerprint
 from aajax.distributed.devices import use_every_core
@@ -17,16 +19,19 @@ from aajax.files import PathLike
 from aajax.runs.arguments import check_arguments, dataset_for
 from aajax.runs.progress import Progress, as_progress
 from aajax.train.plan import splits_for_training
-from aajax.train.scores import Scores, is_uneven
+from aajax.train.scores import Scores, by_name
 from aajax.train.trained import load_model, score_model
 from aajax.train.workdir import TrainWorkdir
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """`class_scores` has each class's accuracy, or each label's average precision."""
+
     workdir: Path
     step: int
     scores: Scores
+    class_scores: dict[str, float]
 
 
 def evaluate(
@@ -54,7 +59,8 @@ def evaluate(
     progress, folders = as_progress(progress), list(map(TrainWorkdir, workdirs))
     runs = [folder.read() for folder in folders]
     dataset = dataset_for(arguments)
-    splits = [evaluation_split(dataset, run.inputs.class_names) for run in runs]
+    inputs = [run.inputs for run in runs]
+    splits = [evaluation_split(dataset, each.class_names, each.multi_label) for each in inputs]
     which = f"{list(dataset.splits)[-1]} " if dataset.splits.keys() - {"train"} else ""
     progress.say(
         f"Scoring {len(runs)} model(s) on {dataset.name}, which has {len(splits[0]):,} "
@@ -64,6 +70,8 @@ def evaluate(
         progress.say(note)
     if not with_training_images:
         splits = [_unseen(*each, dataset, progress) for each in zip(folders, splits, strict=True)]
+    if any(split.labels.ndim == 2 and not split.labels.any() for split in splits):
+        raise InputError("none of the images to score has a label, so there is no precision")
 
     experiments = defaultdict(list)
     for folder, run, split in zip(folders, runs, splits, strict=True):
@@ -73,7 +81,8 @@ def evaluate(
             str(run.data),
             folder.saved_step(),
         )
-        result = Evaluation(folder.path, model.step, score_model(model, split))
+        scores, by_class = score_model(model, split)
+        result = Evaluation(folder.path, model.step, scores, by_name(model.class_names, by_class))
         experiments[experiment].append(result)
     return list(experiments.values())
 
@@ -96,7 +105,18 @@ def _unseen(workdir: TrainWorkdir, split: Split, dataset: Dataset, progress: Pro
         )
     if seen := len(split) - len(unseen):
         progress.say(f"{workdir.path} trained on {seen:,} of them, which are left out")
-    return unseen
+    unrelated = manifest.without_training_groups(split, unseen)
+    if not unrelated:
+        raise InputError(
+            f"{workdir.path} trained on every group of these images, so their score would be too "
+            'high. To score them anyway, or if these are other groups, pass `group_column="none"`'
+        )
+    if related := len(unseen) - len(unrelated):
+        progress.say(
+            f"{workdir.path} trained on the groups of {counted(related, 'other image')}, which "
+            'are left out; `group_column="none"` scores them too'
+        )
+    return unrelated
 
 
 def _manifest_of(workdir: TrainWorkdir, dataset: Dataset) -> Manifest | None:

@@ -15,11 +15,12 @@ from aajax.distributed import preemption
 from aajax.distributed.hosts import on_leader
 from aajax.errors import DivergedError, InputError, PreemptedError
 from aajax.files import in_bucket
+from aajax.runs.arguments import is_custom
 from aajax.runs.progress import Progress
 from aajax.train.optimizer import learning_rate_schedule
 from aajax.train.plan import TrainPlan
-from aajax.train.scores import Scores, meaningful
-from aajax.train.step import TrainState, Variables
+from aajax.train.scores import METRIC_NAMES, Scores, SplitScores, meaningful
+from aajax.train.step import TrainState, Variables, with_prior_bias
 from aajax.train.workdir import Best, TrainWorkdir
 
 LOG_STEPS = 100  # and at the end of every epoch
@@ -117,27 +118,30 @@ class Trainer:
         plan, variables, lines = self._plan, state.eval_variables, []
         is_last, chosen = step == plan.train_step.total_steps, {}
 
-        def score(variables: Variables, split: Split) -> Scores:
+        def score(variables: Variables, split: Split) -> SplitScores:
             with self._saving_on_failure(state):
                 return plan.classifier.score(variables, split, plan.cluster)
 
         for name, split in plan.scored_at(step).items():
-            scores = score(variables, split)
+            scores, by_class = score(variables, split)
             if self._best and name == "validation":
-                best = self._keep_if_best(state, step, scores)
+                best = self._keep_if_best(state, step, np.float32(scores[plan.metric]))
+                chosen = {"best_step": int(best.step)} if is_last else {}
                 if is_last and best.step != step:
                     lines.append({"split": name, **scores})
-                    variables, chosen = best.variables, {"best_step": int(best.step)}
-                    scores = score(variables, split)
-            lines.append({"split": name, **scores, **chosen})
-            if not is_last:
+                    variables = best.variables
+                    scores, by_class = score(variables, split)
+            if is_last:
+                lines.append({"split": name, **scores, **chosen, "by_class": by_class})
+            else:
+                lines.append({"split": name, **scores})
                 epoch = f"{step // plan.train_step.steps_per_epoch}/{plan.config.optimizer.epochs}"
-                self._progress.say(f"epoch {epoch}: {name} top-1 {scores['top1']:.2%}")
+                result = f"{METRIC_NAMES[plan.metric]} {scores[plan.metric]:.2%}"
+                self._progress.say(f"epoch {epoch}: {name} {result}")
         return lines
 
-    def _keep_if_best(self, state: TrainState, step: int, scores: Scores) -> Best:
+    def _keep_if_best(self, state: TrainState, step: int, score: np.float32) -> Best:
         """The later weights win a tie, since they have trained for longer."""
-        score = np.float32(scores["top1"])
         if self._best is None or score >= self._best.score:
             self._best = Best(np.int32(step), score, _copy_to_host(state.eval_variables))
         return self._best
@@ -148,7 +152,7 @@ class Trainer:
             shown = meaningful(cast(Scores, line), len(self._plan.inputs.class_names))
             for name in line.keys() & {"loss", "learning_rate"}:
                 self._board.add_scalar(f"train/{name}", line[name], line["step"])
-            for name in shown.keys() & {"top1", "top5", "balanced"}:
+            for name in shown.keys() & METRIC_NAMES.keys():
                 self._board.add_scalar(f"{line['split']}/{name}", line[name], line["step"])
 
     def _batches(self, step: int) -> Batches:
@@ -161,6 +165,7 @@ class Trainer:
             image_size=config.image_size,
             crop=config.crop,
             shard=(cluster.host, cluster.hosts),
+            balance=config.balance,
         )
 
     def _first_state(self, step: int) -> TrainState:
@@ -169,12 +174,19 @@ class Trainer:
         if step:
             state, self._best = self._workdir.restore_state(like, keeps_best)
             return plan.parallel_step.place(state)
-        state = plan.parallel_step.start(
-            plan.weights and plan.weights.with_new_head(like.variables)
-        )
+        state = plan.parallel_step.start(self._first_weights(like.variables))
         if keeps_best:
             self._best = Best(np.int32(0), np.float32(0), _copy_to_host(state.eval_variables))
         return state
+
+    def _first_weights(self, like: Variables) -> Variables | None:
+        """None stands for the model's own random start."""
+        plan, labels = self._plan, self._plan.dataset.train.labels
+        if plan.weights:
+            return with_prior_bias(plan.weights.with_new_head(like), labels)
+        if plan.dataset.multi_label and not is_custom(plan.config.arch):
+            return with_prior_bias(_copy_to_host(plan.parallel_step.start().variables), labels)
+        return None
 
     @contextmanager
     def _saving_on_failure(self, state: TrainState) -> Iterator[None]:

@@ -9,6 +9,7 @@ from typing import Self
 import flax.linen as nn
 import numpy as np
 
+from aajax.data.balance import is_uneven
 from aajax.data.dataset import Dataset, Split
 from aajax.data.splits import hold_out
 from aajax.data.stream import channel_statistics
@@ -19,7 +20,7 @@ from aajax.train.classifier import Classifier, check_model
 from aajax.train.config import ModelInputs, TrainConfig
 from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
 from aajax.train.recipes import FINE_GRAINED
-from aajax.train.scores import describe_classes
+from aajax.train.scores import METRIC_NAMES, Metric, describe_classes
 from aajax.train.step import TrainStep
 from aajax.train.weights import Weights
 
@@ -108,6 +109,14 @@ class TrainPlan:
             self.train_step, shape, self.policy, seed, self.layout, self.cluster
         )
 
+    @cached_property
+    def metric(self) -> Metric:
+        """The score that progress shows, and by which the best weights are chosen."""
+        if self.dataset.multi_label:
+            return "map"
+        splits = filter(None, (self.dataset.train, self.dataset.validation))
+        return "balanced" if any(is_uneven(split.labels) for split in splits) else "top1"
+
     def scored_at(self, step: int) -> dict[str, Split]:
         """The splits to score after a step: the first held-out one now and then, all at the end."""
         most = MAX_FINE_TUNE_EVALUATIONS if self.weights else MAX_EVALUATIONS
@@ -131,13 +140,16 @@ class TrainPlan:
             )
         parts = layout.accumulation_steps
         groups = "" if self.weights else f", in BatchNorm groups of {config.group_size}"
-        kept = "the best by validation" if config.keep_best else "the last"
+        best = f"the best by validation {METRIC_NAMES[self.metric]}"
+        kept = best if config.keep_best else "the last"
+        sampling = "balanced, so small classes are drawn as often as large ones (see `balance`)"
         tuning = self.weights and {"weights": self.weights.describe(config.tune), "model": kept}
         return {
             **(tuning or {}),
             "data": f"{sizes} images, at {height}x{width}",
             **({"note": " ".join(dataset.notes)} if dataset.notes else {}),
             "classes": describe_classes(dataset.class_names, dataset.train.labels),
+            **({"sampling": sampling} if config.balance else {}),
             "baseline": crop + self.classifier.preprocessing.describe(),
             "policy": policy_name,
             "length": f"{config.optimizer.epochs:,} epoch(s), {self.train_step.total_steps:,} "
@@ -156,4 +168,5 @@ def _measure_inputs(config: TrainConfig, dataset: Dataset, weights: Weights | No
     if not statistics or (not weights and len(statistics[0]) != dataset.channels):
         statistics = channel_statistics(dataset.train)
     card = weights.card if weights else None
-    return ModelInputs((*size, dataset.channels), *statistics, dataset.class_names, card)
+    shape = *size, dataset.channels
+    return ModelInputs(shape, *statistics, dataset.class_names, card, dataset.multi_label)

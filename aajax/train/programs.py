@@ -11,6 +11,7 @@ from aajax.data.dataset import Examples
 from aajax.distributed.forecast import Program, bytes_of, shapes_of
 from aajax.ops.shared_passes import loop_trips
 from aajax.policy.table import Policy
+from aajax.train.config import ModelInputs
 from aajax.train.plan import TrainPlan
 from aajax.train.step import StepOutput
 from aajax.transforms.preprocessing import Preprocessing
@@ -24,7 +25,7 @@ def train_programs(plan: TrainPlan) -> dict[str, Program]:
     batch_stats = {} if plan.weights else state.variables["batch_stats"]
     output = StepOutput(loss, plan.train_step.trainable(state.variables), batch_stats)
     outputs = shapes_of(output, layout.devices)
-    inputs = state, _examples(shape, image_shape), jax.ShapeDtypeStruct(shape[:2], jnp.int32)
+    inputs = state, _examples(shape, plan.inputs), jax.ShapeDtypeStruct(shape[:2], jnp.int32)
     # The step takes neither the optimizer's state nor the sum of the earlier gradients.
     resident = bytes_of((state.opt_state, state.ema)) + bytes_of(output) * (parts > 1)
     programs = {
@@ -47,8 +48,8 @@ def train_programs(plan: TrainPlan) -> dict[str, Program]:
         batch = layout.devices, plan.classifier.images_per_device(split, plan.cluster)
         times = sum(name in plan.scored_at(end) for end in epoch_ends)
         programs[name] = Program(
-            plan.classifier.counter(plan.cluster),
-            (state.eval_variables, *_examples(batch, image_shape)),
+            plan.classifier.scorer(plan.cluster),
+            (state.eval_variables, *_examples(batch, plan.inputs)),
             times * math.ceil(len(split) / math.prod(batch)),
         )
     return programs
@@ -69,7 +70,8 @@ def augmentation_program(
     return Program(function, (images, policy, keys), calls=0, trips=trips)
 
 
-def _examples(leading: tuple[int, ...], image_shape: tuple[int, ...]) -> Examples:
-    images: Any = jax.ShapeDtypeStruct((*leading, *image_shape), jnp.uint8)
-    labels: Any = jax.ShapeDtypeStruct(leading, jnp.int32)
+def _examples(leading: tuple[int, ...], inputs: ModelInputs) -> Examples:
+    label_shape = (len(inputs.class_names),) if inputs.multi_label else ()
+    images: Any = jax.ShapeDtypeStruct((*leading, *inputs.image_shape), jnp.uint8)
+    labels: Any = jax.ShapeDtypeStruct((*leading, *label_shape), jnp.int32)
     return Examples(images, labels)

@@ -7,6 +7,7 @@ import math
 import os
 from dataclasses import replace
 
+from aajax.data.balance import is_uneven
 from aajax.data.dataset import Dataset
 from aajax.errors import InputError
 from aajax.models.registry import family
@@ -94,6 +95,7 @@ _OTHER_ARGUMENTS = (
     "micro_batch",
     "with_validation",
     "tune",
+    "balance",
 )
 
 
@@ -106,6 +108,7 @@ def training_request(
         raise InputError("a `recipe` trains from scratch, so it cannot go with `weights`")
     if not weights and "tune" in arguments:
         raise InputError("`tune` says which layers of pretrained `weights` train; give those too")
+    balance = dataset.name not in RECIPES and is_uneven(dataset.train.labels)
 
     def sized_recipe(name: str) -> TrainConfig:
         count = len(dataset.train)
@@ -114,7 +117,8 @@ def training_request(
         else:
             recipe = choose_recipe(name, dataset.image_shape, None if is_custom(arch) else arch)
             recipe = replace(recipe, arch=arch or recipe.arch)
-        recipe = replace(recipe, group_size=arguments.get("group_size", recipe.group_size))
+        group_size = arguments.get("group_size", recipe.group_size)
+        recipe = replace(recipe, group_size=group_size, balance=balance)
         size, epochs = recipe.optimizer.batch_size, recipe.optimizer.epochs
         is_own = not weights and name not in RECIPES
         least_steps = _LEAST_STEPS if is_own else _FINE_TUNE_STEPS if weights else 0

@@ -60,6 +60,7 @@ def train(
     pad: int | None = None,
     cutout: int | None = None,
     preprocessing: str | None = None,
+    balance: bool | None = None,
     with_validation: bool = False,
     group_size: int | None = None,
     micro_batch: int | None = None,
@@ -110,6 +111,8 @@ def train(
         cutout: covers a random square with this side.
         preprocessing: how to cut training images from larger ones: "inception", "resnet", "mild"
             or "none".
+        balance: whether to draw every class equally often. By default it is on for your own data
+            if one class has twice the training images of another.
         with_validation: whether to train on the validation images too.
         group_size: the images that BatchNorm normalizes together.
         micro_batch: the most images on a device at once. Lower it to save memory.

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from aajax.policy.table import Policy
-from aajax.train.optimizer import OptimizerConfig, build_optimizer
+from aajax.train.optimizer import HEAD, OptimizerConfig, build_optimizer
 from aajax.transforms.preprocessing import Preprocessing
 
 AUXILIARY_WEIGHT = 0.4
@@ -96,6 +97,7 @@ class TrainStep:
     ) -> StepOutput:
         """For uint8 `images` of shape (groups, images a group, height, width, channels).
 
+        `labels` has a class for each image or, for several labels an image, a row of 0 and 1.
         `groups` gives each group's number within the whole batch. A group has its own random key
         and BatchNorm statistics, so its gradient does not depend on the device that computes it.
         """
@@ -152,6 +154,23 @@ class TrainStep:
         return TrainState(state.step + 1, variables, opt_state, ema)
 
     def _cross_entropy(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
-        targets = jax.nn.one_hot(labels, logits.shape[-1])
-        targets = optax.smooth_labels(targets, self.optimizer.label_smoothing)
-        return jnp.mean(optax.softmax_cross_entropy(logits, targets))
+        smoothing = self.optimizer.label_smoothing
+        if labels.ndim < logits.ndim:
+            targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
+            return jnp.mean(optax.softmax_cross_entropy(logits, targets))
+        # The sum over labels has gradients of a softmax's size, so the same rates suit both.
+        targets = optax.smooth_labels(labels.astype(logits.dtype), smoothing)
+        losses = optax.sigmoid_binary_cross_entropy(logits, targets)
+        return jnp.mean(jnp.where(labels >= 0, losses, 0).sum(axis=-1))  # -1 is padding
+
+
+def with_prior_bias(variables: Variables, labels: np.ndarray) -> Variables:
+    """Sets the head's bias to each label's log-odds in `labels`, if an image can have several.
+
+    Most labels are rare. From equal odds, the first steps would use every layer to learn only that.
+    """
+    if labels.ndim == 1:
+        return variables
+    present, params = labels.sum(axis=0), variables["params"]
+    bias = np.log((present + 0.5) / (len(labels) - present + 0.5)).astype(np.float32)
+    return variables | {"params": params | {HEAD: params[HEAD] | {"bias": bias}}}

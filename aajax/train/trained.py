@@ -14,7 +14,7 @@ from aajax.distributed.devices import Cluster
 from aajax.files import PathLike
 from aajax.models.pretrained import ImageInputs, ModelCard
 from aajax.train.classifier import Classifier, ImageSource
-from aajax.train.scores import Scores, meaningful
+from aajax.train.scores import METRIC_NAMES, Scores, SplitScores, by_name, meaningful
 from aajax.train.step import TrainStep, Variables
 from aajax.train.workdir import TrainWorkdir
 
@@ -28,12 +28,15 @@ class TrainedModel:
         step: how many steps it was trained for. A fine-tune keeps the step that scored best on
             the validation images.
         metrics: its scores on each held-out split, such as `metrics["validation"]["top1"]`. The
-            keys of a split are `top1`, `balanced`, `count` and, above five classes, `top5`. It is
+            keys of a split are `top1`, `balanced`, `count` and, above five classes, `top5`. With
+            several labels an image they are `map`, the mean average precision, and `count`. It is
             empty if an unfinished run was not scored at this step.
         workdir: the run's folder.
         variables: the Flax variables of `module`.
         multi_label: whether an image can have several labels.
         card: the description of a pretrained architecture; None for one of aajax's own.
+        class_metrics: for each held-out split of a finished run, each class's accuracy by its name.
+            With several labels an image, it is each label's average precision.
 
     Example:
         >>> from aajax.train import load_model
@@ -52,6 +55,7 @@ class TrainedModel:
     _classifier: Classifier = field(repr=False)
     card: ModelCard | None = field(default=None, repr=False)
     multi_label: bool = False
+    class_metrics: dict[str, dict[str, float]] = field(default_factory=dict, repr=False)
 
     @property
     def inputs(self) -> ImageInputs:
@@ -72,7 +76,8 @@ class TrainedModel:
                 any size if the model's images are square.
 
         Returns:
-            Probabilities of shape (images, classes).
+            Probabilities of shape (images, classes). A row sums to one, unless the model is
+            `multi_label`: then each label has a probability of its own.
 
         Example:
             >>> import numpy as np
@@ -103,17 +108,27 @@ def load_model(workdir: PathLike, *, arch: nn.Module | None = None) -> TrainedMo
     classifier = Classifier.of(config, inputs, Cluster.found(), arch)
     train_step = TrainStep(classifier.model, classifier.preprocessing, config.optimizer, 1)
     step, weights = folder.restore_weights(train_step.state_shapes(inputs.image_shape).variables)
-    metrics = {}
+    names, metrics, class_metrics = inputs.class_names, {}, {}
     for line in folder.read_metrics():
         scores: Any = {name: x for name, x in line.items() if name in Scores.__annotations__}
-        is_scored = "split" in line and scores.keys() >= Scores.__required_keys__
+        is_scored = "split" in line and "count" in scores and scores.keys() & METRIC_NAMES.keys()
         if is_scored and line.get("best_step", line["step"]) == step:
-            metrics[line["split"]] = meaningful(scores, len(inputs.class_names))
-    weights = jax.device_put(weights)
-    names = inputs.class_names
-    return TrainedModel(names, step, metrics, folder.path, weights, classifier, inputs.card)
+            metrics[line["split"]] = meaningful(scores, len(names))
+            if "by_class" in line:
+                class_metrics[line["split"]] = by_name(names, line["by_class"])
+    return TrainedModel(
+        names,
+        step,
+        metrics,
+        folder.path,
+        jax.device_put(weights),
+        classifier,
+        inputs.card,
+        inputs.multi_label,
+        class_metrics,
+    )
 
 
-def score_model(model: TrainedModel, split: Split) -> Scores:
-    scores = model._classifier.score(model.variables, split, Cluster.found())
-    return meaningful(scores, len(model.class_names))
+def score_model(model: TrainedModel, split: Split) -> SplitScores:
+    overall, by_class = model._classifier.score(model.variables, split, Cluster.found())
+    return SplitScores(meaningful(overall, len(model.class_names)), by_class)

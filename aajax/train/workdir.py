@@ -47,6 +47,7 @@ class MetricsLine(TypedDict):
     """A line of metrics.jsonl. That of an evaluation also has a split and its scores.
 
     With `best_step`, those are the scores of the weights of that step, which are the run's model.
+    The evaluations at the end of a run have `by_class`, in the order of the class names.
     """
 
     step: Count
@@ -57,7 +58,9 @@ class MetricsLine(TypedDict):
     top1: NotRequired[Fraction]
     top5: NotRequired[Fraction]
     balanced: NotRequired[Fraction]
+    map: NotRequired[Fraction]
     count: NotRequired[Count]
+    by_class: NotRequired[list[Fraction | None]]
     best_step: NotRequired[Count]
 
 
@@ -111,8 +114,10 @@ class TrainWorkdir(Workdir[StoredTraining]):
                     "before it"
                 ) from None
             self._check_fit(content["variables"], like)
-            if "best" in content and content["best"]["step"]:
-                return content["best"]["step"], content["best"]["variables"]
+            best = content.get("best")
+            # If a held-out file was unreadable, the last step was scored after it had been saved.
+            if best and best["step"] and not self._is_logged_as_best(step):
+                return best["step"], best["variables"]
             return np.int32(step), content["average" if "average" in content else "variables"]
 
         step, weights = arrays_from_leader(read, (np.int32(0), like))
@@ -189,6 +194,9 @@ class TrainWorkdir(Workdir[StoredTraining]):
     @cached_property
     def _checkpoints(self) -> Checkpoints:
         return open_checkpoints(self.path / _CHECKPOINTS)
+
+    def _is_logged_as_best(self, step: int) -> bool:
+        return any(line.get("best_step") == step for line in self.read_metrics())
 
     def _check_fit(self, variables: Variables, like: Variables) -> None:
         if jax.tree.map(np.shape, variables) != jax.tree.map(np.shape, like):

@@ -27,7 +27,7 @@ def score_in_batches_of_eight(cluster):
         BrightestChannel(), plain, (2, 2, 3), CenterCrop(), 8 // len(cluster.devices)
     )
     split = Split.from_arrays(images, [1] * 8 + [0] * 5)
-    scores = classifier.score({}, split, cluster)
+    scores = classifier.score({}, split, cluster).overall
     return scores["top1"], scores["top5"], scores["count"]
 
 
