@@ -5,7 +5,9 @@
     python benchmarks/tables.py start FOLDER/images.parquet
 
 `write` saves JPEG files of noise in groups of five, a CSV file that lists them, and the same images
-as one Parquet file. `start` trains a small model at 32x32 until its first loss. It needs Linux.
+as one Parquet file. `start` runs `aajax train` for 100 steps of a small model at 32x32, with empty
+caches, and passes any other flags on to it. To see whether memory grows with the pixels, write a
+second folder with a larger `--side`. It needs Linux.
 """
 
 import argparse
@@ -16,11 +18,13 @@ import resource
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
 
 ROWS_PER_GROUP = 100  # in the Parquet file, as `datasets` writes images
+STEPS = 100
 
 
 def write(folder: Path, count: int, side: int) -> None:
@@ -47,24 +51,34 @@ def write(folder: Path, count: int, side: int) -> None:
         csv.writer(table).writerows([("file", "label", "group"), *rows])
 
 
-def start(data: Path) -> None:
+def start(data: Path, flags: list[str]) -> None:
     began = time.monotonic()
-    from aajax.runs.progress import Progress
-    from aajax.train import train
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    from aajax.cli.console import Console
+    from aajax.cli.main import main
 
-    class UntilFirstLoss(Progress):
+    class TimedConsole(Console):
+        steps = 0
+
         def say(self, message: str) -> None:
-            print(f"{time.monotonic() - began:5.1f} s  {message}")
+            super().say(f"{time.monotonic() - began:5.1f} s  {message}")
 
         def advance(self, finished: int, note: str = "", images: int = 0) -> None:
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            self.say(f"first {note}; {time.process_time():.1f} CPU s; peak {peak:,.0f} MiB")
-            raise SystemExit
+            self.steps += finished
+            if self.steps in (1, STEPS):
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+                cost = f"{time.process_time():.1f} CPU s; peak {peak:,.0f} MiB"
+                self.say(f"step {self.steps}, {note}; {cost}")
+            if self.steps == STEPS:
+                raise SystemExit
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch("aajax.cli.main.Console", TimedConsole),
+    ):
         os.environ["XDG_CACHE_HOME"] = scratch
-        workdir = Path(scratch, "run")
-        train(data, arch="small", image_size=32, workdir=workdir, progress=UntilFirstLoss())
+        model = ["--arch=small", "--image-size=32", *flags]
+        raise SystemExit(main(["train", f"--dataset={data}", f"--workdir={scratch}/run", *model]))
 
 
 if __name__ == "__main__":
@@ -73,8 +87,8 @@ if __name__ == "__main__":
     parser.add_argument("path", type=Path)
     parser.add_argument("--images", type=int, default=100_000)
     parser.add_argument("--side", type=int, default=32)
-    flags = parser.parse_args()
+    flags, others = parser.parse_known_args()
     if flags.action == "write":
         write(flags.path, flags.images, flags.side)
     else:
-        start(flags.path)
+        start(flags.path, others)

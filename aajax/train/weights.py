@@ -40,6 +40,7 @@ from aajax.transforms.preprocessing import Preprocessing
 _RELATIVE_RATE = {"convolutional": 0.005, "transformer": 0.001}
 _LOGIT_STEP = 1.2  # the most that one step of the new head changes a logit
 _MEASURED_IMAGES = 8
+_HEADS = (HEAD, "auxiliary_head")  # the layers whose shapes depend on the classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,9 @@ class Weights:
 
     def with_new_head(self, like: Variables) -> Variables:
         """A head of zeros starts with equal odds, and sends no noise to the layers before it."""
-        head = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like["params"][HEAD])
-        return self.variables | {"params": self.variables["params"] | {HEAD: head}}
+        heads = {name: each for name, each in like["params"].items() if name in _HEADS}
+        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), heads)
+        return self.variables | {"params": self.variables["params"] | zeros}
 
     def flops(self, size: int) -> float:
         """Of one image of this side, without training."""
@@ -174,7 +176,7 @@ def _is_workdir(source: PathLike) -> bool:
 
 
 def _without_head(variables: dict[str, Any]) -> Variables:
-    params = {name: each for name, each in variables["params"].items() if name != HEAD}
+    params = {name: each for name, each in variables["params"].items() if name not in _HEADS}
     return {"params": params, "batch_stats": variables["batch_stats"]}
 
 

@@ -110,6 +110,7 @@ def test_uneven_classes_show_in_the_plan_and_the_result(tmp_path, capsys):
     images = np.random.default_rng(0).integers(100, 102, (400, 8, 8, 3), np.uint8)
     np.savez(data := tmp_path / "uneven.npz", images=images, labels=np.arange(400) < 20)
     flags = ["--epochs=1", "--batch-size=16", "--learning-rate=0.02", "--weight-decay=1"]
+    flags += ["--no-balance"]
     assert main(["train", f"--dataset={data}", f"--workdir={tmp_path / 'run'}", *flags]) == 0
     output = capsys.readouterr().out
     assert "imbalanced, with from 16 (1) to 304 (0) training images" in output

@@ -19,11 +19,12 @@ from aajax.train.recipes import training_request
 from tests.cli.commands import ROOT
 
 
-def request_for(text, image_shape=(32, 32), count=10_000):
+def request_for(text, image_shape=(32, 32), count=10_000, rare=0.5):
     parser = argparse.ArgumentParser()
     add_train_flags(parser)
     flags = parser.parse_args(text.split())
-    dataset = SimpleNamespace(name=flags.data, image_shape=image_shape, train=range(count))
+    train = Split.of(None, np.arange(count) < rare * count)
+    dataset = SimpleNamespace(name=flags.data, image_shape=image_shape, train=train)
     return training_request(check_arguments(vars(flags)), dataset)
 
 
@@ -81,10 +82,25 @@ def test_table_5_has_two_kinds_of_preprocessing_and_table_6_large_images():
 
 def test_own_data_goes_by_its_images_and_is_not_flipped():
     small, large = resolve("--dataset=mine", count=51), resolve("--dataset=mine", image_shape=None)
-    assert (small.image_size, small.optimizer.batch_size, small.group_size) == (None, 51, 17)
+    assert (small.image_size, small.optimizer.batch_size, small.group_size) == (None, 16, 16)
     assert (large.arch, large.image_size, large.crop) == ("resnet50", 224, "inception")
     assert not small.flip
     assert not large.flip
+
+
+@pytest.mark.parametrize(
+    ("flags", "rare", "expected"),
+    [
+        ("--dataset=mine", 0.3, True),
+        ("--dataset=mine", 0.4, False),
+        ("--dataset=mine --no-balance", 0.3, False),
+        ("--dataset=mine --balance", 0.4, True),
+        ("--dataset=svhn", 0.1, False),
+    ],
+)
+def test_only_your_own_uneven_classes_are_balanced_by_default(flags, rare, expected):
+    request = request_for(flags, rare=rare)
+    assert (request.config.balance, "balance" in request.chosen) == (expected, "balance" in flags)
 
 
 def test_own_data_may_take_a_recipe_of_the_paper():
