@@ -122,7 +122,8 @@ def training_request(
         size, epochs = recipe.optimizer.batch_size, recipe.optimizer.epochs
         is_own = not weights and name not in RECIPES
         least_steps = _LEAST_STEPS if is_own else _FINE_TUNE_STEPS if weights else 0
-        while size > _LEAST_BATCH and count // size * epochs < least_steps:
+        least_size = max(_LEAST_BATCH, arguments.get("group_size", 0))
+        while size // 2 >= least_size and count // size * epochs < least_steps:
             size //= 2
         recipe = with_batch_size(recipe, arguments.get("batch_size", min(size, count)))
         return _with_enough_steps(recipe, count) if is_own and "epochs" not in arguments else recipe

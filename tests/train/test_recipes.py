@@ -103,6 +103,11 @@ def test_only_your_own_uneven_classes_are_balanced_by_default(flags, rare, expec
     assert (request.config.balance, "balance" in request.chosen) == (expected, "balance" in flags)
 
 
+def test_the_smaller_batch_of_small_data_holds_the_group_size_that_was_given():
+    config = resolve("--dataset=mine --group-size=32", count=100)
+    assert (config.optimizer.batch_size, config.group_size) == (32, 32)
+
+
 def test_own_data_may_take_a_recipe_of_the_paper():
     assert resolve("--dataset=mine --recipe=imagenet") == resolve("--dataset=imagenet")
 
