@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import jax
 
-from aajax.cli import policy, search, train
+from aajax.cli import model, policy, search, train
 from aajax.cli.console import Console
 from aajax.distributed.forecast import Forecast
 from aajax.distributed.hosts import force_exit, is_slurm_step
@@ -79,6 +79,18 @@ COMMANDS = {
         "score trained models on any test set",
         train.add_evaluate_flags,
         train.run_evaluate,
+        _SAME_DEVICES,
+    ),
+    "predict": Command(
+        "classify image files with a trained model, and write the answers as a CSV file",
+        model.add_predict_flags,
+        model.run_predict,
+        _SAME_DEVICES,
+    ),
+    "export-model": Command(
+        "write a fine-tuned model as files that timm or transformers loads",
+        model.add_export_flags,
+        model.run_export,
         _SAME_DEVICES,
     ),
 }

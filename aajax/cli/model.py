@@ -1,0 +1,42 @@
+"""The commands that use a trained model: predict and export-model."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from aajax.data.names import counted
+from aajax.train import export_model, load_model, predict_files
+
+_LOADERS = {
+    "timm": "timm.create_model({local!r}, pretrained=True)",
+    "transformers": "transformers.pipeline('image-classification', model={folder!r})",
+}
+
+
+def add_predict_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("workdir", metavar="WORKDIR", help="the folder of a training run")
+    add("paths", nargs="+", metavar="FILE_OR_FOLDER", help="images; subfolders are searched too")
+    add("--out", default="predictions.csv", metavar="CSV", help="default: predictions.csv")
+    add("--skip-unreadable", action="store_true", help="leave out files that cannot be read")
+
+
+def run_predict(workdir: str, out: str, **arguments: Any) -> str:
+    count = predict_files(load_model(workdir), out=out, **arguments)
+    return f"The predictions for {counted(count, 'image')} are in {out}"
+
+
+def add_export_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("workdir", metavar="WORKDIR", help="the folder of a run that was trained with --weights")
+    add("--out", required=True, metavar="DIR", help="the folder for the files")
+
+
+def run_export(workdir: str, out: str, progress: object) -> str:
+    model = load_model(workdir)
+    folder = str(export_model(model, out))
+    assert model.card
+    call = _LOADERS[model.card.library].format(folder=folder, local=f"local-dir:{folder}")
+    lines = [f"The model is in {folder}. Load it with", f"  {call}"]
+    if model.multi_label:
+        lines.append("An image can have several labels, so apply a sigmoid to the model's logits.")
+    return "\n".join(lines)

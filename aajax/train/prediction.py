@@ -1,0 +1,188 @@
+"""Classifies image files and folders, and writes the answers as a CSV file."""
+
+import csv
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from aajax.data.files import read_file
+from aajax.data.listing import find_images
+from aajax.data.names import counted, some
+from aajax.data.parallel import thread_map
+from aajax.data.pixels import UnreadableImageError, decode
+from aajax.errors import InputError
+from aajax.files import PathLike, as_path
+from aajax.runs.progress import Progress, as_progress
+from aajax.train.trained import TrainedModel
+
+COLUMNS = ("file", "label", "probability")
+
+_FILES_AT_ONCE = 64
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SIGNED_NUMBER = re.compile(r"[+-][0-9]+(\.[0-9]+)?")  # a class such as -1 is not a formula
+
+
+def predict_files(
+    model: TrainedModel,
+    paths: Sequence[PathLike],
+    out: PathLike,
+    *,
+    skip_unreadable: bool = False,
+    progress: Progress | bool = False,
+) -> int:
+    """Classifies image files, and writes a CSV file of `file`, `label` and `probability`.
+
+    An image gets one row, with its most probable class. With a multi-label model, it gets a row
+    for every label. A name that a spreadsheet would run as a formula gets an apostrophe in front.
+
+    Args:
+        model: a trained model.
+        paths: image files, and folders that are searched with their subfolders.
+        out: the file to write. An existing file is replaced only if it holds predictions.
+        skip_unreadable: leave out files that cannot be read, instead of refusing them.
+        progress: whether to print progress.
+
+    Returns:
+        The number of images that were classified.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from PIL import Image
+        >>> from aajax.train import load_model, predict_files
+        >>> Image.new("RGB", (40, 30), "teal").save("photo.png")
+        >>> predict_files(load_model("runs/stripes"), ["photo.png"], "answers.csv")
+        1
+        >>> print(Path("answers.csv").read_text())  # doctest: +ELLIPSIS
+        file,label,probability
+        photo.png,...
+    """
+    if isinstance(paths, str | os.PathLike):
+        raise TypeError(f"predict_files takes a list of paths; write [{paths!r}]")
+    progress, target = as_progress(progress), _local(out)
+    _require_replaceable(target)
+    found = list(dict.fromkeys(file for path in paths for file in _find(path)))
+    if not found:
+        raise InputError("`paths` is empty; give at least one image file or folder")
+    files = _readable(found, skip_unreadable, progress)
+    progress.begin("predicting", len(files), "images")
+    with _replacing(target) as file:
+        writer = csv.writer(file)
+        writer.writerow(COLUMNS)
+        for start in range(0, len(files), _FILES_AT_ONCE):
+            chunk = files[start : start + _FILES_AT_ONCE]
+            for name, probabilities in zip(chunk, _predict(model, chunk), strict=True):
+                writer.writerows(_rows(model, name, probabilities))
+            progress.advance(len(chunk), images=1)
+    return len(files)
+
+
+def _local(path: PathLike) -> Path:
+    if not os.fspath(path) or "://" in os.fspath(path):
+        raise InputError(f"predictions need local paths, and {os.fspath(path)!r} is not one")
+    return as_path(path)
+
+
+def _find(path: PathLike) -> list[str]:
+    """The images at a path. Their names start with the path as the user spelled it."""
+    found = _local(path)
+    spelled = os.path.expanduser(path)  # noqa: PTH111 (pathlib would drop a leading "./")
+    if not os.path.lexists(found):
+        raise InputError(f"there is no file or folder {spelled}")
+    if not found.is_dir():
+        return [spelled]
+    inside = [Path(entry.path).relative_to(found) for entry in find_images(found)]
+    if not inside:
+        raise InputError(f"there are no images in {spelled}")
+    return [os.path.join(spelled, each) for each in inside]  # noqa: PTH118
+
+
+def _readable(files: list[str], skip_unreadable: bool, progress: Progress) -> list[str]:
+    """Checks every file first, so that a bad one does not stop the work when it is nearly done."""
+    progress.begin("checking", len(files), "files")
+    readable, faults = [], []
+    for file, fault in zip(files, thread_map(_fault, files), strict=True):
+        if fault:
+            faults.append(f"{file} ({fault})")
+        else:
+            readable.append(file)
+        progress.advance(1)
+    if not readable:
+        raise InputError(f"cannot read {some(faults)}")
+    if faults and not skip_unreadable:
+        raise InputError(
+            f"cannot read {some(faults)}. "
+            "Repair or remove such files, or pass `skip_unreadable=True`"
+        )
+    if faults:
+        progress.say(f"Left out {counted(len(faults), 'unreadable file')}: {some(faults)}")
+    return readable
+
+
+def _fault(path: str) -> str | None:
+    try:
+        read_file(path, lambda file: decode(file, detail=1))  # a JPEG at an eighth of its size
+    except UnreadableImageError as error:
+        return str(error)
+    return None
+
+
+def _predict(model: TrainedModel, files: list[str]) -> np.ndarray:
+    """If the model refuses an image, such as one of the wrong size, the message names the file."""
+    try:
+        return model.predict(files)
+    except InputError as error:
+        if len(files) == 1:
+            raise InputError(f"cannot classify {files[0]}: {error}") from None
+    return np.concatenate([_predict(model, [file]) for file in files])
+
+
+def _rows(model: TrainedModel, file: str, probabilities: np.ndarray) -> Iterator[tuple[str, ...]]:
+    if not np.isfinite(probabilities).all():
+        raise InputError(f"the model in {model.workdir} gives NaN for {file}; train it again")
+    labels = range(len(probabilities)) if model.multi_label else [int(probabilities.argmax())]
+    for label in labels:
+        yield _as_text(file), _as_text(model.class_names[label]), f"{probabilities[label]:.6f}"
+
+
+def _as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    is_formula = cell.startswith(_FORMULA_STARTS) and not _SIGNED_NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def _require_replaceable(path: Path) -> None:
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise InputError(f"{path} is not an ordinary file; give `out` a name such as answers.csv")
+    with path.open("rb") as file:
+        first_line = file.readline(100)
+    if first_line and first_line.rstrip(b"\r\n") != ",".join(COLUMNS).encode():
+        raise InputError(f"{path} exists and does not hold predictions; give another `out`")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[TextIO]:
+    """A draft that becomes the file once it is complete. Names keep their bytes, UTF-8 or not."""
+    real = Path(os.path.realpath(path))  # a link stays a link
+    real.parent.mkdir(parents=True, exist_ok=True)
+    draft = real.with_name(f".predictions.{os.getpid()}.draft")
+    try:
+        with draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        _require_replaceable(path)  # the work may have taken hours
+        if real.exists():
+            shutil.copymode(real, draft)
+        draft.replace(real)
+    except OSError as error:  # the error for a full disk does not name the file
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)

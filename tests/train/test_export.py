@@ -1,0 +1,142 @@
+"""`aajax export-model`: a fine-tuned model gives the same answers in its source library."""
+
+import dataclasses
+import doctest
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from aajax.cli.main import main
+from aajax.errors import InputError
+from aajax.models.pretrained import load_pretrained
+from aajax.train import export_model, train
+from tests.cli.commands import contents, refusal
+from tests.data.images import encode, noise, write
+from tests.models.references import import_reference
+from tests.models.tiny_pretrained import write_tiny_resnet, write_tiny_vit
+from tests.released import copy_workdir
+
+NAMES = ("=sum", "cat", "émeu")
+
+
+def picture(seed, size=(48, 48)):
+    """Smooth noise, in which the channel of its class is the brightest."""
+    pixels = noise(seed, 4, 4) // 2
+    pixels[..., seed % 3] += 127
+    return Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC)
+
+
+def fine_tune(folder, write_weights, mode="RGB", **options):
+    for seed in range(48):
+        name = f"photos/{NAMES[seed % 3]}/{seed}.png"
+        write(folder, name, content=encode(picture(seed).convert(mode)))
+    weights = write_weights(folder / "weights")
+    options |= {"batch_size": 8, "workdir": folder / "run", "progress": False}
+    model = train(folder / "photos", weights=weights, **options)
+    shutil.rmtree(weights)  # a workdir must be enough
+    return model
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return fine_tune(tmp_path_factory.mktemp("resnet"), write_tiny_resnet, tune="head", epochs=1)
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_command_writes_the_trained_weights_and_says_how_to_load_them(model, capsys):
+    assert main(["export-model", str(model.workdir), "--out=new/model"]) == 0
+    assert "timm.create_model('local-dir:new/model', pretrained=True)" in capsys.readouterr().out
+    assert json.loads(Path("new/model/config.json").read_text())["label_names"] == list(NAMES)
+    again, head = load_pretrained("new/model"), model.variables["params"]["Dense_0"]["kernel"]
+    assert again.card.inputs == model.inputs
+    assert head.any()
+    np.testing.assert_array_equal(again.variables["params"]["Dense_0"]["kernel"], head)
+
+
+def test_the_example_in_the_docstring_runs_on_a_fine_tuned_model(model):
+    shutil.copytree(model.workdir, "runs/flowers")
+    text = inspect.getdoc(export_model).replace("# doctest: +SKIP", "")
+    example = doctest.DocTestParser().get_doctest(text, {}, "export_model", None, 0)
+    assert tuple(doctest.DocTestRunner(verbose=False).run(example)) == (0, 3)
+
+
+def test_the_same_export_finishes_a_folder_and_another_changes_nothing(model):
+    write(Path("out"), "README.md", content=b"mine")
+    whole = contents(export_model(model, "out"))
+    Path("out/config.json").unlink()
+    assert contents(export_model(model, "out")) == whole
+    Path("out/model.safetensors").unlink()
+    with pytest.raises(InputError, match=r"out already has a different config\.json"):
+        export_model(dataclasses.replace(model, class_names=("a", "b", "c")), "out")
+    assert contents(Path("out")) == {name: whole[name] for name in ("README.md", "config.json")}
+
+
+def test_mistakes_are_named(model, capsys):
+    command, before = ["export-model", str(model.workdir)], contents(model.workdir)
+    Path("file").touch()
+    assert "--out must be a folder" in refusal([*command, "--out=file"], capsys)
+    assert "--out is empty" in refusal([*command, "--out="], capsys)
+    assert "a different config.json" in refusal([*command, f"--out={model.workdir}"], capsys)
+    assert contents(model.workdir) == before
+    copy_workdir("train", Path("scratch"))
+    assert "trained from scratch" in refusal(["export-model", "scratch", "--out=out"], capsys)
+    assert not Path("out").exists()
+
+
+def test_a_multi_label_model_asks_for_a_sigmoid(model, monkeypatch, capsys):
+    several = dataclasses.replace(model, multi_label=True)
+    monkeypatch.setattr("aajax.cli.model.load_model", lambda workdir: several)
+    assert main(["export-model", "run", "--out=out"]) == 0
+    assert "apply a sigmoid" in capsys.readouterr().out
+
+
+def answers_of_timm(folder, pictures):
+    timm, torch = import_reference("timm"), import_reference("torch")
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    batch = torch.stack([prepare(each.convert("RGB")) for each in pictures])
+    return model.pretrained_cfg["label_names"], model(batch).softmax(1).detach().numpy()
+
+
+def answers_of_transformers(folder, pictures):
+    classify = import_reference("transformers").pipeline("image-classification", model=str(folder))
+    names = [classify.model.config.id2label[index] for index in range(len(NAMES))]
+    scores = [{each["label"]: each["score"] for each in row} for row in classify(pictures)]
+    return names, [[row[name] for name in names] for row in scores]
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("write_weights", "answers_of", "mode", "image_size", "tolerance"),
+    [
+        pytest.param(write_tiny_resnet, answers_of_timm, "RGB", None, 1e-5, id="timm"),
+        pytest.param(write_tiny_resnet, answers_of_timm, "L", 40, 1e-5, id="timm-gray"),
+        # transformers resizes with torchvision, which differs from Pillow by up to two levels.
+        pytest.param(write_tiny_vit, answers_of_transformers, "RGB", 40, 2e-3, id="transformers"),
+    ],
+)
+def test_the_source_library_gives_the_same_answers(
+    write_weights, answers_of, mode, image_size, tolerance, tmp_path
+):
+    import_reference("torch")
+    model = fine_tune(tmp_path, write_weights, mode, tune="all", epochs=4, image_size=image_size)
+    sizes = [(48, 48), (90, 61), (33, 70)] * 2
+    pictures = [picture(100 + seed, size).convert(mode) for seed, size in enumerate(sizes)]
+    files = [f"{index}.png" for index in range(len(pictures))]
+    for file, each in zip(files, pictures, strict=True):
+        each.save(file)
+    names, theirs = answers_of(export_model(model, "out"), pictures)
+    ours = model.predict(files)
+    assert tuple(names) == model.class_names == NAMES
+    assert np.ptp(ours, axis=0).max() > 20 * tolerance  # the answers depend on the image
+    print(f"the largest difference in a probability is {np.abs(ours - theirs).max():.1e}")
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
