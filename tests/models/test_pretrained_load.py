@@ -126,6 +126,15 @@ def test_a_file_of_any_name_loads_with_the_config_beside_it(resnet):
     assert_same(load_pretrained(str(renamed)).variables, expected.variables)
 
 
+def test_a_bare_file_is_refused_until_its_config_is_beside_it(folder, tmp_path):
+    bare = (folder / "model.safetensors").rename(tmp_path / "model.safetensors")
+    for source in (bare, str(bare), tmp_path):
+        assert "config.json is missing. The tensors alone do not give" in refusal(source)
+    for config in folder.iterdir():
+        config.rename(tmp_path / config.name)
+    assert load_pretrained(bare).classes == CLASSES
+
+
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16, np.float64])
 def test_other_floats_become_float32(resnet, dtype):
     expected = load_pretrained(resnet).variables

@@ -85,7 +85,12 @@ def _read_json(path: Path) -> Settings:
 def _read_card(files: Source) -> ModelCard:
     path = files.find("config.json")
     if path is None:
-        raise InputError("config.json is missing; timm and transformers save it beside the weights")
+        raise InputError(
+            "config.json is missing. The tensors alone do not give a model's activations, strides "
+            "or image preprocessing, and aajax does not guess them. Put the config.json of the "
+            "model that they came from beside them; for a model of transformers, also its "
+            f"{transformers_processor.FILE}"
+        )
     config = _without_labels(_read_json(path))
     if isinstance(nested := config.get("pretrained_cfg"), dict):
         config["pretrained_cfg"] = _without_labels(nested)
