@@ -1,0 +1,87 @@
+"""`convolve` and its gradients are those of XLA's own convolution."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from aajax.models.pretrained.convolution import convolve
+
+WIDE, NARROW = 128, 6  # channels; many of them may take another path than a few
+
+
+def reference(x, kernel, stride, groups):
+    padding = [(len(kernel) // 2,) * 2] * 2
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, dimension_numbers=layout, feature_group_count=groups
+    )
+
+
+def result_and_gradients(function, stride, groups=1):
+    def run(x, kernel):
+        y, backward = jax.vjp(lambda x, kernel: function(x, kernel, stride, groups), x, kernel)
+        # Each output gets another weight, so a gradient from the wrong place cannot agree.
+        weights = np.random.default_rng(1).normal(size=y.shape).astype(y.dtype)
+        return y, *backward(weights)
+
+    return run
+
+
+def operands(size, sides, channels, groups=1, dtype=np.float32, batch=(2,)):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(*batch, *sides, channels))
+    return x.astype(dtype), random.normal(size=(size, size, channels // groups, 10)).astype(dtype)
+
+
+def assert_close(ours, theirs, tolerance=1e-5):
+    for one, other in zip(ours, theirs, strict=True):
+        assert (one.shape, one.dtype) == (other.shape, other.dtype)
+        one, other = np.float32(one), np.float32(other)
+        np.testing.assert_allclose(one, other, rtol=0, atol=tolerance * np.abs(other).max())
+
+
+def assert_agrees(inputs, stride, groups=1, transform=jax.jit, tolerance=1e-5):
+    ours, theirs = (
+        transform(result_and_gradients(function, stride, groups))(*inputs)
+        for function in (convolve, reference)
+    )
+    assert_close(ours, theirs, tolerance)
+
+
+@pytest.mark.parametrize("channels", [NARROW, WIDE])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("size", [1, 3])
+def test_an_odd_height_and_an_even_width(size, stride, channels):
+    assert_agrees(operands(size, (7, 4), channels), stride)
+
+
+@pytest.mark.parametrize(
+    ("size", "sides", "channels", "stride", "groups"),
+    [
+        pytest.param(3, (6, 5), WIDE + 1, 2, 1, id="an odd width"),
+        pytest.param(3, (1, 1), WIDE, 2, 1, id="one pixel"),
+        pytest.param(7, (9, 12), 3, 2, 1, id="a stem"),
+        pytest.param(3, (5, 5), 2 * WIDE, 2, 2, id="groups"),
+    ],
+)
+def test_other_shapes(size, sides, channels, stride, groups):
+    assert_agrees(operands(size, sides, channels, groups), stride, groups)
+
+
+def test_bfloat16_stays_bfloat16():
+    assert_agrees(operands(3, (5, 5), WIDE, dtype=jnp.bfloat16), 2, tolerance=0.02)
+
+
+@pytest.mark.parametrize("mapping", [jax.vmap, jax.pmap])
+def test_mapped_over_groups_of_images(mapping):
+    inputs = operands(3, (5, 4), WIDE, batch=(2, 3))
+    assert_agrees(inputs, 2, transform=lambda function: mapping(function, in_axes=(0, None)))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_gradients_can_be_lowered_for_an_accelerator(platform):
+    function = jax.jit(result_and_gradients(convolve, 2))
+    exported = jax.export.export(function, platforms=[platform])(*operands(3, (5, 5), WIDE))
+    assert "stablehlo.convolution" in exported.mlir_module()
