@@ -47,6 +47,8 @@ def argument(name, m, sign, scale, bins, height, width):
         "Rotate": sign * 30 * m / top,
         "Cutout": min(height, width) * 60 * m // (331 * top),
         "SamplePairing": 0.4 * m / top,
+        "Temperature": sign * round(0.75 * 128 * m / top) / 128,
+        "Tint": sign * round(0.75 * 128 * m / top) / 128,
     }
     if scale == "paper":
         values["Enhance"] = 0.1 + 0.2 * m
@@ -92,6 +94,11 @@ def operate_on_pillow(image, name, value, fill, center=None, partner=None):
     def affine(*matrix):
         return image.transform(image.size, Image.AFFINE, matrix, Image.NEAREST, fillcolor=fill)
 
+    def gains(red, green, blue):
+        """By Pillow's color matrix, which rounds to the nearest level and clips."""
+        matrix = (red, 0, 0, 0, 0, green, 0, 0, 0, 0, blue, 0)
+        return image.convert("RGB", matrix) if image.mode == "RGB" else image
+
     match name:
         case "ShearX":
             return affine(1, value, 0, 0, 1, 0)
@@ -116,6 +123,10 @@ def operate_on_pillow(image, name, value, fill, center=None, partner=None):
             return covered
         case "SamplePairing":
             return Image.blend(image, partner, value)
+        case "Temperature":
+            return gains(1 + value, 1, 1 - value)
+        case "Tint":
+            return gains(1 - value / 2, 1 + value, 1 - value / 2)
         case "Identity":
             return image
     raise ValueError(name)

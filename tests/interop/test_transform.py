@@ -19,7 +19,9 @@ from tests import pillow_reference
 from tests.ops import samples
 from tests.ops.samples import (
     BATCH_SIZE,
+    WHITE_BALANCE,
     always,
+    every_entry,
     random_chains,
     random_choices,
     varied_images,
@@ -53,6 +55,15 @@ def test_several_draws_and_a_fill_for_alpha():
     with pillow_reference.x86_rounding():
         results = np.array(transform.apply(list(map(to_pillow, images)), choices))
     assert_array_equal(results, pillow_reference.replay(images, policy, choices, (1, 2, 3, 4)))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_temperature_and_tint_at_every_level(channels):
+    policy, choices = every_entry(WHITE_BALANCE, "wide", 31)
+    ramp = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
+    images = np.tile(ramp, (len(choices.fired), 1, 1, channels))
+    results = PillowTransform(policy).apply(list(map(to_pillow, images)), choices)
+    pillow_reference.assert_matches(np.reshape(results, images.shape), images, policy, choices)
 
 
 def test_its_own_draws_follow_the_policy():

@@ -7,6 +7,7 @@ import aajax
 from aajax.policy.operations import PAPER_OPERATIONS
 
 WARPS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
+WHITE_BALANCE = ("Temperature", "Tint")
 
 # When a case runs. Every case compiles a program, which takes longest for the TPU's code. So CI
 # covers each backend and each form of input, but leaves some pairs of them to `make test-slow`.

@@ -29,6 +29,7 @@ from tests.ops.samples import (
     BATCH_SIZE,
     CHAINS,
     IN_CI,
+    WHITE_BALANCE,
     always,
     backends,
     every_entry,
@@ -54,7 +55,7 @@ def steps_of_every_scale(size):
     """Returns each scale's and the arguments that run them all in one compiled program."""
     cases, steps, extents = [], [], []
     for scale, bins in SCALES:
-        policy, choices = every_entry((*PAPER_OPERATIONS, "Identity"), scale, bins)
+        policy, choices = every_entry((*PAPER_OPERATIONS, "Identity", *WHITE_BALANCE), scale, bins)
         images = varied_images(len(choices.fired), *size)
         cases.append((images, policy, choices))
         steps.append(jax.jit(plan_steps)(images, policy, choices, np.uint8(128)))

@@ -17,7 +17,7 @@ _CHANGE = Magnitude(
 
 
 def _white_balance(name: str, halves: tuple[int, int, int]) -> Lookup:
-    """Multiplies each of red, green and blue by 1 + value * halves / 2. Gray images stay gray."""
+    """Multiplies red, green and blue by 1 + value * halves / 2. One channel is left as it is."""
 
     def table(image: jax.Array, value: jax.Array, _: Indexing) -> jax.Array:
         levels = identity_table(image.shape[-1])
