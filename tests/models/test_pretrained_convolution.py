@@ -8,7 +8,9 @@ from jax import lax
 
 from aajax.models.pretrained.convolution import convolve
 
-WIDE, NARROW = 128, 6  # channels; many of them may take another path than a few
+# `convolve` may compute in another way for many channels, and for a small input.
+WIDE, NARROW = 128, 6
+SMALL, LARGE = (7, 4), (10, 9)  # each has an odd and an even side
 
 
 def reference(x, kernel, stride, groups):
@@ -50,17 +52,18 @@ def assert_agrees(inputs, stride, groups=1, transform=jax.jit, tolerance=1e-5):
     assert_close(ours, theirs, tolerance)
 
 
-@pytest.mark.parametrize("channels", [NARROW, WIDE])
+@pytest.mark.parametrize(("sides", "channels"), [(SMALL, NARROW), (LARGE, WIDE)], ids=str)
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("size", [1, 3])
-def test_an_odd_height_and_an_even_width(size, stride, channels):
-    assert_agrees(operands(size, (7, 4), channels), stride)
+def test_the_result_and_both_gradients(size, stride, sides, channels):
+    assert_agrees(operands(size, sides, channels), stride)
 
 
 @pytest.mark.parametrize(
     ("size", "sides", "channels", "stride", "groups"),
     [
-        pytest.param(3, (6, 5), WIDE + 1, 2, 1, id="an odd width"),
+        pytest.param(3, SMALL[::-1], WIDE, 2, 1, id="small and wide"),
+        pytest.param(3, LARGE[::-1], WIDE + 1, 2, 1, id="odd channels"),
         pytest.param(3, (1, 1), WIDE, 2, 1, id="one pixel"),
         pytest.param(7, (9, 12), 3, 2, 1, id="a stem"),
         pytest.param(3, (5, 5), 2 * WIDE, 2, 2, id="groups"),
@@ -70,18 +73,22 @@ def test_other_shapes(size, sides, channels, stride, groups):
     assert_agrees(operands(size, sides, channels, groups), stride, groups)
 
 
-def test_bfloat16_stays_bfloat16():
-    assert_agrees(operands(3, (5, 5), WIDE, dtype=jnp.bfloat16), 2, tolerance=0.02)
+@pytest.mark.integration
+@pytest.mark.parametrize("sides", [SMALL, LARGE], ids=str)
+def test_bfloat16_stays_bfloat16(sides):
+    assert_agrees(operands(3, sides, WIDE, dtype=jnp.bfloat16), 2, tolerance=0.02)
 
 
+@pytest.mark.integration
+@pytest.mark.parametrize("sides", [SMALL, LARGE], ids=str)
 @pytest.mark.parametrize("mapping", [jax.vmap, jax.pmap])
-def test_mapped_over_groups_of_images(mapping):
-    inputs = operands(3, (5, 4), WIDE, batch=(2, 3))
+def test_mapped_over_groups_of_images(mapping, sides):
+    inputs = operands(3, sides, WIDE, batch=(2, 3))
     assert_agrees(inputs, 2, transform=lambda function: mapping(function, in_axes=(0, None)))
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_gradients_can_be_lowered_for_an_accelerator(platform):
+@pytest.mark.parametrize("sides", [SMALL, LARGE], ids=str)
+def test_an_accelerator_keeps_its_own_convolutions(sides):
     function = jax.jit(result_and_gradients(convolve, 2))
-    exported = jax.export.export(function, platforms=[platform])(*operands(3, (5, 5), WIDE))
-    assert "stablehlo.convolution" in exported.mlir_module()
+    exported = jax.export.export(function, platforms=["cuda", "tpu"])(*operands(3, sides, WIDE))
+    assert "stablehlo.dot_general" not in exported.mlir_module()

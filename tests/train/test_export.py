@@ -14,7 +14,7 @@ from PIL import Image
 from aajax.cli.main import main
 from aajax.errors import InputError
 from aajax.models.pretrained import load_pretrained
-from aajax.train import export_model, train
+from aajax.train import export_model, load_model, train
 from tests.cli.commands import contents, refusal
 from tests.data.images import encode, noise, write
 from tests.models.references import import_reference
@@ -31,20 +31,37 @@ def picture(seed, size=(48, 48)):
     return Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC)
 
 
-def fine_tune(folder, write_weights, mode="RGB", **options):
+def fine_tune(write_weights, mode, image_size, multi_label):
+    lines = ["file,label"]
     for seed in range(48):
-        name = f"photos/{NAMES[seed % 3]}/{seed}.png"
-        write(folder, name, content=encode(picture(seed).convert(mode)))
-    weights = write_weights(folder / "weights")
-    options |= {"batch_size": 8, "workdir": folder / "run", "progress": False}
-    model = train(folder / "photos", weights=weights, **options)
+        write(Path(), f"{seed}.png", content=encode(picture(seed).convert(mode)))
+        labels = {seed % 3, 0} if multi_label and seed % 2 else {seed % 3}
+        lines += [f"{seed}.png,{NAMES[label]}" for label in labels]
+    Path("labels.csv").write_text("\n".join(lines), encoding="utf-8")
+    weights = write_weights("weights")
+    options = {"tune": "all", "epochs": 4, "batch_size": 8, "image_size": image_size}
+    model = train("labels.csv", weights=weights, multi_label=multi_label, workdir="run", **options)
     shutil.rmtree(weights)  # a workdir must be enough
     return model
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return fine_tune(tmp_path_factory.mktemp("resnet"), write_tiny_resnet, tune="head", epochs=1)
+    """A stored run with the card and the weights of a checkpoint, so that nothing has to train."""
+    folder = tmp_path_factory.mktemp("export")
+    loaded = load_pretrained(write_tiny_resnet(folder / "weights"))
+    stored = load_model(copy_workdir("train", folder / "run"))
+    names = (*NAMES, "d", "e")
+    return dataclasses.replace(
+        stored, card=loaded.card, variables=loaded.variables, class_names=names
+    )
+
+
+@pytest.fixture
+def export(model, monkeypatch):
+    """The command, for which the workdir "run" holds `model`."""
+    monkeypatch.setattr("aajax.cli.model.load_model", {"run": model}.get)
+    return ["export-model", "run"]
 
 
 @pytest.fixture(autouse=True)
@@ -52,18 +69,18 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_the_command_writes_the_trained_weights_and_says_how_to_load_them(model, capsys):
-    assert main(["export-model", str(model.workdir), "--out=new/model"]) == 0
+def test_the_command_writes_the_trained_weights_and_says_how_to_load_them(model, export, capsys):
+    assert main([*export, "--out=new/model"]) == 0
     assert "timm.create_model('local-dir:new/model', pretrained=True)" in capsys.readouterr().out
-    assert json.loads(Path("new/model/config.json").read_text())["label_names"] == list(NAMES)
+    config = json.loads(Path("new/model/config.json").read_text())
+    assert tuple(config["label_names"]) == model.class_names
     again, head = load_pretrained("new/model"), model.variables["params"]["Dense_0"]["kernel"]
     assert again.card.inputs == model.inputs
-    assert head.any()
     np.testing.assert_array_equal(again.variables["params"]["Dense_0"]["kernel"], head)
 
 
-def test_the_example_in_the_docstring_runs_on_a_fine_tuned_model(model):
-    shutil.copytree(model.workdir, "runs/flowers")
+def test_the_example_in_the_docstring_runs_on_a_fine_tuned_model(model, monkeypatch):
+    monkeypatch.setattr("aajax.train.load_model", {"runs/flowers": model}.get)
     text = inspect.getdoc(export_model).replace("# doctest: +SKIP", "")
     example = doctest.DocTestParser().get_doctest(text, {}, "export_model", None, 0)
     assert tuple(doctest.DocTestRunner(verbose=False).run(example)) == (0, 3)
@@ -76,17 +93,20 @@ def test_the_same_export_finishes_a_folder_and_another_changes_nothing(model):
     assert contents(export_model(model, "out")) == whole
     Path("out/model.safetensors").unlink()
     with pytest.raises(InputError, match=r"out already has a different config\.json"):
-        export_model(dataclasses.replace(model, class_names=("a", "b", "c")), "out")
+        export_model(dataclasses.replace(model, class_names=tuple("abcde")), "out")
     assert contents(Path("out")) == {name: whole[name] for name in ("README.md", "config.json")}
 
 
-def test_mistakes_are_named(model, capsys):
-    command, before = ["export-model", str(model.workdir)], contents(model.workdir)
+def test_mistakes_are_named(model, export, capsys):
+    before = contents(model.workdir)
     Path("file").touch()
-    assert "--out must be a folder" in refusal([*command, "--out=file"], capsys)
-    assert "--out is empty" in refusal([*command, "--out="], capsys)
-    assert "a different config.json" in refusal([*command, f"--out={model.workdir}"], capsys)
+    assert "--out must be a folder" in refusal([*export, "--out=file"], capsys)
+    assert "--out is empty" in refusal([*export, "--out="], capsys)
+    assert "a different config.json" in refusal([*export, f"--out={model.workdir}"], capsys)
     assert contents(model.workdir) == before
+
+
+def test_a_model_trained_from_scratch_is_refused(capsys):
     copy_workdir("train", Path("scratch"))
     assert "trained from scratch" in refusal(["export-model", "scratch", "--out=out"], capsys)
     assert not Path("out").exists()
@@ -108,35 +128,45 @@ def answers_of_timm(folder, pictures):
 
 
 def answers_of_transformers(folder, pictures):
-    classify = import_reference("transformers").pipeline("image-classification", model=str(folder))
+    classify = import_reference("transformers").pipeline("image-classification", model=folder)
     names = [classify.model.config.id2label[index] for index in range(len(NAMES))]
     scores = [{each["label"]: each["score"] for each in row} for row in classify(pictures)]
     return names, [[row[name] for name in names] for row in scores]
 
 
+LIBRARIES = {
+    "timm": (write_tiny_resnet, answers_of_timm, 1e-5),
+    # It resizes with torchvision, which differs from Pillow by up to two levels.
+    "transformers": (write_tiny_vit, answers_of_transformers, 1e-3),
+}
+
+
 @pytest.mark.integration
 @pytest.mark.parametrize(
-    ("write_weights", "answers_of", "mode", "image_size", "tolerance"),
+    ("library", "mode", "image_size", "multi_label"),
     [
-        pytest.param(write_tiny_resnet, answers_of_timm, "RGB", None, 1e-5, id="timm"),
-        pytest.param(write_tiny_resnet, answers_of_timm, "L", 40, 1e-5, id="timm-gray"),
-        # transformers resizes with torchvision, which differs from Pillow by up to two levels.
-        pytest.param(write_tiny_vit, answers_of_transformers, "RGB", 40, 2e-3, id="transformers"),
+        ("timm", "RGB", None, False),
+        ("timm", "L", 40, False),
+        ("transformers", "RGB", 40, False),
+        ("transformers", "RGB", None, True),
     ],
 )
-def test_the_source_library_gives_the_same_answers(
-    write_weights, answers_of, mode, image_size, tolerance, tmp_path
-):
-    import_reference("torch")
-    model = fine_tune(tmp_path, write_weights, mode, tune="all", epochs=4, image_size=image_size)
+def test_the_source_library_gives_the_same_answers(library, mode, image_size, multi_label):
+    import_reference(library)
+    write_weights, answers_of, tolerance = LIBRARIES[library]
+    model = fine_tune(write_weights, mode, image_size, multi_label)
     sizes = [(48, 48), (90, 61), (33, 70)] * 2
     pictures = [picture(100 + seed, size).convert(mode) for seed, size in enumerate(sizes)]
-    files = [f"{index}.png" for index in range(len(pictures))]
+    files = [f"new/{index}.png" for index in range(len(pictures))]
     for file, each in zip(files, pictures, strict=True):
-        each.save(file)
-    names, theirs = answers_of(export_model(model, "out"), pictures)
-    ours = model.predict(files)
+        write(Path(), file, content=encode(each))
+    assert main(["export-model", "run", "--out=out"]) == 0
+    (names, theirs), ours = answers_of("out", pictures), model.predict(files)
     assert tuple(names) == model.class_names == NAMES
     assert np.ptp(ours, axis=0).max() > 20 * tolerance  # the answers depend on the image
-    print(f"the largest difference in a probability is {np.abs(ours - theirs).max():.1e}")
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
+
+    assert main(["predict", "run", "new"]) == 0
+    rows = Path("predictions.csv").read_text(encoding="utf-8").splitlines()[1:]
+    expected = np.ravel(theirs) if multi_label else np.max(theirs, axis=1)
+    assert [float(row.split(",")[2]) for row in rows] == pytest.approx(expected, abs=tolerance)

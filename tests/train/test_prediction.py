@@ -48,7 +48,9 @@ def test_the_command_descends_into_folders_and_keeps_paths_as_given(model, here,
     for seed, name in enumerate(files):
         write(here, name, content=encode(noise(seed, 20, 31)))
     write(here, "new/notes.txt", "new/.hidden.png", content=b"text")
-    assert main(["predict", str(model.workdir), "./new", "one.png", "one.png", "--out=a/b.csv"]) == 0
+    assert (
+        main(["predict", str(model.workdir), "./new", "one.png", "one.png", "--out=a/b.csv"]) == 0
+    )
     assert "The predictions for 4 images are in a/b.csv" in capsys.readouterr().out
     assert read("a/b.csv") == [
         [name, model.class_names[row.argmax()], f"{row.max():.6f}"]
