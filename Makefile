@@ -73,6 +73,8 @@ install_test := --editable ".[test]"
 install_dev := --editable ".[dev]"
 # Only CI asks for PyTorch and the other libraries that tests compare with, which are large.
 # Without them, those tests skip. Each torchvision release needs one release of torch.
+# If pip pairs a CPU build of torch with a CUDA build of torchvision, a plain `import timm` fails.
+# `import_reference` in tests/models/references.py imports these libraries there too.
 install_torch := $(install_dev) torch==2.13.0 torchvision==0.28.0 "timm>=1.0.32" "transformers>=5.27" datasets
 
 .venv/%.installed: pyproject.toml requirements.txt | $(BIN)/pip
