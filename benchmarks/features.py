@@ -4,10 +4,10 @@
     python benchmarks/features.py rotated DATASET        # or tinted: held-out images that differ
 
 The reward sees only validation images, and the fine-tunes are scored on the test images.
+`--workdir` is the search's folder. A finished search there is not run again.
 """
 
 import argparse
-import tempfile
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from aajax.data.splits import hold_out
 from aajax.distributed.hardware import find_cluster
 from aajax.policy.table import Policy
 from aajax.runs.progress import PrintedProgress
-from aajax.search import search
+from aajax.search import SearchResult, search
 from aajax.search.evaluator import PolicyEvaluator
 from aajax.search.plan import SearchPlan
 from aajax.search.rewards import FeatureReward
@@ -29,6 +29,7 @@ from aajax.search.rounds import no_policy
 from aajax.search.space import SearchSpace
 from aajax.search.task import Task
 from aajax.search.trials import TrialLog
+from aajax.search.workdir import SearchWorkdir
 
 POLICIES = 16
 SIDE = 160  # of the images that are rotated or tinted
@@ -52,17 +53,22 @@ def shifted(source: str, kind: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         return np.clip(np.asarray(image) * (0.6, 0.9, 1.1) + (0, 15, 50), 0, 255).astype(np.uint8)
 
     for name, split in hold_out(load_dataset(source)).splits.items():
-        images = [CenterCrop()(split.open(index), SIDE) for index in range(len(split))]
-        splits[name] = np.stack(images if name == "train" else [*map(change, images)]), split.labels
+        images = (CenterCrop()(split.open(index), SIDE) for index in range(len(split)))
+        splits[name] = (
+            np.stack([*map(np.asarray if name == "train" else change, images)]),
+            split.labels,
+        )
     return splits
 
 
-def plan_for(data: Any, flags: argparse.Namespace) -> SearchPlan:
-    arguments, cluster = {"weights": flags.weights}, find_cluster({})
-    task = Task.of(load_dataset(data), arguments, PrintedProgress())
-    config = task.defaults("quick", arguments, cluster)
+def searched(data: Any, flags: argparse.Namespace) -> tuple[SearchResult, SearchPlan]:
+    """A search's result, and its children, shortened to `flags.epochs`."""
+    options = {"weights": flags.weights, "budget": flags.budget, "workdir": flags.workdir}
+    result = search(data, verdict_seeds=0, **options)
+    config = SearchWorkdir(result.workdir).read().settings
     config = replace(config, child=replace(config.child, epochs=flags.epochs))
-    return SearchPlan(config, task.data(config), cluster, weights=task.weights)
+    task = Task.of(load_dataset(data), {"weights": flags.weights}, PrintedProgress())
+    return result, SearchPlan(config, task.data(config), find_cluster({}), weights=task.weights)
 
 
 def fine_tune(plan: SearchPlan, policies: dict[str, Policy], seeds: int) -> dict[str, list[float]]:
@@ -73,9 +79,10 @@ def fine_tune(plan: SearchPlan, policies: dict[str, Policy], seeds: int) -> dict
 
 
 def correlation(flags: argparse.Namespace) -> None:
-    plan = plan_for(flags.dataset, flags)
+    result, plan = searched(flags.dataset, flags)
     policies = varied_policies(plan.config.operations, plan.config.scale)
-    (reward := FeatureReward(plan.config)).prepare(plan, None, PrintedProgress())
+    reward = FeatureReward(plan.config)
+    reward.prepare(plan, SearchWorkdir(result.workdir), PrintedProgress())
     rewards = reward.score(policies, [], lambda share: None)
     names = [f"{' '.join(p.operations)}: {r:.3f}" for p, r in zip(policies, rewards, strict=True)]
     accuracies = fine_tune(plan, dict(zip(names, policies, strict=True)), flags.seeds)
@@ -84,11 +91,8 @@ def correlation(flags: argparse.Namespace) -> None:
 
 
 def shift(flags: argparse.Namespace) -> None:
-    data = shifted(flags.dataset, flags.check)
-    plan = plan_for(data, flags)
-    with tempfile.TemporaryDirectory() as folder:
-        found = search(data, weights=flags.weights, verdict_seeds=0, workdir=folder).policy
-    print(found)
+    result, plan = searched(shifted(flags.dataset, flags.check), flags)
+    print(found := result.policy)
     fine_tune(plan, {"crop and flip": no_policy(plan.config), "found": found}, flags.seeds)
 
 
@@ -97,6 +101,8 @@ def main() -> None:
     parser.add_argument("check", choices=["correlation", "rotated", "tinted"])
     parser.add_argument("dataset")
     parser.add_argument("--weights", default="timm/resnet18.a1_in1k")
+    parser.add_argument("--budget", default="10m")
+    parser.add_argument("--workdir", required=True)
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--seeds", type=int, default=2)
     flags = parser.parse_args()

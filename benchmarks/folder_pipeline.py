@@ -133,16 +133,18 @@ def write_crops(photos: Path, root: Path, count: int, side: int) -> None:
 
 def first_pass_seconds(root: Path) -> tuple[float, float, float]:
     """Returns the CPU seconds of loading plus one epoch, of finding copies, and of the manifest."""
-    sketch, hashing = files.FileStore._sketch, []
+    hashing = []
 
-    def timed_sketch(*arguments: Any) -> None:
+    def timed(function: Callable[..., Any], *arguments: Any) -> Any:
         """A small folder's pixels are hashed while it loads. That counts as finding copies."""
         start = time.thread_time()
-        sketch(*arguments)
+        result = function(*arguments)
         hashing.append(time.thread_time() - start)
+        return result
 
+    names = "to_array", "hash_pixels", "hash_bytes", "hash_file"
     start = time.process_time()
-    with mock.patch.object(files.FileStore, "_sketch", timed_sketch):
+    with mock.patch.multiple(files, **{n: partial(timed, getattr(files, n)) for n in names}):
         dataset = load_dataset(root)
     loaded = time.process_time()
     final = hold_out(dataset, ["validation"])

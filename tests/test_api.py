@@ -98,8 +98,8 @@ def test_every_flag_is_an_argument(name):
     arguments = inspect.signature(public(f"aajax.{name}")).parameters
     for action in parser._actions[1:]:
         assert action.dest in arguments
-        for flag in set(action.option_strings) - {"--dataset", "--no-flip"}:
-            assert flag[2:].replace("-", "_") in arguments
+        for flag in set(action.option_strings) - {"--dataset"}:
+            assert flag[2:].removeprefix("no-").replace("-", "_") in arguments
 
 
 @in_a_clone

@@ -20,12 +20,14 @@ class Console(PrintedProgress):
         self.flags: Mapping[str, str] = {}
 
     def with_flags(self, message: str) -> str:
-        """Shows `child_arch="small"` as --child-arch=small, and `flip=True` as --flip."""
+        """Shows `child_arch="small"` as --child-arch=small, and `flip=False` as --no-flip."""
 
         def flag(match: re.Match[str]) -> str:
             name, _, value = match.groups()
             if name not in self.flags:
                 return match[0]
+            if value == "False":
+                return f"--no-{self.flags[name].removeprefix('--')}"
             return self.flags[name] + ("" if value in (None, "True") else f"={value}")
 
         return _ARGUMENT.sub(flag, message)

@@ -79,14 +79,18 @@ class Request(Generic[Config]):
         chosen: the settings that come from those arguments, or from naming one of the paper's
             datasets. They identify the run.
         free: the settings that may change when a run resumes, such as its length.
+        implied: values that the data can have forced. A stored run with all of them chose none.
     """
 
     config: Config
     chosen: frozenset[str]
     free: frozenset[str] = frozenset()
+    implied: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def conflicts(self, stored: Config, chosen: Collection[str]) -> dict[str, tuple[Any, Any]]:
         """Why this is not the stored run, in which the user chose the settings `chosen`."""
+        if self.implied.items() <= flatten(stored).items():
+            chosen = set(chosen).difference(self.implied)
         fixed = self.chosen.union(chosen) - self.free
         changed = differences(stored, self.config)
         return {name: values for name, values in changed.items() if name in fixed}

@@ -25,7 +25,7 @@ from aajax.search.space import SUB_POLICIES, SearchSpace
 from aajax.train.classifier import build_arch, check_model
 from aajax.train.optimizer import OptimizerConfig
 from aajax.train.scores import describe_classes
-from aajax.train.step import TrainStep
+from aajax.train.step import TrainStep, with_prior_bias
 from aajax.train.weights import Weights
 from aajax.transforms.preprocessing import Preprocessing
 
@@ -109,7 +109,8 @@ class SearchPlan:
         if not self.weights:
             return children
         like = self.train_step.state_shapes(self.image_shape).variables
-        return children.warm_start(self.steps, self.weights.with_new_head(like))
+        start = with_prior_bias(self.weights.with_new_head(like), self.data.train.labels)
+        return children.warm_start(self.steps, start)
 
     @cached_property
     def sample_policy(self) -> Policy:

@@ -143,7 +143,8 @@ def training_request(
     chosen |= {setting for argument, setting in others.items() if argument in arguments}
     chosen |= {"weights"} if weights else set()
     free = {"micro_batch", "optimizer.epochs"} if config.is_extendable else {"micro_batch"}
-    return Request(config, frozenset(chosen), frozenset(free))
+    implied = {} if weights else _one_batch(dataset)
+    return Request(config, frozenset(chosen), frozenset(free), implied)
 
 
 def choose_recipe(
@@ -192,6 +193,14 @@ def with_preprocessing(recipe: TrainConfig, style: str) -> TrainConfig:
     fraction = recipe.crop_fraction if recipe.weights else 0.875
     fraction = 1.0 if style == "none" else fraction
     return replace(recipe, crop=style, crop_fraction=fraction, color_jitter=style == "inception")
+
+
+def _one_batch(dataset: Dataset) -> dict[str, int]:
+    """Format 1 does not say whether a batch of all the images was chosen or was all that fit."""
+    recipe, count = choose_recipe("", dataset.image_shape, None), len(dataset.train)
+    if count >= recipe.optimizer.batch_size:
+        return {}
+    return {"optimizer.batch_size": count, "group_size": with_batch_size(recipe, count).group_size}
 
 
 def _fine_tuning(weights: Weights, dataset: Dataset) -> TrainConfig:
