@@ -143,8 +143,9 @@ def first_pass_seconds(root: Path) -> tuple[float, float, float]:
         return result
 
     names = "to_array", "hash_pixels", "hash_bytes", "hash_file"
+    patches: dict[str, Any] = {name: partial(timed, getattr(files, name)) for name in names}
     start = time.process_time()
-    with mock.patch.multiple(files, **{n: partial(timed, getattr(files, n)) for n in names}):
+    with mock.patch.multiple(files, **patches):
         dataset = load_dataset(root)
     loaded = time.process_time()
     final = hold_out(dataset, ["validation"])

@@ -148,6 +148,17 @@ def test_a_training_run_predicts_as_it_did_and_extends(capsys):
     assert_no_new_workdir()
 
 
+@with_training
+def test_a_run_on_fewer_images_than_a_batch_is_found_again(capsys):
+    """The release took all 40 images as one batch. Today's default would be a smaller one."""
+    np.savez("few.npz", **{name: array[:40] for name, array in np.load("stripes.npz").items()})
+    workdir = shutil.copytree(FIXTURES / "format_1_one_batch", Path("runs/few"))
+    stored = lines(workdir / "metrics.jsonl")
+    assert main(["train", "--dataset=few.npz", "--arch=small", "--epochs=1"]) == 0
+    assert "runs/few" in capsys.readouterr().out
+    assert lines(workdir / "metrics.jsonl") == stored
+
+
 @pytest.mark.parametrize("name", ["finished", "train"])
 def test_a_workdir_of_format_2_opens_and_is_left_as_it_is(name):
     shutil.rmtree("runs")
