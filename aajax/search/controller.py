@@ -45,7 +45,8 @@ class Slot(nn.Module):
             log_p = nn.log_softmax(nn.Dense(options, kernel_init=_uniform)(output))
             sampled = jnp.argmax(log_p + noise[kind, :options])  # the Gumbel-max trick
             choice = jnp.where(given[kind] < 0, sampled, given[kind])
-            fed_back = nn.Embed(options, UNITS, embedding_init=_uniform)(choice)
+            # With a single option, Flax's Embed fails on an index that has no axis.
+            fed_back = nn.Embed(options, UNITS, embedding_init=_uniform)(choice[None])[0]
             steps.append((choice, log_p[choice], -jnp.sum(jnp.exp(log_p) * log_p)))
         return (memory, fed_back), Rollout(*map(jnp.stack, zip(*steps, strict=True)))
 

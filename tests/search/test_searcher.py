@@ -34,6 +34,10 @@ def test_ask_and_tell():
     assert searcher.best().sub_policies == [row for p in policies[:1:-1] for row in p.sub_policies]
 
 
+def test_ppo_searches_the_magnitudes_of_a_single_operation():
+    assert Searcher(operations=["Invert"]).run(invert_share, 16).operations == ("Invert",)
+
+
 def test_mistakes_lose_nothing():
     searcher = Searcher("random")
     policies = searcher.ask(2)
