@@ -97,6 +97,24 @@ def test_a_view_that_helps_is_chosen():
     assert VIEWS.mixture(table, np.ones(7))[INVERT] == pytest.approx(mixture[INVERT])
 
 
+def test_near_copies_among_the_validation_images_are_no_evidence():
+    def is_plain(seed, knows_groups):
+        bank, labels, validation = made_up(seed, shift=0)
+        groups = np.arange(160) % 8
+        copies = Examples(validation.images[groups], validation.labels[groups])
+        head = LinearHead(bank, labels, copies, 3, False)
+        return refine(head, VIEWS, [], groups if knows_groups else None)[0] == PLAIN
+
+    assert sum(is_plain(seed, False) for seed in range(10)) <= 5
+    assert sum(is_plain(seed, True) for seed in range(10)) >= 8
+
+
+@pytest.mark.parametrize(("groups", "is_chosen"), [(20, True), (1, False)])
+def test_a_view_that_helps_must_do_so_in_several_groups(groups, is_chosen):
+    head = LinearHead(*made_up(0, shift=2), 3, False)
+    assert (refine(head, VIEWS, [], np.arange(200) % groups)[1][INVERT] > 0) == is_chosen
+
+
 def test_views_that_are_noise_seldom_give_a_policy():
     heads = (LinearHead(*made_up(seed, shift=0), 3, False) for seed in range(10))
     assert sum(refine(head, VIEWS, [])[0] == PLAIN for head in heads) >= 8

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+from scipy.special import stdtrit
 
 from aajax.search.probe.head import LinearHead
 from aajax.search.probe.views import Views
@@ -19,16 +20,19 @@ SLOTS = 10  # each is a tenth of the images
 
 _FINALISTS = 8  # views
 _FOLDS = 4
-_SURE = 1.64  # standard errors: a gain this large is luck one time in twenty
+_CONFIDENCE = 0.95  # that a gain is not luck
 
 Chosen = tuple[int, ...]  # the view in each slot that has one, sorted
 
 
-def refine(head: LinearHead, views: Views, trials: Sequence[Trial]) -> tuple[Table, np.ndarray]:
+def refine(
+    head: LinearHead, views: Views, trials: Sequence[Trial], groups: np.ndarray | None = None
+) -> tuple[Table, np.ndarray]:
     """The sub-policies and their mixture. Slots go one by one to the view that gains most.
 
     Choosing on the validation images always gains on them. So the choice is also made without
     each quarter of them and scored on that quarter, and it counts only if that gain is sure.
+    Validation images with the same value in `groups` stay together, and count as one observation.
     """
     names = _shortlist(trials, views)
     allowed = [index for index, view in enumerate(views.each) if view.operation in names]
@@ -50,13 +54,18 @@ def refine(head: LinearHead, views: Views, trials: Sequence[Trial]) -> tuple[Tab
             chosen = best
         return chosen
 
-    folds = np.random.RandomState(0).permutation(len(head.labels)) % _FOLDS
+    group = np.arange(len(head.labels))
+    group = group if groups is None else np.unique(groups, return_inverse=True)[1]
+    if (count := group.max() + 1) < 2:
+        return PLAIN, mixture_of(())
+    folds = np.random.RandomState(0).permutation(count)[group] % _FOLDS
     gains = np.zeros(len(folds))
     for held_out in (folds == fold for fold in range(_FOLDS)):
         gains[held_out] = (fit(choose(head.weights * ~held_out)) - fit(()))[held_out]
     gain = head.weights @ gains
-    is_sure = gain > _SURE * np.linalg.norm(head.weights * (gains - gain))
-    chosen = choose(head.weights) if is_sure else ()
+    deviations = np.bincount(group, head.weights * (gains - gain))
+    error = np.linalg.norm(deviations) * math.sqrt(count / (count - 1))
+    chosen = choose(head.weights) if gain > stdtrit(count - 1, _CONFIDENCE) * error else ()
     return _table(chosen, views), mixture_of(chosen)
 
 

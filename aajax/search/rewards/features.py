@@ -49,6 +49,7 @@ class FeatureReward(Reward):
         if not (np.isfinite(rows).all() and np.isfinite(validation.images).all()):
             raise InputError("the model in `weights` gives features that are not finite")
         labels, classes = data.train.labels[bank.images_of(len(rows))], len(data.class_names)
+        self._groups = data.validation_groups
         with _one_thread():
             self._head = LinearHead(rows, labels, validation, classes, self.config.balance)
 
@@ -62,7 +63,7 @@ class FeatureReward(Reward):
 
     def conclude(self, trials: Sequence[Trial]) -> Conclusion:
         with _one_thread():
-            table, mixture = refine(self._head, self._views, trials)
+            table, mixture = refine(self._head, self._views, trials, self._groups)
         scores = {"none": self._score(0 * mixture), "found": self._score(mixture)}
         return Conclusion(
             len(trials), table, {k: s.classes for k, s in scores.items() if s.classes}
