@@ -1,5 +1,6 @@
 """Files on a disk or in a bucket, written so that a kill or a full disk never leaves half."""
 
+import itertools
 import os
 import time
 from collections.abc import Iterator
@@ -64,6 +65,12 @@ def read_limited(path: Path, limit: int) -> bytes:
         if path.stat().st_size > limit:
             raise InputError(f"{path} is larger than the limit of {limit // 2**20:,} MiB")
     return path.read_bytes()
+
+
+def numbered_like(path: Path) -> Path:
+    """The first of name.1.ext, name.2.ext and so on that does not exist."""
+    names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
+    return next(each for each in names if not each.exists())
 
 
 def write_atomically(path: Path, content: bytes) -> None:

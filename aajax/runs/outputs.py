@@ -1,12 +1,11 @@
 """Writing a run's results without ever overwriting what a user wrote."""
 
 import hashlib
-import itertools
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from aajax.distributed.hosts import on_leader
-from aajax.files import read_limited, write_atomically
+from aajax.files import numbered_like, read_limited, write_atomically
 from aajax.runs.config import convert
 from aajax.runs.logs import append_lines, read_lines, recover_lines
 from aajax.runs.progress import Progress
@@ -75,9 +74,7 @@ class Outputs:
         if not self.may_be_edited(name):
             return
         path = self._folder / name
-        copies = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
-        copy = next(each for each in copies if not each.exists())
-        write_atomically(copy, path.read_bytes())
+        write_atomically(copy := numbered_like(path), path.read_bytes())
         if progress:
             progress.say(f"{path} may hold your work, so it is kept as {copy.name}")
 

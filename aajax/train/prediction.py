@@ -1,6 +1,7 @@
 """Classifies image files and folders, and writes the answers as a CSV file."""
 
 import csv
+import filecmp
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ from aajax.data.names import counted, some
 from aajax.data.parallel import thread_map
 from aajax.data.pixels import UnreadableImageError, decode
 from aajax.errors import InputError
-from aajax.files import PathLike, as_path
+from aajax.files import PathLike, as_path, numbered_like
 from aajax.runs.progress import Progress, as_progress
 from aajax.train.trained import TrainedModel
 
@@ -44,7 +45,8 @@ def predict_files(
     Args:
         model: a trained model.
         paths: image files, and folders that are searched with their subfolders.
-        out: the file to write. An existing file is replaced only if it holds predictions.
+        out: the file to write. If it holds other predictions, they are kept under a numbered name.
+            Any other file is refused.
         skip_unreadable: leave out files that cannot be read, instead of refusing them.
         progress: whether to print progress.
 
@@ -71,7 +73,7 @@ def predict_files(
         raise InputError("`paths` is empty; give at least one image file or folder")
     files = _readable(found, skip_unreadable, progress)
     progress.begin("predicting", len(files), "images")
-    with _replacing(target) as file:
+    with _replacing(target, progress) as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for start in range(0, len(files), _FILES_AT_ONCE):
@@ -168,7 +170,7 @@ def _require_replaceable(path: Path) -> None:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[TextIO]:
+def _replacing(path: Path, progress: Progress) -> Iterator[TextIO]:
     """A draft that becomes the file once it is complete. Names keep their bytes, UTF-8 or not."""
     real = Path(os.path.realpath(path))  # a link stays a link
     real.parent.mkdir(parents=True, exist_ok=True)
@@ -181,6 +183,9 @@ def _replacing(path: Path) -> Iterator[TextIO]:
         _require_replaceable(path)  # the work may have taken hours
         if real.exists():
             shutil.copymode(real, draft)
+            if real.stat().st_size and not filecmp.cmp(real, draft, shallow=False):
+                kept = real.rename(numbered_like(real))
+                progress.say(f"{path} may hold your work, so it is kept as {kept.name}")
         draft.replace(real)
     except OSError as error:  # the error for a full disk does not name the file
         raise OSError(error.errno, error.strerror, str(path)) from None

@@ -179,6 +179,9 @@ def test_earlier_predictions_are_replaced_through_a_link_and_stay_private(model,
     assert [row[0] for row in predicted(model, "a.png")] == ["a.png"]
     assert Path("out.csv").is_symlink()
     assert Path("kept/real.csv").stat().st_mode & 0o777 == 0o600
+    predicted(model, "a.png")  # the same answers need no copy
+    (old,) = Path("kept").glob("real.*.csv")
+    assert (old.name, old.read_bytes(), old.stat().st_mode & 0o777) == ("real.1.csv", OLD, 0o600)
 
 
 def test_a_failure_keeps_the_earlier_predictions(model, here):
