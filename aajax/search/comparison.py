@@ -160,7 +160,7 @@ def load_candidates(
         elif source != name:
             raise InputError(f"{name!r} is the name of a built-in arm; give it another name")
     if not candidates:
-        raise InputError(f"every comparison has {', '.join(given)}; name another policy")
+        raise InputError(f"every comparison has {', '.join(sources or given)}; name another policy")
     return candidates
 
 
@@ -240,12 +240,20 @@ def _task_and_defaults(
             own = Task.of(dataset, {"weights": run.inputs.weights}, progress)
         if own.digest != child.weights:
             continue
-        if run.inputs.dataset == dataset.name or _fingerprint(own, child) == run.data:
-            defaults = own.defaults(preset, {"image_size": child.image_size} | arguments, cluster)
-            if arguments.get("tune", child.tune) != child.tune:  # those layers need other rates
-                return own, defaults
-            defaults = replace(defaults, **child.child_settings())
-            return own, replace(defaults, multi_label=dataset.multi_label)
+        is_same = _fingerprint(own, child) == run.data
+        if is_same or run.inputs.dataset == dataset.name:
+            inherited = {
+                name: getattr(child, name) for name in ("image_size", "train_size", "tune")
+            }
+            defaults = own.defaults(preset, inherited | arguments, cluster)
+            settings = child.child_settings()
+            del settings["multi_label"]
+            if not is_same and "balance" not in run.chosen:
+                del settings["balance"]
+            # Other layers need other rates, and other data another length.
+            if child.weights and not (is_same and defaults.tune == child.tune):
+                del settings["child"]
+            return own, replace(defaults, **settings)
     return task, task.defaults(preset, arguments, cluster)
 
 

@@ -10,10 +10,15 @@ import pytest
 
 import aajax
 from aajax.cli.main import main
+from aajax.data.load import load_dataset
+from aajax.distributed.hardware import find_cluster
+from aajax.runs.progress import Progress
 from aajax.search import compare, search
 from aajax.search.children import Children, StepTiming
+from aajax.search.comparison import plan_comparison
 from aajax.search.probe.bank import FeatureBank
 from aajax.search.space import PLAIN
+from aajax.search.workdir import CompareWorkdir
 from tests.cli.commands import lines, refusal
 from tests.models.tiny_pretrained import write_tiny_resnet
 
@@ -82,6 +87,23 @@ def test_fine_tunes_confirm_it_and_compare_takes_the_searchs_model(found, tmp_pa
     verdict = compare([found.workdir], colors(), seeds=2, workdir=tmp_path, progress=False)
     assert list(verdict.accuracies) == ["none", "randaugment", "trivialaugment", str(found.workdir)]
     assert verdict.mean(str(found.workdir)) > verdict.mean("none") + 0.3
+
+
+def test_compare_inherits_a_searchs_choices_but_not_what_followed_from_its_data(copied, tmp_path):
+    config = stored(copied)
+    config["settings"]["flip"] = False
+    (copied / "config.json").write_text(json.dumps(config))
+
+    def child(data, **arguments):
+        place = find_cluster({}), tmp_path, Progress()
+        sources, dataset = {"found": copied}, load_dataset(data)
+        return plan_comparison(CompareWorkdir, arguments, sources, dataset, *place)[0].config
+
+    same, head = child(colors()), child(colors(), tune="head")
+    assert (same.flip, same.balance, head.flip, head.tune) == (False, False, False, "head")
+    assert head.child.learning_rate != same.child.learning_rate
+    uneven = colors() | {"train": (colors()["train"][0], np.arange(32) % 8 // 7)}
+    assert (child(uneven).flip, child(uneven).balance) == (False, True)
 
 
 def test_a_finished_search_needs_no_features(found, copied, weights, clock):
