@@ -241,6 +241,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # sentences for the user about anything that was left out
     official: bool = False  # whether it is one of the paper's, whose splits must stay as they are
     as_loaded: Dataset | None = None  # what `hold_out` made this dataset from
+    spare_columns: tuple[str, ...] | None = None  # its table's unused ones; None without a table
 
     @classmethod
     def of(

@@ -24,6 +24,7 @@ _CHECKSUM_SIZE = 32
 _DTYPE = np.dtype("<u8")
 # Arrays beside those of the splits.
 _TRAINED_ON, _PIXELS, _LOADED, _GROUPS = "trained_on", "pixels", "loaded", "groups"
+_INHERITED = "inherited_"  # before one of those names
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +46,15 @@ class Manifest:
     # Under _TRAINED_ON and _PIXELS: hashes of the training files, and of their pixels.
     # Under _LOADED: a key for each example before `hold_out`, which also says its split.
     # Under _GROUPS, if the data has groups: hashes of the names of those that were trained on.
+    # After _INHERITED: the same of the runs whose model this one started from.
     _arrays: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, dataset: Dataset) -> Manifest:
-        """Records the final splits of a run, as `hold_out` returned them."""
+    def of(cls, dataset: Dataset, earlier: Manifest | None = None) -> Manifest:
+        """Records the final splits of a run, as `hold_out` returned them.
+
+        `earlier` is the record of the run whose model this one starts from.
+        """
         train, hashes = dataset.train, _Hashes()
         arrays = {name: hashes.keys(split) for name, split in dataset.splits.items()}
         arrays[_LOADED] = _keys_by_split(dataset.as_loaded or dataset, hashes)
@@ -60,6 +65,9 @@ class Manifest:
             arrays[_TRAINED_ON], arrays[_PIXELS] = np.empty(0, _DTYPE), hashes.of(train)
         if train.groups is not None:
             arrays[_GROUPS] = np.unique(train.groups)
+        if earlier:
+            known = earlier._as_seen_from(dataset)
+            arrays |= {_INHERITED + n: known._seen(n) for n in (_TRAINED_ON, _PIXELS, _GROUPS)}
         held_out = filter(None, (dataset.validation, dataset.test)) if dataset.official else ()
         digests = tuple(map(_digest, held_out))
         return cls(dataset.class_names, dataset.image_shape, digests, arrays)
@@ -111,10 +119,10 @@ class Manifest:
         """
         if self._official_digests and _digest(split) in self._official_digests:
             return split
-        if self._arrays[_TRAINED_ON].size and _has_files(split):
-            split = _without(split, _Hashes().of(split), self._arrays[_TRAINED_ON])
-        if self._arrays[_PIXELS].size:
-            split = _without(split, split.store.pixel_hashes(split.rows), self._arrays[_PIXELS])
+        if (files := self._seen(_TRAINED_ON)).size and _has_files(split):
+            split = _without(split, _Hashes().of(split), files)
+        if (pixels := self._seen(_PIXELS)).size:
+            split = _without(split, split.store.pixel_hashes(split.rows), pixels)
         return split
 
     def without_training_groups(self, split: Split, unseen: Split) -> Split:
@@ -126,8 +134,45 @@ class Manifest:
         if split.groups is None or unseen.groups is None:
             return unseen
         of_images = split.groups[~np.isin(split.rows, unseen.rows)]
-        by_name = self._arrays.get(_GROUPS, np.empty(0, _DTYPE))
-        return _without(unseen, unseen.groups, np.concatenate([of_images, by_name]))
+        return _without(unseen, unseen.groups, np.concatenate([of_images, self._seen(_GROUPS)]))
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self._seen(_GROUPS).size)
+
+    def for_fine_tuning(self, dataset: Dataset) -> Dataset:
+        """Drops what the run trained on from the held-out splits of a fine-tune of its model."""
+        known, splits, notes = self._as_seen_from(dataset), dataset.splits, dataset.notes
+        for name, split in dataset.splits.items():
+            if name == "train":
+                continue
+            splits[name] = known.without_training_groups(
+                split, known.without_training_images(split)
+            )
+            if not splits[name]:
+                raise InputError(
+                    f"The model in `weights` trained on all {name} images of {dataset.name}, or on "
+                    f"their groups, so their score would be too high. Give new images as the "
+                    f"{name} split, or start from other weights."
+                )
+            if seen := len(split) - len(splits[name]):
+                notes += (
+                    f"Left out {counted(seen, f'{name} image')} that the starting model trained "
+                    "on, or whose group it did.",
+                )
+        validation, test = splits.get("validation"), splits.get("test")
+        return replace(dataset, validation=validation, test=test, notes=notes)
+
+    def _seen(self, kind: str) -> np.ndarray:
+        names = kind, _INHERITED + kind
+        return np.concatenate([self._arrays.get(name, np.empty(0, _DTYPE)) for name in names])
+
+    def _as_seen_from(self, dataset: Dataset) -> Manifest:
+        """In data with other classes, a group of the same name, such as 7, is another group."""
+        if not set(self._class_names).isdisjoint(dataset.class_names):
+            return self
+        arrays = {name: each for name, each in self._arrays.items() if not name.endswith(_GROUPS)}
+        return replace(self, _arrays=arrays)
 
     def changed_splits(self, dataset: Dataset) -> list[str]:
         """Returns the names of the final splits whose images or labels are not the run's."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from aajax.data.crops import CROPS, CenterCrop
 from aajax.data.dataset import Dataset, Examples, Split
+from aajax.data.manifest import Manifest
 from aajax.data.parallel import thread_map
 from aajax.data.pixels import to_array
 from aajax.data.splits import MAX_HELD_OUT, hold_out, subset
@@ -27,6 +28,7 @@ class SearchData:
     class_names: tuple[str, ...]
     fingerprint: dict[str, str]  # a hash of the pixels and labels of each split
     notes: tuple[str, ...] = ()  # as in `Dataset`
+    validation_groups: np.ndarray | None = None  # as in `Split`
 
 
 def reduce(dataset: Dataset, train_size: int, held_out_size: int = MAX_HELD_OUT) -> Dataset:
@@ -53,14 +55,18 @@ def search_data(
     image_size: int | None,
     held_out_size: int = MAX_HELD_OUT,
     crop: CenterCrop | None = None,
+    seen: Manifest | None = None,
 ) -> SearchData:
     """Decodes `reduce(dataset, train_size)`.
 
     With no `image_size`, images keep their size if they share one, and otherwise become
     `MIXED_IMAGE_SIZE` pixels square. `crop` is how a pretrained model wants the images that it
-    scores. With it, training images are larger by `CROP_MARGIN`.
+    scores. With it, training images are larger by `CROP_MARGIN`. `seen` has the images that this
+    model trained on, which are not scored.
     """
     dataset = reduce(dataset, train_size, held_out_size)
+    dataset = seen.for_fine_tuning(dataset) if seen else dataset
+    assert dataset.validation
     if image_size is None and dataset.image_shape is not None:
         shape = dataset.image_shape
     else:
@@ -81,6 +87,7 @@ def search_data(
         class_names=dataset.class_names,
         fingerprint={name: _hash(split) for name, split in examples.items()},
         notes=dataset.notes,
+        validation_groups=dataset.validation.groups,
     )
 
 

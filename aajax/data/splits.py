@@ -84,6 +84,7 @@ def evaluation_split(
 
     That is the test split, or else validation, or else train. Classes are matched by name. If the
     model's classes are words, numbered classes (as in CIFAR-10.1) are positions in that list.
+    A table's numbers are not, because it may count from 1 or in another order.
     `multi_label` says whether the model gives an image any number of labels.
     """
     if dataset.multi_label and not multi_label:
@@ -93,7 +94,7 @@ def evaluation_split(
         )
     *_, split = dataset.splits.values()
     known = {printable(name): index for index, name in enumerate(class_names)}
-    if not any(name.isdecimal() for name in class_names):
+    if dataset.spare_columns is None and not any(name.isdecimal() for name in class_names):
         known |= {str(index): index for index in range(len(class_names))}
     if unknown := [name for name in dataset.class_names if name not in known]:
         raise InputError(

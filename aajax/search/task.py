@@ -54,8 +54,8 @@ class Task:
         """The images at the sizes that these children take. They are decoded once."""
         sizes = config.train_size, config.image_size, config.held_out_size
         if sizes not in self._decoded:
-            crop = self.weights.crop if self.weights else None
-            self._decoded[sizes] = search_data(self.dataset, *sizes, crop)
+            crop, seen = (self.weights.crop, self.weights.seen) if self.weights else (None, None)
+            self._decoded[sizes] = search_data(self.dataset, *sizes, crop, seen)
         return self._decoded[sizes]
 
     def defaults(self, preset: str, arguments: Arguments, cluster: Cluster) -> SearchConfig:

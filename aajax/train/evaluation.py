@@ -1,5 +1,6 @@
 """Scoring trained models on any dataset, without the images that they trained on."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aajax.data.balance import is_uneven
-from aajax.data.dataset import Dataset, Split
+from aajax.data.dataset import NONE, Dataset, Split
 from aajax.data.load import Data
 from aajax.data.manifest import Manifest
-from aajax.data.names import counted
+from aajax.data.names import counted, some
 from aajax.data.splits import evaluation_split
 from aajax.data.stream import fingerprint
 from aajax.distributed.devices import use_every_core
@@ -35,7 +36,7 @@ class Evaluation:
 
 
 def evaluate(
-    workdirs: Sequence[PathLike],
+    workdirs: PathLike | Sequence[PathLike],
     data: Data,
     *,
     with_training_images: bool = False,
@@ -56,6 +57,7 @@ def evaluate(
     """
     arguments = check_arguments(locals())
     use_every_core()
+    workdirs = [workdirs] if isinstance(workdirs, str | os.PathLike) else workdirs
     progress, folders = as_progress(progress), list(map(TrainWorkdir, workdirs))
     runs = [folder.read() for folder in folders]
     dataset = dataset_for(arguments)
@@ -69,6 +71,8 @@ def evaluate(
     for note in dataset.notes:
         progress.say(note)
     if not with_training_images:
+        if splits[0].groups is None and group_column != NONE:
+            _ask_for_groups(folders, dataset, progress)
         splits = [_unseen(*each, dataset, progress) for each in zip(folders, splits, strict=True)]
     if any(split.labels.ndim == 2 and not split.labels.any() for split in splits):
         raise InputError("none of the images to score has a label, so there is no precision")
@@ -87,12 +91,23 @@ def evaluate(
     return list(experiments.values())
 
 
+def _ask_for_groups(workdirs: Sequence[TrainWorkdir], dataset: Dataset, progress: Progress) -> None:
+    """If a model trained on groups, a column of this table may hold them under another header."""
+    for workdir in workdirs:
+        if not (workdir.has_manifest() and workdir.read_manifest().has_groups):
+            continue
+        fault = f"{workdir.path} trained on groups, and these images have none to leave out"
+        if dataset.spare_columns:
+            raise InputError(
+                f"{fault}. If one of {some(dataset.spare_columns)} holds them, name it as "
+                '`group_column`. If not, pass `group_column="none"`'
+            )
+        progress.say(fault)
+
+
 def _unseen(workdir: TrainWorkdir, split: Split, dataset: Dataset, progress: Progress) -> Split:
     if (manifest := _manifest_of(workdir, dataset)) is None:
-        fault = (
-            f"{workdir.path} has no list of its training images, so they cannot be left out. Its "
-            "training command writes the list if you run it again, and trains nothing"
-        )
+        fault = workdir.no_manifest()
         if dataset.splits.keys() == {"train"}:
             raise InputError(f"{fault}. To score all images, pass `with_training_images=True`")
         progress.say(fault)

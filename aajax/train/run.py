@@ -155,6 +155,8 @@ def train(
     loaded = dataset_for(arguments)
     dataset = splits_for_training(loaded, with_validation, fine_tunes=weights is not None)
     start = None if weights is None else load_weights(weights, dataset, arch, progress)
+    seen = start.seen if start else None
+    dataset = seen.for_fine_tuning(dataset) if seen else dataset
     request = training_request(arguments, dataset, start)
     policy, policy_name = _load(request.config.policy if policy is None else policy, custom)
     request = replace(request, config=replace(request.config, policy=policy_digest(policy)))
@@ -173,6 +175,12 @@ def train(
         )
         return forecast(train_programs(plan), tpu_named(tpu), TO_SAVE_MEMORY, progress.table)
 
+    if start:  # before the run is looked for, because a rate that the user chose identifies it
+        config, keeps_rate = request.config, learning_rate is not None
+        optimizer = start.with_fitting_rates(
+            config.optimizer, config.tune, dataset, config.image_size, keeps_rate
+        )
+        request = replace(request, config=replace(config, optimizer=optimizer))
     data_hash = fingerprint(dataset)
 
     def has_same_data(folder: TrainWorkdir, run: StoredTraining, _: object) -> bool:
@@ -199,13 +207,7 @@ def train(
 
     # A resumed run keeps its statistics, which another version of a JPEG decoder could shift.
     inputs = stored.inputs if stored else None
-    config = request.config
-    if start and not stored:
-        optimizer = start.with_fitting_rates(
-            config.optimizer, config.tune, dataset, config.image_size, learning_rate is not None
-        )
-        config = replace(config, optimizer=optimizer)
-    plan = TrainPlan.of(config, dataset, policy, cluster, module, inputs, start)
+    plan = TrainPlan.of(request.config, dataset, policy, cluster, module, inputs, start)
     announce(plan)
     _check_length(plan, folder, stored)
     if not stored:  # found only at the end of the run, an unreadable file would delay the result
@@ -216,7 +218,7 @@ def train(
     run = StoredTraining(settings=plan.config, chosen=chosen, data=data_hash, inputs=plan.inputs)
     with folder.open(run, request.free, progress):
         if not (stored and folder.has_manifest()):
-            on_leader(lambda: folder.write_manifest(Manifest.of(dataset)))()
+            on_leader(lambda: folder.write_manifest(Manifest.of(dataset, seen)))()
         if not stored:
             folder.write_policy(policy, progress)
         Trainer(plan, folder, progress).run(tensorboard)

@@ -18,6 +18,7 @@ from jax.typing import DTypeLike
 
 from aajax.data.crops import CenterCrop
 from aajax.data.dataset import Dataset, spread
+from aajax.data.manifest import Manifest
 from aajax.data.pixels import to_array
 from aajax.distributed.forecast import flops_of
 from aajax.distributed.hosts import on_leader
@@ -50,6 +51,7 @@ class Weights:
     Attributes:
         source: what loads it again, from any folder.
         card: None for one of aajax's own architectures, which `arch` then names.
+        seen: the images that it trained on, if it comes from a workdir that lists them.
     """
 
     source: str
@@ -57,6 +59,7 @@ class Weights:
     card: ModelCard | None
     inputs: ImageInputs
     variables: Variables = field(repr=False)
+    seen: Manifest | None = field(default=None, repr=False)
 
     @cached_property
     def digest(self) -> str:
@@ -140,7 +143,7 @@ def load_weights(source: PathLike, dataset: Dataset, arch: object, progress: Pro
     It refuses images, or an architecture that the user named, that do not go with the weights.
     """
     progress.say(f"Loading {os.fspath(source)}")
-    weights = _load(source)
+    weights = _load(source, progress)
     if dataset.channels not in (1, channels := len(weights.inputs.mean)):
         raise InputError(
             f"the model in `weights` takes {channels} channel(s), and the images of "
@@ -153,18 +156,20 @@ def load_weights(source: PathLike, dataset: Dataset, arch: object, progress: Pro
     return weights
 
 
-def _load(source: PathLike) -> Weights:
+def _load(source: PathLike, progress: Progress) -> Weights:
     name = str(Path(source).resolve()) if Path(source).exists() else os.fspath(source)
     if not _is_workdir(source):
         pretrained = load_pretrained(source)
         card, variables = pretrained.card, _without_head(pretrained.variables)
         return Weights(name, card.name, card, card.inputs, variables)
-    arch = TrainWorkdir(source).read().settings.arch
+    arch = (workdir := TrainWorkdir(source)).read().settings.arch
     if is_custom(arch):
         raise InputError(f"{source} holds a Flax module of your own, which `weights` cannot load")
     model = load_model(source)
     variables = _without_head(jax.device_get(model.variables))
-    return Weights(name, arch, model.card, model.inputs, variables)
+    if not (seen := workdir.read_manifest() if workdir.has_manifest() else None):
+        progress.say(workdir.no_manifest())
+    return Weights(name, arch, model.card, model.inputs, variables, seen)
 
 
 def _is_workdir(source: PathLike) -> bool:

@@ -181,6 +181,13 @@ class TrainWorkdir(Workdir[StoredTraining]):
     def write_manifest(self, manifest: Manifest) -> None:
         self.outputs.write(_MANIFEST, manifest.to_bytes())
 
+    def no_manifest(self) -> str:
+        """What to say of a run of format 1."""
+        return (
+            f"{self.path} has no list of its training images, so they cannot be left out. Its "
+            "training command writes the list if you run it again, and trains nothing"
+        )
+
     def read_manifest(self) -> Manifest:
         path = self.path / _MANIFEST
         text = on_leader(lambda: base64.b64encode(read_limited(path, MAX_OUTPUT_BYTES)).decode())()

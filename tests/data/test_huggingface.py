@@ -188,6 +188,16 @@ def test_class_folders_stay_class_folders_beside_a_file_that_adds_nothing(tmp_pa
     assert "is not used" in load_dataset(tmp_path).notes[0]
 
 
+def test_a_split_without_a_metadata_file_does_not_vanish(tmp_path):
+    write_images(tmp_path, [*(f"train/{file}" for file, _ in ROWS), "test/1.png"])
+    rows = [(*row, at) for at, row in enumerate(ROWS)]
+    write_table(tmp_path / "train", [("file_name", "label", "group"), *rows], "metadata.csv")
+    assert "Left out test as unlabeled." in load_dataset(tmp_path).notes
+    write_images(tmp_path, [f"val/{file}" for file, _ in ROWS])
+    with pytest.raises(InputError, match="train has a metadata file, and val has none"):
+        load_dataset(tmp_path)
+
+
 def test_metadata_wins_where_it_says_more_than_the_folders(tmp_path):
     write_images(tmp_path, [file for file, _ in ROWS])
     rows = [(file, "ab"[at % 2]) for at, (file, _) in enumerate(ROWS)]

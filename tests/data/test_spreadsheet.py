@@ -126,6 +126,31 @@ def test_a_split_column_gives_what_split_folders_give(tmp_path):
     assert list(load_dataset(path, split_column="none").splits) == ["train"]
 
 
+@pytest.mark.parametrize("form", ["{0}/{1}/{2}.png", "{1}/{0}/{2}.png"])
+@pytest.mark.parametrize("spell", [str, lambda path: "./" + path.replace("/", "\\")])
+def test_paths_in_split_folders_give_what_those_folders_give(form, spell, tmp_path):
+    splits = ["train"] * 12 + ["val"] * 3 + ["test"] * 3
+    rows = [(form.format(splits[at], label, at), label) for at, (_, label) in enumerate(ROWS)]
+    write_images(tmp_path, [file for file, _ in rows])
+    path = write_table(tmp_path, [HEADER, *((spell(file), label) for file, label in rows)])
+    assert outcome(path) == outcome(tmp_path)
+    assert list(load_dataset(path, split_column="none").splits) == ["train"]
+    with pytest.raises(InputError, match=r"name a split, but not in row 20 \(a/b/c\.png"):
+        load_dataset(write_table(tmp_path, [HEADER, *rows, ("a/b/c.png", "NA")]))
+
+
+def test_classes_named_like_splits_are_classes(tmp_path):
+    rows = [(f"{name}/1.png", name) for name in ("train", "test", "car", "bus")]
+    write_images(tmp_path, [file for file, _ in rows])
+    assert len(load_dataset(write_table(tmp_path, [HEADER, *rows])).train) == 4
+
+
+def test_a_column_of_split_names_is_found_under_any_header(load):
+    rows = [(f"{at}.png", at % 2, "test" if at > 3 else "train") for at in range(6)]
+    assert len(load("file,label,set", *rows).test) == 2
+    assert load("file,label,set", *rows, split_column="none").test is None
+
+
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [
@@ -137,7 +162,7 @@ def test_a_split_column_gives_what_split_folders_give(tmp_path):
         (("tench, Tinca tinca", "goldfish"), ("goldfish", "tench, Tinca tinca")),
         (("hot dog", "dog", "not hot dog"), ("dog", "hot dog", "not hot dog")),
         (("cat;", "dog"), ("cat", "dog")),
-        (("['cat']", "[dog]"), ("[dog]", "cat")),
+        (("['cat']", "[dog]"), ("cat", "dog")),
         (("a\x1bb", "<b>"), ("<b>", "a\\x1bb")),
     ],
 )
@@ -189,6 +214,11 @@ def test_one_hot_columns_are_one_label_an_image(load):
 def test_a_class_of_one_image_is_pointed_out(load):
     (note,) = load("file,label", *numbered(*["cat"] * 5, "cta")).notes
     assert "row 7 (cta)" in note
+
+
+def test_a_list_without_quotes_is_a_list(load):
+    dataset = load("file,label", *numbered("[cat, sea lion]", "[dog]"))
+    assert label_names(dataset) == [["cat", "sea lion"], ["dog"]]
 
 
 def test_splitting_can_be_switched_off(load):
@@ -255,6 +285,7 @@ TWO = numbered("cat", "dog")
         ("file,label", [*TWO, ("2.png", "cat, fox")], 'row 4 .* `label_separator=","`'),
         ("file,tags", numbered("haze primary", "clear primary"), "one class or several"),
         ("file,label", numbered("[0, 1, 1]", "[1, 0, 0]"), "lists of 0 and 1"),
+        ("file,label", numbered("[0. 1. 1.]", "[1. 0. 0.]"), "lists of 0 and 1"),
         ("file,label", [*TWO, ("2.png", "cat", "dog")], "row 4 has more cells than the header"),
         ("file,label", numbered("cat", "cat"), "At least two"),
         ("file,label", [], "no rows"),

@@ -12,8 +12,10 @@ from PIL import Image
 from aajax.cli.main import main
 from aajax.errors import InputError
 from aajax.models.pretrained import load_pretrained
+from aajax.search import search
 from aajax.train import load_model, train
 from aajax.train.classifier import Classifier
+from aajax.train.evaluation import evaluate
 from aajax.train.scores import SplitScores
 from tests.cli.commands import lines, refusal
 from tests.models.tiny_pretrained import write_tiny_resnet, write_tiny_vit
@@ -143,6 +145,24 @@ def test_a_workdir_starts_a_model_for_gray_images_with_several_labels(tuned, tmp
 
 
 @pytest.mark.integration
+def test_images_that_the_starting_model_trained_on_are_never_scored(tuned, tmp_path):
+    old = tuple(part[:6] for part in DATA["train"])
+    mixed = tuple(map(np.concatenate, zip(old, DATA["validation"], strict=True)))
+    data = {"train": stripes(48, seed=2, noise=10), "validation": mixed}
+    model = train(data, weights=tuned.workdir, workdir=tmp_path / "next", **SETTINGS)
+    assert model.metrics["validation"]["count"] == 16
+    assert evaluate(model.workdir, mixed)[0][0].scores["count"] == 16
+    with pytest.raises(InputError, match="trained on all validation images"):
+        search(DATA["train"], weights=tuned.workdir, workdir=tmp_path / "search")
+
+
+def test_a_chosen_rate_is_never_taken_for_the_default(resnet, tmp_path):
+    """At this batch, the recipe has this rate until one is fitted to the weights."""
+    train(DATA, weights=resnet, learning_rate=5e-5, workdir=tmp_path, **SETTINGS)
+    with pytest.raises(InputError, match="learning_rate was 5e-05"):
+        train(DATA, weights=resnet, workdir=tmp_path, **SETTINGS)
+
+
 def test_gray_images_train_as_their_rgb_copies_do(tmp_path):
     vit = write_tiny_vit(tmp_path / "vit")
     losses = []

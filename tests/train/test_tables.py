@@ -142,6 +142,18 @@ def test_evaluate_leaves_out_training_images_and_their_groups(plants, grouped, t
     [[result]] = evaluate([grouped.workdir], table, with_training_images=True)
     assert result.scores["count"] == 100
 
+    write_table(tmp_path, [("file", "label", "tree"), *rows])
+    with pytest.raises(InputError, match="If one of tree holds them"):
+        evaluate([grouped.workdir], table)
+    assert evaluate([grouped.workdir], table, group_column="tree")[0][0].scores["count"] == 20
+
+
+def test_a_tables_numbers_are_not_taken_for_the_models_classes(plants, grouped, tmp_path):
+    write_images(tmp_path, ["1.png", "2.png"])
+    table = write_table(tmp_path, [("file", "label"), ("1.png", 1), ("2.png", 2)])
+    with pytest.raises(InputError, match="classes that the model was not trained on: 1"):
+        evaluate([grouped.workdir], table)
+
 
 @pytest.mark.parametrize(
     ("name", "value"),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aajax.data.dataset import Dataset, LoadOptions
 from aajax.data.layout import read_layout, split_named
-from aajax.data.listing import list_folder
+from aajax.data.listing import find_images, list_folder
 from aajax.data.names import OTHER_SPLIT_WORDS, printable, safe_name, some, words_of
 from aajax.data.sources.folder import load_folder
 from aajax.data.tables import arrow, text
@@ -48,9 +48,10 @@ def load(data: Path, options: LoadOptions) -> Dataset:
         )
         return replace(dataset, notes=(printable(note), *dataset.notes))
     with naming(data):
+        left_out = _unlisted_splits(root, metadata)
         table = _read(root, files, options)
         dataset = dataset_from_table(safe_name(root.resolve().name), table, options)
-    if left_out := [file.name for file in files if file not in dict(table.files)]:
+    if left_out := left_out + [file.name for file in files if file not in dict(table.files)]:
         return replace(dataset, notes=(*dataset.notes, f"Left out {some(left_out)} as unlabeled."))
     return dataset
 
@@ -73,6 +74,24 @@ def _metadata_files(root: Path) -> list[Path]:
             inside(data) or of_splits(data) if os.path.isdir(data) else []  # noqa: PTH112
         )
     )
+
+
+def _unlisted_splits(root: Path, metadata: Sequence[Path]) -> list[str]:
+    """Returns the split folders that lack the metadata file of the others, and have no classes."""
+    listed = {file.parent for file in metadata if file.parent != root}
+    if not listed or not _split_word((first := min(listed)).name):
+        return []
+    siblings = (Path(entry.path) for entry in list_folder(first.parent).folders)
+    unlisted = [
+        x for x in siblings if x not in listed and _split_word(x.name) and any(find_images(x))
+    ]
+    for folder in unlisted:
+        if len(list_folder(folder).folders) > 1 and _split_word(folder.name) not in _UNLABELED:
+            raise InputError(
+                f"{first.name} has a metadata file, and {folder.name} has none. Give every split "
+                "one, or remove them all to use the class folders."
+            )
+    return [folder.name for folder in unlisted]
 
 
 def _shards(folder: Path, depth: int = _DEPTH) -> list[Path]:

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from aajax.data.dataset import NONE, TableOptions
-from aajax.data.names import shortened, some
+from aajax.data.layout import split_named
+from aajax.data.names import SPLITS, shortened, some
 from aajax.data.tables.table import Table
 from aajax.errors import InputError
 
@@ -22,7 +23,8 @@ _PLURALS = ("labels", "classes", "tags")
 _LIKE_A_GROUP = re.compile(
     "(patient|subject|participant|person|lesion|case|study|slide|specimen|plant|site|video)(id)?"
 )
-_FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+_FLAGS = dict.fromkeys(["0", "0.", "0.0", "false"], False)
+_FLAGS |= dict.fromkeys(["1", "1.", "1.0", "true"], True)
 
 
 class Columns(NamedTuple):
@@ -83,6 +85,9 @@ def find_columns(table: Table, options: TableOptions) -> Columns:
         labels = [label]
     if not labels and (declared := [name for name in free if name in table.class_columns]):
         labels = [only("label_column", declared)]
+    naming_splits = [name for name in free if _holds_splits(table.columns[name])]
+    if not split and options.split_column is None and naming_splits:
+        split = only("split_column", naming_splits)
     if not labels and len(free) > 1 and all(_holds_flags(table.columns[name]) for name in free):
         labels = [only("label_column", [name]) for name in list(free)]
     if not labels:
@@ -138,6 +143,13 @@ def flag(cell: Any) -> bool | None:
 def _holds_flags(cells: Sequence[Any]) -> bool:
     values = set(map(str, cells)) - {"", "None"}
     return bool(values) and all(flag(value) is not None for value in values)
+
+
+def _holds_splits(cells: Sequence[Any]) -> bool:
+    if not (len(cells) and split_named(str(cells[0]))):
+        return False
+    values = set(map(str, cells))
+    return 1 < len(values) <= len(SPLITS) and all(map(split_named, values))
 
 
 def _key(header: str) -> str:

@@ -112,8 +112,10 @@ def _written_list(cell: str) -> Names | None:
         return None
     # NumPy puts no commas between the items, and Python would join them into one.
     with_commas = re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", cell)
-    if re.fullmatch(r"\[[\d\s]+\]", cell):
+    if re.fullmatch(r"\[[\d.\s]+\]", cell):
         return tuple(cell[1:-1].split())
+    if not re.search(r"""[][()'"]""", cell[1:-1]):  # without quotes, as in [cat, dog]
+        return tuple(filter(None, map(str.strip, re.split("[,;|]", cell[1:-1]))))
     try:
         with warnings.catch_warnings(action="ignore"):
             return tuple(filter(None, map(text_of, ast.literal_eval(with_commas))))

@@ -14,11 +14,11 @@ import numpy as np
 
 from aajax.data.dataset import Dataset, LoadOptions, Split, TableOptions
 from aajax.data.hashes import hash_bytes
-from aajax.data.layout import split_named
 from aajax.data.names import SPLITS, counted, printable, shortened, some
 from aajax.data.tables.columns import Columns, find_columns, possible_groups
 from aajax.data.tables.images import Location, locate, store_of
 from aajax.data.tables.labels import Names, plain, read_labels, text_of
+from aajax.data.tables.row_splits import row_splits
 from aajax.data.tables.table import Table
 from aajax.errors import InputError
 
@@ -40,7 +40,7 @@ def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset
     if not len(table):
         raise InputError("it has no rows of images.")
     columns = find_columns(table, options.table)
-    splits = _splits(table, columns.split)
+    splits = row_splits(table, columns, options.table)
     cells, label_notes = read_labels(table, columns.labels, options.table)
     notes = list(label_notes)
     rows = _labeled_rows(table, columns, cells, splits, notes)
@@ -81,31 +81,11 @@ def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset
         notes.append(f"Skipped {counted(len(unreadable), 'unreadable file')}: {first}.")
     skipped = tuple(Path(store.path(row)) for row in unreadable)
     dataset = Dataset.of(name, class_names, 3, shape, parts)
-    return replace(dataset, skipped=skipped, notes=tuple(map(printable, notes)))
-
-
-def _splits(table: Table, column: str | None) -> list[str]:
-    """Returns each row's split, from its cell or else from the name of its file."""
-    of_files = [table.files[file][1] for file in table.file_of_row]
-    if column is None:
-        return [split or "train" for split in of_files]
-    cells = list(map(text_of, table.columns[column]))
-    meanings = {cell: split_named(cell) for cell in set(cells)}
-    splits = [meanings[cell] or "" for cell in cells]
-    if unknown := [row for row, split in enumerate(splits) if not split]:
-        shown = [cell or "empty" for cell in cells]
-        raise InputError(
-            f"the column {shortened(column)} must say train, val or test, and does not in "
-            f'{table.places(unknown, shown)}. To ignore it, pass `split_column="none"`.'
-        )
-    # A single file named train is how `datasets` saves data that was never divided.
-    if len(set(of_files)) > 1 and splits != of_files:
-        other = (row for row, split in enumerate(splits) if split != of_files[row])
-        raise InputError(
-            f"the column {shortened(column)} gives another split than the file's name in "
-            f'{table.places(other, cells)}. To ignore it, pass `split_column="none"`.'
-        )
-    return splits
+    used = {columns.file, *columns.labels, columns.group, columns.split}
+    spare = tuple(column for column in table.columns if column and column not in used)
+    return replace(
+        dataset, skipped=skipped, notes=tuple(map(printable, notes)), spare_columns=spare
+    )
 
 
 def _labeled_rows(
