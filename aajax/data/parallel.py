@@ -48,14 +48,16 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
 def process_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Like `map`, but in worker processes, for work that holds the GIL. They take seconds to start.
 
-    `function` and its results must be picklable.
+    Each has several threads, so that waits for a disk overlap. `function` and its results must be
+    picklable.
     """
     size, processes = _ITEMS_PER_MESSAGE, min(CORES, _MAX_PROCESSES)
     if processes == 1:
         return map(function, items)
     chunks = [items[start : start + size] for start in range(0, len(items), size)]
     run = functools.partial(_map_all, function)
-    jobs = [(run, chunks[index::processes], 1, 4) for index in range(processes)]
+    threads = THREADS_PER_PROCESS
+    jobs = [(run, chunks[index::processes], threads, 2 * threads) for index in range(processes)]
     return itertools.chain.from_iterable(_from_workers(jobs, len(chunks)))
 
 
