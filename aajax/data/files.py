@@ -3,7 +3,9 @@
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -37,6 +39,7 @@ MIN_FILES_FOR_PROCESSES = 20_000
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw")
 
 _HASHED_BYTES = 2**16
+_READ_AHEAD_BYTES = 2**14
 # Hashing all pixels adds a quarter to the time of decoding a photo. So we do it at the start only
 # for few files or tiny images. Other images get a hash of a few pixels, which we call a sketch.
 _MAX_FILES_HASHED_IN_FULL = 2_000
@@ -58,17 +61,18 @@ def read_file(path: str | os.PathLike[str], read: Callable[[BinaryIO], T]) -> T:
     if os.fspath(path).lower().endswith(RAW_SUFFIXES):
         raise UnreadableImageError("a camera raw file; convert it to JPEG or PNG")
 
-    def opener(name: str, flags: int) -> int:
-        return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))
-
     # Pillow gets a file and not a path. Given a path, it garbles TIFF files that have a rotation.
     try:
-        with open(path, "rb", opener=opener) as file:
+        with open(path, "rb", opener=_open_at_once) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise UnreadableImageError("not a regular file")
             return read(file)
     except OSError as error:
         raise UnreadableImageError(error.strerror) from None
+
+
+def _open_at_once(name: str, flags: int) -> int:
+    return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 class _Inspection(NamedTuple):
@@ -182,7 +186,7 @@ class FileStore(Store):
         ids, rows = self._sketches.copy(), np.flatnonzero(self._readable)
         if not self._small:
             unknown = rows[self._end_hashes[rows] == 0]
-            hashes = _map_files(partial(self._read, read=_cheap_hashes), unknown.tolist())
+            hashes = self._map(partial(self._read, read=_cheap_hashes), unknown.tolist())
             for row, found in zip(unknown, hashes, strict=True):
                 self._end_hashes[row], self._file_hashes[row] = found
             ids[rows] = self._end_hashes[rows]
@@ -201,7 +205,7 @@ class FileStore(Store):
         """Decodes these files, and returns what is wrong with each unreadable one."""
         faults = {}
         # Pillow releases the GIL for most of the work on a photo, but not on a tiny image.
-        results = (_map_files if self._small else thread_map)(self._inspect_one, rows.tolist())
+        results = (self._map if self._small else thread_map)(self._inspect_one, rows.tolist())
         for row, found in zip(rows.tolist(), results, strict=True):
             if isinstance(found, str):
                 faults[row] = found
@@ -232,15 +236,31 @@ class FileStore(Store):
             return str(error)
 
     def _read_headers(self, rows: np.ndarray) -> None:
-        headers = _map_files(partial(self._read, read=_read_header), rows.tolist())
+        headers = self._map(partial(self._read, read=_read_header), rows.tolist())
         for row, (shape, scaled, hashes) in zip(rows, headers, strict=True):
             self._end_hashes[row], self._file_hashes[row] = hashes
             self._shapes[row], self._read_differently[row] = shape or 0, scaled
         self.check(rows[self._shapes[rows, 0] == 0])
 
     def _hash(self, rows: np.ndarray, function: Callable[[BinaryIO], int]) -> np.ndarray:
-        hashes = _map_files(partial(self._read, read=function), rows.tolist())
+        hashes = self._map(partial(self._read, read=function), rows.tolist())
         return np.array(list(hashes), np.uint64)
+
+    def _map(self, function: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
+        """Does a little work on each file. Threads would mostly wait for the GIL."""
+        if len(rows) < MIN_FILES_FOR_PROCESSES:
+            return thread_map(function, rows)
+        return process_map(function, rows, self._read_ahead)
+
+    def _read_ahead(self, row: int) -> None:
+        """Lets the disk fetch the start, middle and end of a file while we work on others."""
+        if sys.platform == "linux":
+            size = int(self._sizes[row])
+            with suppress(OSError), open(self._paths[row], "rb", 0, opener=_open_at_once) as file:
+                for start in (0, size // 2, size - _READ_AHEAD_BYTES):
+                    os.posix_fadvise(
+                        file.fileno(), max(start, 0), _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED
+                    )
 
     def _open(self, row: int, read: Callable[[BinaryIO], T]) -> T:
         return read_file(self.path(row), read)
@@ -267,8 +287,3 @@ def _cheap_hashes(file: BinaryIO) -> tuple[int, int]:
     """
     is_cheap = file.seek(0, os.SEEK_END) <= _HASHED_BYTES or file_kind(file) == "a JPEG image"
     return hash_end_of_file(file), hash_file(file) if is_cheap else 0
-
-
-def _map_files(function: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
-    """Does a little work on each file. Threads would mostly wait for the GIL."""
-    return (process_map if len(rows) >= MIN_FILES_FOR_PROCESSES else thread_map)(function, rows)

@@ -45,19 +45,20 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         yield from results
 
 
-def process_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def process_map(
+    function: Callable[[T], R], items: Sequence[T], announce: Callable[[T], None]
+) -> Iterator[R]:
     """Like `map`, but in worker processes, for work that holds the GIL. They take seconds to start.
 
-    Each has several threads, so that waits for a disk overlap. `function` and its results must be
-    picklable.
+    `announce` is called with each item a little before `function` is. Both must be picklable, and
+    so must the results.
     """
     size, processes = _ITEMS_PER_MESSAGE, min(CORES, _MAX_PROCESSES)
     if processes == 1:
         return map(function, items)
     chunks = [items[start : start + size] for start in range(0, len(items), size)]
-    run = functools.partial(_map_all, function)
-    threads = THREADS_PER_PROCESS
-    jobs = [(run, chunks[index::processes], threads, 2 * threads) for index in range(processes)]
+    run = functools.partial(_map_all, function, announce)
+    jobs = [(run, chunks[index::processes], 1, 4) for index in range(processes)]
     return itertools.chain.from_iterable(_from_workers(jobs, len(chunks)))
 
 
@@ -77,7 +78,11 @@ def prefetch(
     return _from_workers(jobs, stop - start)
 
 
-def _map_all(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def _map_all(
+    function: Callable[[T], R], announce: Callable[[T], None], items: Sequence[T]
+) -> list[R]:
+    for item in items:
+        announce(item)
     return list(map(function, items))
 
 
