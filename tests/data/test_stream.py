@@ -90,6 +90,8 @@ def test_channel_statistics():
 
 
 WORKERS = """
+import pathlib, sys, psutil
+from itertools import islice
 from aajax.data import load, stream
 from aajax.errors import InputError
 

@@ -89,5 +89,5 @@ def test_a_picture_shows_the_sub_policy(channels):
 
 
 def test_names_in_a_plot_stay_text():
-    plot = transfer_plot({MARKUP: {"none": [0.5, 0.6], "_mine": [0.6, 0.8]}})
+    plot = transfer_plot({MARKUP: {"none": [0.5, 0.6], "_mine": [0.6, 0.8]}}, "accuracy")
     assert {MARKUP, "_mine"} <= set(ElementTree.fromstring(plot).itertext())

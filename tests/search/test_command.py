@@ -181,7 +181,7 @@ def test_transfer_trains_each_policy_on_each_dataset(unbroken, stripes_file, tmp
         ("--exclude=Invert,Rotat", "did you mean Rotate"),
         ("--child-arch=wrn-41-2", "6n + 4"),
         ("--child-arch=inception-v4", "12"),
-        ("--dataset=missing.npz", "no such folder or .npz"),
+        ("--dataset=missing.npz", "no such folder or file"),
         ("--train-size=2", "--train-size=2"),
         ("--budget=soon", "10m"),
         ("--strategy=grid", "evolution"),
