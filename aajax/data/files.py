@@ -61,18 +61,17 @@ def read_file(path: str | os.PathLike[str], read: Callable[[BinaryIO], T]) -> T:
     if os.fspath(path).lower().endswith(RAW_SUFFIXES):
         raise UnreadableImageError("a camera raw file; convert it to JPEG or PNG")
 
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))
+
     # Pillow gets a file and not a path. Given a path, it garbles TIFF files that have a rotation.
     try:
-        with open(path, "rb", opener=_open_at_once) as file:
+        with open(path, "rb", opener=opener) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise UnreadableImageError("not a regular file")
             return read(file)
     except OSError as error:
         raise UnreadableImageError(error.strerror) from None
-
-
-def _open_at_once(name: str, flags: int) -> int:
-    return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 class _Inspection(NamedTuple):
@@ -256,11 +255,15 @@ class FileStore(Store):
         """Lets the disk fetch the start, middle and end of a file while we work on others."""
         if sys.platform == "linux":
             size = int(self._sizes[row])
-            with suppress(OSError), open(self._paths[row], "rb", 0, opener=_open_at_once) as file:
-                for start in (0, size // 2, size - _READ_AHEAD_BYTES):
+
+            def advise(file: BinaryIO) -> None:
+                for start in (0, size // 2, max(size - _READ_AHEAD_BYTES, 0)):
                     os.posix_fadvise(
-                        file.fileno(), max(start, 0), _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED
+                        file.fileno(), start, _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED
                     )
+
+            with suppress(UnreadableImageError):  # The real read reports it.
+                read_file(self.path(row), advise)
 
     def _open(self, row: int, read: Callable[[BinaryIO], T]) -> T:
         return read_file(self.path(row), read)
