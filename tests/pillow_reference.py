@@ -48,6 +48,7 @@ def argument(name, m, sign, scale, bins, height, width):
         "Cutout": min(height, width) * 60 * m // (331 * top),
         "SamplePairing": 0.4 * m / top,
         "Temperature": sign * round(0.75 * 128 * m / top) / 128,
+        "Shift": -(-9 * m * min(height, width) // (32 * top)),
         "Tint": sign * round(0.75 * 128 * m / top) / 128,
     }
     if scale == "paper":
@@ -80,8 +81,8 @@ def operate(array, name, value, fill=128, center=None, partner=None):
         partner = None if partner is None else partner[..., :3]
         fill, alpha_fill = (fill[:3], fill[3]) if np.size(fill) == 4 else (fill, 0)
         colors, alpha = operate(array[..., :3], name, value, fill, center, partner), array[..., 3:]
-        if name.startswith(("Shear", "Translate", "Rotate")):
-            alpha = operate(alpha, name, value, alpha_fill)
+        if name.startswith(("Shear", "Translate", "Rotate", "Flip", "Transpose", "Shift")):
+            alpha = operate(alpha, name, value, alpha_fill, center)
         return np.concatenate([colors, alpha], axis=-1)
     fill = tuple(np.broadcast_to(fill, array.shape[-1]).tolist())
     partner = None if partner is None else to_pillow(partner)
@@ -110,6 +111,21 @@ def operate_on_pillow(image, name, value, fill, center=None, partner=None):
             return affine(1, 0, 0, 0, 1, value)
         case "Rotate":
             return image.rotate(value, Image.NEAREST, fillcolor=fill)
+        case "FlipX":
+            return ImageOps.mirror(image)
+        case "FlipY":
+            return ImageOps.flip(image)
+        case "Transpose":
+            return image.transpose(Image.TRANSPOSE)
+        case "Shift":  # a window on a wall of 3x3 tiles, each the mirror image of its neighbors
+            (width, height), wall = image.size, image.resize((3 * image.width, 3 * image.height))
+            for row, column in np.ndindex(3, 3):
+                tile = image if column == 1 else ImageOps.mirror(image)
+                wall.paste(
+                    tile if row == 1 else ImageOps.flip(tile), (column * width, row * height)
+                )
+            left, top = width + center[1] - value, height + center[0] - value
+            return wall.crop((left, top, left + width, top + height))
         case "AutoContrast" | "Invert" | "Equalize":
             return getattr(ImageOps, name.lower())(image)
         case "Solarize" | "Posterize":
@@ -151,7 +167,8 @@ def replay(images, policy, choices, fill=128, batch=None, start=0):
             at = i, draw, place
             if fired[at] and (name != "SamplePairing" or count > 1):
                 value = argument(name, m, int(sign[at]), policy.scale, policy.bins, height, width)
-                pixel = (center[at] * np.float32([height, width])).astype(int).tolist()
+                options = [2 * value + 1] * 2 if name == "Shift" else [height, width]
+                pixel = (center[at] * np.float32(options)).astype(int).tolist()
                 other = batch[(start + i + 1 + int(partner[at] * np.float32(count - 1))) % count]
                 results[i] = operate(results[i], name, value, fill, pixel, other)
     return results

@@ -134,8 +134,10 @@ class PillowTransform:
             value = physical_value(
                 operation, magnitude, sign, scale=scale, bins=bins, height=height, width=width
             )
-            center = _pick(down, height), _pick(across, width)
-            image = apply_operation(image, operation, value, center, fill)
+            options = (int(2 * value + 1),) * 2 if isinstance(operation, kinds.Slide) else None
+            rows, columns = options or (height, width)
+            place = _pick(down, rows), _pick(across, columns)
+            image = apply_operation(image, operation, value, place, fill)
         return image
 
     def _fill_for(self, image: Image.Image) -> Color:
@@ -159,23 +161,30 @@ def apply_operation(
     image: Image.Image,
     operation: kinds.Definition,
     value: float,
-    center: tuple[int, int],
+    place: tuple[int, int],
     fill: Color,
 ) -> Image.Image:
-    """Applies one operation with Pillow. `center` is the row and column of Cutout's center."""
-    if image.mode == "RGBA" and not isinstance(operation, kinds.Warp):  # only warps change alpha
-        colors = apply_operation(image.convert("RGB"), operation, value, center, fill[:3])
+    """Applies one operation with Pillow.
+
+    `place` is the row and column of Cutout's center, or of a slide's corner in the padded image.
+    """
+    if image.mode == "RGBA" and not isinstance(operation, kinds.Warp | kinds.Slide):
+        colors = apply_operation(image.convert("RGB"), operation, value, place, fill[:3])
         return Image.merge("RGBA", (*colors.split(), image.getchannel("A")))
     match operation:
         case kinds.Warp():
             return _warp(image, operation.affine(value, image.height, image.width), fill)
+        case kinds.Slide():
+            edges = [(int(value),) * 2] * 2 + [(0, 0)] * (image.mode != "L")
+            (top, left), padded = place, Image.fromarray(np.pad(image, edges, "symmetric"))
+            return padded.crop((left, top, left + image.width, top + image.height))
         case kinds.Curve() | kinds.Lookup() | kinds.Blend():
             return operation.pillow(image, value)
         case kinds.Filter():
             return _run_filter(image, operation, value)
         case kinds.Cover():
             side, image = int(value), image.copy()
-            top, left = (middle - side // 2 for middle in center)
+            top, left = (middle - side // 2 for middle in place)
             image.paste(fill, (left, top, left + side, top + side))
             return image
         case kinds.NoOp():

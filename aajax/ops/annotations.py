@@ -1,4 +1,4 @@
-"""Masks and boxes, which follow the warps and are left alone by all other operations.
+"""Masks and boxes, which follow the warps and slides, and are left alone by all other operations.
 
 A mask has an integer label for each pixel. A box is (ymin, xmin, ymax, xmax), as fractions of the
 image's height and width.
@@ -19,9 +19,9 @@ from aajax.ops.choices import Choices, check_unpaired
 from aajax.ops.indexing import take
 from aajax.ops.kernels import IDENTITY
 from aajax.ops.sharding import on_auto_axes
-from aajax.ops.steps import ParamTable, param_table, table_entries
+from aajax.ops.steps import ParamTable, param_table, slide_offsets, table_entries
 from aajax.policy.operations import definition_of
-from aajax.policy.operations.kinds import Filter, Warp
+from aajax.policy.operations.kinds import Filter, Slide, Warp
 from aajax.policy.table import NO_OPERATION, Policy
 
 _FRAME = np.array([0, 0, 1, 1], np.float32)
@@ -66,9 +66,10 @@ def check_mask(mask: object, image_shape: tuple[int, ...], ignore_label: int) ->
 
 
 def warps_only(policy: Policy) -> Policy:
-    """Returns the same table with Identity in place of every operation that is not a warp."""
+    """Returns the same table with Identity in place of every operation that moves no pixel."""
     names = tuple(
-        name if isinstance(definition_of(name), Warp) else "Identity" for name in policy.operations
+        name if isinstance(definition_of(name), Warp | Slide) else "Identity"
+        for name in policy.operations
     )
     return replace(policy, operations=names, custom=())
 
@@ -106,14 +107,18 @@ def check_boxes(boxes: object, image_shape: tuple[int, ...]) -> None:
 def move_boxes(
     boxes: jax.Array, policy: Policy, choices: Choices, height: int, width: int
 ) -> jax.Array:
-    table = _matrices(param_table(policy, height, width), height, width)
+    table = _matrices(params := param_table(policy, height, width), height, width)
     moves = (table[:, 0] != np.eye(2, 3)).any(axis=(1, 2))
 
     def run(boxes: jax.Array, policy: Policy, choices: Choices) -> jax.Array:
         code, entry = table_entries(policy, choices)
-        fired = choices.fired.reshape(entry.shape) & (code != NO_OPERATION) & take(moves, entry)
+        offsets = slide_offsets(params, entry, choices) / np.float32([[[height, width]]])
+        acts = take(moves, entry) | offsets.any(axis=-1)
+        fired = choices.fired.reshape(entry.shape) & (code != NO_OPERATION) & acts
+        maps = take(table, entry)
+        maps += jnp.pad(jnp.stack([-offsets, offsets], 2)[..., None], [*[(0, 0)] * 4, (2, 0)])
         flat = boxes.reshape(len(entry), -1, 4).astype(jnp.promote_types(boxes.dtype, jnp.float32))
-        moved = jax.vmap(jax.vmap(_move_box, (0, None, None)))(flat, take(table, entry), fired)
+        moved = jax.vmap(jax.vmap(_move_box, (0, None, None)))(flat, maps, fired)
         # Under jit the values cannot raise an error. NaN makes the mistake show in the loss.
         in_pixels = jnp.any(flat > _MAX_COORDINATE, axis=(1, 2), keepdims=True)
         moved = jnp.where(in_pixels | jnp.isnan(flat), jnp.nan, moved)

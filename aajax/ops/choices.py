@@ -50,7 +50,8 @@ class Choices(_Arrays):
         sub_policy: (N, D) the index of each sub-policy that was drawn.
         fired: (N, D, L) whether each operation is applied.
         sign: (N, D, L) 1 or -1, the direction of operations that have one.
-        centre: (N, D, L, 2) the center of Cutout, as fractions of the height and the width.
+        centre: (N, D, L, 2) the center of Cutout, as fractions of the height and the width. For a
+            Shift of up to r pixels, the offsets are floor(centre * (2r + 1)) - r.
         partner: (N, D, L) a fraction that picks SamplePairing's partner. Among n images, the
             partner of image i is (i + 1 + floor(partner * (n - 1))) mod n.
 

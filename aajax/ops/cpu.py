@@ -19,6 +19,7 @@ from aajax.ops.kernels import (
     color_channels,
     look_up,
     run_filter,
+    slide_mirrored,
     warp,
     with_color_channels,
 )
@@ -42,12 +43,20 @@ def _branches(params: ParamTable) -> list[Branch]:
     """Returns the branch for each code. The last is for NO_OPERATION, which is -1."""
     a, d = params.warps[..., 0], params.warps[..., 3]
     keeps_rows = ((a == 65536) & (d == 0)).all(axis=(1, 2))
-    branches: list[Branch] = [
-        (_shift_rows if by_rows else _warp) if isinstance(operation, kinds.Warp) else operation
-        for operation, by_rows in zip(params.operations, keeps_rows, strict=True)
-    ]
+    branches = map(_branch, params.operations, keeps_rows)
     # NO_OPERATION is never visited. But XLA would inline a switch that has only one branch.
     return [*branches, REGISTRY["Identity"]]
+
+
+def _branch(operation: kinds.Definition, keeps_rows: bool) -> Branch:
+    match operation:
+        case kinds.Reflection():
+            return lambda image, _: operation.reflect(image)
+        case kinds.Warp():
+            return _shift_rows if keeps_rows else _warp
+        case kinds.Slide():
+            return lambda image, step: slide_mirrored(image, step.place)
+    return operation
 
 
 def _loop(images: jax.Array, steps: Steps, branch_of: list[Branch]) -> jax.Array:
@@ -105,7 +114,7 @@ def _new_colors(
             return color_channels(_cutout(image, step))
         case kinds.Filter():
             return run_filter(operation, colors, step.value)
-        case kinds.NoOp() | kinds.Warp():  # warps have their own branches
+        case kinds.NoOp() | kinds.Warp() | kinds.Slide():  # the last two have their own branches
             return colors
     assert_never(operation)
 
@@ -139,7 +148,7 @@ def _cutout(image: jax.Array, step: Steps) -> jax.Array:
     """A faster `cutout`, by rows."""
     rows, channels = image.reshape(len(image), -1), image.shape[-1]
     side = step.value.astype(jnp.int32)
-    top, left = step.center - side // 2
+    top, left = step.place - side // 2
     y, x = (jnp.arange(size, dtype=jnp.int32) for size in rows.shape)
     down = _in_range(y - top, side)[:, None]
     across = _in_range(x - left * channels, side * channels)[None]

@@ -3,13 +3,14 @@
 import jax
 import jax.numpy as jnp
 
-from aajax.ops.kernels import look_up, table_positions, warp
+from aajax.ops.kernels import look_up, slide_mirrored, table_positions, warp
 from aajax.ops.shared_passes import Kernels, run_shared_passes
 from aajax.ops.steps import ParamTable, Steps
 
 
 def run_on_gpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
-    return run_shared_passes(images, steps, params, Kernels(_warp, _histogram, look_up))
+    kernels = Kernels(_warp, slide_mirrored, _histogram, look_up)
+    return run_shared_passes(images, steps, params, kernels)
 
 
 def _warp(image: jax.Array, step: Steps) -> jax.Array:

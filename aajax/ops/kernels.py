@@ -1,7 +1,7 @@
 """One kernel for each kind of operation, shared by the backends.
 
 A kernel takes one uint8 image of shape (height, width, channels) and physical arguments, and gives
-the same bytes as Pillow. Only `warp` sees an alpha channel. The others get 1 or 3 channels.
+the same bytes as Pillow. Only those that move pixels see alpha. The others get 1 or 3 channels.
 """
 
 import math
@@ -50,6 +50,23 @@ def warp(image: jax.Array, coefficients: jax.Array, fill: jax.Array) -> jax.Arra
     row, column, covered = source_pixels(coefficients, height, width)
     source = jnp.take(image.reshape(-1, channels), row * width + column, axis=0, mode="clip")
     return jnp.where(covered[..., None], source, fill[None, None])
+
+
+def mirrored_sources(offsets: jax.Array, height: int, width: int) -> list[jax.Array]:
+    """Returns the row that each row shows after a slide by `offsets`, and likewise the columns."""
+    sources = []
+    for offset, size in zip(offsets, (height, width), strict=True):
+        at = lax.iota(jnp.int32, size) + offset
+        sources.append(jnp.minimum(jnp.maximum(at, -1 - at), 2 * size - 1 - at))
+    return sources
+
+
+def slide_mirrored(image: jax.Array, offsets: jax.Array) -> jax.Array:
+    """The pixel at (y, x) shows the one at (y, x) + `offsets`, mirrored at the image's edges."""
+    height, width, channels = image.shape
+    rows, columns = mirrored_sources(offsets, height, width)
+    sources = rows[:, None] * width + columns[None]
+    return jnp.take(image.reshape(-1, channels), sources, axis=0, mode="clip")
 
 
 def look_up(image: jax.Array, table: jax.Array) -> jax.Array:

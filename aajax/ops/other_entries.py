@@ -13,7 +13,7 @@ import jax
 
 from aajax.errors import short_repr
 from aajax.policy.operations import definition_of
-from aajax.policy.operations.kinds import Filter, Warp
+from aajax.policy.operations.kinds import Filter, Slide, Warp
 from aajax.policy.table import Policy
 
 # These match a whole name, after `_snake_case`. The last word decides, apart from a format such as
@@ -50,7 +50,7 @@ def check_other_entries(batch: Any, image_shape: tuple[int, ...], policy: Policy
 
 def _moves_pixels(policy: Policy) -> bool:
     return any(
-        isinstance(each, Warp) or (isinstance(each, Filter) and each.moves_pixels)
+        isinstance(each, Warp | Slide) or (isinstance(each, Filter) and each.moves_pixels)
         for each in map(definition_of, policy.operations)
     )
 

@@ -1,7 +1,7 @@
 """What the GPU and TPU backends share: every image goes through the same few passes, under vmap.
 
-A step is one warp, one table lookup, one blend, one Cutout and each filter. At most one of these
-changes the image. A pass is built only if one of the policy's operations needs it.
+A step is one warp, one table lookup, one blend, and a pass for each other operation. At most one of
+these changes the image. A pass is built only if one of the policy's operations needs it.
 """
 
 from collections.abc import Callable
@@ -25,6 +25,8 @@ from aajax.policy.operations.kinds import (
     Indexing,
     Lookup,
     Mix,
+    Reflection,
+    Slide,
     Warp,
 )
 from aajax.policy.operations.tone import identity_table
@@ -39,6 +41,7 @@ class Kernels(NamedTuple):
     """The kernels that differ between a GPU and a TPU."""
 
     warp: Callable[[jax.Array, Steps], jax.Array]
+    slide: Callable[[jax.Array, jax.Array], jax.Array]
     histogram: Callable[[jax.Array], jax.Array]
     look_up: Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -76,7 +79,15 @@ def _all_passes(
     def flags(*kinds: type) -> list[jax.Array]:
         return [is_drawn for operation, is_drawn in drawn if isinstance(operation, kinds)]
 
-    if warps := flags(Warp):
+    warps = []
+    for operation, is_drawn in drawn:
+        if isinstance(operation, Reflection):
+            image = jnp.where(is_drawn, operation.reflect(image), image)
+        elif isinstance(operation, Slide):
+            image = kernels.slide(image, jnp.where(is_drawn, step.place, 0))
+        elif isinstance(operation, Warp):
+            warps.append(is_drawn)
+    if warps:
         image = jnp.where(jnp.any(jnp.stack(warps)), kernels.warp(image, step), image)
     result = color_channels(image)
     if flags(Curve, Lookup):
@@ -87,7 +98,7 @@ def _all_passes(
     for operation, is_drawn in drawn:
         if isinstance(operation, Cover):
             side = jnp.where(is_drawn, step.value, 0)
-            result = cutout(result, side, step.center, color_channels(step.fill))
+            result = cutout(result, side, step.place, color_channels(step.fill))
         elif isinstance(operation, Filter):
             result = jnp.where(is_drawn, run_filter(operation, result, step.value), result)
     return with_color_channels(image, result)

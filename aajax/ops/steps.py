@@ -13,7 +13,7 @@ from aajax.ops.indexing import take
 from aajax.ops.kernels import IDENTITY, fixed_point
 from aajax.ops.shears import Extent, extent_of, is_three_shears, shears_of
 from aajax.policy.operations import Operation, definition_of, physical_value
-from aajax.policy.operations.kinds import Definition, Mix, NoOp, Warp
+from aajax.policy.operations.kinds import Definition, Mix, NoOp, Reflection, Slide, Warp
 from aajax.policy.table import NO_OPERATION, Policy
 
 
@@ -24,7 +24,7 @@ class Steps(NamedTuple):
     value: jax.Array
     coefficients: jax.Array  # for `warp`
     shears: jax.Array  # the same warp, for `warp_by_shears`
-    center: jax.Array  # for `cutout`
+    place: jax.Array  # the center for `cutout`, or the offsets for `slide_mirrored`
     fill: jax.Array
     pairing: jax.Array  # the fraction that picks SamplePairing's partner
 
@@ -68,6 +68,8 @@ def _param_table(
             operation.affine(value, height, width) if isinstance(operation, Warp) else IDENTITY
             for value in own_values
         ]
+        if isinstance(operation, Reflection):  # it has its own kernel
+            affines = [IDENTITY] * len(affines)
         by_shears.append(all(map(is_three_shears, affines)))
         for affine in affines:
             sheared.append(affine if by_shears[-1] else IDENTITY)
@@ -87,6 +89,10 @@ def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Ar
     params = param_table(policy, height, width)
     code, entry = table_entries(policy, choices)
     center = choices.centre.reshape(*code.shape, 2)
+    place = jnp.stack([pick(center[..., 0], height), pick(center[..., 1], width)], axis=-1)
+    if any(slides := [isinstance(operation, Slide) for operation in params.operations]):
+        is_slide = take(np.array(slides), code)[..., None]
+        place = jnp.where(is_slide, slide_offsets(params, entry, choices), place)
 
     idle = (NoOp, Mix) if count == 1 else NoOp  # a single image has no partner
     acts = np.array([not isinstance(operation, idle) for operation in params.operations])
@@ -98,7 +104,7 @@ def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Ar
         value=take(params.values.ravel(), entry),
         coefficients=warps[..., :6],
         shears=warps[..., 6:],
-        center=jnp.stack([pick(center[..., 0], height), pick(center[..., 1], width)], axis=-1),
+        place=place,
         fill=jnp.broadcast_to(fill, (*code.shape, channels)),
         pairing=choices.partner.reshape(code.shape),
     )
@@ -110,6 +116,15 @@ def table_entries(policy: Policy, choices: Choices) -> tuple[jax.Array, jax.Arra
     magnitude = take(policy.magnitudes, choices.sub_policy).reshape(code.shape)
     negative = (choices.sign < 0).astype(jnp.int32).reshape(code.shape)
     return code, (code * policy.bins + magnitude) * 2 + negative
+
+
+def slide_offsets(params: ParamTable, entry: jax.Array, choices: Choices) -> jax.Array:
+    """Returns each step's offsets in rows and columns, which are 0 unless it is a `Slide`."""
+    is_slide = np.array([isinstance(operation, Slide) for operation in params.operations])
+    reaches = (params.values * is_slide[:, None, None]).astype(np.int32)
+    reach = take(reaches.ravel(), entry)[..., None]
+    scaled = choices.centre.reshape(*entry.shape, 2) * (2 * reach + 1).astype(jnp.float32)
+    return jnp.minimum(scaled.astype(jnp.int32), 2 * reach) - reach
 
 
 def partner_indices(fractions: jax.Array) -> jax.Array:

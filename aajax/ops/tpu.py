@@ -11,14 +11,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.indexing import pack_bytes, take_one_hot
-from aajax.ops.kernels import source_pixels
+from aajax.ops.kernels import mirrored_sources, source_pixels
 from aajax.ops.shared_passes import Kernels, run_shared_passes
 from aajax.ops.shears import warp_by_shears
 from aajax.ops.steps import ParamTable, Steps
 
 
 def run_on_tpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
-    kernels = Kernels(partial(_warp, params=params), _histogram, _look_up)
+    kernels = Kernels(partial(_warp, params=params), _slide, _histogram, _look_up)
     return run_shared_passes(images, steps, params, kernels)
 
 
@@ -30,7 +30,7 @@ def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
 
 
 def _warp_by_products(image: jax.Array, step: Steps) -> jax.Array:
-    """Does any affine warp, such as a flip or a zoom. It is much slower than the shears.
+    """Does any affine warp, such as a zoom. It is much slower than the shears.
 
     It makes one output row at a time, so that its memory stays proportional to the image's area.
     """
@@ -44,6 +44,12 @@ def _warp_by_products(image: jax.Array, step: Steps) -> jax.Array:
 
     warped = lax.map(output_row, (rows, columns))
     return jnp.where(covered[..., None], warped, step.fill[None, None])
+
+
+def _slide(image: jax.Array, offsets: jax.Array) -> jax.Array:
+    for sources in mirrored_sources(offsets, *image.shape[:2]):
+        image = take_one_hot(image, sources).swapaxes(0, 1)
+    return image
 
 
 def _histogram(image: jax.Array) -> jax.Array:

@@ -46,6 +46,10 @@ REGISTRY = index_by_name(
     NoOp(name="Identity", magnitude=None),
     white_balance.TEMPERATURE,
     white_balance.TINT,
+    spatial.FLIP_X,
+    spatial.FLIP_Y,
+    spatial.TRANSPOSE,
+    spatial.SHIFT,
 )
 
 # The paper's search space. It does not grow with the registry.

@@ -80,6 +80,20 @@ class Warp(_Entry):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Reflection(Warp):
+    """A warp that only reorders pixels. `reflect(image)` does it faster, and sees alpha too."""
+
+    reflect: Callable[[jax.Array], jax.Array]
+
+
+class Slide(_Entry):
+    """Moves the image by whole pixels, at random up to the value along each axis.
+
+    The strip that this uncovers shows the image mirrored at its edge.
+    """
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Curve(_Entry):
     """Maps each byte by itself: `curve(pixels, value)` is elementwise, for any shape of array."""
 
@@ -137,4 +151,4 @@ class NoOp(_Entry):
     """Leaves the image as it is."""
 
 
-Definition = Warp | Curve | Lookup | Blend | Filter | Cover | Mix | NoOp
+Definition = Warp | Slide | Curve | Lookup | Blend | Filter | Cover | Mix | NoOp

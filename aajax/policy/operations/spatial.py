@@ -1,8 +1,8 @@
-"""The operations that move or cover pixels: shears, translations, rotation and Cutout."""
+"""The operations that move or cover pixels: shears, shifts, rotation, flips and Cutout."""
 
 import math
 
-from aajax.policy.operations.kinds import Affine, Cover, Magnitude, Warp
+from aajax.policy.operations.kinds import Affine, Cover, Magnitude, Reflection, Slide, Warp
 from aajax.policy.scales import Bin
 
 _SHEAR = Magnitude(
@@ -53,6 +53,46 @@ ROTATE = Warp(
         label=lambda degrees, plus_minus: f"{plus_minus}{degrees:.1f}°",
     ),
     affine=_rotation,
+)
+
+FLIP_X = Reflection(
+    name="FlipX",
+    magnitude=None,
+    affine=lambda _, height, width: (-1, 0, width, 0, 1, 0),
+    reflect=lambda image: image[:, ::-1],
+)
+FLIP_Y = Reflection(
+    name="FlipY",
+    magnitude=None,
+    affine=lambda _, height, width: (1, 0, 0, 0, -1, height),
+    reflect=lambda image: image[::-1],
+)
+
+
+def _transposition(_: float, height: int, width: int) -> Affine:
+    if height != width:
+        raise ValueError(
+            f"Transpose needs square images, got {height}x{width}; use policy.without('Transpose')"
+        )
+    return 0, 1, 0, 1, 0, 0
+
+
+TRANSPOSE = Reflection(
+    name="Transpose",
+    magnitude=None,
+    affine=_transposition,
+    reflect=lambda image: image.swapaxes(0, 1),
+)
+
+# On any scale, each of ten bins is a pixel of an image of 32.
+SHIFT = Slide(
+    name="Shift",
+    magnitude=Magnitude(
+        value=lambda at: math.ceil(
+            9 * min(at.height, at.width) * at.magnitude / 32 / (at.bins - 1)
+        ),
+        label=lambda reach, _: f"up to {reach} px",
+    ),
 )
 
 # DeVries and Taylor 2017.
