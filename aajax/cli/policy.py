@@ -4,10 +4,14 @@ from argparse import ArgumentParser
 from typing import Any
 
 from aajax.cli.flags import NUMBER, POLICY_HELP
+from aajax.files import as_path
 from aajax.policy.display import as_text
-from aajax.policy.load import load_policy
+from aajax.policy.file import POLICY_FILE
+from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.scales import SCALES
 from aajax.runs.arguments import check_range
+from aajax.runs.workdir import CONFIG_FILE
+from aajax.search.results import stored_findings
 
 
 def add_show_flags(parser: ArgumentParser) -> None:
@@ -18,7 +22,11 @@ def add_show_flags(parser: ArgumentParser) -> None:
 def run_show(policy: str, scale: str | None, image_size: int | None, progress: object) -> str:
     table = load_policy(policy, scale)
     size = None if image_size is None else (check_range("image_size", image_size, 1, 2**14),) * 2
-    return as_text(table.sub_policies, table.scale, table.bins, table.draws, size)
+    text = as_text(table.sub_policies, table.scale, table.bins, table.draws, size)
+    folder = as_path(policy).parent if as_path(policy).name == POLICY_FILE else as_path(policy)
+    if policy.lower() in POLICY_NAMES or not (folder / CONFIG_FILE).exists():
+        return text
+    return "\n\n".join(filter(None, [text, stored_findings(folder, size)]))
 
 
 def add_preview_flags(parser: ArgumentParser) -> None:

@@ -21,7 +21,7 @@ def add_search_flags(parser: ArgumentParser) -> None:
     flags.add_hardware_flags(parser)
     _add_child_flags(parser)
     add = parser.add_argument_group("search (defaults come from the preset)").add_argument
-    add("--strategy", choices=STRATEGIES, help="how to choose the next policy; default: ppo")
+    add("--strategy", choices=STRATEGIES, help="default: bayesian; ppo for the paper or weights")
     add("--reward", choices=REWARDS, help="how to score a policy")
     add("--budget", metavar="TIME", help="how long to search, such as 10m or 2h")
     add("--samples", **NUMBER, help="policies to try; raise it to extend a run")

@@ -29,6 +29,7 @@ class SearchData:
     fingerprint: dict[str, str]  # a hash of the pixels and labels of each split
     notes: tuple[str, ...] = ()  # as in `Dataset`
     validation_groups: np.ndarray | None = None  # as in `Split`
+    test_groups: np.ndarray | None = None
 
 
 def reduce(dataset: Dataset, train_size: int, held_out_size: int = MAX_HELD_OUT) -> Dataset:
@@ -88,6 +89,7 @@ def search_data(
         fingerprint={name: _hash(split) for name, split in examples.items()},
         notes=dataset.notes,
         validation_groups=dataset.validation.groups,
+        test_groups=dataset.splits["test"].groups,
     )
 
 

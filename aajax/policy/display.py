@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from aajax.policy.operations import definition_of, physical_value
+from aajax.policy.operations.kinds import Slide
 
 Rows = Sequence[Sequence[tuple[str, float, int]]]
 Size = tuple[int, int]
@@ -26,15 +27,26 @@ def in_units(name: str, magnitude: int, scale: str, bins: int, size: Size | None
     value, negated = (value_for(sign, height=height, width=width) for sign in (1, -1))
     plus_minus = "±" if value != negated else ""
     if size is None and value != value_for(1, height=1, width=1):
-        return f"{plus_minus}{value / _LARGE:.1%} of a side"
+        up_to = "up to " if isinstance(operation, Slide) else plus_minus
+        return f"{up_to}{value / _LARGE:.1%} of a side"
     return operation.magnitude.label(value, plus_minus)
 
 
 def as_text(rows: Rows, scale: str, bins: int, draws: int, size: Size | None = None) -> str:
-    table = _cells(rows, scale, bins, size)
+    """Operations with which all sub-policies begin are shown once."""
+    parts, shared = [_summary(rows, scale, bins, draws)], 0
+    while all(len(row) > shared + 1 and row[shared] == rows[0][shared] for row in rows):
+        shared += 1
+    if shared and len(rows) > 1:
+        start = _cells([[entry] for entry in rows[0][:shared]], scale, bins, size)
+        parts += ["All begin with:", in_columns([cells[1:] for cells in start]), "And go on:"]
+        rows = [row[shared:] for row in rows]
+    return "\n\n".join([*parts, in_columns(_cells(rows, scale, bins, size))])
+
+
+def in_columns(table: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
-    return "\n".join([_summary(rows, scale, bins, draws), "", *lines])
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
 
 
 def as_html(rows: Rows, scale: str, bins: int, draws: int) -> str:

@@ -73,7 +73,16 @@ _WIDE = replace(
     bits=lambda level: 8 - round(6 * level),
 )
 
-SCALES = {"paper": _PAPER, "authors": _AUTHORS, "torchvision": _TORCHVISION, "wide": _WIDE}
+# The Bayesian search's. Every operation grows from nothing, and Cutout can be large.
+_QUICK = replace(_TORCHVISION, cutout=Fraction(18, 32))
+
+SCALES = {
+    "paper": _PAPER,
+    "authors": _AUTHORS,
+    "torchvision": _TORCHVISION,
+    "wide": _WIDE,
+    "quick": _QUICK,
+}
 
 
 class Bin(NamedTuple):

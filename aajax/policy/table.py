@@ -42,7 +42,7 @@ class Policy:
         codes: indices into `operations`. A short sub-policy is padded with -1.
         probabilities: the probability that each operation is applied.
         magnitudes: the magnitude bins.
-        scale: what the bins mean: "paper", "authors", "torchvision" or "wide".
+        scale: what the bins mean: "paper", "authors", "torchvision", "wide" or "quick".
         bins: the number of magnitude bins.
         draws: how many sub-policies each image goes through, one after another.
         operations: the operations that the table may use. Only these are compiled.
@@ -82,7 +82,7 @@ class Policy:
         Args:
             sub_policies: a list of sub-policies, each a list of such triples. An operation is a
                 name, in any letter case, or an `aajax.Operation`.
-            scale: what the bins mean: "paper", "authors", "torchvision" or "wide".
+            scale: what the bins mean: "paper", "authors", "torchvision", "wide" or "quick".
             bins: the number of magnitude bins. Magnitudes go from 0 to `bins - 1`.
             draws: how many sub-policies each image goes through, one after another.
             operations: the operations to compile; by default, those in `sub_policies`. Give

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from aajax.report.intervals import mean_interval
+from aajax.report.intervals import Interval, mean_interval
 
 Arguments = ParamSpec("Arguments")
 Accuracies = Mapping[str, Sequence[float]]
@@ -72,11 +72,17 @@ def operations_plot(axes: Axes, by_trial: np.ndarray, operations: Sequence[str])
 
 
 @_as_svg
-def verdict_plot(axes: Axes, arms: Accuracies, recommended: str, measure: str) -> None:
-    for row, (label, accuracies) in enumerate(arms.items()):
+def verdict_plot(
+    axes: Axes,
+    arms: Mapping[str, tuple[Sequence[float], Interval | None]],
+    recommended: str,
+    measure: str,
+) -> None:
+    for row, (label, (accuracies, bounds)) in enumerate(arms.items()):
         color, mean = _ORANGE if label == recommended else _BLUE, np.mean(accuracies)
         axes.plot(accuracies, [row] * len(accuracies), "|", color=_GRAY, markersize=14)
-        axes.errorbar(mean, row, xerr=_reach(accuracies), fmt="o", color=color, capsize=4)
+        reach = np.abs(np.subtract(bounds or (mean, mean), mean))[:, None]
+        axes.errorbar(mean, row, xerr=reach, fmt="o", color=color, capsize=4)
     labels = list(arms)
     axes.set_yticks(range(len(labels)), labels)
     axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"test {measure}: seeds, mean, 95% interval")

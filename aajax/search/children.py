@@ -11,13 +11,12 @@ import jax
 import numpy as np
 
 from aajax.data.balance import balanced_order
-from aajax.data.dataset import Examples
 from aajax.data.reduced import SearchData
 from aajax.distributed.devices import Cluster, copy_to_each, spread_over
 from aajax.distributed.hosts import from_every_host
 from aajax.policy.table import Policy
 from aajax.search.child_steps import ChildSteps
-from aajax.search.scoring import Score, score_of
+from aajax.search.scoring import Score, jackknife_parts, score_of
 from aajax.train.step import TrainState, Variables
 
 SplitName = Literal["train", "validation", "test"]
@@ -48,10 +47,14 @@ class Children:
         self._train = copy_to_each(data.train, steps.devices)
         stride = math.ceil(len(self._labels) / _SCORED_FOR_FIT)
         self._scored = {
-            "train": self._scoring_batches(Examples(*(each[::stride] for each in data.train))),
-            "validation": self._scoring_batches(data.validation),
-            "test": self._scoring_batches(data.test),
+            name: (self._scoring_batches(images), labels)
+            for name, (images, labels) in (
+                ("train", (each[::stride] for each in data.train)),
+                ("validation", data.validation),
+                ("test", data.test),
+            )
         }
+        self._test_parts = jackknife_parts(len(data.test.labels), data.test_groups)
 
     def warm_start(self, steps: ChildSteps, weights: Variables) -> Self:
         """Children with the same data that train by `steps`, all starting from `weights`."""
@@ -97,9 +100,13 @@ class Children:
     def score(self, state: TrainState, split: SplitName) -> list[Score | None]:
         """The second half of `train`: a score for every slot of every host."""
         batches, labels = self._scored[split]
-        logits = jax.device_get([self._steps.logits(batch, state) for batch in batches])
-        of_children = np.concatenate(np.concatenate(logits, axis=2)[:, :, : len(labels)])
-        return [score_of(each, labels) for each in from_every_host(of_children)]
+        parts = self._test_parts if split == "test" else None
+        logits = self._logits(state, batches, len(labels))
+        return [score_of(each, labels, parts) for each in logits]
+
+    def logits(self, state: TrainState, images: np.ndarray) -> np.ndarray:
+        """Those of every slot of every host, for any images."""
+        return self._logits(state, self._scoring_batches(images), len(images))
 
     def measure_timing(self, policy: Policy) -> StepTiming:
         """Times about a second of steps, after compiling what they need."""
@@ -117,6 +124,10 @@ class Children:
         step = _seconds_for(total // steps.packing.steps, dispatch) / total
         scoring = _seconds_for(len(batches), lambda: steps.logits(batches[0], state))
         return StepTiming(step, scoring)
+
+    def _logits(self, state: TrainState, batches: list[jax.Array], count: int) -> np.ndarray:
+        logits = jax.device_get([self._steps.logits(batch, state) for batch in batches])
+        return from_every_host(np.concatenate(np.concatenate(logits, axis=2)[:, :, :count]))
 
     def _start(self, seeds: jax.Array) -> tuple[TrainState, jax.Array]:
         if self._initial_weights is None:
@@ -149,12 +160,12 @@ class Children:
             rows = [list(itertools.islice(stream, at_once)) for stream in streams]
             yield np.array(rows, np.int32).reshape(*seeds.shape, at_once, size)
 
-    def _scoring_batches(self, examples: Examples) -> tuple[list[jax.Array], np.ndarray]:
-        """Batches of one shape, so that one compilation scores every split; and the labels."""
+    def _scoring_batches(self, images: np.ndarray) -> list[jax.Array]:
+        """Batches of one shape, so that one compilation scores every split."""
         size = self._steps.scoring_batch
-        images = np.pad(examples.images, [(0, -len(examples.labels) % size), *[(0, 0)] * 3])
+        images = np.pad(images, [(0, -len(images) % size), *[(0, 0)] * 3])
         batches = np.split(images, len(images) // size)
-        return [copy_to_each(batch, self._steps.devices) for batch in batches], examples.labels
+        return [copy_to_each(batch, self._steps.devices) for batch in batches]
 
 
 def _seconds_for(total: int, call: Callable[[], Any]) -> float:

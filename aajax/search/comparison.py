@@ -18,16 +18,26 @@ from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
 from aajax.runs.arguments import Arguments, check_arguments, dataset_for
-from aajax.runs.config import Request, differences, flatten
+from aajax.runs.config import Request, differences, flatten, override
 from aajax.runs.progress import Progress, as_progress, duration
 from aajax.runs.workdir import RUNS, StoredRun
-from aajax.search.config import PRESETS, ChildConfig, SearchConfig, preset_config
+from aajax.search.config import (
+    BAYESIAN,
+    PRESETS,
+    ChildConfig,
+    SearchConfig,
+    preset_config,
+    quick_epochs,
+)
 from aajax.search.evaluator import PolicyEvaluator
 from aajax.search.plan import SearchPlan
+from aajax.search.results import recommended
 from aajax.search.task import Task
 from aajax.search.verdict import GIVEN_ARMS, Verdict
 from aajax.search.workdir import CompareWorkdir, SearchWorkdir, StoredComparison, StoredSearch
 from aajax.train.config import TUNES
+
+_OF_THE_CONTROLS = ("strategy", "moves", "scale", "padded_size", "padded_length")
 
 PolicySource = Policy | PathLike
 Policies = PolicySource | Sequence[PolicySource] | Mapping[str, PolicySource]
@@ -64,7 +74,7 @@ def compare(
     verdict_seeds: int | None = None,
     progress: Progress | bool = True,
 ) -> Verdict:
-    """Measures policies against no policy, random ones, TrivialAugment and the published ones.
+    """Measures policies against those that need no search, and against the published ones.
 
     It trains small models, called children, that differ only in their policy. The same call
     resumes; with a module or an operation of your own, only if you give `workdir`. An argument that
@@ -126,14 +136,15 @@ def compare(
     progress.say(f"Comparing {', '.join(candidates)} on {dataset.name}")
     with open_comparison(plan, folder, request, progress):
         evaluator = PolicyEvaluator(plan, folder.evaluator_log(), progress)
-        announce_time(plan, evaluator.verdict_rounds_left(candidates), progress)
-        verdict = evaluator.verdict(candidates)
-        folder.write_verdict(verdict, progress)
+        stored = folder.sound_verdict()
+        announce_time(plan, evaluator.verdict_rounds_left(candidates, stored), progress)
+        folder.write_verdict(verdict := evaluator.verdict(candidates, stored), progress)
+        folder.write_policy(recommended(verdict, candidates, plan), progress)
     if max(verdict.accuracies, key=verdict.mean) == "none" and not plan.weights:
         progress.say(
             'Too small a child makes every policy look harmful; try `child_arch="small-4"`'
         )
-    progress.say(f"The verdict is {folder.verdict_path}")
+    progress.say(f"The verdict is {folder.verdict_path}, and its policy {folder.policy_path}")
     return verdict
 
 
@@ -183,6 +194,7 @@ def plan_comparison(
     asked = task.request(arguments, defaults)
     child = ChildConfig(**asked.config.child_settings())
     plain = ChildConfig(**preset_config("quick", "").child_settings())
+    plain = override(plain, {"child.epochs": quick_epochs(len(task.data(child).train.labels))})
     # A stored comparison keeps these, which follow from the data and not from a choice.
     implied = (
         {"balance", "child.learning_rate", "child.head_factor"} if task.weights else {"balance"}
@@ -253,6 +265,8 @@ def _task_and_defaults(
             # Other layers need other rates, and other data another length.
             if child.weights and not (is_same and defaults.tune == child.tune):
                 del settings["child"]
+            if child.strategy == BAYESIAN and is_same:  # so that its children are the verdict's
+                settings |= {name: getattr(child, name) for name in _OF_THE_CONTROLS}
             return own, replace(defaults, **settings)
     return task, task.defaults(preset, arguments, cluster)
 

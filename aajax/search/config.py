@@ -13,9 +13,13 @@ from aajax.runs.arguments import Arguments, is_custom, name_of
 from aajax.runs.config import Count, Fraction, Pixels, Rate, Request, Side, Whole, override
 from aajax.search.ppo import PPOConfig
 from aajax.search.scoring import Metric
+from aajax.search.space import FLIPS
 from aajax.train.config import Tune
 from aajax.train.optimizer import OptimizerConfig
 from aajax.train.recipes import FINE_TUNE
+
+BAYESIAN = "bayesian"
+CHILD_STEPS = 1600  # of a quick child, whatever the size of the data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +74,7 @@ class SearchConfig(ChildConfig):
     Attributes:
         samples: how many policies are tried; 0 until a `budget` has been turned into a number.
         operations: those that the search chooses from.
+        moves: the flips and the shift, which the Bayesian search chooses from too.
         custom_operations: the name and range of each that is the user's own.
         reward: a key of `REWARDS`, or the name of a user's function.
         strategy: a key of `STRATEGIES`, or the name of a user's object.
@@ -77,12 +82,14 @@ class SearchConfig(ChildConfig):
         pooled: how many sub-policies the result takes one by one; 0 joins the best whole policies.
         composed: whether those are made of the operations that help, and not taken from the trials.
         padded_size: a child's policy is repeated to this many sub-policies, to compile once.
+        padded_length: its sub-policies are likewise padded to this many operations.
     """
 
     preset: str
     samples: Whole
     samples_per_update: Count
     operations: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    moves: tuple[str, ...] = ()
     custom_operations: tuple[str, ...] = ()
     reward: str = "accuracy"
     fine_tune: FineTuneConfig = field(default_factory=FineTuneConfig)
@@ -92,10 +99,18 @@ class SearchConfig(ChildConfig):
     pooled: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0
     composed: bool = False
     padded_size: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 25
+    padded_length: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
     scale: str = "paper"
     verdict_seeds: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 4
 
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """Every operation that a trial may have."""
+        plain = ("Identity",) if self.strategy == BAYESIAN else ()
+        return tuple(dict.fromkeys((*self.moves, *self.operations, *plain)))
 
+
+# For the strategies that need hundreds of rewards. `with_bayesian_search` gives the default.
 _QUICK = SearchConfig(
     preset="quick",
     samples=640,
@@ -152,6 +167,7 @@ _SETTINGS = (
     *("train_size", "image_size", "flip", "pad", "cutout", "seed", "tune", "balance"),
     *("samples", "samples_per_update", "budget", "scale", "verdict_seeds"),
 )
+_OF_FULL_CHILDREN = ("smooth_accuracy", "accuracy")
 _NAMES_OR_CODE = ("child_arch", "reward", "strategy")
 
 
@@ -163,6 +179,28 @@ def preset_config(preset: str, dataset: str) -> SearchConfig:
     if dataset in ("cifar10", "cifar100", "imagenet"):
         config = replace(config, flip=True, pad=4)
     return replace(config, train_size=train_size)
+
+
+def with_bayesian_search(config: SearchConfig, is_square: bool) -> SearchConfig:
+    """The same children, under the Bayesian search."""
+    return replace(
+        config,
+        strategy=BAYESIAN,
+        reward="smooth_accuracy",
+        samples=0 if config.budget else 24,
+        samples_per_update=4,
+        moves=(*(name for name in FLIPS if is_square or name != "Transpose"), "Shift"),
+        scale="quick",
+        pooled=0,
+        composed=False,
+        padded_size=2520,  # a multiple of every number up to 10
+        padded_length=6,
+    )
+
+
+def quick_epochs(images: int) -> int:
+    """The length of a quick child that trains on that many images."""
+    return max(round(CHILD_STEPS / max(images // _QUICK.child.batch_size, 1)), 1)
 
 
 def search_request(arguments: Arguments, defaults: SearchConfig) -> Request[SearchConfig]:
@@ -184,6 +222,11 @@ def search_request(arguments: Arguments, defaults: SearchConfig) -> Request[Sear
     if given.get("reward") == ("fine_tune" if defaults.weights else "features"):
         with_or_without = "without" if defaults.weights else "with"
         raise InputError(f'`reward="{given["reward"]}"` works only {with_or_without} `weights`')
+    if defaults.strategy == BAYESIAN and given.get("reward", "accuracy") not in _OF_FULL_CHILDREN:
+        raise InputError(
+            f'`strategy="{BAYESIAN}"` needs full-length children, so `reward` must be '
+            f"{' or '.join(_OF_FULL_CHILDREN)}"
+        )
     free = frozenset({"samples", "verdict_seeds"})
     return Request(override(defaults, given), frozenset({"preset", *given}), free)
 
@@ -196,7 +239,9 @@ def _operations(arguments: Arguments, defaults: SearchConfig) -> dict[str, tuple
         reason = "`exclude` leaves no operation" if names else "`operations` is empty"
         raise InputError(f"{reason}, so there is nothing to search")
     ranges = tuple(describe_operation(name) for name in own if name in kept)
-    return {"operations": kept, "custom_operations": ranges}
+    moves = tuple(m for m in defaults.moves if m not in excluded and "operations" not in arguments)
+    changed = {"moves": moves} if moves != defaults.moves else {}
+    return {"operations": kept, "custom_operations": ranges} | changed
 
 
 def describe_operation(own: Operation) -> str:

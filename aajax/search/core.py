@@ -7,14 +7,14 @@ from aajax.errors import InputError
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
 from aajax.runs.progress import Progress
-from aajax.search.config import SearchConfig
+from aajax.search.config import BAYESIAN, SearchConfig
 from aajax.search.rewards import Reward
-from aajax.search.rounds import split_into_rounds, start_round
+from aajax.search.rounds import pad_policy, split_into_rounds, start_round
 from aajax.search.selection import select
 from aajax.search.space import Table
 from aajax.search.strategies import Strategy
-from aajax.search.trials import Trial, TrialLog, derive_seed
-from aajax.search.workdir import StoredSearch
+from aajax.search.trials import Trial, TrialLog, best_first, derive_seed
+from aajax.search.workdir import Conclusion, StoredSearch
 
 _SHOWN = 4  # rewards in a line of progress
 
@@ -63,7 +63,8 @@ class SearchCore:
         for start in range(self.asked, stop, size):
             numbers = range(start, min(start + size, stop))
             asked = list(self.ask(len(numbers)).items())
-            for indices in split_into_rounds([policy for _, policy in asked], reward.round_size):
+            policies = [pad_policy(p, self.config) if reward.child else p for _, p in asked]
+            for indices in split_into_rounds(policies, reward.round_size):
                 self._score(dict(asked[index] for index in indices), reward, progress)
             self.tell(numbers)
 
@@ -86,26 +87,30 @@ class SearchCore:
     def _propose(self, number: int) -> Policy:
         table = self.strategy.ask(derive_seed(self.config.seed, "policy", number))
         try:
-            return policy_from(table, self.config, self.config.operations)
+            return policy_from(table, self.config, self.config.choices)
         except (TypeError, InputError) as error:
             raise InputError(f"the strategy's ask gave no valid policy: {error}") from None
 
 
 def best_policy(trials: Sequence[Trial], config: SearchConfig) -> Policy:
     """The result of a search with these trials."""
+    if config.strategy == BAYESIAN and (ranked := best_first(trials)):
+        return policy_from(ranked[0].sub_policies, config)
     return policy_from(select(trials, config.pooled, config.composed), config)
 
 
-def has_result(run: StoredSearch, trials: Sequence[Trial]) -> bool:
-    """Whether nothing remains to be concluded from these trials."""
-    is_concluded = run.conclusion and run.conclusion.trials == len(trials)
-    return bool(is_concluded or not run.feature_rows)
+def conclusion_of(run: StoredSearch, trials: Sequence[Trial]) -> Conclusion | None:
+    """The stored conclusion, unless there are other trials by now."""
+    return run.conclusion if run.conclusion and run.conclusion.trials == len(trials) else None
 
 
 def result_of(run: StoredSearch, trials: Sequence[Trial], config: SearchConfig) -> Policy:
-    """What the run's reward concluded from these trials, or else the best that they give."""
-    if run.conclusion and has_result(run, trials):
-        return policy_from(run.conclusion.sub_policies, config)
+    """What the run concluded from these trials, or else the best that they give."""
+    if conclusion := conclusion_of(run, trials):
+        own = [name for name in config.operations if isinstance(name, Operation)]
+        scale = conclusion.scale or config.scale
+        rows, bins = conclusion.sub_policies, conclusion.bins
+        return Policy.from_sub_policies(rows, scale, bins=bins, custom=own)
     return best_policy(trials, config)
 
 

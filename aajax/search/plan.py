@@ -20,8 +20,7 @@ from aajax.search.child_steps import ChildSteps, plan_packing
 from aajax.search.children import Children, StepTiming
 from aajax.search.config import SearchConfig
 from aajax.search.rounds import pad_policy
-from aajax.search.selection import JOINED
-from aajax.search.space import SUB_POLICIES, SearchSpace
+from aajax.search.space import SearchSpace
 from aajax.train.classifier import build_arch, check_model
 from aajax.train.optimizer import OptimizerConfig
 from aajax.train.scores import describe_classes
@@ -115,7 +114,7 @@ class SearchPlan:
     @cached_property
     def sample_policy(self) -> Policy:
         """A random policy that compiles as those of the search do."""
-        table = SearchSpace(self.config.operations).random(0, JOINED * SUB_POLICIES)
+        table = SearchSpace(self.config.operations).random(0, 1)
         return pad_policy(table, self.config)
 
     @cached_property

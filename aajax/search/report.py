@@ -15,6 +15,8 @@ from aajax.report.pictures import DRAWS, grid, sub_policy_grids
 from aajax.runs.progress import Progress, as_progress
 from aajax.search.config import SearchConfig
 from aajax.search.core import result_of
+from aajax.search.findings import explanation
+from aajax.search.results import findings_table, handed_over
 from aajax.search.rewards import build_reward
 from aajax.search.scoring import METRIC_NAMES
 from aajax.search.space import PLAIN
@@ -50,7 +52,7 @@ def _sections(workdir: SearchWorkdir, operations: Sequence[str]) -> Iterator[str
         count = f"{len(trials):,} of {config.samples:,}" if config.samples else f"{len(trials):,}"
         yield html.text("p", f"This search is unfinished, at {count} trials.", "warning")
     if verdict:
-        yield html.text("p", verdict.sentence(), "verdict")
+        yield html.text("p", verdict.conclusion(), "verdict")
     if run.capacity and (warning := run.capacity.warning(config)):
         yield html.text("p", warning, "warning")
     reward = build_reward(config)
@@ -65,6 +67,9 @@ def _sections(workdir: SearchWorkdir, operations: Sequence[str]) -> Iterator[str
         }
     )
     yield from _verdict(verdict)
+    if rows := findings_table(run, trials, samples.images.shape[1:3]):
+        yield html.text("h2", "What helps and what harms")
+        yield html.columns(rows[0], rows[1:]) + html.text("p", explanation(rows[0]))
     yield from _classes(run, verdict)
     if not best_first(trials):
         return
@@ -73,7 +78,8 @@ def _sections(workdir: SearchWorkdir, operations: Sequence[str]) -> Iterator[str
     if config.custom_operations and not any(isinstance(op, Operation) for op in operations):
         yield html.text("p", "It may use your own operations, so only the search can draw it.")
     else:
-        yield from _policy(result_of(run, trials, config), samples)
+        found = result_of(run, trials, config)
+        yield from _policy(handed_over(found, verdict, config, samples.images.shape[1:]), samples)
 
 
 def _verdict(verdict: Verdict | None) -> Iterator[str]:
@@ -84,7 +90,10 @@ def _verdict(verdict: Verdict | None) -> Iterator[str]:
         yield html.text("p", "There is no verdict, so it is not known whether the policy helps.")
         return
     yield html.text("p", "Fresh children, scored on test images that the search never saw.")
-    arms = {verdict.label(arm): each for arm, each in verdict.deciding.items()}
+    arms = {
+        verdict.label(arm): (each, verdict.interval(arm, deciding=True))
+        for arm, each in verdict.deciding.items()
+    }
     measure = METRIC_NAMES[verdict.metric]
     plot = verdict_plot(arms, verdict.label(verdict.recommendation), measure)
     yield html.image(plot, "svg+xml", f"Test {measure} with each policy")
@@ -119,9 +128,9 @@ def _history(trials: Sequence[Trial], config: SearchConfig) -> Iterator[str]:
     plot = rewards_plot(points, reward.label, reward.is_fraction)
     yield html.image(plot, "svg+xml", "Reward against trials")
     used = ([name for row in trial.sub_policies for name, _, _ in row] for trial in trials)
-    shares = np.array([[each.count(op) / len(each) for op in config.operations] for each in used])
+    shares = np.array([[each.count(op) / len(each) for op in config.choices] for each in used])
     yield html.text("h2", "Operations chosen")
-    plot = operations_plot(shares, config.operations)
+    plot = operations_plot(shares, config.choices)
     yield html.image(plot, "svg+xml", "Each operation's share of the slots, against trials")
 
 
@@ -143,5 +152,7 @@ def _policy(policy: Policy, samples: Samples) -> Iterator[str]:
         "\n".join(f"{name}, {p:g}" + f", {m}" * uses_magnitude(name) for name, p, m in row)
         for row in rows
     )
-    grids = sub_policy_grids(Policy.from_sub_policies(rows, policy.scale), samples.images)
+    grids = sub_policy_grids(
+        Policy.from_sub_policies(rows, policy.scale, bins=policy.bins), samples.images
+    )
     yield html.cards(zip(grids, captions, strict=True))

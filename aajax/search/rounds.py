@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import jax
+import numpy as np
 
 from aajax.distributed import preemption
 from aajax.errors import PreemptedError
-from aajax.policy.table import Policy
+from aajax.policy.table import NO_OPERATION, Policy
 from aajax.runs.progress import Progress
 from aajax.search.config import SearchConfig
 from aajax.search.space import LENGTH, Table
@@ -19,17 +22,27 @@ def pad_policy(policy: Policy | Table, config: SearchConfig) -> Policy:
     """A policy with the same effect and, where possible, the run's one size and operation set."""
     if not isinstance(policy, Policy):
         policy = Policy.from_sub_policies(policy, config.scale)
-    rows, size = policy.sub_policies, config.padded_size
     used = {name.lower() for name in policy.operations}
-    return Policy.from_sub_policies(
-        rows if size % len(rows) else rows * (size // len(rows)),
+    policy = Policy.from_sub_policies(
+        policy.sub_policies,
         policy.scale,
         bins=policy.bins,
         draws=policy.draws,
-        operations=[
-            *policy.operations,
-            *(op for op in config.operations if op.lower() not in used),
-        ],
+        operations=[*policy.operations, *(op for op in config.choices if op.lower() not in used)],
+    )
+    (rows, length), size = policy.codes.shape, config.padded_size
+    is_own = (policy.scale, policy.draws) == (config.scale, 1)
+    edges = (0, 0), (0, max(config.padded_length - length, 0) * is_own)
+
+    def padded(array: Any, filler: int = 0) -> np.ndarray:
+        wide = np.pad(array, edges, constant_values=filler)
+        return np.tile(wide, (1 if size % rows else size // rows, 1))
+
+    return replace(
+        policy,
+        codes=padded(policy.codes, NO_OPERATION),
+        probabilities=padded(policy.probabilities),
+        magnitudes=padded(policy.magnitudes),
     )
 
 

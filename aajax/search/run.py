@@ -97,12 +97,13 @@ def search(
         workdir: the run's folder. By default it is under runs/. A search with code of your own
             resumes only if you give it.
         preset: "quick", or "paper" for the paper's settings, which is the default with `tpu`.
-        strategy: "ppo", "random", "evolution", or a new object with the methods `ask(seed)`, which
-            returns sub-policies, and `tell(all_sub_policies, rewards)`.
-        reward: "fine_tune", "features", "accuracy", or a function from a `Policy` to a number to
-            maximize.
-        operations: the names to choose from, and any `Operation` of your own.
-        exclude: operations to leave out.
+        strategy: "bayesian", "ppo", "random", "evolution", or a new object with the methods
+            `ask(seed)`, which returns sub-policies, and `tell(all_sub_policies, rewards)`. The
+            default is "bayesian", or "ppo" with the paper's preset, `tpu`, `weights` or a `reward`.
+        reward: "smooth_accuracy", "accuracy", "fine_tune", "features", or a function from a
+            `Policy` to a number to maximize.
+        operations: all the names to choose from, and any `Operation` of your own.
+        exclude: operations to leave out, such as "FlipX".
         scale: what the magnitudes mean.
         samples_per_update: how many policies are scored between two updates of the strategy.
         verdict_seeds: how many children each policy gets in the verdict; 0 skips the verdict.
@@ -139,13 +140,14 @@ def search(
         A `SearchResult`. With `compile_only`, the compiler's estimates of `memory` and `seconds`.
 
     Example:
+        >>> from aajax import load_policy
         >>> from aajax.search import search
         >>> result = search(
-        ...     "stripes.npz", samples=10, samples_per_update=4, child_epochs=30, verdict_seeds=0,
-        ...     progress=False,
+        ...     "stripes.npz", samples=4, child_epochs=30, verdict_seeds=0, progress=False,
+        ...     operations=["FlipX", "Shift", "Contrast"],
         ... )
-        >>> len(result.policy.sub_policies)
-        25
+        >>> len(result.trials), result.policy == load_policy(result.workdir)
+        (4, True)
     """
     arguments = check_arguments(
         locals(), preset=PRESETS, strategy=STRATEGIES, reward=REWARDS, scale=SCALES, tune=TUNES
@@ -156,7 +158,7 @@ def search(
     cluster = find_cluster(arguments)
     progress, dataset = as_progress(progress, cluster.host), dataset_for(arguments)
     task = Task.of(dataset, arguments, progress)
-    defaults = task.defaults(preset or ("paper" if tpu else "quick"), arguments, cluster)
+    defaults = task.search_defaults(arguments, cluster)
     filled = round_up_to_devices(defaults.samples_per_update, cluster, children_per_device or 1)
     request = task.request(
         arguments, replace(defaults, samples_per_update=filled) if tpu else defaults
@@ -178,7 +180,9 @@ def search(
         request = _resume(folder, request, arguments)
 
     config, module = request.config, child_arch if isinstance(child_arch, nn.Module) else None
-    clock = None if config.samples or not config.budget else Budget(config.budget, start)
+    if not compile_only and (stored := folder.resumable()):
+        start -= stored.spent
+    clock = Budget(config.budget, start) if config.budget and not config.samples else None
     deadline = start + PREPARING_SHARE * clock.seconds if clock else math.inf
     decoded = task.data(config)
     plan = SearchPlan(config, decoded, cluster, children_per_device, module, task.weights, deadline)
@@ -233,12 +237,12 @@ def _describe(plan: SearchPlan, why: str) -> dict[str, str]:
     count = f"{config.samples:,} samples"
     if config.budget and not config.samples:
         count = f"as many samples as fit in {duration(config.budget)}"
-    arms = "no policy, random ones, TrivialAugment, the best published one and the found one"
+    arms = "no policy, flips and shifts, random ones, TrivialAugment, published and found"
     if config.weights:
         arms = "no policy, RandAugment, TrivialAugment and the found one"
     return rows | {
         "policies": f"{count} by {config.strategy}, {config.samples_per_update} an update{why}, "
-        f"from {len(config.operations)} operations on the {config.scale} scale",
+        f"from {len(config.moves + config.operations)} operations on the {config.scale} scale",
         "reward": reward.describe(),
         "verdict": f"{arms}, {config.verdict_seeds} seed(s) each"
         if config.verdict_seeds

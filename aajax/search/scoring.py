@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 import msgspec
 import numpy as np
-from scipy.special import log_expit, log_softmax
+from scipy.special import expit, log_expit, log_softmax
 
 from aajax.runs.config import Count, Fraction
 from aajax.train import metrics
@@ -17,6 +17,10 @@ METRIC_NAMES: dict[Metric, str] = {
     "balanced": "balanced accuracy",
     "map": "mean average precision",
 }
+
+MOST_PARTS = 40  # of the test images, for the jackknife
+
+_SMOOTHING = 0.2  # of the mean margin; chosen for the least noise between seeds
 
 _Class = Annotated[int, msgspec.Meta(ge=0, le=10**6)]
 
@@ -61,34 +65,68 @@ class ClassScores:
 
 
 class Score(NamedTuple):
-    """How well a model does on a split. The first three are in 0..1.
+    """How well a model does on a split. The figures are in 0..1.
 
-    With several labels an image, `accuracy` and `balanced` are the mean average precision.
+    With several labels an image, all but the likelihood are the mean average precision.
 
     Attributes:
         likelihood: the geometric mean of the probabilities given to the right labels.
         balanced: the mean of the classes' accuracies.
+        smooth: the accuracy, where an answer counts by a sigmoid of its margin.
+        smooth_balanced: the mean of that over the classes.
+        without: `accuracy` and `balanced` without each part of the images, if parts were given.
     """
 
     accuracy: float
     likelihood: float
     balanced: float
     classes: ClassScores | None = None
+    smooth: float = 0.0
+    smooth_balanced: float = 0.0
+    without: tuple[tuple[float, float], ...] = ()
 
 
-def score_of(logits: np.ndarray, labels: np.ndarray) -> Score | None:
+def jackknife_parts(count: int, groups: np.ndarray | None = None) -> np.ndarray:
+    """A part for each of that many images. Images of one group are in one part."""
+    group = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+    return np.random.RandomState(0).permutation(group.max() + 1)[group] % MOST_PARTS
+
+
+def score_of(
+    logits: np.ndarray, labels: np.ndarray, parts: np.ndarray | None = None
+) -> Score | None:
     """None if a logit is not finite. Ties go to the lower class."""
     if not np.isfinite(logits).all():
         return None
     likelihood = math.exp(log_likelihoods(logits.astype(np.float64), labels).mean())
+    kept = [] if parts is None else [parts != part for part in np.unique(parts)]
+    kept = (
+        kept
+        if all(rest.any() and (labels.ndim == 1 or labels[rest].any()) for rest in kept)
+        else []
+    )
     if labels.ndim == 2:
         mean = float(np.nanmean(precisions := metrics.average_precisions(labels, logits)))
-        return Score(mean, likelihood, mean, ClassScores.of(precisions, None))
+        each = (metrics.mean_average_precision(labels[rest], logits[rest]) for rest in kept)
+        without = tuple((value, value) for value in each)
+        return Score(mean, likelihood, mean, ClassScores.of(precisions, None), mean, mean, without)
+
+    def means(credits: np.ndarray, rest: np.ndarray | slice = slice(None)) -> tuple[float, float]:
+        return float(credits[rest].mean()), metrics.balanced_accuracy(labels[rest], credits[rest])
+
     answers, classes = logits.argmax(axis=1), logits.shape[1]
-    accuracies = metrics.class_accuracies(labels, answers == labels, classes)
+    accuracies = metrics.class_accuracies(labels, is_right := answers == labels, classes)
     by_class = ClassScores.of(accuracies, metrics.confusion_matrix(labels, answers, classes))
-    accuracy = float(np.mean(answers == labels))
-    return Score(accuracy, likelihood, float(np.nanmean(accuracies)), by_class)
+    (accuracy, balanced), smooth = means(is_right), means(_smooth_credits(logits, labels))
+    without = tuple(means(is_right, rest) for rest in kept)
+    return Score(accuracy, likelihood, balanced, by_class, *smooth, without)
+
+
+def _smooth_credits(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The margins are scaled by their mean, so that a child gains nothing by being confident."""
+    is_label = np.arange(logits.shape[1]) == labels[:, None]
+    margins = logits[is_label] - np.where(is_label, logits.min(), logits).max(axis=1)
+    return expit(margins / (_SMOOTHING * np.abs(margins).mean() + 1e-12)).astype(np.float64)
 
 
 def log_likelihoods(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

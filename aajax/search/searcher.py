@@ -13,7 +13,7 @@ from aajax.policy.scales import SCALES
 from aajax.policy.table import Policy
 from aajax.runs.arguments import check_arguments
 from aajax.runs.progress import Progress
-from aajax.search.config import preset_config, search_request
+from aajax.search.config import BAYESIAN, preset_config, search_request
 from aajax.search.core import SearchCore, best_policy
 from aajax.search.plan import SearchPlan
 from aajax.search.rewards import FunctionReward, build_reward
@@ -50,6 +50,8 @@ class Searcher:
         scale: str = "paper",
         seed: int = 0,
     ) -> None:
+        if strategy == BAYESIAN:
+            raise InputError(f'`strategy="{BAYESIAN}"` probes its own children; call `search`')
         given = {"strategy": strategy, "operations": operations, "scale": str(scale).lower()}
         arguments = check_arguments(given | {"seed": seed % 2**31}, scale=SCALES)
         config = search_request(arguments, preset_config("quick", "")).config
@@ -101,7 +103,7 @@ class Searcher:
         """The result so far.
 
         Returns:
-            The five best policies, joined. After `run_children`, the result of a quick search.
+            The five best policies, joined. After `run_children`, the result of a PPO search.
 
         Example:
             >>> from aajax.search import Searcher
@@ -143,7 +145,7 @@ class Searcher:
         learning_rate: float | None = None,
         image_size: int | None = None,
     ) -> Policy:
-        """Asks and tells, with the reward of a quick search that has your model as its child.
+        """Asks and tells, with the `fine_tune` reward and your model as the child.
 
         Args:
             model: `model(images, train=...)` returns logits for a batch of standardized images.

@@ -7,6 +7,7 @@ import numpy as np
 
 from aajax.errors import DivergedError
 from aajax.policy.operations import uses_magnitude
+from aajax.search.findings import Finding
 from aajax.search.space import LENGTH, MAGNITUDES, Table
 from aajax.search.trials import Trial, best_first
 
@@ -15,6 +16,7 @@ ENOUGH_TO_FIT = 100  # trials
 
 _REACH = 1.5  # bins: magnitudes this near each other have like effects
 _RIDGE = 1.0
+_CHOICE = 1.3  # widens an interval for the choice among about four independent magnitudes
 _MOST_IMAGES = 0.6  # the share that one operation may meet: inverting all would add no variety
 
 # What an operation that always fires adds to a reward, by magnitude.
@@ -65,6 +67,33 @@ def effects_of(trials: Sequence[Trial]) -> Effects:
     names, _, weights = _fit(trials)
     curves = zip(names, weights.reshape(len(names), -1), strict=True)
     return {name: _basis(name) @ own for name, own in curves}
+
+
+def findings_of(trials: Sequence[Trial], table: Table) -> tuple[Finding, ...]:
+    """What each operation would add if every image met it, at its best or its surest magnitude.
+
+    The errors allow for that choice of a magnitude. Too few trials give no findings.
+    """
+    if len(ranked := best_first(trials)) < ENOUGH_TO_FIT:
+        return ()
+    names, of_rows, weights = _fit(ranked)
+    of_trials, rewards = of_rows.sum(axis=1), np.array([trial.reward for trial in ranked])
+    of_trials -= of_trials.mean(axis=0)
+    inverse = np.linalg.inv(of_trials.T @ of_trials + _RIDGE * np.eye(len(weights)))
+    freedom = len(ranked) - 1 - np.trace(of_trials @ inverse @ of_trials.T)
+    variance = np.sum((rewards - rewards.mean() - of_trials @ weights) ** 2) / freedom
+    findings = []
+    for index, name in enumerate(names):
+        own = slice(index * MAGNITUDES, (index + 1) * MAGNITUDES)
+        basis = of_rows.shape[1] * _basis(name)
+        effects = basis @ weights[own]
+        errors = np.sqrt(variance * np.sum(basis @ inverse[own, own] * basis, axis=1))
+        errors *= _CHOICE if uses_magnitude(name) else 1
+        surest = int(np.argmax(np.abs(effects) / (errors + 1e-12)))
+        best = int(np.argmax(effects)) if (effects > 1.96 * errors).any() else surest
+        share = sum(p for row in table for op, p, _ in row if op == name) / len(table)
+        findings.append(Finding(name, best, share, float(effects[best]), float(errors[best])))
+    return tuple(sorted(findings, key=lambda finding: -(finding.effect or 0)))
 
 
 def credits_of(trials: Sequence[Trial]) -> np.ndarray:

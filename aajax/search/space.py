@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aajax.policy.operations import PAPER_OPERATIONS
+from aajax.policy.operations import PAPER_OPERATIONS, Operation
 from aajax.policy.table import Entry
 
 SUB_POLICIES = 5
@@ -14,9 +14,16 @@ MAGNITUDES = 10
 PROBABILITIES = 11
 SLOTS = SUB_POLICIES * LENGTH
 
+FLIPS = ("FlipX", "FlipY", "Transpose")
+
 Table = list[list[Entry]]
 
 PLAIN: Table = [[("Identity", 1.0, 0)]]  # the result of a search that finds nothing that helps
+
+
+def is_built_in(operation: str, *names: str) -> bool:
+    """Whether it is one of these, and not a user's own operation of the same name."""
+    return operation in names and not isinstance(operation, Operation)
 
 
 @dataclass(frozen=True)

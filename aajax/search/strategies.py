@@ -7,7 +7,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from aajax.errors import InputError
-from aajax.search.config import SearchConfig
+from aajax.search.bayesian.strategy import BayesianSearch
+from aajax.search.config import BAYESIAN, SearchConfig
 from aajax.search.ppo import PPO
 from aajax.search.space import SLOTS, SearchSpace, Table
 from aajax.search.trials import derive_seed
@@ -62,6 +63,7 @@ class Evolution:
 
 
 STRATEGIES: dict[str, Callable[[SearchSpace, SearchConfig], Strategy]] = {
+    BAYESIAN: lambda space, config: BayesianSearch(config),
     "ppo": lambda space, config: PPO(
         space, config.controller, derive_seed(config.seed, "controller")
     ),

@@ -10,14 +10,17 @@ from aajax.data.reduced import SearchData, search_data
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.runs.arguments import Arguments
-from aajax.runs.config import Request, differences
+from aajax.runs.config import Request, differences, flatten
 from aajax.runs.progress import Progress
 from aajax.search.config import (
+    BAYESIAN,
     PRETRAINED,
     ChildConfig,
     SearchConfig,
     preset_config,
+    quick_epochs,
     search_request,
+    with_bayesian_search,
 )
 from aajax.train.recipes import fine_tune_epochs
 from aajax.train.weights import Weights, load_weights
@@ -69,6 +72,10 @@ class Task:
         balance = is_uneven(dataset.train.labels) and not dataset.official
         config = replace(config, balance=balance, multi_label=dataset.multi_label)
         if not weights:
+            if preset == "quick":
+                sizes = {n: arguments[n] for n in ("train_size", "image_size") if n in arguments}
+                epochs = quick_epochs(len(self.data(replace(config, **sizes)).train.labels))
+                config = replace(config, child=replace(config.child, epochs=epochs))
             return config
         budget: Any = arguments.get("budget", PRETRAINED.budget)
         size = arguments.get("image_size") or _image_size(weights, budget, cluster)
@@ -79,14 +86,33 @@ class Task:
         child = weights.with_fitting_rates(child, tune, dataset, size, False)
         return replace(config, child=child, child_arch=weights.arch, weights=weights.digest)
 
+    def search_defaults(self, arguments: Arguments, cluster: Cluster) -> SearchConfig:
+        """`defaults`, with the strategy that the arguments name or imply."""
+        preset = arguments.get("preset", "paper" if "tpu" in arguments else "quick")
+        config = self.defaults(preset, arguments, cluster)
+        is_plain = preset == "quick" and not arguments.keys() & {"tpu", "weights"}
+        is_default = is_plain and arguments.get("reward", "smooth_accuracy") == "smooth_accuracy"
+        if arguments.get("strategy", BAYESIAN if is_default else "") != BAYESIAN:
+            return config
+        shape = None if self.weights or "image_size" in arguments else self.dataset.image_shape
+        config = with_bayesian_search(config, is_square=not shape or shape[0] == shape[1])
+        if "budget" in arguments:  # the result depends on the hardware anyway, so fill it
+            size = min(max(len(cluster.devices), 2), 8) if cluster.is_cpu else 8
+            config = replace(config, samples_per_update=size)
+        # It chooses flips and shifts itself, whatever the dataset is called.
+        return replace(config, flip=False, pad=0) if is_plain else config
+
     def request(self, arguments: Arguments, defaults: SearchConfig) -> Request[SearchConfig]:
         """`defaults` with the arguments applied. Weights and the paper's datasets are choices."""
         if "tune" in arguments and not self.weights:
             raise InputError("`tune` says which layers of pretrained `weights` train; give those")
         request = search_request(arguments, defaults)
         by_name = differences(*(preset_config(defaults.preset, n) for n in ("", self.dataset.name)))
-        chosen = request.chosen.union(["weights"] if self.weights else by_name)
-        return replace(request, chosen=chosen)
+        # A run with another strategy may have values that this one does not take from the name.
+        own = flatten(defaults)
+        implied = {k: v for k, (_, v) in by_name.items() if v != own[k] and k in ("flip", "pad")}
+        chosen = request.chosen.union(["weights"] if self.weights else by_name.keys() - implied)
+        return replace(request, chosen=chosen, implied=implied)
 
 
 def _image_size(weights: Weights, budget: float, cluster: Cluster) -> int:

@@ -27,6 +27,7 @@ class Trial:
             finite; the strategy is not told of such a trial.
         balanced: in a comparison, the mean of the classes' accuracies.
         classes: in a comparison, the result for each class.
+        without: in a comparison, the deciding score without each part of the test images.
     """
 
     trial: Whole
@@ -39,6 +40,7 @@ class Trial:
     reward: Finite
     balanced: Fraction | None = None
     classes: ClassScores | None = None
+    without: tuple[Fraction, ...] | None = None
 
     def scored(self, reward: float | None) -> Self:
         if reward is None or not math.isfinite(reward):

@@ -19,12 +19,14 @@ from aajax.errors import InputError, first_line
 from aajax.files import read_limited
 from aajax.policy.file import POLICY_FILE, policy_bytes
 from aajax.policy.table import Policy
-from aajax.runs.config import Whole, json_bytes
+from aajax.runs.config import Rate, Whole, json_bytes
 from aajax.runs.outputs import MAX_OUTPUT_BYTES
 from aajax.runs.progress import Progress
 from aajax.runs.workdir import Run, StoredRun, Workdir, read_json
+from aajax.search.bayesian.affinity import Affinity
 from aajax.search.capacity import CapacityCheck
 from aajax.search.config import ChildConfig, SearchConfig
+from aajax.search.findings import Finding
 from aajax.search.scoring import ClassScores
 from aajax.search.space import MAGNITUDES
 from aajax.search.trials import StoredTable, TrialLog
@@ -34,6 +36,7 @@ from aajax.train.step import Variables
 SAMPLES = 3  # training images, on which the report shows the policy
 
 _TRIALS = "trials.jsonl"
+_FOUND = "found.json"
 _VERDICT = "verdict.json"
 _REPORT = "report.html"
 _SAMPLES = "samples.npz"
@@ -52,14 +55,19 @@ class SearchInputs:
 
 @dataclass(frozen=True)
 class Conclusion:
-    """The result that a reward drew from that many trials.
+    """The policy that a search found with that many trials.
 
-    `classes` has the reward's own view of the validation images, for the arms "none" and "found".
+    Attributes:
+        classes: a reward's own view of the validation images, for the arms "none" and "found".
+        scale: that of `sub_policies`, if it may differ from the search's.
     """
 
     trials: Whole
     sub_policies: StoredTable
     classes: dict[str, ClassScores]
+    scale: str = ""
+    bins: int = MAGNITUDES
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +76,8 @@ class StoredSearch(StoredRun):
     inputs: SearchInputs
     capacity: CapacityCheck | None = None  # set once the child is final
     feature_rows: Annotated[int, msgspec.Meta(ge=0, le=2**14, multiple_of=16)] = 0
+    affinity: Affinity | None = None
+    spent: Rate = 0.0  # seconds of the budget, while it has not ended
     conclusion: Conclusion | None = None
 
 
@@ -88,6 +98,13 @@ class EvaluatorWorkdir(Workdir[Run]):
     def verdict_path(self) -> Path:
         return self.path / _VERDICT
 
+    @property
+    def policy_path(self) -> Path:
+        return self.path / POLICY_FILE
+
+    def write_policy(self, policy: Policy, progress: Progress) -> None:
+        self.outputs.write(POLICY_FILE, policy_bytes(policy), progress)
+
     def evaluator_log(self, purpose: str = "verdict") -> TrialLog:
         return TrialLog(self.path / f"{purpose}_{_TRIALS}")
 
@@ -95,11 +112,15 @@ class EvaluatorWorkdir(Workdir[Run]):
         path = self.verdict_path
         return Verdict.from_json(read_json(path), path) if self.outputs.exists(_VERDICT) else None
 
+    def sound_verdict(self) -> Verdict | None:
+        """None if the verdict is damaged too, for a run that can replace it."""
+        with suppress(InputError):
+            return self.read_verdict()
+        return None
+
     def write_verdict(self, verdict: Verdict, progress: Progress) -> None:
-        with suppress(InputError):  # a damaged one is replaced
-            if (stored := self.read_verdict()) and stored.accuracies == verdict.accuracies:
-                return
-        self.outputs.write(_VERDICT, json_bytes(verdict.as_json()), progress)
+        if verdict != self.sound_verdict():
+            self.outputs.write(_VERDICT, json_bytes(verdict.as_json()), progress)
 
 
 class CompareWorkdir(EvaluatorWorkdir[StoredComparison]):
@@ -124,25 +145,25 @@ class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
     run_type = StoredSearch
 
     @property
-    def policy_path(self) -> Path:
-        return self.path / POLICY_FILE
-
-    @property
     def report_path(self) -> Path:
         return self.path / _REPORT
 
     def has_trials(self) -> bool:
         return self.outputs.exists(_TRIALS)
 
+    def has_first_children(self) -> bool:
+        run = self.read()
+        return run.capacity is not None or run.affinity is not None
+
     def has_results(self) -> bool:
         has_features = self.outputs.exists(_FEATURES)
-        return self.has_trials() or has_features or self.read().capacity is not None
+        return self.has_trials() or has_features or self.has_first_children()
 
     def trial_log(self, config: SearchConfig) -> TrialLog:
         log, numbers = TrialLog(path := self.path / _TRIALS), set()
         for trial in log.trials:
             entries = (entry for row in trial.sub_policies for entry in row)
-            is_valid = all(op in config.operations and m < MAGNITUDES for op, _, m in entries)
+            is_valid = all(op in config.choices and m < MAGNITUDES for op, _, m in entries)
             if not is_valid or trial.trial in numbers:
                 fault = "appears twice" if is_valid else "is not a policy of this search"
                 raise InputError(f"trial {trial.trial} in {path} {fault}; delete that line")
@@ -152,15 +173,19 @@ class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
     def remove_conclusions(self, progress: Progress) -> None:
         """More trials make the verdict of a shorter search out of date."""
         self.outputs.remove(_VERDICT, progress)
+        self.outputs.remove(_FOUND, progress)
 
-    def has_policy(self, policy: Policy) -> bool:
-        return self.outputs.holds(POLICY_FILE, policy_bytes(policy))
+    def has_any_policy(self) -> bool:
+        return self.outputs.exists(POLICY_FILE)
 
-    def has_edited_policy(self, policy: Policy) -> bool:
-        return self.outputs.may_be_edited(POLICY_FILE) and not self.has_policy(policy)
+    def has_edited_policy(self, *own: Policy) -> bool:
+        """Whether policy.json is none of `own`, and nothing else that aajax wrote."""
+        is_own = any(self.outputs.holds(POLICY_FILE, policy_bytes(policy)) for policy in own)
+        return self.outputs.may_be_edited(POLICY_FILE) and not is_own
 
-    def write_policy(self, policy: Policy, progress: Progress) -> None:
-        self.outputs.write(POLICY_FILE, policy_bytes(policy), progress)
+    def keep_found(self, policy: Policy, progress: Progress) -> None:
+        """For a found policy that the verdict has replaced."""
+        self.outputs.write(_FOUND, policy_bytes(policy), progress)
 
     def has_current_report(self) -> bool:
         return self.outputs.is_newest(_REPORT)

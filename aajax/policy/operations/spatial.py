@@ -2,6 +2,7 @@
 
 import math
 
+from aajax.errors import InputError
 from aajax.policy.operations.kinds import Affine, Cover, Magnitude, Reflection, Slide, Warp
 from aajax.policy.scales import Bin
 
@@ -71,7 +72,7 @@ FLIP_Y = Reflection(
 
 def _transposition(_: float, height: int, width: int) -> Affine:
     if height != width:
-        raise ValueError(
+        raise InputError(
             f"Transpose needs square images, got {height}x{width}; use policy.without('Transpose')"
         )
     return 0, 1, 0, 1, 0, 0

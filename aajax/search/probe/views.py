@@ -12,7 +12,7 @@ from aajax.policy.table import Entry
 
 _BANDS = (1, 2, 3), (4, 5, 6), (7, 8, 9)
 _ZERO = 0, 0, 0
-_RISING_SCALES = ("torchvision", "wide")  # on these, magnitude 0 leaves an image as it is
+_RISING_SCALES = ("torchvision", "wide", "quick")  # on these, magnitude 0 changes nothing
 
 
 class View(NamedTuple):

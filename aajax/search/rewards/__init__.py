@@ -10,9 +10,11 @@ from aajax.search.rewards.features import FeatureReward
 from aajax.search.rewards.fine_tune import FineTuneReward
 from aajax.search.rewards.function import FunctionReward
 from aajax.search.rewards.protocol import Reward
+from aajax.search.rewards.smooth import SmoothAccuracyReward
 
 REWARDS: dict[str, Callable[[SearchConfig], Reward]] = {
     "accuracy": AccuracyReward,
+    "smooth_accuracy": SmoothAccuracyReward,
     "fine_tune": FineTuneReward,
     "features": FeatureReward,
 }
