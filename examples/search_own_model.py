@@ -26,7 +26,8 @@ result = aajax.search.search(
     child_arch=Child(),
     child_learning_rate=0.02,
     operations=["Rotate", "ShearX", "TranslateY", GAMMA],
-    samples=16,
+    child_epochs=80,
+    samples=8,
     verdict_seeds=0,
 )
 print(result)

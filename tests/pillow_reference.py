@@ -64,10 +64,12 @@ def argument(name, m, sign, scale, bins, height, width):
         values["Posterize"] = (4, 4, 4, 3, 3, 2, 2, 2, 1, 1)[m]
         values["Solarize"] = 256 - int(25.6 * m)
     else:
-        printed = TORCHVISION[f"{scale} {bins}"]
+        printed = TORCHVISION[f"{'torchvision' if scale == 'quick' else scale} {bins}"]
         values["Enhance"] = 1 + sign * printed["Color"][m]
         values["Posterize"] = printed["Posterize"][m]
         values["Solarize"] = printed["Solarize"][m]
+        if scale == "quick":
+            values["Cutout"] = min(height, width) * 18 * m // (32 * top)
         if scale == "wide":
             values["Shear"] = sign * 0.033 * m
             values["Translate"] = sign * int(printed["TranslateX"][m])

@@ -87,7 +87,7 @@ def _difference(one: Scores, other: Scores) -> Scores:
 
 
 def _variances(scores: Scores) -> list[tuple[float, int]]:
-    """The mean's variance by seeds, by images, and what both count; with their degrees of freedom."""
+    """The mean's variance by seeds, by images, and what both count; with degrees of freedom."""
     without = np.asarray(scores.without)
     seeds, parts = without.shape
     deviations = (parts - 1) * (without - without.mean(axis=1, keepdims=True))

@@ -39,7 +39,8 @@ class Finals:
         flips = [name for name in first.operations if is_built_in(name, *FLIPS)]
         # In the order in which a short budget reaches them.
         arms = {"first finalist": first, FLIPS_AND_SHIFTS: control(FLIPS_AND_SHIFTS, config, flips)}
-        arms |= {"second finalist": policy_from(table, config) for table in others}
+        if others:
+            arms["second finalist"] = policy_from(others[0], config)
         arms |= {name: control(name, config) for name in ("random", "trivialaugment", "none")}
         self._arms: dict[str, Policy] = {}
         for name, policy in arms.items():

@@ -9,7 +9,7 @@ import msgspec
 from aajax.policy.display import in_units
 from aajax.policy.operations import REGISTRY
 from aajax.runs.config import Finite, Fraction, Rate
-from aajax.search.space import MAGNITUDES
+from aajax.search.space import MAGNITUDES, Table
 
 POOL = "all below"  # in place of an operation: those that an image gets one of, together
 
@@ -42,6 +42,11 @@ class Finding:
         if abs(self.effect) <= 1.96 * self.error:
             return "unclear"
         return "helps" if self.effect > 0 else "harms"
+
+
+def share_of(operation: str, table: Table) -> float:
+    """How often an image meets the operation, on average."""
+    return sum(p for row in table for name, p, _ in row if name == operation) / len(table)
 
 
 def finding_rows(

@@ -7,7 +7,7 @@ import numpy as np
 
 from aajax.errors import DivergedError
 from aajax.policy.operations import uses_magnitude
-from aajax.search.findings import Finding
+from aajax.search.findings import Finding, share_of
 from aajax.search.space import LENGTH, MAGNITUDES, Table
 from aajax.search.trials import Trial, best_first
 
@@ -91,7 +91,7 @@ def findings_of(trials: Sequence[Trial], table: Table) -> tuple[Finding, ...]:
         errors *= _CHOICE if uses_magnitude(name) else 1
         surest = int(np.argmax(np.abs(effects) / (errors + 1e-12)))
         best = int(np.argmax(effects)) if (effects > 1.96 * errors).any() else surest
-        share = sum(p for row in table for op, p, _ in row if op == name) / len(table)
+        share = share_of(name, table)
         findings.append(Finding(name, best, share, float(effects[best]), float(errors[best])))
     return tuple(sorted(findings, key=lambda finding: -(finding.effect or 0)))
 

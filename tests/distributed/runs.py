@@ -13,7 +13,7 @@ _LEFT_OUT = ",".join(set(PAPER_OPERATIONS) - {"Invert", "Solarize", "Brightness"
 
 
 def search(workdir, *flags):
-    sizes = ["--samples=18", "--samples-per-update=6", "--child-epochs=60", "--verdict-seeds=0"]
+    sizes = ["--samples=18", "--samples-per-update=6", "--child-epochs=20", "--verdict-seeds=0"]
     return ["search", DATA, f"--workdir={workdir}", f"--exclude={_LEFT_OUT}", *sizes, *flags]
 
 

@@ -39,7 +39,8 @@ from tests.ops.samples import (
     varied_images,
 )
 
-SCALES = [("paper", 10), ("authors", 10), ("torchvision", 10), ("torchvision", 31), ("wide", 31)]
+SCALES = [(scale, 10) for scale in ("paper", "authors", "torchvision", "quick")]
+SCALES += [("torchvision", 31), ("wide", 31)]
 
 
 def assert_matches_pillow(images, policy, seed=0, fill=128):

@@ -4,8 +4,11 @@ import jax
 import numpy as np
 import pytest
 
+from aajax.policy.operations import uses_magnitude
+from aajax.search.bayesian.affinity import PROBED_MAGNITUDES, Affinity, Probe, first_tables
 from aajax.search.capacity import CapacityCheck
 from aajax.search.plan import SearchPlan
+from aajax.search.rounds import pad_policy
 from tests.search.pretend import PretendChildren
 
 FITS = CapacityCheck(none=0.6, random=0.7, fit=1.0)
@@ -28,6 +31,19 @@ def world(monkeypatch, tmp_path, no_report):
         weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         return world.checks.get(plan.config.child_arch, FITS), weights
 
+    def measure_affinity(plan, value, progress):
+        """Its probes tell only how strong each operation is."""
+        config = plan.config
+        probes = [
+            Probe(name, magnitude, 0.02 * magnitude)
+            for name in config.choices
+            for magnitude in (PROBED_MAGNITUDES if uses_magnitude(name) else [0])
+            if name != "Identity"
+        ]
+        rewards = (score(pad_policy(table, config)) or 0.0 for table in first_tables(config))
+        return Affinity(tuple(rewards), tuple(probes))
+
+    monkeypatch.setattr("aajax.search.loop.measure_affinity", measure_affinity)
     world.children = PretendChildren(score)
     monkeypatch.setattr("aajax.search.plan.time", SimpleNamespace(monotonic=lambda: world.now))
     monkeypatch.setattr("aajax.search.rewards.fine_tune.train_shared_weights", train_shared_weights)

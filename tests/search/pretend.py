@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aajax import Policy
 from aajax.search.children import StepTiming
 from aajax.search.scoring import Score
 
@@ -12,7 +13,7 @@ from aajax.search.scoring import Score
 class Child(NamedTuple):
     split: str
     seed: int
-    sub_policies: list
+    policy: Policy
 
 
 def mean_probability(policy):
@@ -29,9 +30,10 @@ class PretendChildren:
 
     def train(self, policies, seeds, split, on_progress):
         each = zip(seeds, policies, strict=True)
-        self.trained += [Child(split, seed, policy.sub_policies) for seed, policy in each]
-        scores = map(self._score, policies)
-        return [None if each is None else Score(each, each, each / 2) for each in scores]
+        self.trained += [Child(split, seed, policy) for seed, policy in each]
+        scores = list(map(self._score, policies))
+        on_progress(0.9)
+        return [None if s is None else Score(s, s, s / 2, None, s, s / 2) for s in scores]
 
     def warm_start(self, steps, weights):
         return self
@@ -42,4 +44,6 @@ class PretendChildren:
 
 def pretend_plan(config, children, test_labels=(0, 1)):
     data = SimpleNamespace(test=SimpleNamespace(labels=np.array(test_labels)))
-    return SimpleNamespace(config=config, children=children, slots=children.slots, data=data)
+    return SimpleNamespace(
+        config=config, children=children, slots=children.slots, data=data, image_shape=(8, 8, 3)
+    )

@@ -12,6 +12,7 @@ from aajax.search.children import StepTiming
 from tests.cli.commands import ROOT, lines, refusal
 from tests.search.pretend import PretendChildren
 
+IN_PAIRS = "--budget=10m", "--samples-per-update=2"
 UNDERFITS = CapacityCheck(none=0.6, random=0.5, fit=0.7)
 
 
@@ -30,6 +31,43 @@ def test_a_budget_is_kept_on_a_fast_and_a_slow_machine(world, seconds):
     assert main(command(world, "--budget=5m")) == 0
     assert world.now == pytest.approx(300, rel=0.1)
     assert settings(world)["samples"] == len(lines(world.workdir / "trials.jsonl"))
+
+
+@pytest.mark.parametrize("strategy", ["bayesian", "random"])
+@pytest.mark.parametrize("moment", [100, 450, 530])
+@pytest.mark.parametrize("factor", [0.6, 3])
+def test_a_budget_is_kept_when_the_machine_changes_speed(world, strategy, moment, factor):
+    usual = world.seconds_a_child = 10
+
+    def score(policy):
+        world.seconds_a_child = usual * (factor if world.now > moment else 1)
+        return 0.5
+
+    world.score = score
+    assert main(command(world, *IN_PAIRS, f"--strategy={strategy}")) == 0
+    assert world.now == pytest.approx(600, rel=0.1)
+
+
+@pytest.mark.parametrize("strategy", ["bayesian", "random"])
+def test_a_stopped_search_keeps_its_trials_and_spends_only_the_rest(world, strategy):
+    def score(policy):
+        if 300 < world.now < 1000:
+            raise KeyboardInterrupt
+        return 0.5
+
+    world.score, world.seconds_a_child = score, 10
+    arguments = command(world, *IN_PAIRS, f"--strategy={strategy}")
+    assert main(arguments) == 130
+    before, world.now = (world.workdir / "trials.jsonl").read_text(), 5000
+    assert main(arguments) == 0
+    assert world.now - 5000 == pytest.approx(300, rel=0.15)
+    assert before
+    assert (world.workdir / "trials.jsonl").read_text().startswith(before)
+
+
+def test_children_are_shortened_for_a_short_budget(world):
+    assert main(command(world, "--budget=20s", "--strategy=bayesian")) == 0
+    assert 100 <= settings(world)["child"]["epochs"] < 1600
 
 
 def test_resuming_follows_the_plan_and_not_the_clock(world):
@@ -81,8 +119,9 @@ def test_too_short_a_budget_is_refused_before_any_child(world, capsys):
     assert main(command(world, "--budget=1m", "--train-size=60", "--child-epochs=40")) == 0
 
 
-def test_too_small_a_child_grows_within_the_budget(world, capsys):
+def test_too_small_a_child_grows_within_the_budget(world, capsys, monkeypatch):
     world.checks = {"small": UNDERFITS}
+    monkeypatch.setattr("aajax.search.config.CHILD_STEPS", 80)
     assert main(command(world, "--budget=2m")) == 0
     assert "Growing it to small-2" in capsys.readouterr().out
     assert world.now == pytest.approx(120, rel=0.1)

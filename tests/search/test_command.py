@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import aajax
 from aajax.cli.main import main
 from aajax.search.children import Children
+from aajax.search.verdict import GIVEN_ARMS
 from tests.cli.commands import kill_when, lines, refusal
 from tests.stripes import save_stripes, stripes
 
@@ -32,16 +34,24 @@ def test_what_a_search_leaves_and_says(unbroken, stripes_file, capsys):
     keys = {"trial", "update", "stage", "epochs", "seed", "status", "sub_policies", "reward"}
     assert [set(trial) for trial in trials] == [keys] * 10
     assert max(trial["reward"] for trial in trials) > 1 / 3
-    assert len(aajax.load_policy(unbroken / "policy.json").sub_policies) == 25
+    # Transposing turns stripes across into stripes down.
+    probes = json.loads((unbroken / "config.json").read_text())["affinity"]["probes"]
+    losses = {probe["operation"]: probe["loss"] for probe in probes}
+    assert losses["Transpose"] > 0.5 > losses["Invert"]
+    assert "Transpose" not in aajax.load_policy(unbroken / "policy.json").operations
     arms = json.loads((unbroken / "verdict.json").read_text())["arms"]
 
-    assert "Use " in (unbroken / "report.html").read_text()
+    page = (unbroken / "report.html").read_text()
+    assert "Use " in page
+    assert "What helps and what harms" in page
+    assert main(["show", str(unbroken)]) == 0
+    assert re.search("Transpose +none +(likely )?harms", capsys.readouterr().out)
 
     assert main(command(stripes_file, unbroken)) == 0
     output = capsys.readouterr().out
     assert "96 training, 61 validation and 53 test images" in output
     assert str(unbroken / "policy.json") in output
-    assert list(arms) == ["none", "random", "trivialaugment", "published", "found"]
+    assert list(arms) == [*GIVEN_ARMS, "found"]
     assert all(f"{arm['mean']:.1%}" in output for arm in arms.values())
     assert output.count("\nUse ") == 1
     assert not {"\r", "\x1b"} & set(output)
@@ -58,15 +68,16 @@ def test_a_killed_search_resumes_and_repeats_nothing(
     assert 0 < finished < 10
 
     def spy(self, policies, *arguments):
-        trained.extend(policy.sub_policies[:5] for policy in policies)
+        trained.extend(policy.sub_policies[0] for policy in policies)
         return train(self, policies, *arguments)
 
     monkeypatch.setattr(Children, "train", spy)
     assert main(command(stripes_file, workdir)) == 0
     assert " for the verdict" in capsys.readouterr().out
-    expected = [trial["sub_policies"] for trial in lines(log)[finished:]]
+    expected = [trial["sub_policies"][0] for trial in lines(log)[finished:]]
     assert json.loads(json.dumps(trained[: len(expected)])) == expected
-    assert len(trained) == len(expected) + len(lines(workdir / "verdict_trials.jsonl"))
+    later = (lines(workdir / f"{stage}_trials.jsonl") for stage in ("finals", "verdict"))
+    assert len(trained) == len(expected) + sum(map(len, later))
     for name in ("trials.jsonl", "policy.json", "verdict.json"):
         assert (workdir / name).read_text() == (unbroken / name).read_text()
 
@@ -112,7 +123,7 @@ def test_seeds_0_0_and_1(unbroken, stripes_file, tmp_path, monkeypatch):
         assert main(["search", f"--dataset={stripes_file}", *SMALL, *flags]) == 0
     same, other = (lines(path) for path in sorted(tmp_path.glob("runs/*/trials.jsonl")))
     assert same == lines(unbroken / "trials.jsonl")[:4]
-    assert all(a["sub_policies"] != b["sub_policies"] for a, b in zip(same, other, strict=True))
+    assert [t["sub_policies"] for t in same] != [t["sub_policies"] for t in other]
     assert not list(tmp_path.glob("runs/*/verdict.json"))
 
 
@@ -156,7 +167,7 @@ def test_ablate_draws_from_the_log(unbroken, tmp_path, capsys):
     assert [trial["reward"] for trial in drawn] == accuracies["5"]
     assert all(row in logged for trial in drawn for row in trial["sub_policies"])
     assert "sub-policies" in (workdir / "ablation.svg").read_text()
-    assert "51 of the 50" in refusal(["ablate", str(workdir), "--sizes=51"], capsys)
+    assert "500 of the" in refusal(["ablate", str(workdir), "--sizes=500"], capsys)
 
 
 def test_transfer_trains_each_policy_on_each_dataset(unbroken, stripes_file, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 import aajax
 from aajax.errors import DivergedError, InputError
-from aajax.search.strategies import STRATEGIES
+from aajax.search.results import tidied
 from tests.cli.commands import contents, lines, no_room_past
 from tests.search.pretend import mean_probability
 
@@ -16,7 +16,8 @@ def search(world, stripes_file, tmp_path):
 
     def run(name="run", **arguments):
         world.children.trained = []
-        arguments = {"samples": 20, "samples_per_update": 4, "verdict_seeds": 0} | arguments
+        usual = {"strategy": "ppo", "samples": 20, "samples_per_update": 4, "verdict_seeds": 0}
+        arguments = usual | arguments
         aajax.search.search(stripes_file, workdir=tmp_path / name, **arguments)
         return world.children.trained
 
@@ -29,8 +30,8 @@ def test_the_best_five_are_joined_and_divergence_scores_zero(search, tmp_path):
     assert [(t["trial"], t["update"]) for t in trials] == [(n, n // 4) for n in range(20)]
     assert {t["reward"] for t in trials if t["status"] == "diverged"} == {0}
     best = sorted(trials, key=lambda t: -t["reward"])[:5]
-    expected = [[tuple(entry) for entry in row] for t in best for row in t["sub_policies"]]
-    assert aajax.load_policy(tmp_path / "run/policy.json").sub_policies == expected
+    joined = aajax.Policy.from_sub_policies([row for t in best for row in t["sub_policies"]])
+    assert aajax.load_policy(tmp_path / "run/policy.json") == tidied(joined, (12, 12, 3))
 
 
 def test_rewards_never_come_from_test_images(search):
@@ -53,12 +54,12 @@ def test_resuming_trains_only_what_is_missing(search, tmp_path, kept, torn):
 
 
 def test_a_full_disk_loses_no_trial(search, tmp_path):
-    everything = search("unbroken", strategy="random")
-    search(strategy="random", samples=12)
+    everything = search("unbroken", strategy="random", samples=48)
+    search(strategy="random", samples=40)
     log = tmp_path / "run/trials.jsonl"
     with no_room_past(log.stat().st_size + 100), pytest.raises(OSError, match=r"trials\.jsonl"):
-        search(strategy="random")
-    assert search(strategy="random") == everything[12:]
+        search(strategy="random", samples=48)
+    assert search(strategy="random", samples=48) == everything[40:]
     assert log.read_bytes() == (tmp_path / "unbroken/trials.jsonl").read_bytes()
 
 
@@ -71,7 +72,7 @@ def test_a_damaged_line_is_named_and_nothing_is_lost(search, tmp_path):
     assert log.read_text() == damaged
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", ["ppo", "random", "evolution"])
 def test_an_extended_search_is_the_longer_search(search, tmp_path, strategy):
     search("extended", strategy=strategy, samples=42)
     (tmp_path / "extended/verdict.json").write_text("of the shorter search")
@@ -118,7 +119,7 @@ def test_a_kill_before_the_policy_is_written_does_not_leave_the_old_one(
     search("unbroken", strategy="random")
     search(strategy="random", samples=8)
     with monkeypatch.context() as patch:
-        patch.delattr("aajax.search.workdir.SearchWorkdir.write_policy")
+        patch.delattr("aajax.search.workdir.EvaluatorWorkdir.write_policy")
         with pytest.raises(AttributeError):
             search(strategy="random")
     assert search(strategy="random") == []

@@ -10,8 +10,10 @@ import pytest
 import aajax
 from aajax.cli.main import main
 from aajax.search import Searcher, search
+from aajax.search.results import tidied
 from tests.search.test_searcher import Child, invert_share
 
+SHAPE = 12, 12, 3
 QUIET = {"verdict_seeds": 0, "progress": False}
 DIM = aajax.Operation("Dim", lambda image, _: image // 2)
 
@@ -40,7 +42,7 @@ def test_search_and_searcher_agree_and_a_stopped_search_resumes(stripes_file, no
         search(stripes_file, **arguments, **QUIET)
     stops = False
     result = search(stripes_file, **arguments, **QUIET)
-    assert result.policy == Searcher("evolution").run(sometimes_nan, 120)
+    assert result.policy == tidied(Searcher("evolution").run(sometimes_nan, 120), SHAPE)
     assert len(scored) == len(result.trials) == 120
     assert {trial.status for trial in result.trials} == {"ok", "skipped"}
     with pytest.raises(ValueError, match="reward was custom reward and is now custom invert_share"):
@@ -91,8 +93,9 @@ def test_an_own_strategy_and_operation_resume_and_are_reported(stripes_file):
 @pytest.mark.filterwarnings("ignore:The child")
 def test_an_own_child_gives_what_searcher_gives(stripes_file, no_report):
     space = {"operations": ["Rotate", "Invert"], "scale": "wide"}
-    result = search(stripes_file, child_arch=Child(), samples=16, **space, **QUIET)
-    assert result.policy == Searcher(**space).run_children(Child(), stripes_file, samples=16)
+    options = {"strategy": "ppo", "samples": 16, "child_epochs": 80, **space, **QUIET}
+    expected = Searcher(**space).run_children(Child(), stripes_file, samples=16, epochs=80)
+    assert search(stripes_file, child_arch=Child(), **options).policy == tidied(expected, SHAPE)
 
 
 class TwoOutputs(nn.Module):

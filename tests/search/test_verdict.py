@@ -26,7 +26,7 @@ STEADY, ERRATIC = np.array([0.020, 0.021, 0.019]), np.array([0, 0.08, 0.01])
 def verdict(published=RANDOM, **arms):
     given = {"none": RANDOM - 0.2, "random": RANDOM, "trivialaugment": RANDOM - 0.1}
     arms = given | {"published": published} | arms
-    return Verdict({name: list(each) for name, each in arms.items()}, "svhn")
+    return Verdict({name: each.tolist() for name, each in arms.items()}, "svhn")
 
 
 def give_verdict(plan, log):
@@ -41,21 +41,21 @@ def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(tmp_p
     children, log = PretendChildren(invert_share), tmp_path / "log.jsonl"
     result = give_verdict(pretend_plan(CONFIG, children), log)
     assert result.published == "svhn"  # the one with most Invert
-    assert [child.split for child in children.trained] == ["validation"] * 3 + ["test"] * 15
+    assert [child.split for child in children.trained] == ["validation"] * 6 + ["test"] * 18
     arms = {a: [t for t in lines(log) if t["stage"].split()[0] == a] for a in result.accuracies}
     assert len({tuple(t["seed"] for t in trials) for trials in arms.values()}) == 1
     assert len({t["seed"] for t in arms["found"]}) == 3
     assert len({str(t["sub_policies"]) for t in arms["random"]}) == 3
-    assert {len(t["sub_policies"]) for t in arms["random"]} == {25}
+    assert {len(t["sub_policies"]) for t in arms["random"]} == {200}
 
     give_verdict(pretend_plan(replace(CONFIG, verdict_seeds=4), children), log)
-    assert len(children.trained) == 18 + 5
+    assert len(children.trained) == 24 + 6
 
 
 @pytest.mark.parametrize("labels", [[0, 0, 1, 1], [0] * 19 + [1]])
 def test_uneven_classes_add_the_balanced_accuracy(labels):
     result = give_verdict(pretend_plan(CONFIG, PretendChildren(lambda _: 0.95), labels), None)
-    assert ("95.0%); balanced 47.5%" in str(result)) == (len(labels) == 20)
+    assert ("%); balanced 47.5%" in str(result)) == (len(labels) == 20)
     assert Verdict.from_json(result.as_json(), "verdict.json") == result
 
 
@@ -64,33 +64,58 @@ def test_uneven_classes_add_the_balanced_accuracy(labels):
     [
         ({"found": RANDOM + STEADY}, "found", "beats random policies by 2.0 points"),
         ({"found": RANDOM + ERRATIC}, "random", "may be luck"),
-        ({"found": RANDOM}, "random", "no better than random policies"),
-        ({"found": RANDOM - 0.3}, "random", ") below "),
-        ({"found": RANDOM + STEADY, "trivialaugment": RANDOM + 0.1}, "trivialaugment", ") below "),
+        ({"found": RANDOM}, "random", "scores the same as the found policy"),
+        ({"found": RANDOM - 0.3}, "random", "beats the found policy by 30.0"),
+        (
+            {"found": RANDOM + STEADY, "trivialaugment": RANDOM + 0.1},
+            "trivialaugment",
+            "8.0 points",
+        ),
         ({"found": RANDOM + STEADY, "published": RANDOM + STEADY}, "found", "does as well"),
         ({"found": RANDOM + STEADY, "published": RANDOM + 3 * STEADY}, "published", "svhn"),
-        ({"found": RANDOM - STEADY, "published": RANDOM + STEADY}, "published", ") below "),
+        (
+            {"found": RANDOM - STEADY, "published": RANDOM + STEADY},
+            "published",
+            "beats random policies",
+        ),
     ],
 )
 def test_only_a_sure_paired_gain_is_recommended(arms, recommendation, words):
     result = verdict(**arms)
     assert result.recommendation == recommendation
-    assert words in result.sentence()
-    assert ("does as well" in result.sentence()) == (words == "does as well")
+    assert result.conclusion().startswith(f"Use {result.label(recommendation)}: ")
+    assert words in result.conclusion()
+    assert ("does as well" in result.conclusion()) == (words == "does as well")
 
 
 def test_intervals_against_scipy():
     result = verdict(found=RANDOM + ERRATIC)
     expected = stats.ttest_1samp(RANDOM, 0).confidence_interval()
     assert result.as_json()["arms"]["random"]["interval"] == pytest.approx(expected)
-    low, high = stats.ttest_rel(RANDOM + ERRATIC, RANDOM).confidence_interval()
-    assert f"{100 * low:.1f} to {100 * high:.1f}" in result.sentence()
+    low, high = stats.ttest_rel(RANDOM, RANDOM + ERRATIC).confidence_interval()
+    assert f"{-100 * high:.1f} to {-100 * low:.1f}) below" in result.sentence()
 
 
-def test_a_loss_and_its_interval_have_one_sign():
-    low, high = stats.ttest_rel(RANDOM, RANDOM - STEADY).confidence_interval()
-    expected = f"2.0 points (95% interval {100 * low:.1f} to {100 * high:.1f}) below"
-    assert expected in verdict(found=RANDOM - STEADY).sentence()
+@pytest.mark.parametrize(
+    ("gain", "allowed", "recommendation", "words"),
+    [
+        (-ERRATIC, "random", "found", "below random policies, which may be luck"),
+        (-STEADY, "random", "random", "policy.json holds it, and found.json the found policy"),
+        (-STEADY, "trivialaugment", "found", "could not choose random policies, which is 2.0"),
+    ],
+)
+def test_a_searchs_policy_stays_unless_it_surely_loses(gain, allowed, recommendation, words):
+    result = replace(verdict(found=RANDOM + gain), choices=("found", "none", allowed))
+    assert result.recommendation == recommendation
+    assert words in result.conclusion()
+    assert Verdict.from_json(result.as_json(), "verdict.json") == result
+
+
+@pytest.mark.parametrize(("images", "is_enough"), [(50, False), (5000, True)])
+def test_a_small_test_set_cannot_tell(images, is_enough):
+    result = replace(verdict(found=RANDOM + STEADY), test_images=images)
+    assert result.is_sure_gain == is_enough
+    assert ("The test set is too small to tell" in str(result)) != is_enough
 
 
 def test_one_seed_gives_no_interval_and_no_claim():
@@ -104,7 +129,9 @@ def test_pure_noise_is_rarely_called_a_gain(candidates):
     verdicts = [
         Verdict({arm: list(noise.normal(0.7, 0.02, 4)) for arm in arms}, "svhn") for _ in range(200)
     ]
-    assert sum(each.recommendation in arms[3:] for each in verdicts) <= 20
+    assert sum(each.recommendation in arms[4:] for each in verdicts) <= 20
+    searches = [replace(each, choices=("0", *GIVEN_ARMS[:4])) for each in verdicts]
+    assert sum(each.is_sure_gain for each in searches) <= 20
 
 
 def test_an_ablation_draws_from_the_best_500():

@@ -22,7 +22,7 @@ _USUAL_NOISE = 0.04
 
 
 def merit_of(reward: float) -> float:
-    return -math.log(1 + _LEAST_ERROR - reward)
+    return -math.log(1 + _LEAST_ERROR - min(max(reward, 0), 1))
 
 
 def reward_of(merit: float) -> float:
@@ -39,36 +39,47 @@ class RewardModel:
     """
 
     def __init__(self, space: Space, usages: Sequence[Usage], rewards: Sequence[float]) -> None:
-        self._space = space
+        self._columns = {p: n for n, p in enumerate((*space.involutions, *space.shifts), 1)}
+        self._involutions, self._load = len(space.involutions), 1 + len(self._columns)
+        for column, own in enumerate(space.pooled.values(), self._load + 1):
+            self._columns |= dict.fromkeys(own, column)
+        self._size = self._load + 1 + len(space.pooled)
+
         mean, covariance = _prior(space)
         x = np.array([self.features(usage) for usage in usages])
         merits = np.array([merit_of(reward) for reward in rewards])
         surprise = np.maximum(merits, np.median(merits) - _OUTLIER) - x @ mean
+        prior_precision, gram, pull = np.linalg.inv(covariance), x.T @ x, x.T @ surprise
 
-        def spread(noise: float) -> np.ndarray:
-            return x @ covariance @ x.T + noise**2 * np.eye(len(x))
+        def precision(noise: float) -> np.ndarray:
+            return prior_precision + gram / noise**2
 
         def cost(noise: float) -> float:
-            """Twice the negative log posterior."""
-            misfit = surprise @ np.linalg.solve(spread(noise), surprise)
-            unusual = (math.log(noise / _USUAL_NOISE) / 0.5) ** 2
-            return misfit + np.linalg.slogdet(spread(noise))[1] + unusual
+            """Twice the negative log posterior, but for a constant."""
+            explained = pull @ np.linalg.solve(precision(noise), pull) / noise**2
+            misfit = (surprise @ surprise - explained) / noise**2
+            volume = np.linalg.slogdet(precision(noise))[1] + 2 * len(x) * math.log(noise)
+            return misfit + volume + (math.log(noise / _USUAL_NOISE) / 0.5) ** 2
 
         self.noise = float(min(_NOISES, key=cost))
-        gain = np.linalg.solve(spread(self.noise), x @ covariance).T
-        self.mean = mean + gain @ surprise
-        self.covariance = covariance - gain @ x @ covariance
+        self.covariance = np.linalg.inv(precision(self.noise))
+        self.mean = mean + self.covariance @ pull / self.noise**2
 
     def features(self, usage: Usage) -> np.ndarray:
-        """A pool pays for the sum of its operations' losses, and gains by the sum of their roots.
+        """A constant, each involution, each shift, the pool's load, and each pooled operation.
 
-        So many operations gain more than one, and some strength is best.
+        A pool pays for the sum of its operations' losses, and gains by the sum of their roots. So
+        many operations gain more than one, and some strength is best.
         """
-        space = self._space
-        loads = np.array([sum(_load(p, usage) for p in own) for own in space.pooled.values()])
-        involutions = [2 * usage.get(probe, 0) for probe in space.involutions]
-        shifts = [usage.get(probe, 0) for probe in space.shifts]
-        return np.array([1, *involutions, *shifts, loads.sum(), *np.sqrt(loads)])
+        features = np.zeros(self._size)
+        for probe, share in usage.items():
+            column = self._columns[probe]
+            features[column] += share * (max(probe.loss, _LEAST_LOSS) if column > self._load else 1)
+        loads = features[self._load + 1 :]
+        features[0], features[self._load] = 1, loads.sum()
+        features[1 : 1 + self._involutions] *= 2
+        np.sqrt(loads, out=loads)
+        return features
 
     def predict(self, usage: Usage) -> float:
         """The expected reward."""
@@ -78,10 +89,6 @@ class RewardModel:
         """Weights drawn from the posterior."""
         factor = np.linalg.cholesky(self.covariance + 1e-9 * np.eye(len(self.mean)))
         return self.mean + factor @ np.random.RandomState(seed).normal(size=len(self.mean))
-
-
-def _load(probe: Probe, usage: Usage) -> float:
-    return usage.get(probe, 0) * max(probe.loss, _LEAST_LOSS)
 
 
 def _prior(space: Space) -> tuple[np.ndarray, np.ndarray]:

@@ -2,14 +2,16 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from aajax.policy.table import Policy
 from aajax.search.bayesian.affinity import Affinity, Probe, first_tables
 from aajax.search.bayesian.model import RewardModel, merit_of, reward_of
 from aajax.search.bayesian.space import MOST_POOLED, SHARES, STRENGTHS, Space, Usage
 from aajax.search.config import SearchConfig
-from aajax.search.findings import POOL, Finding
+from aajax.search.findings import POOL, Finding, share_of
 from aajax.search.space import Table
 
 
@@ -50,8 +52,18 @@ class BayesianSearch:
         others = (self._space.table(usage) for usage, _ in tried)
         return [best, *itertools.islice((table for table in others if table != best), 1)]
 
-    def findings(self, table: Table) -> tuple[Finding, ...]:
-        """What the policy gains from each operation in it, or would gain from one that is not."""
+    def findings(self, policy: Policy) -> tuple[Finding, ...]:
+        """What the policy gains from each operation in it, or would gain from one that is not.
+
+        The model knows nothing of random policies and the like, so its own best stands in for them.
+        """
+        rows = policy.sub_policies
+        if policy.scale == self._config.scale and len(rows) <= MOST_POOLED:
+            return self._findings(rows)
+        own = (each for each in self._findings(self.finalists()[0]) if each.operation != POOL)
+        return tuple(replace(each, share=share_of(each.operation, rows)) for each in own)
+
+    def _findings(self, table: Table) -> tuple[Finding, ...]:
         space, usage = self._space, self._space.usage(table)
         findings = []
         for options, share in (*(([p], 0.5) for p in space.involutions), (space.shifts, 1.0)):

@@ -1,0 +1,155 @@
+"""The default search, on pretend children whose likes and dislikes are known."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import aajax
+from aajax.cli.main import main
+from aajax.search.bayesian.model import RewardModel, _prior, merit_of
+from aajax.search.bayesian.space import Space
+from aajax.search.workdir import SearchWorkdir
+from tests.cli.commands import contents, lines
+
+CELLS = {"FlipX": 0.06, "FlipY": 0.06, "Transpose": 0.06, "Shift": 0.05, "Invert": -0.2}
+DIGITS = {"FlipX": -0.2, "FlipY": -0.2, "Transpose": -0.2, "Shift": 0.05, "Invert": 0.1}
+
+
+def liking(worth, noise=0.005, others=-0.03):
+    random = np.random.default_rng(0)
+
+    def score(policy):
+        each = [worth.get(name, others) * (name != "Identity") for name in policy.operations]
+        gain = (np.array(each)[policy.codes] * policy.probabilities).sum(axis=1).mean()
+        return 0.7 + gain + random.normal(0, noise)
+
+    return score
+
+
+def is_trivialaugment(policy):
+    return policy.bins == 31
+
+
+@pytest.fixture
+def search(world, stripes_file):
+    def run(name="run", **arguments):
+        world.children.trained = []
+        arguments = {"verdict_seeds": 0, "progress": False} | arguments
+        return aajax.search.search(stripes_file, workdir=world.workdir / name, **arguments)
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("worth", [CELLS, DIGITS])
+def test_it_finds_which_moves_suit_the_data(search, world, worth, seed):
+    world.score = liking(worth)
+    result = search(samples=40, seed=seed)
+    helpful = {name for name, gain in worth.items() if gain > 0}
+    assert set(result.policy.operations) & set(worth) == helpful
+    assert result.policy == aajax.load_policy(result.workdir / "policy.json")
+    assert {child.split for child in world.children.trained} == {"validation"}
+    for name, gain in worth.items():
+        assert re.search(f"{name} .* {'helps' if gain > 0 else 'harms'} ", str(result))
+
+
+def test_where_everything_harms_the_result_is_no_policy(search, world):
+    world.score = liking({}, others=-0.08)
+    result = search()
+    assert result.policy.sub_policies == [[("Identity", 1.0, 0)]]
+    assert "plain recipe" in str(result)
+
+
+def test_a_control_that_wins_the_finals_is_the_result(search, world):
+    world.score = lambda policy: 0.9 if is_trivialaugment(policy) else 0.7
+    result = search(samples=8)
+    assert is_trivialaugment(aajax.load_policy(result.workdir))
+    assert search(samples=8).policy == result.policy
+    assert not world.children.trained
+
+
+def test_what_is_left_out_is_in_no_child_and_no_result(search, world):
+    world.score = liking(CELLS, others=0.1)
+    search(samples=8, exclude=["FlipX", "Rotate"])
+    used = {op for child in world.children.trained for op, *_ in child.policy.sub_policies[0]}
+    assert "FlipY" in used
+    assert not used & {"FlipX", "Rotate"}
+
+
+def test_policy_json_holds_a_control_that_surely_wins_the_verdict(search, world, stripes_file):
+    world.score = liking(CELLS, noise=0)
+    found = search(samples=8).policy
+    world.score = lambda policy: 0.99 if is_trivialaugment(policy) else 0.5
+    for _ in range(2):
+        result = search(samples=8, verdict_seeds=2)
+        assert result.verdict.recommendation == "trivialaugment"
+        assert is_trivialaugment(result.policy)
+        assert aajax.load_policy(result.workdir) == result.policy
+        assert aajax.load_policy(result.workdir / "found.json") == found
+
+
+@pytest.mark.parametrize("stop", [3, 9, 16, 19])
+def test_a_stopped_search_ends_as_an_unbroken_one(search, world, stop):
+    """It is stopped in the trials, or in the finals."""
+    score = world.score = liking(CELLS, noise=0)
+    search("unbroken", samples=12)
+
+    def stopping(policy):
+        if len(world.children.trained) >= stop:
+            raise KeyboardInterrupt
+        return score(policy)
+
+    world.score = stopping
+    with pytest.raises(KeyboardInterrupt):
+        search(samples=12)
+    world.score, finished = score, sum(len(lines(p)) for p in world.workdir.glob("run/*trials*"))
+    search(samples=12)
+    resumed, unbroken = contents(world.workdir / "run"), contents(world.workdir / "unbroken")
+    assert resumed | {".written.jsonl": b""} == unbroken | {".written.jsonl": b""}
+    total = sum(len(lines(path)) for path in world.workdir.glob("run/*trials*"))
+    assert len(world.children.trained) == total - finished
+
+
+def test_an_extended_search_is_the_longer_search(search, world):
+    world.score = liking(DIGITS, noise=0)
+    search(samples=6)
+    extended, unbroken = search(samples=16), search("unbroken", samples=16)
+    assert (extended.trials, extended.policy) == (unbroken.trials, unbroken.policy)
+
+
+def test_a_diverged_child_does_not_spoil_the_result(search, world):
+    score = liking(CELLS)
+    inverts = liking({"Invert": 1}, noise=0, others=0)
+    world.score = lambda policy: None if inverts(policy) > 1 else score(policy)
+    assert {"FlipX", "FlipY", "Shift"} <= set(search(samples=32).policy.operations)
+
+
+def test_the_datasets_name_changes_nothing(world, stripes_file, tmp_path):
+    settings = []
+    for name in ("cifar10", "svhn", "mine"):
+        (data := tmp_path / f"{name}.npz").write_bytes(stripes_file.read_bytes())
+        flags = [f"--dataset={data}", f"--workdir={tmp_path / name}", "--verdict-seeds=0"]
+        assert main(["search", *flags, "--samples=4"]) == 0
+        settings.append(json.loads((tmp_path / name / "config.json").read_text())["settings"])
+    assert settings[0] == settings[1] == settings[2]
+
+
+def test_the_posterior_is_prior_times_likelihood(search, world):
+    world.score = liking(CELLS)
+    result = search(samples=12)
+    run = SearchWorkdir(result.workdir).read()
+    space = Space.of(run.affinity.probes, run.settings)
+    usages = [space.usage(trial.sub_policies) for trial in result.trials]
+    model = RewardModel(space, usages, rewards := [trial.reward for trial in result.trials])
+    features = np.array([model.features(usage) for usage in usages])
+
+    def log_evidence(weights):
+        fit = stats.norm.logpdf(list(map(merit_of, rewards)), features @ weights, model.noise)
+        posterior = stats.multivariate_normal.logpdf(weights, model.mean, model.covariance)
+        return stats.multivariate_normal.logpdf(weights, *_prior(space)) + fit.sum() - posterior
+
+    evidence = [log_evidence(model.sample(seed)) for seed in range(4)]
+    assert evidence == pytest.approx([evidence[0]] * 4, abs=1e-5)
