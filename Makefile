@@ -13,7 +13,7 @@ QUICK ?= tests/policy tests/ops -k "test_file or test_table or test_blend or cpu
 .PHONY: demo test test-all test-installed test-slow lint ready-for-ci benchmark
 
 demo: .venv/base.installed
-	$(BIN)/python launch/search.py --dataset=demo --samples=12 --child-epochs=80 --workdir=runs/demo
+	$(BIN)/python launch/search.py --dataset=demo --samples=12 --child-epochs=80 --workdir=runs/digits
 
 test: .venv/test.installed
 	$(PYTEST)

@@ -159,10 +159,12 @@ def test_a_run_on_fewer_images_than_a_batch_is_found_again(capsys):
     assert lines(workdir / "metrics.jsonl") == stored
 
 
-@pytest.mark.parametrize("name", ["finished", "train"])
-def test_a_workdir_of_format_2_opens_and_is_left_as_it_is(name):
+@pytest.mark.parametrize(
+    ("name", "folder"), [("finished", "search"), ("finished", "bayesian"), ("train", "train")]
+)
+def test_a_workdir_of_format_2_opens_and_is_left_as_it_is(name, folder):
     shutil.rmtree("runs")
-    workdir = shutil.copytree(FIXTURES / "format_2" / COMMANDS[name][0], Path("runs/stored"))
+    workdir = shutil.copytree(FIXTURES / "format_2" / folder, Path("runs/stored"))
     before = contents(workdir)
     assert main(COMMANDS[name]) == 0
     assert list(Path("runs").iterdir()) == [workdir]

@@ -56,7 +56,8 @@ def preview(
         raise InputError(f"`out` must name a .png file, got {out}")
     if Path(out).resolve() in (Path(path).resolve() for path in paths):
         raise InputError(f"{out} is one of the images; give another `out`")
-    batch = _as_batch([_read(path, image_size or LARGEST) for path in paths], image_size)
+    images = [_read(path, image_size or LARGEST) for path in paths]
+    batch = _as_batch(images, image_size, must_be_square="Transpose" in policy.operations)
     write_atomically(out, _draw(policy, batch.repeat(draws, axis=0), numbers, seed))
     return out
 
@@ -71,9 +72,9 @@ def _read(path: Path, size: int) -> Image.Image:
     return center_crop(image, min(size, *image.size)) if is_large else image
 
 
-def _as_batch(images: list[Image.Image], size: int | None) -> np.ndarray:
+def _as_batch(images: list[Image.Image], size: int | None, must_be_square: bool) -> np.ndarray:
     """Images of one size stay as they are, and others become squares."""
-    if size or len({image.size for image in images}) > 1:
+    if size or must_be_square or len({image.size for image in images}) > 1:
         size = size or max(min(image.size) for image in images)
         images = [center_crop(image, size) for image in images]
     return np.stack(list(map(to_array, images)))

@@ -14,6 +14,7 @@ from aajax.distributed.devices import Cluster
 from aajax.distributed.hardware import find_cluster
 from aajax.errors import InputError
 from aajax.files import PathLike
+from aajax.policy.file import POLICY_FILE
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
@@ -122,7 +123,7 @@ def compare(
         >>> from aajax.search import compare
         >>> verdict = compare(["svhn"], "stripes.npz", child_epochs=30, seeds=1, progress=False)
         >>> list(verdict.accuracies)
-        ['none', 'random', 'trivialaugment', 'published', 'svhn']
+        ['none', 'flips_and_shifts', 'random', 'trivialaugment', 'published', 'svhn']
     """
     arguments = check_arguments(locals(), preset=PRESETS, tune=TUNES)
     arguments |= check_arguments({"seeds": seeds or verdict_seeds})
@@ -139,12 +140,15 @@ def compare(
         stored = folder.sound_verdict()
         announce_time(plan, evaluator.verdict_rounds_left(candidates, stored), progress)
         folder.write_verdict(verdict := evaluator.verdict(candidates, stored), progress)
-        folder.write_policy(recommended(verdict, candidates, plan), progress)
+        if is_free := not folder.outputs.may_be_edited(POLICY_FILE):  # it may be one of `policies`
+            folder.write_policy(recommended(verdict, candidates, plan), progress)
     if max(verdict.accuracies, key=verdict.mean) == "none" and not plan.weights:
         progress.say(
             'Too small a child makes every policy look harmful; try `child_arch="small-4"`'
         )
-    progress.say(f"The verdict is {folder.verdict_path}, and its policy {folder.policy_path}")
+    progress.say(
+        f"The verdict is {folder.verdict_path}" + f", and its policy {folder.policy_path}" * is_free
+    )
     return verdict
 
 

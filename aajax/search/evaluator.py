@@ -45,7 +45,7 @@ class PolicyEvaluator:
         """The published policy and the flips are chosen on validation images.
 
         All arms are scored on the test images. A `stored` verdict on the same children stands.
-        `own` says that the one candidate is the search's, and stays unless it surely loses.
+        `own` says that the one candidate is the search's, which a control may replace.
         """
         if stored and self.stands(stored, candidates):
             return stored

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 import numpy as np
 
@@ -46,32 +45,37 @@ class Finals:
         for name, policy in arms.items():
             if may_choose(policy, config) and policy not in self._arms.values():
                 self._arms[name] = policy
-        self._rewards = {
-            name: [strategy.predict(policy.sub_policies)] * _ESTIMATE_WEIGHT * ("finalist" in name)
-            or [none] * (name == "none")
+        self._rewards = {name: [none] * (name == "none") for name in self._arms}
+        self._estimates = {
+            name: [strategy.predict(policy.sub_policies)] * _ESTIMATE_WEIGHT
             for name, policy in self._arms.items()
+            if name.endswith("finalist")
         }
 
     def run(self, budget: Budget | None, progress: Progress) -> Policy:
-        """The winner. If the budget ends first, it is the best of those that had a child."""
+        """The winner. If the budget ends first, a control that had no child cannot win."""
         names = [name for name in self._arms if name != "none"]
         progress.begin("finals", len(names) + min(_LEADERS, len(self._arms)), "children")
-        with suppress(OutOfTimeError):
+        try:
             self._train(names, 0, budget, progress)
             self._train(self._ranking()[:_LEADERS], 1, budget, progress)
+        except OutOfTimeError:
+            progress.say("The budget ended before the finals did")
         ranking = self._ranking()
-        means = (f"{name.replace('_', ' ')} {np.mean(self._rewards[name]):.1%}" for name in ranking)
-        progress.say(f"In the finals, by {self._reward.label}: {', '.join(means)}")
+        measured = ((n.replace("_", " "), self._rewards[n]) for n in ranking if self._rewards[n])
+        means = ", ".join(f"{name} {np.mean(rewards):.1%}" for name, rewards in measured)
+        progress.say(f"The finals' children, by {self._reward.label}: {means or 'none'}")
         return self._arms[ranking[0]]
 
     def _ranking(self) -> list[str]:
         """By the mean less its standard error, so that one lucky child does not win."""
-
-        def lower_bound(name: str) -> float:
-            rewards = self._rewards[name]
-            return float(np.mean(rewards)) - self._noise / math.sqrt(len(rewards))
-
-        return sorted((n for n in self._arms if self._rewards[n]), key=lower_bound, reverse=True)
+        known = {name: own + self._estimates.get(name, []) for name, own in self._rewards.items()}
+        bounds = {
+            name: float(np.mean(rewards)) - self._noise / math.sqrt(len(rewards))
+            for name, rewards in known.items()
+            if rewards
+        }
+        return sorted(bounds, key=lambda name: -bounds[name])
 
     def _train(
         self, names: Iterable[str], leg: int, budget: Budget | None, progress: Progress

@@ -9,7 +9,7 @@ import msgspec
 from aajax.policy.display import in_units
 from aajax.policy.operations import REGISTRY
 from aajax.runs.config import Finite, Fraction, Rate
-from aajax.search.space import MAGNITUDES, Table
+from aajax.search.space import MAGNITUDES
 
 POOL = "all below"  # in place of an operation: those that an image gets one of, together
 
@@ -44,11 +44,6 @@ class Finding:
         return "helps" if self.effect > 0 else "harms"
 
 
-def share_of(operation: str, table: Table) -> float:
-    """How often an image meets the operation, on average."""
-    return sum(p for row in table for name, p, _ in row if name == operation) / len(table)
-
-
 def finding_rows(
     findings: Sequence[Finding], scale: str, custom: Sequence[str], size: tuple[int, int] | None
 ) -> list[list[str]]:
@@ -80,8 +75,8 @@ def finding_rows(
 
 def explanation(headings: Sequence[str]) -> str:
     text = (
-        "Images: the share that meets it in the found policy. Points: an estimate of what it adds "
-        "to the reward, with a 95% interval"
+        "Images: the share that meets it in the search's own best policy. Points: an estimate of "
+        "what it adds to the reward, with a 95% interval"
     )
     if _HEADINGS[-1] not in headings:
         return f"{text}, if every image met it."

@@ -38,7 +38,7 @@ class SearchResult:
 
     Attributes:
         policy: the policy to use, which `policy.json` holds. It is the one that the search found,
-            unless the verdict shows that a policy that needs no search is surely better.
+            unless the verdict shows that a policy that needs no search is better.
         trials: all that it tried, in order. Each has `sub_policies`, `reward` and `status`.
         verdict: whether the policy beats those that need no search; None if that was skipped.
         workdir: the run's folder.
@@ -111,8 +111,8 @@ def run_search(
         evaluator = PolicyEvaluator(plan, workdir.evaluator_log(), progress)
         verdict = evaluator.verdict({"found": found}, verdict, own=True)
         workdir.write_verdict(verdict, progress)
-        if (policy := handed_over(found, verdict, plan.config, plan.image_shape)) != found:
-            workdir.keep_found(found, progress)
+        policy = handed_over(found, verdict, plan.config, plan.image_shape)
+        workdir.keep_found(None if policy == found else found, progress)
         if not is_edited:
             workdir.write_policy(policy, progress)
     if not (was_finished and workdir.has_current_report()):
@@ -139,7 +139,7 @@ def _find(
     if isinstance(strategy, BayesianSearch):
         assert isinstance(reward, AccuracyReward)
         affinity = workdir.read().affinity or measure_affinity(plan, reward.value, progress)
-        workdir.update(affinity=affinity)
+        workdir.update(affinity=affinity, spent=budget.spent() if budget else 0.0)
         strategy.begin(affinity)
         closing = final_rounds(plan.slots) / plan.rounds_for(config.samples_per_update)
 

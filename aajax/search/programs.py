@@ -12,8 +12,10 @@ from aajax.policy.table import Policy
 from aajax.runs.progress import Progress
 from aajax.search import ppo
 from aajax.search.child_steps import ChildSteps
+from aajax.search.config import BAYESIAN
 from aajax.search.controller import Controller
 from aajax.search.evaluator import PolicyEvaluator
+from aajax.search.finals import final_rounds
 from aajax.search.plan import SearchPlan
 from aajax.search.rewards import build_reward
 from aajax.search.rounds import compilation_key
@@ -31,6 +33,8 @@ def search_programs(plan: SearchPlan, strategy: Strategy) -> dict[str, Program]:
 
     # A policy for each round of full-length children.
     rounds = [policy] * (plan.rounds_for(2) * reward.warm_start + trial_rounds * (not is_proxy))
+    if plan.config.strategy == BAYESIAN:
+        rounds += [policy] * (plan.rounds_for(2) + round(final_rounds(plan.slots)))
     rounds += PolicyEvaluator(plan, TrialLog(), Progress()).verdict_rounds_left({"found": policy})
     programs = _child_programs(plan, plan.steps, policy, len(rounds))
     examples = {compilation_key(each): each for each in [policy, *rounds]}

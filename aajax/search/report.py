@@ -14,7 +14,7 @@ from aajax.report.classes import class_table, confusion_figure
 from aajax.report.pictures import DRAWS, grid, sub_policy_grids
 from aajax.runs.progress import Progress, as_progress
 from aajax.search.config import SearchConfig
-from aajax.search.core import result_of
+from aajax.search.core import conclusion_of, result_of
 from aajax.search.findings import explanation
 from aajax.search.results import findings_table, handed_over
 from aajax.search.rewards import build_reward
@@ -45,7 +45,8 @@ def _sections(workdir: SearchWorkdir, operations: Sequence[str]) -> Iterator[str
     config = replace(run.settings, operations=tuple(operations) or run.settings.operations)
     trials = sorted(workdir.trial_log(config).trials, key=lambda trial: trial.trial)
     samples = workdir.read_samples(run.inputs.class_names)
-    title, is_finished = f"A policy for {run.inputs.dataset}", 0 < config.samples <= len(trials)
+    title, is_in_finals = f"A policy for {run.inputs.dataset}", not conclusion_of(run, trials)
+    is_finished = 0 < config.samples <= len(trials) and not (run.affinity and is_in_finals)
 
     yield html.text("title", title) + html.text("h1", title)
     if not is_finished:

@@ -33,7 +33,8 @@ def tidied(policy: Policy, image_shape: Sequence[int]) -> Policy:
     A sub-policy that is left empty becomes Identity, so that the others are drawn as often.
     """
     height, width, channels = image_shape
-    noise = np.random.RandomState(0).randint(0, 256, (height, width, min(channels, 3)), np.uint8)
+    shape = max(height, 16), max(width, 16), min(channels, 3)
+    noise = np.random.RandomState(0).randint(0, 256, shape, np.uint8)
     noise.flat[-256:] = np.arange(256)  # every level, for Solarize
     image = Image.fromarray(noise[..., 0] if channels == 1 else noise)
 
@@ -69,7 +70,7 @@ def recommended(verdict: Verdict, candidates: Mapping[str, Policy], plan: Search
 def handed_over(
     found: Policy, verdict: Verdict | None, config: SearchConfig, image_shape: Sequence[int]
 ) -> Policy:
-    """What a search's policy.json holds: the found policy, unless a control surely beat it."""
+    """What a search's policy.json holds: the found policy, unless a control beat it."""
     if not verdict or verdict.recommendation not in verdict.choices[1:]:
         return found
     return tidied(control(verdict.recommendation, config, verdict.flips), image_shape)

@@ -9,6 +9,7 @@ from typing import Any
 import flax.linen as nn
 
 from aajax.data.load import Data
+from aajax.distributed.devices import Cluster
 from aajax.distributed.forecast import forecast
 from aajax.distributed.hardware import find_cluster
 from aajax.distributed.tpus import tpu_named
@@ -21,7 +22,7 @@ from aajax.runs.config import Request
 from aajax.runs.progress import Progress, as_progress, duration
 from aajax.search.budget import PREPARING_SHARE, Budget
 from aajax.search.child_steps import round_up_to_devices
-from aajax.search.config import PRESETS, SearchConfig
+from aajax.search.config import BAYESIAN, PRESETS, SearchConfig
 from aajax.search.loop import SearchResult, run_search
 from aajax.search.plan import SearchPlan, now
 from aajax.search.programs import search_programs
@@ -167,17 +168,8 @@ def search(
     if asked.reward == "features" and cluster.hosts > 1:
         raise InputError('features are computed on one host; on several, use `preset="paper"`')
     if not compile_only:
-        name = f"search-{dataset.name}-{asked.preset}-seed{asked.seed}"
-        if workdir is None:
-            folder = SearchWorkdir.find(
-                name,
-                request,
-                lambda _, run, config: run.data == task.data(config).fingerprint,
-                has_code=bool(asked.custom_operations),
-            )
-        else:
-            folder = SearchWorkdir(workdir)
-        request = _resume(folder, request, arguments)
+        folder, request = _workdir_for(task, request, arguments, cluster)
+        asked, request = request.config, _resume(folder, request, arguments)
 
     config, module = request.config, child_arch if isinstance(child_arch, nn.Module) else None
     if not compile_only and (stored := folder.resumable()):
@@ -190,7 +182,7 @@ def search(
     why = ""
     if config.samples_per_update != asked.samples_per_update:
         why = " (as this run began)"
-    elif not samples_per_update and config.samples_per_update != defaults.samples_per_update:
+    elif tpu and not samples_per_update and filled != defaults.samples_per_update:
         why = f" (rounded up from {defaults.samples_per_update} to fill the {tpu})"
     progress.table(_describe(plan, why))
     proposer = build_strategy(config, strategy)
@@ -207,6 +199,31 @@ def search(
     )
     with folder.open(run, request.free, progress):
         return run_search(plan, folder, clock, proposer, reward, progress)
+
+
+def _workdir_for(
+    task: Task, request: Request[SearchConfig], arguments: Arguments, cluster: Cluster
+) -> tuple[SearchWorkdir, Request[SearchConfig]]:
+    """If no strategy is named, a stored run keeps its own, and with it that strategy's defaults."""
+    asked = request.config
+
+    def find(request: Request[SearchConfig]) -> SearchWorkdir:
+        if "workdir" in arguments:
+            return SearchWorkdir(arguments["workdir"])
+        return SearchWorkdir.find(
+            f"search-{task.dataset.name}-{asked.preset}-seed{asked.seed}",
+            request,
+            lambda _, run, config: run.data == task.data(config).fingerprint,
+            has_code=bool(asked.custom_operations),
+        )
+
+    folder = find(request)
+    if asked.strategy == BAYESIAN and "strategy" not in arguments:
+        other = task.request(arguments, task.defaults(asked.preset, arguments, cluster))
+        stored = folder if folder.resumable() else find(other)
+        if (run := stored.resumable()) and run.settings.strategy != BAYESIAN:
+            return stored, other
+    return folder, request
 
 
 def _resume(

@@ -7,7 +7,7 @@ import numpy as np
 
 from aajax.errors import DivergedError
 from aajax.policy.operations import uses_magnitude
-from aajax.search.findings import Finding, share_of
+from aajax.search.findings import Finding
 from aajax.search.space import LENGTH, MAGNITUDES, Table
 from aajax.search.trials import Trial, best_first
 
@@ -80,7 +80,7 @@ def findings_of(trials: Sequence[Trial], table: Table) -> tuple[Finding, ...]:
     of_trials, rewards = of_rows.sum(axis=1), np.array([trial.reward for trial in ranked])
     of_trials -= of_trials.mean(axis=0)
     inverse = np.linalg.inv(of_trials.T @ of_trials + _RIDGE * np.eye(len(weights)))
-    freedom = len(ranked) - 1 - np.trace(of_trials @ inverse @ of_trials.T)
+    freedom = len(ranked) - 1 - np.sum(of_trials @ inverse * of_trials)
     variance = np.sum((rewards - rewards.mean() - of_trials @ weights) ** 2) / freedom
     findings = []
     for index, name in enumerate(names):
@@ -91,7 +91,7 @@ def findings_of(trials: Sequence[Trial], table: Table) -> tuple[Finding, ...]:
         errors *= _CHOICE if uses_magnitude(name) else 1
         surest = int(np.argmax(np.abs(effects) / (errors + 1e-12)))
         best = int(np.argmax(effects)) if (effects > 1.96 * errors).any() else surest
-        share = share_of(name, table)
+        share = sum(p for row in table for op, p, _ in row if op == name) / len(table)
         findings.append(Finding(name, best, share, float(effects[best]), float(errors[best])))
     return tuple(sorted(findings, key=lambda finding: -(finding.effect or 0)))
 

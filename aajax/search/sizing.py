@@ -20,7 +20,7 @@ from aajax.search.workdir import SearchWorkdir
 ENOUGH_SAMPLES = 100  # a child grows only if the budget still has room for this many
 
 _PROBING = 1.15  # the first children and the first update take so much longer with the probes
-_SHORT_ROUNDS = 5  # children that must be shortened leave time for so many rounds
+_SPARE_ROUNDS = 3  # children that must be shortened leave time for so many more
 _SHORTEST = 16  # they are at most this many times shorter
 
 
@@ -35,7 +35,8 @@ def with_children_in_budget(
     if plan.seconds_for(least) * _PROBING <= (left := budget.left()):
         return plan
     compiling = before - left
-    epochs = epochs_that_fit(plan, [plan.sample_policy] * _SHORT_ROUNDS, left - 2 * compiling)
+    rounds = [plan.sample_policy] * (least + _SPARE_ROUNDS)
+    epochs = epochs_that_fit(plan, rounds, left - 2 * compiling)
     if epochs * _SHORTEST < plan.config.child.epochs:
         return plan  # such children would tell nothing, so the budget is refused
     progress.say(f"To fit the budget, children train for {epochs} epoch(s)")

@@ -10,7 +10,7 @@ from aajax.data.reduced import SearchData, search_data
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.runs.arguments import Arguments
-from aajax.runs.config import Request, differences, flatten
+from aajax.runs.config import Request, differences
 from aajax.runs.progress import Progress
 from aajax.search.config import (
     BAYESIAN,
@@ -108,11 +108,9 @@ class Task:
             raise InputError("`tune` says which layers of pretrained `weights` train; give those")
         request = search_request(arguments, defaults)
         by_name = differences(*(preset_config(defaults.preset, n) for n in ("", self.dataset.name)))
-        # A run with another strategy may have values that this one does not take from the name.
-        own = flatten(defaults)
-        implied = {k: v for k, (_, v) in by_name.items() if v != own[k] and k in ("flip", "pad")}
-        chosen = request.chosen.union(["weights"] if self.weights else by_name.keys() - implied)
-        return replace(request, chosen=chosen, implied=implied)
+        return replace(
+            request, chosen=request.chosen.union(["weights"] if self.weights else by_name)
+        )
 
 
 def _image_size(weights: Weights, budget: float, cluster: Cluster) -> int:

@@ -25,6 +25,8 @@ GIVEN_ARMS = (*BASELINES, "published")
 FINE_TUNE_BASELINES = ("none", "randaugment", "trivialaugment")
 NOTHING_HELPS = "The search found no policy that surely helps, so its result is the plain recipe."
 
+_HEAD_START = 0.01  # of a found policy, which has the evidence of the validation images too
+
 _LABELS = {
     "none": "no policy",
     "flips_and_shifts": "flips and shifts",
@@ -90,8 +92,7 @@ class Verdict:
         classes: for each arm, the `values` of each class and the confusion `matrix()`.
         without: for each arm and seed, the deciding score without each part of the test images.
         flips: those of the arm "flips_and_shifts".
-        choices: in a search, the arms that `policy.json` may hold. The first stays unless another
-            surely beats it.
+        choices: in a search, the arms that `policy.json` may hold. The first is the search's.
 
     Example:
         >>> from aajax.search import Verdict
@@ -183,14 +184,15 @@ class Verdict:
     def recommendation(self) -> str:
         """The arm to use.
 
-        A search's policy stays unless a baseline surely beats it. In a comparison, the best
-        baseline stays unless a policy surely beats that.
+        A search's policy stays unless a baseline surely beats it, or is over a point ahead. In a
+        comparison, the best baseline stays unless a policy surely beats that.
         """
         best, rival = self._best, self._rival
         if best in self.plain:
             return rival if self._surely_beats(rival, "none") else "none"
         if self.choices:
-            return rival if self._surely_beats(rival, best) else best
+            is_behind = self._merit(rival) - self._merit(best) > _HEAD_START
+            return rival if is_behind or self._surely_beats(rival, best) else best
         sure = [arm for arm in (best, "published") if self._surely_beats(arm, rival)]
         if len(sure) == 2 and self._surely_beats("published", best):
             return "published"
@@ -216,10 +218,10 @@ class Verdict:
     def conclusion(self) -> str:
         """`sentence`, and what else one should know before following it."""
         chosen, best, notes = self.recommendation, self._best, [self.sentence()]
-        if best in self.plain:
-            notes.append(NOTHING_HELPS if best == "found" else f"{best} is the plain recipe.")
-        elif self.choices and chosen != best:
+        if self.choices and chosen != ("none" if best in self.plain else best):
             notes.append("policy.json holds it, and found.json the found policy.")
+        elif best in self.plain:
+            notes.append(NOTHING_HELPS if best == "found" else f"{best} is the plain recipe.")
         others = [arm for arm in self.accuracies if self.choices and arm not in self.choices]
         notes += [
             f"This search could not choose {self.label(arm)}, which is "
@@ -235,7 +237,8 @@ class Verdict:
     def _doubts(self) -> list[str]:
         """Why the best candidate and its rival cannot be told apart, if they cannot."""
         pair = "none" if self._best in self.plain else self._best, self._rival
-        if pair[0] == pair[1] or self._surely_beats(*pair) or self._surely_beats(*pair[::-1]):
+        is_same = self.deciding[pair[0]] == self.deciding[pair[1]]
+        if is_same or self._surely_beats(*pair) or self._surely_beats(*pair[::-1]):
             return []
         reach = image_reach(self._scores(pair[0]), self._scores(pair[1]), self.test_images)
         if reach < abs(self._merit(pair[0]) - self._merit(pair[1])) or not self.test_images:

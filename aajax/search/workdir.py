@@ -183,9 +183,12 @@ class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
         is_own = any(self.outputs.holds(POLICY_FILE, policy_bytes(policy)) for policy in own)
         return self.outputs.may_be_edited(POLICY_FILE) and not is_own
 
-    def keep_found(self, policy: Policy, progress: Progress) -> None:
-        """For a found policy that the verdict has replaced."""
-        self.outputs.write(_FOUND, policy_bytes(policy), progress)
+    def keep_found(self, policy: Policy | None, progress: Progress) -> None:
+        """Takes the found policy if the verdict has replaced it, and else None."""
+        if policy is None:
+            self.outputs.remove(_FOUND, progress)
+        else:
+            self.outputs.write(_FOUND, policy_bytes(policy), progress)
 
     def has_current_report(self) -> bool:
         return self.outputs.is_newest(_REPORT)

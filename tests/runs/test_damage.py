@@ -23,6 +23,7 @@ ODD = [None, True, -1, 0, 1, 0.5, 255, 10**30, 1e308, float("nan"), "", "x", "Ro
 FILES = [
     *(("finished", name) for name in ("config.json", "trials.jsonl", "verdict.json")),
     ("finished", "verdict_trials.jsonl"),
+    *(("bayesian", name) for name in ("config.json", "verdict.json", "verdict_trials.jsonl")),
     ("compare", "config.json"),
     ("train", "config.json"),
     ("train", "metrics.jsonl"),
@@ -60,7 +61,8 @@ def damaged(content, is_log, data):
 
 def with_workdir(name, workdir):
     local = {"--dataset=stripes.npz": f"--dataset={FIXTURES / 'stripes.npz'}"}
-    return [local.get(each, each) for each in COMMANDS[name]] + [f"--workdir={workdir}"]
+    command = COMMANDS["finished" if name == "bayesian" else name]
+    return [local.get(each, each) for each in command] + [f"--workdir={workdir}"]
 
 
 @pytest.fixture(scope="module", params=[1, 2])
@@ -71,6 +73,7 @@ def sound(request, tmp_path_factory):
         for name in WORKDIRS.keys() - {"unfinished"}:
             copy_workdir(name, folder / name)
             assert request.param == 1 or main(with_workdir(name, folder / name)) == 0
+    shutil.copytree(FIXTURES / "format_2/bayesian", folder / "bayesian")
     return folder
 
 
@@ -90,7 +93,7 @@ def test_a_damaged_file_gives_a_result_or_one_message(sound, place, data):
         path = shutil.copytree(sound / name, Path(folder) / "run") / file
         path.write_bytes(damaged(path.read_bytes(), file.endswith("l"), data))
         commands = [with_workdir(name, path.parent)]
-        commands += [["report", str(path.parent)]] * (name == "finished")
+        commands += [["report", str(path.parent)]] * (commands[0][0] == "search")
         commands += [["evaluate", str(path.parent), commands[0][1]]] * (name == "train")
         for command in commands:
             with (

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import aajax
 from aajax.cli.main import main
 from aajax.search.bayesian.model import RewardModel, _prior, merit_of
 from aajax.search.bayesian.space import Space
+from aajax.search.task import Task
 from aajax.search.workdir import SearchWorkdir
 from tests.cli.commands import contents, lines
 
@@ -135,6 +137,27 @@ def test_the_datasets_name_changes_nothing(world, stripes_file, tmp_path):
         assert main(["search", *flags, "--samples=4"]) == 0
         settings.append(json.loads((tmp_path / name / "config.json").read_text())["settings"])
     assert settings[0] == settings[1] == settings[2]
+
+
+@pytest.mark.parametrize("flags", [[], ["--pad=2"], ["--no-flip"]])
+def test_a_stored_run_keeps_its_strategy_and_its_flips(world, stripes_file, monkeypatch, flags):
+    monkeypatch.chdir(world.workdir)
+    Path("cifar10.npz").write_bytes(stripes_file.read_bytes())
+    command = ["search", "--dataset=cifar10.npz", "--samples=4", "--verdict-seeds=0"]
+    with monkeypatch.context() as patch:  # as in a release whose default was PPO
+        patch.setattr(Task, "search_defaults", lambda task, *rest: task.defaults("quick", *rest))
+        assert main([*command, *flags]) == 0
+    world.children.trained = []
+    assert main([*command, *flags]) == 0
+    assert not world.children.trained
+
+
+def test_flips_that_were_asked_for_make_another_run(world, stripes_file, monkeypatch):
+    monkeypatch.chdir(world.workdir)
+    Path("cifar10.npz").write_bytes(stripes_file.read_bytes())
+    command = ["search", "--dataset=cifar10.npz", "--samples=4", "--verdict-seeds=0"]
+    assert main([*command, "--flip", "--pad=4"]) == main(command) == 0
+    assert len(list(Path("runs").iterdir())) == 2
 
 
 def test_the_posterior_is_prior_times_likelihood(search, world):

@@ -99,12 +99,15 @@ def test_intervals_against_scipy():
 @pytest.mark.parametrize(
     ("gain", "allowed", "recommendation", "words"),
     [
-        (-ERRATIC, "random", "found", "below random policies, which may be luck"),
+        (-ERRATIC / 4, "random", "found", "below random policies, which may be luck"),
+        (-ERRATIC, "random", "random", "above the found policy, which may be luck"),
         (-STEADY, "random", "random", "policy.json holds it, and found.json the found policy"),
         (-STEADY, "trivialaugment", "found", "could not choose random policies, which is 2.0"),
     ],
 )
-def test_a_searchs_policy_stays_unless_it_surely_loses(gain, allowed, recommendation, words):
+def test_a_searchs_policy_stays_unless_it_loses_surely_or_by_much(
+    gain, allowed, recommendation, words
+):
     result = replace(verdict(found=RANDOM + gain), choices=("found", "none", allowed))
     assert result.recommendation == recommendation
     assert words in result.conclusion()

@@ -73,7 +73,8 @@ FLIP_Y = Reflection(
 def _transposition(_: float, height: int, width: int) -> Affine:
     if height != width:
         raise InputError(
-            f"Transpose needs square images, got {height}x{width}; use policy.without('Transpose')"
+            f"Transpose needs square images, got {height}x{width}; crop them, as `image_size` "
+            "does, or leave Transpose out of the policy"
         )
     return 0, 1, 0, 1, 0, 0
 

@@ -22,7 +22,7 @@ from aajax.runs.config import Fraction
 from aajax.runs.progress import Progress
 from aajax.search.config import SearchConfig
 from aajax.search.plan import SearchPlan
-from aajax.search.rounds import pad_policy, split_into_rounds, start_round
+from aajax.search.rounds import OnProgress, pad_policy, split_into_rounds, start_round
 from aajax.search.scoring import Score, score_of
 from aajax.search.space import MAGNITUDES, PLAIN, Table, is_built_in
 from aajax.search.trials import derive_seed
@@ -30,7 +30,8 @@ from aajax.train.step import TrainState
 
 PROBED_MAGNITUDES = (1, 2, 3, 4, 6, 9)
 
-_PROBED_IMAGES = 500
+_PROBED_IMAGES = 100, 500  # the least and the most
+_TRAINED_A_PROBED = 64  # images: then all probes take about half of a child's time
 _LEAST_SKILL = 0.1  # a child that is nearer to chance would make every loss look large
 
 
@@ -81,18 +82,21 @@ def measure_affinity(
                 "the child diverged, so there is no policy; try another `child_arch`"
             )
         if 0 in indices:
-            probes = tuple(probe for _, probe in sorted(_probe(plan, state, value), key=_first))
+            pairs = sorted(_probe(plan, state, value, on_progress), key=lambda pair: pair[0])
+            probes = tuple(probe for _, probe in pairs)
         progress.advance(len(indices))
     shifted, plain = (value(score) if score else 0.0 for score in scores)
     return Affinity((shifted, plain), probes)
 
 
 def _probe(
-    plan: SearchPlan, state: TrainState, value: Callable[[Score], float]
+    plan: SearchPlan, state: TrainState, value: Callable[[Score], float], on_progress: OnProgress
 ) -> Iterator[tuple[float, Probe]]:
     """Yields each probe, after its mean change of a pixel."""
     config, validation = plan.config, plan.data.validation
-    chosen = stratified_order(strata(validation.labels))[:_PROBED_IMAGES]
+    trained = plan.train_step.total_steps * plan.train_step.optimizer.batch_size
+    count = np.clip(trained // _TRAINED_A_PROBED, *_PROBED_IMAGES)
+    chosen = stratified_order(strata(validation.labels))[:count]
     images, labels = validation.images[chosen], validation.labels[chosen]
 
     def reward(logits: np.ndarray) -> float:
@@ -102,6 +106,7 @@ def _probe(
     skill = max(clean - reward(np.random.RandomState(0).permutation(logits)), _LEAST_SKILL)
     key = jax.random.key(derive_seed(config.seed, "probe"))
     for name in config.choices:
+        on_progress(1)
         for magnitude in PROBED_MAGNITUDES if uses_magnitude(name) else (0,):
             rows = [[(name, 1.0, magnitude)]]
             policy = Policy.from_sub_policies(rows, config.scale, operations=config.choices)
@@ -109,7 +114,3 @@ def _probe(
             if change := np.abs(changed.astype(np.int16) - images).mean():
                 loss = (clean - reward(plan.children.logits(state, changed)[0])) / skill
                 yield change, Probe(str(name), magnitude, round(min(max(loss, 0.0), 1.0), 4))
-
-
-def _first(pair: tuple[float, Probe]) -> float:
-    return pair[0]

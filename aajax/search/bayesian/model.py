@@ -11,7 +11,6 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import block_diag
 
-from aajax.search.bayesian.affinity import Probe
 from aajax.search.bayesian.space import Space, Usage
 
 _LEAST_ERROR = 0.01  # keeps the merit of a perfect child finite

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,8 +10,10 @@ from aajax.search.bayesian.affinity import Affinity, Probe, first_tables
 from aajax.search.bayesian.model import RewardModel, merit_of, reward_of
 from aajax.search.bayesian.space import MOST_POOLED, SHARES, STRENGTHS, Space, Usage
 from aajax.search.config import SearchConfig
-from aajax.search.findings import POOL, Finding, share_of
+from aajax.search.findings import POOL, Finding
 from aajax.search.space import Table
+
+_SYMMETRIC = 0.05  # a flip whose probe loses no more is a symmetry of the data
 
 
 class BayesianSearch:
@@ -46,24 +47,29 @@ class BayesianSearch:
 
     def finalists(self) -> list[Table]:
         """The model's best policy, and the best other one by the model and its own child alike."""
-        best = self._space.table(self._best_by(self._model.mean))
         each = zip(self._usages, self._rewards, strict=True)
         tried = sorted(each, key=lambda pair: -self._model.predict(pair[0]) - pair[1])
-        others = (self._space.table(usage) for usage, _ in tried)
-        return [best, *itertools.islice((table for table in others if table != best), 1)]
+        usages = self._best_by(self._model.mean), *(usage for usage, _ in tried)
+        tables = (self._space.table(self._with_harmless_flips(usage)) for usage in usages)
+        best = next(tables)
+        return [best, *itertools.islice((table for table in tables if table != best), 1)]
+
+    def _with_harmless_flips(self, usage: Usage) -> Usage:
+        """A small child may gain nothing from a symmetry of the data, but a larger model will."""
+        for probe in self._space.involutions:
+            effect, error = self._effect(flipped := {**usage, probe: 0.5}, usage, usage)
+            if probe.loss <= _SYMMETRIC and effect + 1.96 * error > 0:
+                usage = flipped
+        return usage
 
     def findings(self, policy: Policy) -> tuple[Finding, ...]:
         """What the policy gains from each operation in it, or would gain from one that is not.
 
         The model knows nothing of random policies and the like, so its own best stands in for them.
         """
-        rows = policy.sub_policies
-        if policy.scale == self._config.scale and len(rows) <= MOST_POOLED:
-            return self._findings(rows)
-        own = (each for each in self._findings(self.finalists()[0]) if each.operation != POOL)
-        return tuple(replace(each, share=share_of(each.operation, rows)) for each in own)
-
-    def _findings(self, table: Table) -> tuple[Finding, ...]:
+        table = policy.sub_policies
+        if policy.scale != self._config.scale or len(table) > MOST_POOLED:
+            table = self.finalists()[0]
         space, usage = self._space, self._space.usage(table)
         findings = []
         for options, share in (*(([p], 0.5) for p in space.involutions), (space.shifts, 1.0)):
