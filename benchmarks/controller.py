@@ -100,7 +100,7 @@ def main() -> None:
     ]:
         gains = []
         for seed in range(flags.seeds):
-            own = kind(space) if kind is RandomSearch else kind(space, preset.controller, seed)
+            own = kind(space, preset.controller, seed) if issubclass(kind, PPO) else kind(space)
             gains.append(gain_of(own, surrogate, samples, preset.samples_per_update, seed))
         each = ", ".join(f"{gain:.2f}" for gain in gains)
         print(f"{kind.__name__}, {samples:,} samples: {np.mean(gains):.2f} ({each})", flush=True)

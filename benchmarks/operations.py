@@ -36,7 +36,7 @@ def with_pillow(name: str, pictures: list[Image.Image]) -> Run:
     else:
         center = height // 2, width // 2
         operation = partial(
-            apply_operation, operation=REGISTRY[name], value=value, center=center, fill=GRAY
+            apply_operation, operation=REGISTRY[name], value=value, place=center, fill=GRAY
         )
     return lambda: list(map(operation, pictures))
 

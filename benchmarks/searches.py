@@ -63,7 +63,8 @@ class Judge:
         return self._scores({"policy": [policy] * self._seeds}, 0, "test")["policy"]
 
     def controls(self, names: list[str], split: SplitName = "test") -> dict[str, Scores]:
-        scores, seeds = {}, self._seeds if split == "test" else 1
+        scores: dict[str, Scores] = {}
+        seeds = self._seeds if split == "test" else 1
         for pad in self.plans:
             own = [name for name in names if ("s" in name.partition("+")[2]) == bool(pad)]
             arms = {name: [self._control(name, seed) for seed in range(seeds)] for name in own}

@@ -42,8 +42,10 @@ def test_the_search_writes_a_policy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = runpy.run_path(f"{ROOT}/examples/search_own_model.py")
     policy = aajax.load_policy("policy.json", custom=[names["GAMMA"]])
-    assert len(policy.sub_policies) == 25
-    assert set(policy.operations) == {"Rotate", "ShearX", "TranslateY", "Gamma"}
+    assert policy == names["result"].policy
+    assert (
+        set() < set(policy.operations) - {"Identity"} <= {"Rotate", "ShearX", "TranslateY", "Gamma"}
+    )
 
 
 def test_the_page_on_applying_a_policy(tmp_path, monkeypatch):

@@ -176,7 +176,8 @@ def apply_operation(
             return _warp(image, operation.affine(value, image.height, image.width), fill)
         case kinds.Slide():
             edges = [(int(value),) * 2] * 2 + [(0, 0)] * (image.mode != "L")
-            (top, left), padded = place, Image.fromarray(np.pad(image, edges, "symmetric"))
+            top, left = place
+            padded = Image.fromarray(np.pad(np.asarray(image), edges, "symmetric"))
             return padded.crop((left, top, left + image.width, top + image.height))
         case kinds.Curve() | kinds.Lookup() | kinds.Blend():
             return operation.pillow(image, value)

@@ -112,7 +112,7 @@ def move_boxes(
 
     def run(boxes: jax.Array, policy: Policy, choices: Choices) -> jax.Array:
         code, entry = table_entries(policy, choices)
-        offsets = slide_offsets(params, entry, choices) / np.float32([[[height, width]]])
+        offsets = slide_offsets(params, entry, choices) / np.array([[[height, width]]], np.float32)
         acts = take(moves, entry) | offsets.any(axis=-1)
         fired = choices.fired.reshape(entry.shape) & (code != NO_OPERATION) & acts
         maps = take(table, entry)

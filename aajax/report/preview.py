@@ -56,8 +56,8 @@ def preview(
         raise InputError(f"`out` must name a .png file, got {out}")
     if Path(out).resolve() in (Path(path).resolve() for path in paths):
         raise InputError(f"{out} is one of the images; give another `out`")
-    images = [_read(path, image_size or LARGEST) for path in paths]
-    batch = _as_batch(images, image_size, must_be_square="Transpose" in policy.operations)
+    pictures = [_read(path, image_size or LARGEST) for path in paths]
+    batch = _as_batch(pictures, image_size, must_be_square="Transpose" in policy.operations)
     write_atomically(out, _draw(policy, batch.repeat(draws, axis=0), numbers, seed))
     return out
 

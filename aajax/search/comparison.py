@@ -146,9 +146,8 @@ def compare(
         progress.say(
             'Too small a child makes every policy look harmful; try `child_arch="small-4"`'
         )
-    progress.say(
-        f"The verdict is {folder.verdict_path}" + f", and its policy {folder.policy_path}" * is_free
-    )
+    policy_note = f", and its policy {folder.policy_path}" if is_free else ""
+    progress.say(f"The verdict is {folder.verdict_path}{policy_note}")
     return verdict
 
 

@@ -9,7 +9,8 @@ from aajax.search.space import FLIPS, PLAIN, SearchSpace, is_built_in
 from aajax.search.trials import derive_seed
 
 FLIPS_AND_SHIFTS = "flips_and_shifts"
-FLIP_SETS = ((), FLIPS[:1], FLIPS)  # for text, for photos, and for what has no up or down
+# For text, for photos, and for what has no up or down.
+FLIP_SETS: list[tuple[str, ...]] = [(), FLIPS[:1], FLIPS]
 
 _SHIFT = 4  # an eighth of a side
 _MOST_RANDOM = 210  # sub-policies

@@ -185,12 +185,8 @@ class PolicyEvaluator:
                 finished.append(replace(trial.scored(None), balanced=0.0))
                 continue
             without = tuple(round(both[self._plan.config.balance], 6) for both in score.without)
-            more = {
-                "balanced": score.balanced,
-                "classes": score.classes,
-                "without": without or None,
-            }
-            finished.append(replace(trial.scored(score.accuracy), **more))
+            trial = replace(trial, balanced=score.balanced, classes=score.classes)
+            finished.append(replace(trial, without=without or None).scored(score.accuracy))
         self._log.append(finished)
         self._progress.advance(len(finished))
 

@@ -94,7 +94,7 @@ class Finals:
             on_progress = start_round(progress, len(own), saved=len(self._log.trials))
             on_progress = budget.enforcing(on_progress) if budget else on_progress
             rewards = self._reward.score([*own.values()], [seed] * len(own), on_progress)
-            trials = {}
+            trials: dict[str, Trial] = {}
             for (name, policy), reward in zip(own.items(), rewards, strict=True):
                 number, rows = len(self._log.trials) + len(trials), policy.sub_policies
                 trial = Trial(number, leg, name, config.child.epochs, seed, rows, "ok", 0)

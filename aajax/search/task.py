@@ -108,9 +108,8 @@ class Task:
             raise InputError("`tune` says which layers of pretrained `weights` train; give those")
         request = search_request(arguments, defaults)
         by_name = differences(*(preset_config(defaults.preset, n) for n in ("", self.dataset.name)))
-        return replace(
-            request, chosen=request.chosen.union(["weights"] if self.weights else by_name)
-        )
+        chosen = request.chosen.union(["weights"] if self.weights else by_name)
+        return replace(request, chosen=chosen)
 
 
 def _image_size(weights: Weights, budget: float, cluster: Cluster) -> int:

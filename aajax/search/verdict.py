@@ -115,13 +115,19 @@ class Verdict:
     @classmethod
     def from_json(cls, content: Any, source: object) -> Self:
         stored = convert(content, _StoredVerdict, source)
-        accuracies = {name: arm.accuracies for name, arm in stored.arms.items()}
-        balanced = {name: arm.balanced for name, arm in stored.arms.items() if arm.balanced}
-        classes = {name: arm.classes for name, arm in stored.arms.items() if arm.classes}
-        rest = stored.test_images, stored.metric, stored.plain
-        without = {name: arm.without for name, arm in stored.arms.items() if arm.without}
-        more = classes, without, stored.flips, stored.choices
-        return cls(accuracies, stored.published, balanced, *rest, *more)
+        arms = stored.arms.items()
+        return cls(
+            accuracies={name: arm.accuracies for name, arm in arms},
+            published=stored.published,
+            balanced={name: arm.balanced for name, arm in arms if arm.balanced},
+            test_images=stored.test_images,
+            metric=stored.metric,
+            plain=stored.plain,
+            classes={name: arm.classes for name, arm in arms if arm.classes},
+            without={name: arm.without for name, arm in arms if arm.without},
+            flips=stored.flips,
+            choices=stored.choices,
+        )
 
     def as_json(self) -> dict[str, Any]:
         arms = {

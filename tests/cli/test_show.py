@@ -74,7 +74,7 @@ def test_a_preview_has_a_row_an_image_and_a_column_a_sub_policy(folder):
 
 
 def test_a_preview_holds_only_one_large_image_at_a_time(folder, monkeypatch):
-    def as_batch(images, size):
+    def as_batch(images, size, must_be_square):
         raise InputError(f"at most {max(max(image.size) for image in images)} pixels")
 
     Image.new("RGB", (3000, 2000)).save("large.png")

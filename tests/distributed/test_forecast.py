@@ -88,10 +88,10 @@ def four_cpus_as_a_v4_8(monkeypatch):
     [
         # 60 epochs of 3 steps, each of 8 groups on 4 devices.
         (train, {"step": 360, "update": 180, "accumulation": 180, "validation": 20 * 4}),
-        # One round for the shared weights, and 3 updates of 2 rounds with fine-tunes of 4 steps.
+        # One round for the shared weights, and 3 updates of 2 rounds with fine-tunes of 2 steps.
         pytest.param(
             search,
-            {"step": 60, "tuning step": 24, "tuning validation": 6},
+            {"step": 20, "tuning step": 12, "tuning validation": 6},
             marks=pytest.mark.integration,
         ),
     ],

@@ -65,6 +65,11 @@ def test_where_everything_harms_the_result_is_no_policy(search, world):
     assert "plain recipe" in str(result)
 
 
+def test_a_symmetry_that_is_worth_nothing_to_the_child_is_kept(search, world):
+    world.score = liking(DIGITS | {"FlipX": 0.0}, noise=0)
+    assert {"FlipX", "FlipY"} & set(search().policy.operations) == {"FlipX"}
+
+
 def test_a_control_that_wins_the_finals_is_the_result(search, world):
     world.score = lambda policy: 0.9 if is_trivialaugment(policy) else 0.7
     result = search(samples=8)

@@ -17,6 +17,7 @@ from aajax.search import compare, search
 from aajax.search.children import Children, StepTiming
 from aajax.search.comparison import plan_comparison
 from aajax.search.probe.bank import FeatureBank
+from aajax.search.scoring import Score
 from aajax.search.space import PLAIN
 from aajax.search.workdir import CompareWorkdir
 from tests.cli.commands import lines, refusal
@@ -155,7 +156,7 @@ def test_the_verdict_is_shortened_to_the_budget(weights, clock, tmp_path, monkey
 
     def train(children, policies, seeds, split, on_progress):
         clock.now += 4.0 * 2 * stored(tmp_path)["settings"]["child"]["epochs"]
-        return [(0.5, 0.5, 0.5, None)] * len(policies)
+        return [Score(0.5, 0.5, 0.5)] * len(policies)
 
     monkeypatch.setattr(Children, "train", train)
     monkeypatch.setattr(Children, "measure_timing", lambda *_: StepTiming(step=4.0, scoring=0))
@@ -166,7 +167,7 @@ def test_the_verdict_is_shortened_to_the_budget(weights, clock, tmp_path, monkey
     assert len(lines(tmp_path / "verdict_trials.jsonl")) == 12
     assert verdict.accuracies["found"] == verdict.accuracies["none"]
     assert verdict.recommendation == "none"
-    assert "its result is the plain recipe" in verdict.sentence()
+    assert "its result is the plain recipe" in verdict.conclusion()
 
 
 @pytest.mark.parametrize(

@@ -105,9 +105,7 @@ def test_intervals_against_scipy():
         (-STEADY, "trivialaugment", "found", "could not choose random policies, which is 2.0"),
     ],
 )
-def test_a_searchs_policy_stays_unless_it_loses_surely_or_by_much(
-    gain, allowed, recommendation, words
-):
+def test_a_searchs_policy_stays_unless_it_clearly_loses(gain, allowed, recommendation, words):
     result = replace(verdict(found=RANDOM + gain), choices=("found", "none", allowed))
     assert result.recommendation == recommendation
     assert words in result.conclusion()

@@ -7,6 +7,7 @@ to look first: a few children outweigh them.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -96,12 +97,12 @@ def _prior(space: Space) -> tuple[np.ndarray, np.ndarray]:
     sizes = np.array([probe.magnitude for probe in space.shifts], float)
     shift_losses, pooled = np.array([probe.loss for probe in space.shifts]), len(space.pooled)
     likeness = np.exp(-0.5 * (np.log(sizes[:, None] / sizes) / 0.6) ** 2)
-    means, covariances = zip(
+    parts: list[tuple[Any, Any]] = [
         ([1.5], 2.0**2),
         (0.12 - 0.6 * losses - 1.2 * losses**2, np.diag((0.1 + 0.3 * losses) ** 2)),
         (0.2 * sizes / (sizes + 1) - 0.8 * shift_losses, 0.25**2 + 0.06**2 * likeness),
         ([-0.8], 0.4**2),
         ([0.1] * pooled, 0.12**2 + 0.12**2 * np.eye(pooled)),
-        strict=True,
-    )
+    ]
+    means, covariances = zip(*parts, strict=True)
     return np.concatenate(means), block_diag(*covariances)

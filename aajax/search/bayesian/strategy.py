@@ -55,7 +55,7 @@ class BayesianSearch:
         return [best, *itertools.islice((table for table in tables if table != best), 1)]
 
     def _with_harmless_flips(self, usage: Usage) -> Usage:
-        """A small child may gain nothing from a symmetry of the data, but a larger model will."""
+        """A small child may gain nothing from a symmetry of the data, but a larger model may."""
         for probe in self._space.involutions:
             effect, error = self._effect(flipped := {**usage, probe: 0.5}, usage, usage)
             if probe.loss <= _SYMMETRIC and effect + 1.96 * error > 0:
@@ -71,7 +71,7 @@ class BayesianSearch:
         if policy.scale != self._config.scale or len(table) > MOST_POOLED:
             table = self.finalists()[0]
         space, usage = self._space, self._space.usage(table)
-        findings = []
+        findings: list[Finding] = []
         for options, share in (*(([p], 0.5) for p in space.involutions), (space.shifts, 1.0)):
             findings += self._finding(usage, options, share)
         pool = {p: usage[p] for own in space.pooled.values() for p in own if p in usage}
@@ -91,8 +91,9 @@ class BayesianSearch:
         probe = next((p for p in options if p in usage), options[int(np.argmax(counts))])
         without = {other: own for other, own in usage.items() if other != probe}
         effect = self._effect({**without, probe: usage.get(probe, share)}, without, usage)
-        known = effect if any(counts) else (None, None)
-        yield Finding(probe.operation, probe.magnitude, usage.get(probe, 0), *known, probe.loss)
+        gain, error = effect if any(counts) else (None, None)
+        share = usage.get(probe, 0)
+        yield Finding(probe.operation, probe.magnitude, share, gain, error, probe.loss)
 
     def _effect(self, one: Usage, other: Usage, found: Usage) -> tuple[float, float]:
         """The difference in reward and its standard error. One of the two is the `found` policy."""
