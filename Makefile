@@ -10,7 +10,7 @@ LIBTPU := from importlib.metadata import requires; \
 QUICK ?= tests/policy tests/ops -k "test_file or test_table or test_blend or cpu-ragged or test_mapped or shard_map \
 	or Explicit-True or tpu_lowering or gradient or policys_choices or empty_axis or another_range"
 
-.PHONY: demo test test-all test-installed test-slow lint ready-for-ci benchmark
+.PHONY: demo test test-all test-installed test-slow lint ready-for-ci benchmark benchmark-search
 
 demo: .venv/base.installed
 	$(BIN)/python launch/search.py --dataset=demo --samples=12 --child-epochs=80 --workdir=runs/digits
@@ -50,6 +50,14 @@ benchmark: .venv/base.installed .venv/peers/installed
 	$(BIN)/python benchmarks/operations.py $(IMAGES)
 	$(BIN)/python benchmarks/operations.py $(PHOTOS) --image-size=224 --count=128
 	$(KEEP_HEAP) $(BIN)/python benchmarks/operations.py $(PHOTOS) --image-size=224 --count=128
+
+# DATA is a folder with these .npz files. Each is followed by its best controls. It resumes.
+SEARCHED := svhn_reduced.npz=random+s cifar10_reduced.npz=none+x,none+xs \
+	eurosat.npz=none+xyt,none+xyts fashion_mnist.npz=random,none+xs \
+	malaria.npz=none+xyts,trivialaugment+xyts neu_defects.npz=none+xyts,none+xyt
+
+benchmark-search: .venv/base.installed
+	$(BIN)/python benchmarks/searches.py $(addprefix $(DATA)/,$(SEARCHED))
 
 .venv/peers/installed: benchmarks/peers.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(@D)

@@ -6,7 +6,8 @@ best policies. The figure is their noiseless reward, in points above that of a r
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -16,7 +17,7 @@ from sklearn.model_selection import cross_val_predict
 
 from aajax.policy.operations import uses_magnitude
 from aajax.search.config import preset_config
-from aajax.search.ppo import PPO
+from aajax.search.ppo import PPO, PPOConfig
 from aajax.search.selection import JOINED, effects_of
 from aajax.search.space import SearchSpace, Table
 from aajax.search.strategies import RandomSearch, Strategy
@@ -94,16 +95,21 @@ def main() -> None:
         f"{len(trials)} trials: a rank correlation of {surrogate.correlation:.2f} in five-fold "
         f"cross-validation, and noise of {100 * surrogate.noise:.2f} points"
     )
-    for kind, preset, samples in [
-        *((kind, PAPER, PAPER.samples) for kind in (RandomSearch, PPO)),
-        *((kind, QUICK, QUICK_SAMPLES) for kind in (RandomSearch, PPO, PPOWithCritic)),
+    strategies: dict[str, Callable[[PPOConfig, int], Strategy]] = {
+        "random": lambda *_: RandomSearch(space),
+        "PPO": partial(PPO, space),
+        "PPO with a critic": partial(PPOWithCritic, space),
+    }
+    for name, preset, samples in [
+        *((name, PAPER, PAPER.samples) for name in ("random", "PPO")),
+        *((name, QUICK, QUICK_SAMPLES) for name in strategies),
     ]:
         gains = []
         for seed in range(flags.seeds):
-            own = kind(space, preset.controller, seed) if issubclass(kind, PPO) else kind(space)
+            own = strategies[name](preset.controller, seed)
             gains.append(gain_of(own, surrogate, samples, preset.samples_per_update, seed))
         each = ", ".join(f"{gain:.2f}" for gain in gains)
-        print(f"{kind.__name__}, {samples:,} samples: {np.mean(gains):.2f} ({each})", flush=True)
+        print(f"{name}, {samples:,} samples: {np.mean(gains):.2f} ({each})", flush=True)
 
 
 if __name__ == "__main__":
