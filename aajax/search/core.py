@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from aajax.errors import InputError
 from aajax.policy.operations import Operation
@@ -11,7 +12,7 @@ from aajax.search.config import BAYESIAN, SearchConfig
 from aajax.search.rewards import Reward
 from aajax.search.rounds import pad_policy, split_into_rounds, start_round
 from aajax.search.selection import select
-from aajax.search.space import Table
+from aajax.search.space import MAGNITUDES, Table
 from aajax.search.strategies import Strategy
 from aajax.search.trials import Trial, TrialLog, best_first, derive_seed
 from aajax.search.workdir import Conclusion, StoredSearch
@@ -107,16 +108,19 @@ def conclusion_of(run: StoredSearch, trials: Sequence[Trial]) -> Conclusion | No
 def result_of(run: StoredSearch, trials: Sequence[Trial], config: SearchConfig) -> Policy:
     """What the run concluded from these trials, or else the best that they give."""
     if conclusion := conclusion_of(run, trials):
-        own = [name for name in config.operations if isinstance(name, Operation)]
-        scale = conclusion.scale or config.scale
-        rows, bins = conclusion.sub_policies, conclusion.bins
-        return Policy.from_sub_policies(rows, scale, bins=bins, custom=own)
+        scaled = replace(config, scale=conclusion.scale or config.scale)
+        return policy_from(conclusion.sub_policies, scaled, bins=conclusion.bins)
     return best_policy(trials, config)
 
 
 def policy_from(
-    table: Table, config: SearchConfig, operations: Sequence[str] | None = None
+    table: Table,
+    config: SearchConfig,
+    operations: Sequence[str] | None = None,
+    bins: int = MAGNITUDES,
 ) -> Policy:
     """A log names a user's operations, and `config` has the operations themselves."""
     own = [name for name in config.operations if isinstance(name, Operation)]
-    return Policy.from_sub_policies(table, config.scale, operations=operations, custom=own)
+    return Policy.from_sub_policies(
+        table, config.scale, bins=bins, operations=operations, custom=own
+    )
