@@ -1,13 +1,17 @@
 """A policy as a function from a Pillow image to a Pillow image."""
 
+import math
 import random
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, assert_never
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple, assert_never
 
+import jax
 import numpy as np
 from PIL import Image
 
-from aajax.ops.batch import Fill, fill_color
+from aajax.ops.batch import Fill, checked_interpolation, fill_color
 from aajax.ops.choices import Choices, check_choices, check_policy, check_unpaired
 from aajax.ops.kernels import fixed_point
 from aajax.policy.operations import definition_of, kinds, physical_value
@@ -35,6 +39,7 @@ class PillowTransform:
         policy: the policy to apply. It must not use SamplePairing, which needs a second image.
         fill: the color of uncovered pixels and of Cutout, from 0 to 255. Give one value, or one
             for each channel.
+        interpolation: how warps sample the image: "nearest", "bilinear" or "bicubic".
 
     Attributes:
         policy: the policy that it applies.
@@ -48,13 +53,14 @@ class PillowTransform:
         (32, 24)
     """
 
-    def __init__(self, policy: Policy, *, fill: Fill = 128) -> None:
+    def __init__(self, policy: Policy, *, fill: Fill = 128, interpolation: str = "nearest") -> None:
+        self._interpolation = checked_interpolation(interpolation)
         check_policy(policy)
         check_unpaired(policy, "but this transform gets only one")
         self._rows = policy.sub_policies
         # Rebuild it with NumPy arrays: after jit, a policy holds arrays on a device.
         self.policy = Policy.from_sub_policies(
-            self._rows, policy.scale, bins=policy.bins, draws=policy.draws
+            self._rows, policy.scale, bins=policy.bins, draws=policy.draws, sampling=policy.sampling
         )
         for name in self.policy.custom:
             if name.pillow is None:
@@ -83,7 +89,7 @@ class PillowTransform:
             >>> transform(Image.new("L", (4, 4), 5)).getpixel((0, 0))
             250
         """
-        return self._run(image, self._draw())
+        return self._mix(image, self._draw(), self._draw_mixing())
 
     def apply(self, images: Sequence[Image.Image], choices: Choices) -> list[Image.Image]:
         """Applies choices that `aajax.draw` made, with the same results as `aajax.apply`.
@@ -106,25 +112,76 @@ class PillowTransform:
             [250, 250]
         """
         check_choices(choices, self.policy, len(images))
-        each = zip(images, *(np.asarray(field).tolist() for field in choices), strict=True)
-        return [self._run(image, self._replay(Choices(*own))) for image, *own in each]
+        choices = jax.tree.map(np.asarray, choices)
+        each = (jax.tree.map(itemgetter(index), choices) for index in range(len(images)))
+        return [
+            self._mix(image, self._replay(own), own.mixing)
+            for image, own in zip(images, each, strict=True)
+        ]
 
     def __repr__(self) -> str:
         return f"PillowTransform({self.policy}, fill={self._fill})"
 
-    def _draw(self) -> Iterator[_Step]:
-        for row in random.choices(self._rows, k=self.policy.draws):
-            for name, probability, magnitude in row:
-                if random.random() < probability:
-                    center = random.random(), random.random()
-                    yield _Step(name, magnitude, random.choice((1, -1)), center)
+    def _draw(self) -> list[list[_Step]]:
+        """Returns the steps of each draw."""
+        sampling, draws = self.policy.sampling, self.policy.draws
+        if sampling.weights:  # the first to arrive in a race are a sample without replacement
+            times = [random.expovariate(weight) for weight in sampling.weights]
+            rows = [self._rows[i] for i in sorted(range(len(times)), key=times.__getitem__)[:draws]]
+        else:
+            rows = random.choices(self._rows, k=draws)
+        if sampling.random_depth:
+            depth = draws // sampling.chains
+            lengths = [random.randint(1, depth) for _ in range(sampling.chains)]
+            rows = [row if i % depth < lengths[i // depth] else [] for i, row in enumerate(rows)]
+        return [
+            [
+                self._draw_step(name, m)
+                for name, probability, m in row
+                if random.random() < probability
+            ]
+            for row in rows
+        ]
 
-    def _replay(self, choices: Choices) -> Iterator[_Step]:
-        for index, *drawn in zip(*choices[:4], strict=True):
+    def _draw_step(self, name: str, magnitude: float) -> _Step:
+        (std, top, uniform, *_), last = self.policy.sampling, self.policy.bins - 1
+        center, sign = (random.random(), random.random()), random.choice((1, -1))
+        if std:
+            magnitude = random.gauss(magnitude, std)
+        if name in uniform:
+            magnitude = min(magnitude, last) * random.random()
+        return _Step(
+            name, round(min(max(magnitude, 0), last if top is None else top)), sign, center
+        )
+
+    def _draw_mixing(self) -> list[float] | None:
+        chains, alpha = self.policy.sampling.chains, self.policy.sampling.alpha
+        return [*_dirichlet(alpha, chains), _dirichlet(alpha, 2)[0]] if chains else None
+
+    def _replay(self, choices: Choices) -> list[list[_Step]]:
+        """Returns the steps of each draw, from one image's choices."""
+        bins = choices.magnitude
+        bins = self.policy.magnitudes[choices.sub_policy] if bins is None else bins
+        fields = choices.sub_policy, choices.fired, bins, choices.sign, choices.centre
+        return [
             # A short sub-policy leaves its last choices unused.
-            for (name, _, magnitude), fired, *rest in zip(self._rows[index], *drawn, strict=False):
-                if fired:
-                    yield _Step(name, magnitude, *rest)
+            [
+                _Step(name, *rest)
+                for (name, _, _), fired, *rest in zip(self._rows[index], *drawn, strict=False)
+                if fired
+            ]
+            for index, *drawn in zip(*(field.tolist() for field in fields), strict=True)
+        ]
+
+    def _mix(self, image: Image.Image, draws: list[list[_Step]], mixing: Any) -> Image.Image:
+        if mixing is None:
+            return self._run(image, chain(*draws))
+        *weights, share = np.asarray(mixing, np.float32)
+        depth, total = len(draws) // len(weights), np.float32(0)
+        for index, weight in enumerate(weights):
+            result = self._run(image, chain(*draws[index * depth : (index + 1) * depth]))
+            total += weight * np.asarray(result, np.float32)
+        return Image.blend(image, Image.fromarray(total.clip(0, 255).astype(np.uint8)), share)
 
     def _run(self, image: Image.Image, steps: Iterable[_Step]) -> Image.Image:
         fill, (width, height) = self._fill_for(image), image.size
@@ -137,7 +194,7 @@ class PillowTransform:
             options = (int(2 * value + 1),) * 2 if isinstance(operation, kinds.Slide) else None
             rows, columns = options or (height, width)
             place = _pick(down, rows), _pick(across, columns)
-            image = apply_operation(image, operation, value, place, fill)
+            image = apply_operation(image, operation, value, place, fill, self._interpolation)
         return image
 
     def _fill_for(self, image: Image.Image) -> Color:
@@ -163,6 +220,7 @@ def apply_operation(
     value: float,
     place: tuple[int, int],
     fill: Color,
+    interpolation: str = "nearest",
 ) -> Image.Image:
     """Applies one operation with Pillow.
 
@@ -173,7 +231,10 @@ def apply_operation(
         return Image.merge("RGBA", (*colors.split(), image.getchannel("A")))
     match operation:
         case kinds.Warp():
-            return _warp(image, operation.affine(value, image.height, image.width), fill)
+            affine = operation.affine(value, image.height, image.width)
+            if interpolation == "nearest" or isinstance(operation, kinds.Reflection):
+                return _warp(image, affine, fill)
+            return _interpolate(image, affine, fill, Image.Resampling[interpolation.upper()])
         case kinds.Slide():
             edges = [(int(value),) * 2] * 2 + [(0, 0)] * (image.mode != "L")
             top, left = place
@@ -214,6 +275,25 @@ def _warp(image: Image.Image, affine: kinds.Affine, fill: Color) -> Image.Image:
         affine = a, 0, c - a / 2, 0, e, f - e / 2
     nearest = Image.Resampling.NEAREST
     return image.transform(image.size, Image.Transform.AFFINE, affine, nearest, fillcolor=fill)
+
+
+def _interpolate(
+    image: Image.Image, affine: kinds.Affine, fill: Color, resample: Image.Resampling
+) -> Image.Image:
+    if image.mode == "RGBA":  # Pillow would weigh the colors by alpha
+        bands = zip(image.split(), fill, strict=True)
+        return Image.merge("RGBA", [_interpolate(b, affine, (f,), resample) for b, f in bands])
+    return image.transform(image.size, Image.Transform.AFFINE, affine, resample, fillcolor=fill)
+
+
+def _dirichlet(alpha: float, count: int) -> list[float]:
+    """In logarithms, because a Gamma variate of a small `alpha` is often zero in floating point."""
+    logs = [
+        math.log(random.gammavariate(alpha + 1, 1)) - random.expovariate(alpha)
+        for _ in range(count)
+    ]
+    weights = [math.exp(each - max(logs)) for each in logs]
+    return [each / sum(weights) for each in weights]
 
 
 def _pick(fraction: float, options: int) -> int:

@@ -15,6 +15,8 @@ from aajax.errors import short_repr
 Fill = int | Sequence[int] | np.ndarray | jax.Array
 ValueRange = tuple[float, float]
 
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
+
 # Above these, sums of pixels and fixed-point coordinates overflow 32 bits.
 MAX_PIXELS = 2**24
 MAX_SIDE = 2**14
@@ -82,6 +84,15 @@ def fill_color(fill: Fill, channels: int) -> jax.Array | np.ndarray:
     if color.size < channels == 4:
         color = arrays.pad(arrays.broadcast_to(color, (3,)), (0, 1))
     return (jnp.clip(color.astype(jnp.float32), 0, 255) if traced else color).astype(np.uint8)
+
+
+def checked_interpolation(interpolation: str) -> str:
+    if interpolation not in INTERPOLATIONS:
+        raise ValueError(
+            f"`interpolation` must be one of {', '.join(INTERPOLATIONS)}; "
+            f"got {short_repr(interpolation)}"
+        )
+    return interpolation
 
 
 def checked_range(value_range: ValueRange | None, dtype: np.dtype) -> ValueRange:

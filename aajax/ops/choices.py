@@ -3,17 +3,20 @@
 import math
 from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.scipy.special import ndtri
 
 from aajax.errors import short_repr
 from aajax.ops.indexing import take
 from aajax.ops.sharding import on_auto_axes
 from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Mix
+from aajax.policy.sampling import Sampling
 from aajax.policy.table import Policy
 
 
@@ -54,6 +57,10 @@ class Choices(_Arrays):
             Shift of up to r pixels, the offsets are floor(centre * (2r + 1)) - r.
         partner: (N, D, L) a fraction that picks SamplePairing's partner. Among n images, the
             partner of image i is (i + 1 + floor(partner * (n - 1))) mod n.
+        magnitude: (N, D, L) the bin of each operation, if the policy's `sampling` draws that.
+        mixing: (N, chains + 1) for AugMix, the weight of each chain in their mix, and then the
+            weight of that mix in the result. These two are None otherwise, and are attributes
+            that are not among the tuple's items.
 
     Example:
         >>> import jax, aajax
@@ -62,20 +69,34 @@ class Choices(_Arrays):
         ((4, 1), (4, 1, 2), (4, 1, 2, 2))
     """
 
+    magnitude: jax.Array | None = None
+    mixing: jax.Array | None = None
+
     # What `draw` records, so that `apply` can refuse another policy. Choices that a user builds or
     # edits have neither. Only the first is kept through jit, because policies with different
     # probabilities must be able to share a compilation.
     _table_size = _TableSize(None)
     _probabilities: np.ndarray | None = None
 
+    def _replace(self, /, **changes: Any) -> Self:  # type: ignore[override]
+        extras = {name: changes.pop(name, getattr(self, name)) for name in _EXTRAS}
+        choices = super()._replace(**changes)
+        vars(choices).update(extras)
+        return choices
+
+
+_EXTRAS = ("magnitude", "mixing")
+
 
 def _flatten(choices: Choices) -> tuple[list[tuple[Any, jax.Array]], _TableSize]:
-    keys = map(jax.tree_util.GetAttrKey, choices._fields)
-    return list(zip(keys, choices, strict=True)), choices._table_size
+    names = (*choices._fields, *_EXTRAS)
+    return [(jax.tree_util.GetAttrKey(n), getattr(choices, n)) for n in names], choices._table_size
 
 
 def _unflatten(table_size: _TableSize, arrays: Any) -> Choices:
-    choices = Choices(*arrays)
+    *items, magnitude, mixing = arrays
+    choices = Choices(*items)
+    choices.magnitude, choices.mixing = magnitude, mixing
     choices._table_size = table_size
     return choices
 
@@ -108,7 +129,8 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
         )
     if count < 0:
         raise ValueError(f"`count` must be 0 or more, got {count}")
-    choices = _unflatten(_TableSize(len(policy.codes)), _draw(policy, rng, count))
+    choices = _draw(policy, rng, count)
+    choices._table_size = _TableSize(len(policy.codes))
     if isinstance(policy.probabilities, np.ndarray):
         choices._probabilities = policy.probabilities
     return choices
@@ -117,19 +139,70 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
 @partial(jax.jit, static_argnames="count")
 def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     rows, length = policy.codes.shape
+    sampling = policy.sampling
     # One flat call, because each call is slow to compile, and four times slower with a short axis.
     shape = count, policy.draws, 1 + 5 * length
     uniform = jax.random.uniform(rng, (math.prod(shape),), jnp.float32).reshape(shape)
     sub_policy = pick(uniform[..., 0], rows)
+    if sampling.weights:  # the largest of Gumbel noise plus log weights are a weighted sample
+        noise = jax.random.gumbel(jax.random.fold_in(rng, 1), (count, rows), jnp.float32)
+        scores = noise + np.log([sampling.weights]).astype(np.float32)
+        sub_policy = lax.top_k(scores, policy.draws)[1]
     each = uniform[..., 1:].reshape(count, policy.draws, length, 5)
-    rows_of = on_auto_axes(take, like=uniform)
-    return Choices(
+
+    def row_of(table: jax.Array | np.ndarray) -> jax.Array:
+        return on_auto_axes(take, like=uniform)(table, sub_policy)
+
+    choices = Choices(
         sub_policy=sub_policy,
-        fired=each[..., 0] < rows_of(policy.probabilities.astype(jnp.float32), sub_policy),
+        fired=each[..., 0] < row_of(policy.probabilities.astype(jnp.float32)),
         sign=jnp.where(each[..., 1] < 0.5, -1, 1).astype(jnp.int32),
         centre=each[..., 2:4],
         partner=each[..., 4],
     )
+    if sampling.varies_magnitudes:
+        bins = _vary(policy, row_of(policy.codes), row_of(policy.magnitudes), rng)
+        choices = choices._replace(magnitude=bins)
+    return _with_chains(choices, sampling, rng) if sampling.chains else choices
+
+
+def _vary(policy: Policy, codes: jax.Array, bins: jax.Array, rng: jax.Array) -> jax.Array:
+    std, top, uniform, *_ = policy.sampling
+    fractions = jax.random.uniform(jax.random.fold_in(rng, 2), (2, *bins.shape), jnp.float32)
+    varied = bins.astype(jnp.float32)
+    if std:
+        varied += std * ndtri(jnp.maximum(fractions[0], 1e-7))
+    if uniform:
+        is_uniform = sum(codes == policy.operations.index(name) for name in uniform)
+        varied = jnp.where(is_uniform, jnp.minimum(varied, policy.bins - 1) * fractions[1], varied)
+    return jnp.round(jnp.clip(varied, 0, policy.bins - 1 if top is None else top)).astype(jnp.int32)
+
+
+def _with_chains(choices: Choices, sampling: Sampling, rng: jax.Array) -> Choices:
+    (count, draws, _), chains, fired = choices.fired.shape, sampling.chains, choices.fired
+    depth_key, mixing_key = jax.random.split(jax.random.fold_in(rng, 3))
+    if sampling.random_depth:
+        last = jax.random.randint(depth_key, (count, chains, 1), 0, draws // chains, jnp.int32)
+        fired &= (np.arange(draws // chains, dtype=np.int32)[None, None] <= last).reshape(
+            count, draws, 1
+        )
+    logs = log_gamma(mixing_key, sampling.alpha, (count, chains + 2))
+    weights, share = jax.nn.softmax(logs[:, :chains]), jax.nn.softmax(logs[:, chains:])[:, :1]
+    return choices._replace(fired=fired, mixing=jnp.concatenate([weights, share], axis=1))
+
+
+def log_gamma(key: jax.Array, alpha: float, shape: tuple[int, ...]) -> jax.Array:
+    """Logarithms of Gamma(alpha) variates, whose softmax is a Dirichlet or Beta variate.
+
+    This is Marsaglia and Tsang's (2000) method with six tries at once, which all fail less than
+    once in 10**7 times. `jax.random.loggamma` loops, and takes seconds to compile.
+    """
+    uniform = jnp.maximum(jax.random.uniform(key, (13, *shape), jnp.float32), 1e-7)
+    normal, d = ndtri(uniform[:6]), alpha + 2 / 3  # for alpha + 1, which the last line undoes
+    cube = jnp.maximum(1 + normal / math.sqrt(9 * d), 1e-6) ** 3
+    accepted = jnp.log(uniform[6:12]) < normal**2 / 2 + d * (1 - cube + jnp.log(cube))
+    first = jax.nn.one_hot(jnp.argmax(accepted, axis=0), 6, axis=0, dtype=cube.dtype)
+    return jnp.log(d * jnp.sum(first * cube, axis=0)) + jnp.log(uniform[12]) / alpha
 
 
 def pick(fraction: jax.Array, options: int) -> jax.Array:
@@ -167,7 +240,10 @@ def check_choices(choices: object, policy: Policy, count: int) -> None:
                 f"choices.{name} has shape {jnp.shape(array)}, and this batch and policy need "
                 f"{shape}; use aajax.draw(policy, rng, {count})"
             )
-    if not _could_come_from(choices, policy):
+    chains = policy.sampling.chains
+    needed = each if policy.sampling.varies_magnitudes else None, chains and (count, chains + 1)
+    has = [None if x is None else jnp.shape(x) for x in (choices.magnitude, choices.mixing)]
+    if has != [shape or None for shape in needed] or not _could_come_from(choices, policy):
         raise ValueError(
             f"`choices` were drawn from another policy; use aajax.draw(policy, rng, {count})"
         )

@@ -74,7 +74,7 @@ def _param_table(
         for affine in affines:
             sheared.append(affine if by_shears[-1] else IDENTITY)
             warps.append((*fixed_point(affine), *shears_of(sheared[-1], height)))
-        values += own_values
+        values += map(operation.magnitude.for_jax if operation.magnitude else float, own_values)
     return ParamTable(
         operations=operations,
         values=np.array(values, np.float32).reshape(-1, bins, 2),
@@ -113,7 +113,9 @@ def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Ar
 def table_entries(policy: Policy, choices: Choices) -> tuple[jax.Array, jax.Array]:
     """Returns each step's operation, fired or not, and its index in a flattened `ParamTable`."""
     code = take(policy.codes, choices.sub_policy).reshape(len(choices.sub_policy), -1)
-    magnitude = take(policy.magnitudes, choices.sub_policy).reshape(code.shape)
+    drawn = choices.magnitude
+    magnitude = take(policy.magnitudes, choices.sub_policy) if drawn is None else drawn
+    magnitude = magnitude.reshape(code.shape)
     negative = (choices.sign < 0).astype(jnp.int32).reshape(code.shape)
     return code, (code * policy.bins + magnitude) * 2 + negative
 

@@ -6,11 +6,13 @@ from functools import partial
 
 from aajax.policy.operations import definition_of, physical_value
 from aajax.policy.operations.kinds import Slide
+from aajax.policy.sampling import Sampling
 
 Rows = Sequence[Sequence[tuple[str, float, int]]]
 Size = tuple[int, int]
 
 _HEADINGS = ("operation", "probability", "bin", "value")
+_PLAIN = Sampling()
 _LARGE = 10**6  # a side so long that rounding to whole pixels does not show
 
 
@@ -32,9 +34,16 @@ def in_units(name: str, magnitude: int, scale: str, bins: int, size: Size | None
     return operation.magnitude.label(value, plus_minus)
 
 
-def as_text(rows: Rows, scale: str, bins: int, draws: int, size: Size | None = None) -> str:
+def as_text(
+    rows: Rows,
+    scale: str,
+    bins: int,
+    draws: int,
+    size: Size | None = None,
+    sampling: Sampling = _PLAIN,
+) -> str:
     """Operations with which all sub-policies begin are shown once."""
-    parts, shared = [_summary(rows, scale, bins, draws)], 0
+    parts, shared = [_summary(rows, scale, bins, draws, sampling)], 0
     while all(len(row) > shared + 1 and row[shared] == rows[0][shared] for row in rows):
         shared += 1
     if shared and len(rows) > 1:
@@ -49,21 +58,31 @@ def in_columns(table: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
 
 
-def as_html(rows: Rows, scale: str, bins: int, draws: int) -> str:
+def as_html(rows: Rows, scale: str, bins: int, draws: int, sampling: Sampling = _PLAIN) -> str:
     def line(cells: list[str], tag: str) -> str:
         return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
     head, *body = _cells(rows, scale, bins, None)
     return (
-        f"<table><caption>{_summary(rows, scale, bins, draws)}</caption>"
+        f"<table><caption>{html.escape(_summary(rows, scale, bins, draws, sampling))}</caption>"
         f"<thead>{line(head, 'th')}</thead>"
         f"<tbody>{''.join(line(cells, 'td') for cells in body)}</tbody></table>"
     )
 
 
-def _summary(rows: Rows, scale: str, bins: int, draws: int) -> str:
+def _summary(rows: Rows, scale: str, bins: int, draws: int, sampling: Sampling) -> str:
     count = "1 sub-policy" if len(rows) == 1 else f"{len(rows)} sub-policies"
-    return f"{count} on the {scale} scale of {bins} bins; an image draws {draws}"
+    std, top, uniform, weights, chains, random_depth, _ = sampling
+    are_all = len(uniform) == len({name for row in rows for name, _, _ in row})
+    clauses = [
+        f"{count} on the {scale} scale of {bins} bins; an image draws {draws}",
+        weights and f"by the weights {', '.join(map('{:g}'.format, weights))}, without replacement",
+        chains and f"AugMix mixes them as {chains} chains{' of random length' * random_depth}",
+        std and f"bins get noise with a standard deviation of {std:g}",
+        uniform and f"{'' if are_all else ', '.join(uniform) + ' '}bins are uniform from 0",
+        top is not None and f"bins are clipped at {top}",
+    ]
+    return "; ".join(clause for clause in clauses if isinstance(clause, str))
 
 
 def _cells(rows: Rows, scale: str, bins: int, size: Size | None) -> list[list[str]]:

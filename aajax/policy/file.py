@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from aajax.policy.table import Policy
 
 POLICY_FILE = "policy.json"  # its name in a workdir
-FORMAT = 1
+FORMAT = 2  # it adds "sampling". A policy without that is written in format 1
 MAX_FILE_BYTES = 2**22
 MAX_SUB_POLICIES = 100_000  # padding can make the table much larger than its file
 
 _REQUIRED = ("format", "scale", "sub_policies")
-_DEFAULTS = {"bins": 10, "draws": 1, "custom": []}
+_DEFAULTS = {"bins": 10, "draws": 1, "custom": [], "sampling": {}}
 
 
 def policy_bytes(policy: "Policy") -> bytes:
@@ -31,14 +31,18 @@ def policy_bytes(policy: "Policy") -> bytes:
         raise ValueError("this is a stack of policies; save them one at a time")
     rows = policy.sub_policies
     # Its arrays may have been changed through jax.tree.map, so check it as loading will.
-    used = policy.from_sub_policies(rows, policy.scale, bins=policy.bins, draws=policy.draws)
+    sampling = policy.sampling.changed()
+    header = {"scale": policy.scale, "bins": policy.bins, "draws": policy.draws}
+    used = policy.from_sub_policies(
+        rows, policy.scale, bins=policy.bins, draws=policy.draws, sampling=sampling
+    )
     # Without this list, the file would load with built-in operations in place of the user's.
     built_in = known_operations()
     custom = [name for name in used.custom if name.lower() in built_in]
-    header = {"format": FORMAT, "scale": policy.scale, "bins": policy.bins, "draws": policy.draws}
+    fields = {"format": FORMAT if sampling else 1, **header, "custom": custom, "sampling": sampling}
     lines = [
         f'  "{key}": {json.dumps(value)},\n'
-        for key, value in (header | {"custom": custom}).items()
+        for key, value in fields.items()
         if value != _DEFAULTS.get(key)
     ]
     table = ",\n".join(f"    {json.dumps(row)}" for row in rows)
@@ -65,11 +69,11 @@ def read_policy_file(path: Path, custom: Sequence[Operation] = ()) -> dict[str, 
 
     if not isinstance(fields, dict):
         raise InputError(f"expected a JSON object with the keys {', '.join(_REQUIRED)}")
-    if (version := fields.get("format", FORMAT)) != FORMAT:
+    if (version := fields.get("format", FORMAT)) not in (1, FORMAT):
         is_newer = isinstance(version, int | float) and version > FORMAT
-        advice = "a newer format needs a newer aajax" if is_newer else f'write "format": {FORMAT}'
+        advice = "a newer format needs a newer aajax" if is_newer else 'write "format": 1'
         raise InputError(
-            f"the format is {short_repr(version)}, but this aajax reads format {FORMAT}; {advice}"
+            f"the format is {short_repr(version)}, but this aajax reads formats 1 and 2; {advice}"
         )
     known = (*_REQUIRED, *_DEFAULTS)
     if unknown := [key for key in fields if key not in known]:

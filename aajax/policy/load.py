@@ -12,6 +12,7 @@ from aajax.policy.operations import Operation, custom_by_name
 from aajax.policy.published import PUBLISHED
 from aajax.policy.search_free import randaugment, trivialaugment
 from aajax.policy.table import Policy
+from aajax.policy.timm_strings import is_timm_string, timm_policy
 
 _SEARCH_FREE = {"randaugment": randaugment, "trivialaugment": trivialaugment}
 POLICY_NAMES = (*PUBLISHED, *_SEARCH_FREE)
@@ -23,8 +24,9 @@ def load_policy(
     """Loads a policy by name, from a file, or from the workdir of a search.
 
     Args:
-        source: "cifar10", "svhn", "imagenet", "randaugment" or "trivialaugment"; the path of a
-            file that `Policy.save` or a search wrote; or a folder with a `policy.json`.
+        source: "cifar10", "svhn", "imagenet", "randaugment" or "trivialaugment"; one of timm's
+            strings, such as "rand-m9-mstd0.5-inc1" or "augmix-m5-w4"; the path of a file that
+            `Policy.save` or a search wrote; or a folder with a `policy.json`.
         scale: read the magnitudes on this scale instead of the policy's own.
         custom: your own operations. A file holds only their names. One that has the name of a
             built-in operation replaces it.
@@ -45,6 +47,8 @@ def load_policy(
         policy = Policy.from_sub_policies(*PUBLISHED[name])
     elif name in _SEARCH_FREE:
         policy = _SEARCH_FREE[name]()
+    elif is_timm_string(name) and not _may_be_a_path(str(source)):
+        policy = timm_policy(name)
     else:
         policy = _from_file(as_path(source), custom)
     if scale is None and not custom:
@@ -55,7 +59,15 @@ def load_policy(
         bins=policy.bins,
         draws=policy.draws,
         custom=custom,
+        sampling=policy.sampling,
     )
+
+
+def _may_be_a_path(text: str) -> bool:
+    """A user's file or workdir may well be called "v0" or "original-run", and it wins."""
+    if os.sep in text or text.lower().endswith(".json"):
+        return True
+    return os.path.isfile(text) or os.path.isfile(Path(text, POLICY_FILE))  # noqa: PTH113
 
 
 def _from_file(path: Path, custom: Sequence[Operation]) -> Policy:
@@ -68,6 +80,7 @@ def _from_file(path: Path, custom: Sequence[Operation]) -> Policy:
         raise InputError(
             f"cannot read the policy {quote(str(path))}: {error.strerror}; "
             "give a policy file, the workdir of a finished search, "
+            f"one of timm's strings such as rand-m9-mstd0.5-inc1, "
             f"or one of {', '.join(POLICY_NAMES)}"
         ) from None
     except (TypeError, ValueError) as error:

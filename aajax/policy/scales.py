@@ -27,6 +27,8 @@ class Scale:
     bits: Callable[[Fraction], int]
     threshold: Callable[[Fraction], Fraction | int]
     reaches_one: bool = True  # whether the last bin is level 1, or one step short of it
+    whole_pixels: bool = True  # whether translations are truncated
+    most_steps: int | None = None  # up to level 1. Any further bins go beyond it
 
 
 def _linspace(end: float, magnitude: int, bins: int) -> float:
@@ -76,12 +78,41 @@ _WIDE = replace(
 # The Bayesian search's. Every operation grows from nothing, and Cutout can be large.
 _QUICK = replace(_TORCHVISION, cutout=Fraction(18, 32))
 
+# timm's magnitudes are real numbers, with 10 as level 1. A policy has this many bins for each 1.
+TIMM_BINS_A_STEP = 20
+_TIMM_STEPS = 10 * TIMM_BINS_A_STEP
+
+
+def _timm_level(magnitude: int, bins: int) -> float:
+    return magnitude / min(bins - 1, _TIMM_STEPS)
+
+
+_TIMM = replace(
+    _PAPER,
+    translation=lambda magnitude, bins, side: _timm_level(magnitude, bins) * 0.45 * side,
+    factor=lambda magnitude, bins, sign: _timm_level(magnitude, bins) * 1.8 + 0.1,
+    bits=lambda level: min(int(4 * level), 8),
+    threshold=lambda level: min(int(256 * level), 256),
+    whole_pixels=False,
+    most_steps=_TIMM_STEPS,
+)
+_TIMM_R = replace(_TIMM, bits=lambda level: max(4 - int(4 * level), 0))
+_TIMM_INCREASING = replace(
+    _TIMM_R,
+    factor=lambda magnitude, bins, sign: max(1 + sign * _timm_level(magnitude, bins) * 0.9, 0.1),
+    threshold=lambda level: max(256 - int(256 * level), 0),
+)
+
 SCALES = {
     "paper": _PAPER,
     "authors": _AUTHORS,
     "torchvision": _TORCHVISION,
     "wide": _WIDE,
     "quick": _QUICK,
+    "timm": _TIMM,
+    "timm_inc": _TIMM_INCREASING,
+    "timm_original": replace(_TIMM, bits=lambda level: min(4 + int(4 * level), 8)),
+    "timm_r": _TIMM_R,
 }
 
 
@@ -98,4 +129,5 @@ class Bin(NamedTuple):
     @property
     def level(self) -> Fraction:
         """The magnitude from 0 to 1. It is exact, so truncation never depends on rounding."""
-        return Fraction(self.magnitude, self.bins - 1 if self.scale.reaches_one else self.bins)
+        steps = self.bins - 1 if self.scale.reaches_one else self.bins
+        return Fraction(self.magnitude, min(steps, self.scale.most_steps or steps))

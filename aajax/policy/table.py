@@ -1,7 +1,7 @@
 """`Policy`: a table of sub-policies, as a pytree that can be passed to jitted functions."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Self
@@ -15,12 +15,13 @@ from aajax.policy.display import as_html
 from aajax.policy.file import policy_bytes
 from aajax.policy.operations import known_operations, operation_named, operation_set
 from aajax.policy.operations.custom import Operation, custom_among, custom_by_name
+from aajax.policy.sampling import Sampling, checked_sampling
 from aajax.policy.scales import SCALES
 
 Entry = tuple[str, float, int]  # operation, probability, magnitude bin
 
 NO_OPERATION = -1
-MAX_BINS = 256
+MAX_BINS = 2001
 MAX_STEPS = 100  # operations applied to one image: draws x the longest sub-policy
 
 _STATIC = {"static": True}
@@ -42,11 +43,12 @@ class Policy:
         codes: indices into `operations`. A short sub-policy is padded with -1.
         probabilities: the probability that each operation is applied.
         magnitudes: the magnitude bins.
-        scale: what the bins mean: "paper", "authors", "torchvision", "wide" or "quick".
+        scale: what the bins mean, such as "paper", "authors", "torchvision" or "timm".
         bins: the number of magnitude bins.
         draws: how many sub-policies each image goes through, one after another.
         operations: the operations that the table may use. Only these are compiled.
         custom: those of `operations` that are your own.
+        sampling: what timm's policies add: noise on magnitudes, weights, and AugMix's chains.
 
     Example:
         >>> import aajax
@@ -65,6 +67,7 @@ class Policy:
     # An Operation equals its name, so without this field jit could not tell a user's "Rotate" from
     # the built-in one.
     custom: tuple[Operation, ...] = field(metadata=_STATIC)
+    sampling: Sampling = field(default=Sampling(), metadata=_STATIC)
 
     @classmethod
     def from_sub_policies(
@@ -76,18 +79,20 @@ class Policy:
         draws: int = 1,
         operations: Iterable[str] | None = None,
         custom: Iterable[Operation] = (),
+        sampling: Sampling | Mapping[str, Any] | None = None,
     ) -> Self:
         """Builds a policy from lists of (operation, probability, magnitude bin).
 
         Args:
             sub_policies: a list of sub-policies, each a list of such triples. An operation is a
                 name, in any letter case, or an `aajax.Operation`.
-            scale: what the bins mean: "paper", "authors", "torchvision", "wide" or "quick".
+            scale: what the bins mean, such as "paper", "authors", "torchvision" or "timm".
             bins: the number of magnitude bins. Magnitudes go from 0 to `bins - 1`.
             draws: how many sub-policies each image goes through, one after another.
             operations: the operations to compile; by default, those in `sub_policies`. Give
                 several policies the same list so that they can share a compilation.
             custom: your own operations, if `sub_policies` has only their names.
+            sampling: an `aajax.Sampling`, or a dict of its fields.
 
         Returns:
             The policy.
@@ -124,7 +129,14 @@ class Policy:
             _read_only(table[..., column].astype(dtype))
             for column, dtype in enumerate((np.int32, np.float64, np.int32))
         )
-        static = scale.strip().lower(), bins, draws, allowed, custom_among(allowed)
+        sampling = checked_sampling(
+            Sampling() if sampling is None else sampling,
+            rows=len(rows),
+            bins=bins,
+            draws=draws,
+            operations=used,
+        )
+        static = scale.strip().lower(), bins, draws, allowed, custom_among(allowed), sampling
         return cls(codes, probabilities, magnitudes, *static)
 
     @property
@@ -171,8 +183,14 @@ class Policy:
             for row in self.sub_policies
         ]
         allowed = {*self.operations} - {*dropped} | {entry[0] for row in rows for entry in row}
+        uniform = tuple(name for name in self.sampling.uniform if name not in dropped)
         return self.from_sub_policies(
-            rows, self.scale, bins=self.bins, draws=self.draws, operations=allowed
+            rows,
+            self.scale,
+            bins=self.bins,
+            draws=self.draws,
+            operations=allowed,
+            sampling=self.sampling._replace(uniform=uniform),
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -192,7 +210,7 @@ class Policy:
 
     def _meaning(self) -> tuple[object, ...]:
         rows = tuple(map(tuple, self.sub_policies))
-        return self.scale, self.bins, self.draws, rows, _custom_in(rows)
+        return self.scale, self.bins, self.draws, rows, _custom_in(rows), self.sampling
 
     def __eq__(self, other: object) -> bool:
         """Whether the two do the same to images. Unused `operations` do not count."""
@@ -211,7 +229,7 @@ class Policy:
         """The table that a notebook shows. A stack of policies has none."""
         if np.ndim(self.codes) != 2:
             return None
-        return as_html(self.sub_policies, self.scale, self.bins, self.draws)
+        return as_html(self.sub_policies, self.scale, self.bins, self.draws, self.sampling)
 
 
 def _longest_row(sub_policies: object) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 from aajax.errors import InputError, short_repr
-from aajax.policy.operations import blending, spatial, tone, white_balance
+from aajax.policy.operations import blending, blur, spatial, tone, white_balance
 from aajax.policy.operations.custom import Operation, as_filter, custom_among, custom_by_name
 from aajax.policy.operations.kinds import Definition, NoOp
 from aajax.policy.scales import SCALES, Bin
@@ -50,6 +50,9 @@ REGISTRY = index_by_name(
     spatial.FLIP_Y,
     spatial.TRANSPOSE,
     spatial.SHIFT,
+    tone.SOLARIZE_ADD,
+    blending.DESATURATE,
+    blur.GAUSSIAN_BLUR,
 )
 
 # The paper's search space. It does not grow with the registry.

@@ -1,13 +1,16 @@
 """The operations that blend two images: Pillow's four enhancers, and SamplePairing."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from aajax.policy.operations.kinds import Blend, Magnitude, Mix
+from aajax.policy.operations.continuous import holds_whole_levels
+from aajax.policy.operations.kinds import Blend, Indexing, Magnitude, Mix
 
 _FACTOR = Magnitude(
     value=lambda at: at.scale.factor(at.magnitude, at.bins, at.sign),
@@ -18,28 +21,47 @@ _FACTOR = Magnitude(
 
 
 def _enhancer(name: str, degenerate: Callable[[jax.Array], jax.Array]) -> Blend:
-    """The operation that does what the class of this name in `PIL.ImageEnhance` does."""
+    """The operation that does what the class of this name in `PIL.ImageEnhance` does.
+
+    `degenerate` takes uint8 or floats.
+    """
+
+    def continuous(levels: jax.Array, factor: jax.Array, _: Indexing) -> jax.Array:
+        rounded = degenerate(jnp.round(levels).astype(jnp.uint8)).astype(levels.dtype)
+        start = jnp.where(holds_whole_levels(levels), rounded, degenerate(levels))
+        return levels + (factor.astype(levels.dtype) - 1) * (levels - start)
 
     def pillow(image: Any, factor: float) -> Any:
         from PIL import ImageEnhance
 
         return getattr(ImageEnhance, name)(image).enhance(factor)
 
-    return Blend(name=name, magnitude=_FACTOR, degenerate=degenerate, pillow=pillow)
+    return Blend(
+        name=name, magnitude=_FACTOR, degenerate=degenerate, continuous=continuous, pillow=pillow
+    )
 
 
-def _gray(image: jax.Array) -> jax.Array:
-    """Pillow's mode L (ITU-R 601 luma), with one channel."""
-    if image.shape[-1] == 1:
+def gray(image: jax.Array) -> jax.Array:
+    """One channel: Pillow's mode L (ITU-R 601 luma) of RGB, and the mean of other bands."""
+    channels, exact = image.shape[-1], image.dtype == jnp.uint8
+    if channels == 1:
         return image
-    red, green, blue = (image[..., channel, None].astype(jnp.int32) for channel in range(3))
-    return ((19595 * red + 38470 * green + 7471 * blue + 32768) >> 16).astype(jnp.uint8)
+    pixels = image.astype(jnp.int32) if exact else image
+    if channels != 3:
+        total = pixels.sum(axis=-1, keepdims=True, dtype=pixels.dtype)
+        return (
+            ((total + channels // 2) // channels).astype(jnp.uint8) if exact else total / channels
+        )
+    luma = 19595 * pixels[..., :1] + 38470 * pixels[..., 1:2] + 7471 * pixels[..., 2:]
+    return ((luma + 32768) >> 16).astype(jnp.uint8) if exact else luma / 65536
 
 
 def _mean_gray(image: jax.Array) -> jax.Array:
-    """The mean of `_gray`, rounded half up. A uint32 sum is enough for 2**24 pixels."""
+    """The mean of `gray`, rounded half up. A uint32 sum is enough for 2**24 pixels."""
+    if image.dtype != jnp.uint8:
+        return gray(image).mean(keepdims=True)
     pixels = image.shape[0] * image.shape[1]
-    total = jnp.sum(_gray(image), dtype=jnp.uint32, keepdims=True)
+    total = jnp.sum(gray(image), dtype=jnp.uint32, keepdims=True)
     return ((total + pixels // 2) // pixels).astype(jnp.uint8)
 
 
@@ -54,22 +76,33 @@ def _smooth(image: jax.Array) -> jax.Array:
 def _smooth_flattened(image: jax.Array) -> jax.Array:
     """Reads each neighbor at a fixed offset, which vectorizes well on a CPU or GPU."""
     _, width, channels = image.shape
-    padded = jnp.pad(image.ravel(), (width + 1) * channels).astype(jnp.uint16)
+    exact = image.dtype == jnp.uint8
+    padded = jnp.pad(image.ravel(), (width + 1) * channels)
+    padded = padded.astype(jnp.uint16) if exact else padded
     starts = [(row * width + column) * channels for row in range(3) for column in range(3)]
     window = [padded[start : start + image.size] for start in starts]
-    return ((sum(window, 4 * window[4]) + 6) // 13).astype(jnp.uint8).reshape(image.shape)
+    total = sum(window, 4 * window[4])
+    return (((total + 6) // 13).astype(jnp.uint8) if exact else total / 13).reshape(image.shape)
 
 
 def _smooth_windows(image: jax.Array) -> jax.Array:
-    pixels = image.astype(jnp.int32)
-    total = lax.reduce_window(pixels, 0, lax.add, (3, 3, 1), (1, 1, 1), "SAME") + 4 * pixels
+    pixels = image.astype(jnp.int32) if image.dtype == jnp.uint8 else image
+    zero = np.zeros((), pixels.dtype)
+    total = lax.reduce_window(pixels, zero, lax.add, (3, 3, 1), (1, 1, 1), "SAME") + 4 * pixels
+    if image.dtype != jnp.uint8:
+        return total / 13
     return (((total + 6) * 5042) >> 16).astype(jnp.uint8)  # // 13, up to 13 * 255 + 6
 
 
 CONTRAST = _enhancer("Contrast", _mean_gray)
-COLOR = _enhancer("Color", _gray)
+COLOR = _enhancer("Color", gray)
 BRIGHTNESS = _enhancer("Brightness", jnp.zeros_like)
 SHARPNESS = _enhancer("Sharpness", _smooth)
+DESATURATE = replace(
+    COLOR,
+    name="Desaturate",
+    magnitude=_FACTOR._replace(value=lambda at: 1 - (0.5 + 0.5 * float(min(at.level, 1)))),
+)
 
 # Inoue 2018.
 SAMPLE_PAIRING = Mix(

@@ -2,7 +2,11 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
 
 from aajax.errors import InputError, short_repr
 from aajax.policy.operations.kinds import Filter, ImageFunction, PillowFunction, linear
@@ -23,9 +27,11 @@ class Operation(str):
         pillow: the same function for a Pillow image and a float. `PillowTransform` needs it.
         moves_pixels: pass False if every pixel stays in its place, as in a color change or a
             blur. Only then can the operation be used on a batch with masks or boxes.
+        on_floats: the same function for a float image from 0 to 1. Without it, a float image that
+            draws the operation is rounded to 256 levels for it, and uint16 images are refused.
 
     Attributes:
-        function, low, high, signed, pillow, moves_pixels: the arguments, as given.
+        function, low, high, signed, pillow, moves_pixels, on_floats: the arguments, as given.
 
     Example:
         >>> import jax, numpy as np, aajax
@@ -43,6 +49,7 @@ class Operation(str):
     signed: bool
     pillow: PillowFunction | None
     moves_pixels: bool
+    on_floats: ImageFunction | None
 
     def __new__(
         cls,
@@ -54,6 +61,7 @@ class Operation(str):
         signed: bool = False,
         pillow: PillowFunction | None = None,
         moves_pixels: bool = True,
+        on_floats: ImageFunction | None = None,
     ) -> Self:
         if not isinstance(name, str) or not callable(function):
             raise TypeError(
@@ -69,7 +77,7 @@ class Operation(str):
             raise TypeError(f"`moves_pixels` must be True or False, got {short_repr(moves_pixels)}")
         self = super().__new__(cls, name)
         vars(self).update(function=function, low=low, high=high, signed=signed)
-        vars(self).update(pillow=pillow, moves_pixels=moves_pixels)
+        vars(self).update(pillow=pillow, moves_pixels=moves_pixels, on_floats=on_floats)
         return self
 
     def __eq__(self, other: object) -> bool:
@@ -95,13 +103,33 @@ def as_filter(operation: Operation) -> Filter:
     def missing_pillow_form(image: Any, value: float) -> Any:
         raise ValueError(f"{operation} has no Pillow form")
 
+    def continuous(levels: jax.Array, value: jax.Array, _: object) -> jax.Array:
+        if operation.on_floats is None:
+            return function(jnp.round(levels).astype(jnp.uint8), value).astype(levels.dtype)
+        return 255 * _checked(operation, operation.on_floats, levels / 255, value)
+
+    function = partial(_checked, operation, operation.function)
     return Filter(
         name=str(operation),
         magnitude=linear(operation.low, operation.high, signed=operation.signed),
-        function=operation.function,
+        function=function,
+        continuous=continuous,
         pillow=operation.pillow or missing_pillow_form,
         moves_pixels=operation.moves_pixels,
     )
+
+
+def _checked(name: str, function: ImageFunction, image: jax.Array, value: jax.Array) -> jax.Array:
+    """Calls a user's function, and checks its result."""
+    result = function(image, value)
+    if getattr(result, "dtype", None) != image.dtype or result.shape != image.shape:
+        got = jax.typeof(result) if isinstance(result, jax.Array) else type(result).__name__
+        advice = "; end it with jnp.clip(jnp.round(x), 0, 255).astype(jnp.uint8)"
+        raise TypeError(
+            f"{name} must return a {image.dtype} image of shape {image.shape}, got {got}"
+            + (advice if image.dtype == jnp.uint8 else "")
+        )
+    return result
 
 
 def custom_by_name(custom: Iterable[Operation]) -> dict[str, Operation]:

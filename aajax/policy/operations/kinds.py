@@ -4,12 +4,12 @@ An entry holds all that is particular to its operation: its name, what its magni
 arithmetic and its Pillow form. The backends in `aajax.ops` know the kinds and not the names, so a
 new entry works on all of them.
 
-The JAX functions take one uint8 image of shape (height, width, channels), with 1 or 3 channels
-(never alpha), and a float32 scalar `value`. They return uint8.
+The JAX functions take one uint8 image of shape (height, width, channels), never with alpha, and a
+float32 scalar `value`. They return uint8. Three channels are RGB, and any other number are bands.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +25,15 @@ ImageFunction = Callable[[jax.Array, jax.Array], jax.Array]
 # because `import aajax` does not load it.
 PillowFunction = Callable[[Any, Any], Any]
 
+_NOT_FUNCTIONS = ("name", "magnitude", "moves_pixels")
+
+
+class Indexing(NamedTuple):
+    """Gathers and scatters, done in the way that suits the backend."""
+
+    histogram: Callable[[jax.Array], jax.Array]  # from an image to (channels, 256) counts
+    take: Callable[[np.ndarray | jax.Array, jax.Array], jax.Array]  # table[index]
+
 
 def _as_number(value: float, plus_minus: str) -> str:
     return f"{plus_minus}{abs(value) if plus_minus else value:.3g}"
@@ -38,10 +47,12 @@ class Magnitude(NamedTuple):
             A value that depends on the image's size must be a length in pixels.
         label: formats a value for people. Its second argument is "±" if the sign is drawn at
             random, and "" if not.
+        for_jax: what the JAX functions get in place of a value, if that needs exact arithmetic.
     """
 
     value: Callable[[Bin], float]
     label: Callable[[float, str], str] = _as_number
+    for_jax: Callable[[float], float] = float
 
 
 def linear(low: float, high: float, *, signed: bool = False) -> Magnitude:
@@ -55,7 +66,7 @@ def linear(low: float, high: float, *, signed: bool = False) -> Magnitude:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Entry:
-    """No field has a default, so an incomplete entry fails when its module is imported."""
+    """An entry that lacks a required field fails when its module is imported."""
 
     name: str
     magnitude: Magnitude | None  # None if the operation ignores its magnitude
@@ -64,14 +75,14 @@ class _Entry:
         if not isinstance(self.magnitude, Magnitude | None):
             raise TypeError(f"{self.name}: `magnitude` must be a Magnitude or None")
         for field in fields(self):
-            is_function = field.name not in ("name", "magnitude", "moves_pixels")
+            is_function = field.default is MISSING and field.name not in _NOT_FUNCTIONS
             if is_function and not callable(getattr(self, field.name)):
                 raise TypeError(f"{self.name}: `{field.name}` must be a function")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Warp(_Entry):
-    """An affine map, with nearest-neighbor sampling. Alpha, masks and boxes move with the image.
+    """An affine map. Alpha, masks, boxes and keypoints move with the image.
 
     `affine(value, height, width)` runs in Python. It also serves as the Pillow form.
     """
@@ -94,22 +105,29 @@ class Slide(_Entry):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Curve(_Entry):
+class Recolor(_Entry):
+    """The kinds that compute new values from one image, and leave alpha alone.
+
+    Attributes:
+        continuous: the operation for 16-bit and float images, which are refused without it.
+            `continuous(levels, value, indexing)` takes and returns floats from 0 to 255.
+        needs_color: whether images whose channels are neither gray nor RGB are refused.
+    """
+
+    continuous: Callable[[jax.Array, jax.Array, Indexing], jax.Array] | None = None
+    needs_color: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Curve(Recolor):
     """Maps each byte by itself: `curve(pixels, value)` is elementwise, for any shape of array."""
 
     curve: ImageFunction
     pillow: PillowFunction
 
 
-class Indexing(NamedTuple):
-    """Gathers and scatters, done in the way that suits the backend."""
-
-    histogram: Callable[[jax.Array], jax.Array]  # from an image to (channels, 256) counts
-    take: Callable[[np.ndarray, jax.Array], jax.Array]  # table[index]
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Lookup(_Entry):
+class Lookup(Recolor):
     """Maps bytes through a table that depends on the image.
 
     `table(image, value, indexing)` returns the table, of shape (channels, 256).
@@ -120,7 +138,7 @@ class Lookup(_Entry):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Blend(_Entry):
+class Blend(Recolor):
     """Interpolates from `degenerate(image)` at value 0 to the image at 1, as ImageEnhance does."""
 
     degenerate: Callable[[jax.Array], jax.Array]
@@ -128,7 +146,7 @@ class Blend(_Entry):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Filter(_Entry):
+class Filter(Recolor):
     """Any other `function(image, value)`. Each one costs an accelerator a pass of its own.
 
     Masks and boxes cannot follow it, so they are refused if `moves_pixels` is true.

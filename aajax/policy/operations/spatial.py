@@ -20,11 +20,12 @@ SHEAR_Y = Warp(
 
 
 def _in_pixels(length: float, plus_minus: str) -> str:
-    return f"{plus_minus}{length} px"
+    return f"{plus_minus}{round(length, 1):g} px"
 
 
-def _shift(at: Bin, side: int) -> int:
-    return at.sign * int(at.scale.translation(at.magnitude, at.bins, side))
+def _shift(at: Bin, side: int) -> float:
+    length = at.scale.translation(at.magnitude, at.bins, side)
+    return at.sign * (int(length) if at.scale.whole_pixels else length)
 
 
 TRANSLATE_X = Warp(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.policy.operations.continuous import TOLERANCE, channel_range, holds_whole_levels
 from aajax.policy.operations.kinds import Curve, Indexing, Lookup, Magnitude
 
 
@@ -26,6 +27,7 @@ INVERT = Curve(
     name="Invert",
     magnitude=None,
     curve=lambda pixels, _: ~pixels,
+    continuous=lambda levels, *_: 255 - levels,
     pillow=lambda image, _: _image_ops().invert(image),
 )
 
@@ -36,32 +38,90 @@ SOLARIZE = Curve(
         label=lambda threshold, _: f"from level {math.ceil(threshold)}",
     ),
     curve=lambda pixels, limit: jnp.where(pixels.astype(jnp.float32) >= limit, ~pixels, pixels),
+    continuous=lambda levels, limit, _: jnp.where(
+        jnp.round(levels).astype(jnp.float32) >= limit, 255 - levels, levels
+    ),
     pillow=lambda image, limit: _image_ops().solarize(image, limit),
 )
+
+SOLARIZE_ADD = Curve(
+    name="SolarizeAdd",
+    magnitude=Magnitude(
+        value=lambda at: min(int(110 * at.level), 128), label=lambda add, _: f"{add} levels"
+    ),
+    curve=lambda pixels, add: jnp.where(pixels < 128, pixels + add.astype(jnp.uint8), pixels),
+    continuous=lambda levels, add, _: jnp.where(
+        levels < 127.5, levels + add.astype(levels.dtype), levels
+    ),
+    pillow=lambda image, add: image.point(lambda level: level + add if level < 128 else level),
+)
+
+
+def _posterize(pixels: jax.Array, bits: jax.Array) -> jax.Array:
+    return pixels & (0xFF00 >> bits.astype(jnp.int32)).astype(jnp.uint8)
+
+
+def _posterize_levels(levels: jax.Array, bits: jax.Array, _: Indexing) -> jax.Array:
+    """At 8 bits, which is no change to an 8-bit image, a deeper one keeps all its bits too."""
+    kept = _posterize(jnp.round(levels).astype(jnp.uint8), bits)
+    return jnp.where(bits < 8, kept.astype(levels.dtype), levels)
+
 
 POSTERIZE = Curve(
     name="Posterize",
     magnitude=Magnitude(
         value=lambda at: at.scale.bits(at.level), label=lambda bits, _: f"{bits} bits"
     ),
-    curve=lambda pixels, bits: pixels & (0xFF00 >> bits.astype(jnp.int32)).astype(jnp.uint8),
-    pillow=lambda image, bits: _image_ops().posterize(image, bits),
+    curve=_posterize,
+    continuous=_posterize_levels,
+    # Pillow refuses to keep no bits, which timm's scales ask for.
+    pillow=lambda image, bits: (
+        _image_ops().posterize(image, bits) if bits else image.point(lambda _: 0)
+    ),
 )
 
 
 def _equalize_table(image: jax.Array, _: jax.Array, indexing: Indexing) -> jax.Array:
     """Makes each channel's cumulative histogram linear. Like Pillow, ignores its highest level."""
-    counts = indexing.histogram(image)
-    below = jnp.cumsum(counts, axis=1) - counts
-    step = jnp.max(jnp.where(counts > 0, below, 0), axis=1, keepdims=True) // 255
+    below, total = _cumulative(indexing.histogram(image))
+    step = total // 255
     spread = jnp.minimum((below + step // 2) // jnp.maximum(step, 1), 255)
-    return jnp.where(step > 0, spread.astype(jnp.uint8), identity_table(len(counts)))
+    return jnp.where(step > 0, spread.astype(jnp.uint8), identity_table(len(below)))
+
+
+def _cumulative(counts: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the number of pixels below each level, and below the highest occupied one."""
+    below = jnp.cumsum(counts, axis=1) - counts
+    return below, jnp.max(jnp.where(counts > 0, below, 0), axis=1, keepdims=True)
+
+
+def _equalize_levels(levels: jax.Array, value: jax.Array, indexing: Indexing) -> jax.Array:
+    """Counts in 256 bins over each channel's own range, and interpolates within a bin."""
+    is_whole, (low, high) = holds_whole_levels(levels), channel_range(levels)
+    place = jnp.where(is_whole, jnp.round(levels), _stretch(levels, value, indexing))
+    bins = jnp.minimum(place + TOLERANCE, 255).astype(jnp.uint8)
+    counts = indexing.histogram(bins)
+    below, total = _cumulative(counts)
+    rounded = _equalize_table(bins, value, indexing._replace(histogram=lambda _: counts))
+    share = 255 / jnp.maximum(total, 1).astype(levels.dtype)
+    start = jnp.where(is_whole, rounded.astype(levels.dtype), below.astype(levels.dtype) * share)
+    look_up = jax.vmap(indexing.take, in_axes=(0, 2), out_axes=2)
+    within = (place - bins.astype(levels.dtype)) * look_up(
+        counts.astype(levels.dtype) * share, bins
+    )
+    return jnp.where(high > low, look_up(start, bins) + within, levels)
+
+
+def _stretch(levels: jax.Array, *_: object) -> jax.Array:
+    low, high = channel_range(levels)
+    return jnp.where(high > low, (levels - low) * (255 / (high - low)), levels)
 
 
 EQUALIZE = Lookup(
     name="Equalize",
     magnitude=None,
     table=_equalize_table,
+    continuous=_equalize_levels,
     pillow=lambda image, _: _image_ops().equalize(image),
 )
 
@@ -116,5 +176,6 @@ AUTOCONTRAST = Lookup(
     name="AutoContrast",
     magnitude=None,
     table=_autocontrast_table,
+    continuous=_stretch,
     pillow=lambda image, _: _image_ops().autocontrast(image),
 )

@@ -32,7 +32,18 @@ def _white_balance(name: str, halves: tuple[int, int, int]) -> Lookup:
         gains = [1 + value * half / 2 for half in halves]
         return image.point([min(int(n * gain + 0.5), 255) for gain in gains for n in range(256)])
 
-    return Lookup(name=name, magnitude=_CHANGE, table=table, pillow=pillow)
+    def continuous(levels: jax.Array, value: jax.Array, _: Indexing) -> jax.Array:
+        gains = 1 + value * np.array([[halves]], np.float32) / 2
+        return levels if levels.shape[-1] == 1 else levels * gains.astype(levels.dtype)
+
+    return Lookup(
+        name=name,
+        magnitude=_CHANGE,
+        table=table,
+        continuous=continuous,
+        pillow=pillow,
+        needs_color=True,
+    )
 
 
 TEMPERATURE = _white_balance("Temperature", (2, 0, -2))  # orange or blue
