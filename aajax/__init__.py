@@ -4,14 +4,20 @@ Start with `augment`, `aajax.search.search` and `aajax.train.train`.
 """
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING
 
-from aajax.ops.augment import apply, augment
-from aajax.ops.choices import Choices, draw
-from aajax.policy.load import load_policy
-from aajax.policy.operations import Operation
-from aajax.policy.search_free import randaugment
-from aajax.policy.table import Policy
+if TYPE_CHECKING:
+    from aajax import errors as errors
+    from aajax import interop as interop
+    from aajax import search as search
+    from aajax import train as train
+    from aajax import transforms as transforms
+    from aajax.ops.augment import apply, augment
+    from aajax.ops.choices import Choices, draw
+    from aajax.policy.load import load_policy
+    from aajax.policy.operations import Operation
+    from aajax.policy.search_free import randaugment
+    from aajax.policy.table import Policy
 
 __all__ = [
     "Choices",
@@ -25,9 +31,29 @@ __all__ = [
 ]
 __version__ = "0.2.0"
 
+_SUBMODULES = ("errors", "interop", "search", "train", "transforms")
+_DEFINED_IN = {
+    "Choices": "aajax.ops.choices",
+    "Operation": "aajax.policy.operations",
+    "Policy": "aajax.policy.table",
+    "apply": "aajax.ops.augment",
+    "augment": "aajax.ops.augment",
+    "draw": "aajax.ops.choices",
+    "load_policy": "aajax.policy.load",
+    "randaugment": "aajax.policy.search_free",
+}
 
-def __getattr__(name: str) -> ModuleType:
-    """These packages load Flax or Pillow, so they are imported only when they are first used."""
-    if name in ("interop", "search", "train"):
-        return importlib.import_module(f"aajax.{name}")
-    raise AttributeError(f"module 'aajax' has no attribute {name!r}")
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelled name
+
+    def __getattr__(name: str) -> object:
+        """Imports a name when it is first used, so that a command can speak before JAX loads."""
+        if name in _SUBMODULES:
+            return importlib.import_module(f"aajax.{name}")
+        if name not in _DEFINED_IN:
+            raise AttributeError(f"module 'aajax' has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(_DEFINED_IN[name]), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_SUBMODULES})

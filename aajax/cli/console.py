@@ -5,9 +5,10 @@ import re
 import sys
 from collections.abc import Mapping
 
-from aajax.distributed.hosts import force_exit, is_leader
 from aajax.runs.progress import PrintedProgress
 
+# It loads JAX, so it is not imported here. A command that has not loaded it joined no other host.
+_HOSTS = "aajax.distributed.hosts"
 _CLOSED_PIPE = 141  # the status of a program that SIGPIPE ends
 _ARGUMENT = re.compile(r"""`(\w+)(?:=(["']?)([^`]*)\2)?`""")
 
@@ -33,7 +34,7 @@ class Console(PrintedProgress):
         return _ARGUMENT.sub(flag, message)
 
     def say(self, message: str) -> None:
-        if not is_leader():
+        if (hosts := sys.modules.get(_HOSTS)) and not hosts.is_leader():
             return
         try:
             super().say(self.with_flags(message))
@@ -41,3 +42,9 @@ class Console(PrintedProgress):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
             force_exit(_CLOSED_PIPE)
             sys.exit(_CLOSED_PIPE)
+
+
+def force_exit(status: int) -> None:
+    """Makes sure that this process ends, even if other hosts never answer."""
+    if hosts := sys.modules.get(_HOSTS):
+        hosts.force_exit(status)
