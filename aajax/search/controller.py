@@ -1,6 +1,7 @@
 """The controller: an LSTM that writes a policy one softmax at a time."""
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -26,6 +27,21 @@ def _uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
     return jax.random.uniform(key, (max(size, UNITS**2),), dtype, -0.1, 0.1)[:size].reshape(shape)
 
 
+def _row(table: jax.Array, index: jax.Array) -> jax.Array:
+    """`table[index]`, with a gradient that is the same in every run.
+
+    The gradient of indexing is a scatter-add. A CPU adds in order, but a GPU does not, so a resumed
+    search would not rebuild the same controller there. An accelerator gets a masked sum.
+    """
+
+    def masked_sum(table: jax.Array, index: jax.Array) -> jax.Array:
+        is_chosen = jnp.expand_dims(jnp.arange(len(table)) == index, range(1, table.ndim))
+        return jnp.where(is_chosen, table, 0).sum(axis=0)
+
+    table = jnp.asarray(table)
+    return jax.lax.platform_dependent(table, index, cpu=operator.getitem, default=masked_sum)
+
+
 class Slot(nn.Module):
     """Three LSTM steps: an operation, its magnitude and its probability.
 
@@ -45,9 +61,8 @@ class Slot(nn.Module):
             log_p = nn.log_softmax(nn.Dense(options, kernel_init=_uniform)(output))
             sampled = jnp.argmax(log_p + noise[kind, :options])  # the Gumbel-max trick
             choice = jnp.where(given[kind] < 0, sampled, given[kind])
-            # With a single option, Flax's Embed fails on an index that has no axis.
-            fed_back = nn.Embed(options, UNITS, embedding_init=_uniform)(choice[None])[0]
-            steps.append((choice, log_p[choice], -jnp.sum(jnp.exp(log_p) * log_p)))
+            fed_back = _row(nn.Embed(options, UNITS, embedding_init=_uniform).embedding, choice)
+            steps.append((choice, _row(log_p, choice), -jnp.sum(jnp.exp(log_p) * log_p)))
         return (memory, fed_back), Rollout(*map(jnp.stack, zip(*steps, strict=True)))
 
 

@@ -17,6 +17,8 @@ from aajax.search.controller import Controller
 from aajax.search.space import SLOTS, SearchSpace, Table
 
 _BATCH_MULTIPLE = 8
+# On a GPU, XLA otherwise picks matrix kernels by timing them, so two runs may round differently.
+_SAME_KERNELS = {"xla_gpu_autotune_level": 0}
 
 
 @jax.tree_util.register_dataclass
@@ -92,13 +94,13 @@ def init_controller(controller: Controller, seed: int) -> tuple[Any, Any]:
     return params, jax.jit(optax.scale_by_adam().init)(params)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=_SAME_KERNELS)
 def sample_decisions(controller: Controller, params: Any, seed: int) -> jax.Array:
     rollout: Any = controller.apply(params, jax.random.key(seed), method="sample")
     return rollout.decisions
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=_SAME_KERNELS)
 def ppo_update(
     controller: Controller, config: PPOConfig, params: Any, opt_state: Any, batch: Batch
 ) -> tuple[Any, Any]:

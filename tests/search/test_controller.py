@@ -1,13 +1,17 @@
+from functools import partial
+
 import jax
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, log_softmax
 from scipy.stats import chisquare
 
 from aajax.search.controller import Controller
-from aajax.search.ppo import PPO, PPOConfig, clipped_objective
+from aajax.search.ppo import PPO, PPOConfig, clipped_objective, pad_batch, ppo_update
 from aajax.search.space import SearchSpace
+from tests.platforms import lowered_for
 
 SPACE = SearchSpace()
 CONTROLLER = Controller(SPACE.options)
@@ -122,3 +126,28 @@ def test_late_samples_beat_random_sampling(reward, seed):
         ppo.tell(tables, [reward(table) + noise.normal(0, 0.03) for table in tables])
     best_random = max(reward(SPACE.random(1000 * seed + index)) for index in range(240))
     assert np.mean([reward(table) for table in tables]) > best_random
+
+
+def update_arguments(params):
+    decisions = SPACE.encode(SPACE.random(0, sub_policies=40)).reshape(8, -1, 3)
+    batch = pad_batch(decisions, np.linspace(-1, 1, 8))
+    return PPOConfig(), params, optax.scale_by_adam().init(params), batch
+
+
+@pytest.mark.parametrize(("platform", "scatters"), [("cuda", False), ("tpu", False), ("cpu", True)])
+def test_only_a_cpu_updates_with_scatters(platform, scatters, params):
+    """A GPU adds a scatter's values in any order, so a replay of the trials would differ."""
+    traced = ppo_update.trace(CONTROLLER, *update_arguments(params))
+    assert ("scatter" in traced.lower(lowering_platforms=(platform,)).as_text()) == scatters
+
+
+def test_an_accelerator_gets_the_gradient_of_a_cpu(params):
+    def total(params):
+        score = partial(CONTROLLER.apply, params, method="score")
+        return jax.vmap(score)(update_arguments(params)[-1].decisions).log_probabilities.sum()
+
+    expected = jax.grad(total)(params)
+    with lowered_for("cuda"):
+        assert "scatter" not in str(jax.make_jaxpr(jax.grad(total))(params))
+        found = jax.grad(total)(params)
+    jax.tree.map(partial(assert_allclose, rtol=1e-4, atol=1e-5), found, expected)
