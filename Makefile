@@ -37,19 +37,21 @@ ready-for-ci:
 	$(MAKE) --jobs=1 .venv/torch.installed .venv/libtpu lint
 
 # IMAGES has small images, and PHOTOS large ones: each is whatever --dataset takes, in RGB.
+# JPEGS is a folder of photos of any size, for the whole recipe.
 PHOTOS ?= $(IMAGES)
+JPEGS ?= $(PHOTOS)
 LARGE = $(PHOTOS) --policy=imagenet
 PEERS := --peers=.venv/peers/bin/python
-# glibc may return a large result to the kernel between calls. These keep it from doing so.
-KEEP_HEAP := MALLOC_ARENA_MAX=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=2000000000
 
 benchmark: .venv/base.installed .venv/peers/installed
 	$(BIN)/python benchmarks/augment.py $(IMAGES) $(PEERS)
 	$(BIN)/python benchmarks/augment.py $(LARGE) --image-size=224 --count=128 $(PEERS)
 	$(BIN)/python benchmarks/augment.py $(LARGE) --image-size=448 --count=32 $(PEERS)
-	$(BIN)/python benchmarks/operations.py $(IMAGES)
+	$(BIN)/python benchmarks/operations.py $(IMAGES) --rounds=3
 	$(BIN)/python benchmarks/operations.py $(PHOTOS) --image-size=224 --count=128
-	$(KEEP_HEAP) $(BIN)/python benchmarks/operations.py $(PHOTOS) --image-size=224 --count=128
+	$(BIN)/python benchmarks/recipe.py $(JPEGS) $(PEERS)
+	$(BIN)/python benchmarks/recipe.py $(JPEGS) --cores=2 $(PEERS)
+	$(BIN)/python benchmarks/recipe.py $(JPEGS) --cores=2 --jpeg $(PEERS)
 
 # DATA is a folder with these .npz files. Each is followed by its best controls. It resumes.
 SEARCHED := svhn_reduced.npz=random+s cifar10_reduced.npz=none+x,none+xs \

@@ -1,49 +1,23 @@
-"""Times `aajax.augment` beside its peers: the same real images and policy, on one core of Linux.
+"""Times `aajax.augment` beside its peers, its released version, and itself on two cores.
 
 python benchmarks/augment.py DATASET [--policy cifar10] [--count 512] [--image-size N] [--peers PY]
+    [--contenders NAME ...] [--rounds N]
+
+All get the same real images and policy, and all but two-cores get one core. It needs Linux.
 """
 
 import argparse
-import statistics
-import subprocess
-import sys
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import contenders
-from measuring import ROUNDS, batch_of, keep_to_one_core
+from measuring import batch_of
+from race import Entrant, add_race_flags, print_results, race
+from released import RELEASED, released_source
 
 import aajax
 
-Turn = tuple[float, ...]  # seconds per batch, and the peak growth of the process in MiB
-
-
-def race(job: contenders.Job, pythons: dict[str, str]) -> dict[str, list[Turn]]:
-    """Runs each library in its own process. They take turns, so that noise affects all equally."""
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        job.save(Path(folder))
-        processes: dict[str, subprocess.Popen[str]] = {}
-        turns: dict[str, list[Turn]] = {name: [] for name in pythons}
-        for _ in range(1 + ROUNDS):
-            for name, python in pythons.items():
-                # If it started earlier, its imports would slow another library's first call.
-                if name not in processes:
-                    command, pipe = [python, contenders.__file__, name, folder], subprocess.PIPE
-                    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
-                    processes[name] = stack.enter_context(process)
-                turns[name].append(_turn(name, processes[name]))
-    return turns
-
-
-def _turn(name: str, process: "subprocess.Popen[str]") -> Turn:
-    assert process.stdin
-    assert process.stdout
-    print(file=process.stdin, flush=True)
-    if not (line := process.stdout.readline()):
-        sys.exit(f"{name} stopped")
-    return tuple(map(float, line.split()))
+TWO_CORES = "two-cores"
+NAMES = ("aajax", TWO_CORES, RELEASED, "one-pass", "Pillow", *contenders.PEERS)
 
 
 def main() -> None:
@@ -52,24 +26,33 @@ def main() -> None:
     parser.add_argument("--policy", default="cifar10", choices=("cifar10", "svhn", "imagenet"))
     parser.add_argument("--count", type=int, default=512)
     parser.add_argument("--image-size", type=int)
-    parser.add_argument("--peers", help="the Python of an environment that has peers.txt")
+    add_race_flags(parser, NAMES, rounds=9)
     flags = parser.parse_args()
-    keep_to_one_core()
     images = batch_of(flags.dataset, flags.count, flags.image_size)
     job = contenders.Job(images, flags.policy, aajax.load_policy(flags.policy).sub_policies)
-    pythons = dict.fromkeys(contenders.OWN, sys.executable)
-    turns = race(job, pythons | dict.fromkeys(contenders.PEERS if flags.peers else (), flags.peers))
 
-    print(f"\n{flags.policy} on {images.shape}\n")
-    print("| | Images a second | Quartiles | aajax's lead | First call | Peak memory |")
-    print("|---|---|---|---|---|---|")
-    ours = statistics.median(seconds for seconds, _ in turns["aajax"][1:])
-    for name, ((first, _), *later) in turns.items():
-        high, median, low = (flags.count / t for t in statistics.quantiles(t for t, _ in later))
+    script = contenders.__file__
+    entrants = {name: Entrant(script, name) for name in contenders.OWN}
+    entrants[TWO_CORES] = Entrant(script, "aajax", cores=2)
+    if flags.peers:
+        entrants |= {name: Entrant(script, name, flags.peers) for name in contenders.PEERS}
+    with ExitStack() as stack:
+        if RELEASED in flags.contenders:
+            source = stack.enter_context(released_source())
+            entrants[RELEASED] = Entrant(script, "aajax", source=source)
+        chosen = {name: entrants[name] for name in flags.contenders if name in entrants}
+        results = race(job, chosen, flags.rounds)
+
+    print_results(f"{flags.policy} on {images.shape}", results, ["Pillow", *contenders.PEERS])
+    ours = results.get("aajax")
+    if ours and (old := results.get(RELEASED)):
         print(
-            f"| {name} | {median:,.0f} | {low:,.0f} to {high:,.0f} "
-            f"| {flags.count / ours / median:.2f} | {first:.2f} s | {later[-1][1]:,.0f} MiB |"
+            f"Against {RELEASED}: {ours.rate / old.rate:.2f} times the speed, "
+            f"{ours.first_call / old.first_call:.2f} times the first call's time, "
+            f"{ours.memory / old.memory:.2f} times the peak memory"
         )
+    if ours and (two := results.get(TWO_CORES)):
+        print(f"Two cores against one, as one device: {two.rate / ours.rate:.2f} times the speed")
 
 
 if __name__ == "__main__":

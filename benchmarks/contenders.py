@@ -3,7 +3,7 @@
     python benchmarks/contenders.py NAME FOLDER
 
 Each gets the batch in its preferred form, and conversions are not timed. All resample by nearest
-neighbor. The process runs one timed round for every line that it reads.
+neighbor.
 """
 
 import json
@@ -11,6 +11,7 @@ import random
 import re
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import count
@@ -30,26 +31,26 @@ class Job(NamedTuple):
     images: np.ndarray
     policy: str
     sub_policies: list[list[tuple[str, float, int]]]
+    files: str = ""  # a folder of class folders, to read in place of the images
 
     def save(self, folder: Path) -> None:
         np.save(folder / "images.npy", self.images)
         (folder / "policy.json").write_text(json.dumps(self[1:]))
 
     @classmethod
-    def load(cls, folder: Path) -> "Job":
-        return cls(
-            np.load(folder / "images.npy"), *json.loads((folder / "policy.json").read_text())
-        )
+    def load(cls, folder: str) -> "Job":
+        others = json.loads(Path(folder, "policy.json").read_text())
+        return cls(np.load(Path(folder, "images.npy")), *others)
 
 
 def with_aajax(job: Job) -> Run:
     import jax
 
-    import aajax
+    from aajax import augment, load_policy
 
-    policy, images, seeds = aajax.load_policy(job.policy), jax.device_put(job.images), count()
-    augment = jax.jit(lambda images, seed: aajax.augment(images, policy, jax.random.key(seed)))
-    return lambda: augment(images, next(seeds)).block_until_ready()
+    policy, images, seeds = load_policy(job.policy), jax.device_put(job.images), count()
+    jitted = jax.jit(lambda images, seed: augment(images, policy, jax.random.key(seed)))
+    return lambda: jitted(images, next(seeds)).block_until_ready()
 
 
 def with_pillow(job: Job) -> Run:
@@ -120,7 +121,7 @@ def with_kornia(job: Job) -> Run:
 
 
 def with_dali(job: Job) -> Run:
-    """Prefetching is off: on one core it would move DALI's work into another library's turn."""
+    """Prefetching is off, because on one core it has nothing to gain."""
     from nvidia.dali import fn, pipeline_def, types
     from nvidia.dali.auto_aug.auto_augment import auto_augment
 
@@ -132,10 +133,10 @@ def with_dali(job: Job) -> Run:
         shape = job.images.shape[1:3]
         return auto_augment(images, name, shape=shape, interp_type=types.INTERP_NN)
 
-    pipeline = augmenting(
+    pipeline = dali_pipeline(
+        augmenting,
         batch_size=len(job.images),
         num_threads=1,
-        device_id=None,
         prefetch_queue_depth=1,
         exec_async=False,
         exec_pipelined=False,
@@ -143,12 +144,18 @@ def with_dali(job: Job) -> Run:
     return pipeline.run
 
 
+def dali_pipeline(definition: Any, **options: Any) -> Any:
+    """For the CPU. DALI warns about deprecated operators that its own policies use."""
+    with warnings.catch_warnings(record=True):
+        return definition(device_id=None, **options)
+
+
 def one_pass(job: Job) -> Run:
     """The limit: every byte is read once and written once."""
     return partial(np.invert, job.images, out=job.images.copy())
 
 
-OWN = {"aajax": with_aajax, "one pass": one_pass, "Pillow": with_pillow}
+OWN = {"aajax": with_aajax, "one-pass": one_pass, "Pillow": with_pillow}
 PEERS: dict[str, Callable[[Job], Run]] = {
     "timm": with_timm,
     "torchvision": with_torchvision,
@@ -165,6 +172,14 @@ def seconds_a_call(run: Run, at_least: float = TURN_SECONDS) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def serve(run: Run) -> None:
+    """For each number of seconds that it reads, prints a call's time and the peak growth in MiB."""
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = _mebibytes("VmRSS")
+    for line in sys.stdin:
+        print(seconds_a_call(run, float(line)), _mebibytes("VmHWM") - before, flush=True)
+
+
 def _one_by_one(transform: Callable[[Any], Any], images: list[Any]) -> Run:
     return lambda: [transform(image) for image in images]
 
@@ -173,14 +188,5 @@ def _mebibytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def _serve(name: str, folder: str) -> None:
-    run = (OWN | PEERS)[name](Job.load(Path(folder)))
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = _mebibytes("VmRSS")
-    for turn, _ in enumerate(sys.stdin):
-        seconds = seconds_a_call(run, TURN_SECONDS if turn else 0)
-        print(seconds, _mebibytes("VmHWM") - before, flush=True)
-
-
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    serve((OWN | PEERS)[sys.argv[1]](Job.load(sys.argv[2])))

@@ -1,6 +1,7 @@
 """What each operation costs, beside Pillow's: on one core, with every image drawing it.
 
-python benchmarks/operations.py DATASET [--count 512] [--image-size N]
+python benchmarks/operations.py DATASET [--count 512] [--image-size N] [--operations NAME ...]
+    [--rounds N]
 """
 
 import argparse
@@ -14,9 +15,11 @@ from PIL import Image
 
 import aajax
 from aajax.interop.transform import apply_operation
-from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY, physical_value
+from aajax.policy.operations import REGISTRY, physical_value
+from aajax.policy.operations.kinds import NoOp
 
 MAGNITUDE = 6
+NAMES = [name for name, operation in REGISTRY.items() if not isinstance(operation, NoOp)]
 
 
 def with_aajax(name: str, images: jax.Array) -> Run:
@@ -46,6 +49,8 @@ def main() -> None:
     parser.add_argument("dataset", help="RGB images, as for --dataset")
     parser.add_argument("--count", type=int, default=512)
     parser.add_argument("--image-size", type=int)
+    parser.add_argument("--operations", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--rounds", type=int, default=5)
     flags = parser.parse_args()
     keep_to_one_core()
     batch: np.ndarray = batch_of(flags.dataset, flags.count, flags.image_size)
@@ -53,10 +58,14 @@ def main() -> None:
 
     print(f"\nMicroseconds an image, on {batch.shape}\n")
     print("| Operation | aajax | Pillow | aajax's lead |\n|---|---|---|---|")
-    for name in PAPER_OPERATIONS:
+    leads = {}
+    for name in flags.operations:
         runs = {"aajax": with_aajax(name, images), "Pillow": with_pillow(name, pictures)}
-        ours, theirs = (1e6 * each / flags.count for each in medians(runs, rounds=5).values())
-        print(f"| {name} | {ours:,.1f} | {theirs:,.1f} | {theirs / ours:.2f} |", flush=True)
+        ours, theirs = (1e6 * each / flags.count for each in medians(runs, flags.rounds).values())
+        leads[name] = theirs / ours
+        print(f"| {name} | {ours:,.1f} | {theirs:,.1f} | {leads[name]:.2f} |", flush=True)
+    worst = min(leads, key=leads.__getitem__)
+    print(f"\nThe least lead over Pillow, in {worst}: {leads[worst]:.2f} times the speed")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,151 @@
+"""Counting the work in a program's text. Calls are inlined, and loops multiplied by their trips.
+
+Constants, reshapes and broadcasts count as nothing, and a broadcast value is read at the size that
+it had before. A slice or a gather reads only what it returns, and an update of a slice or a scatter
+touches only as much as it is given. Of a conditional, the largest branch counts.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+
+_VIEWS = {"broadcast_in_dim", "reshape"}
+_FREE = {*_VIEWS, "constant", "return", "optimization_barrier", "sharding_constraint"}
+_NO_KERNEL = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast"}
+_COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) \(.*\{\n((?:  .*\n)*)\}", re.MULTILINE)
+_OPCODE = re.compile(r" = .*? ([a-z][a-z-]*)\(")
+
+
+class Counts(NamedTuple):
+    """`read` and `written` are bytes. `open_loops` are those whose trips depend on the data."""
+
+    operations: int = 0
+    elements: int = 0
+    read: int = 0
+    written: int = 0
+    gathers: int = 0
+    scatters: int = 0
+    open_loops: int = 0
+
+
+def count_operations(stablehlo: str) -> Counts:
+    with mlir.make_ir_context():
+        module = ir.Module.parse(stablehlo)
+        functions = {
+            ir.StringAttr(each.attributes["sym_name"]).value: each
+            for each in module.body.operations
+        }
+
+        @cache
+        def of_function(name: str) -> Counts:
+            return of_region(functions[name].regions[0])
+
+        def of_region(region: Any) -> Counts:
+            return _total(of_operation(each.operation) for each in region.blocks[0].operations)
+
+        def of_operation(operation: Any) -> Counts:
+            name = _name(operation)
+            if name == "call":
+                return of_function(ir.FlatSymbolRefAttr(operation.attributes["callee"]).value)
+            if name in ("case", "if"):
+                return max(map(of_region, operation.regions), key=lambda each: each.written)
+            if name != "while":
+                return _own_counts(operation)
+            body = of_region(operation.regions[1])
+            if (trips := _trips(operation)) is None:
+                return _total([body, Counts(open_loops=1)])
+            return Counts(*(trips * each for each in body))
+
+        return of_function("main")
+
+
+def count_kernels(hlo: str) -> int:
+    """In compiled HLO, the instructions that run: fusions, and whatever was left outside them."""
+    found = _COMPUTATION.findall(hlo)
+    bodies = {name: body for _, name, body in found}
+
+    @cache
+    def of_computation(name: str) -> int:
+        return sum(map(of_instruction, bodies[name].splitlines()))
+
+    def of_instruction(line: str) -> int:
+        opcode = _OPCODE.findall(line)[0]
+        if opcode == "while":
+            trips = re.findall(r'known_trip_count":\{"n":"(\d+)"', line) or [1]
+            return int(trips[0]) * of_computation(re.findall(r"body=%([\w.-]+)", line)[0])
+        if opcode in ("call", "conditional"):
+            names = re.findall(r"%([\w.-]+)", line.partition(f" {opcode}(")[2])
+            return max(of_computation(name) for name in names if name in bodies)
+        return opcode not in _NO_KERNEL
+
+    return sum(of_computation(name) for is_entry, name, _ in found if is_entry)
+
+
+def _own_counts(operation: Any) -> Counts:
+    name, inputs, outputs = _name(operation), list(operation.operands), list(operation.results)
+    if name in _FREE:
+        return Counts()
+    if name in ("slice", "dynamic_slice", "gather"):
+        inputs[0] = outputs[0]
+    elif name == "dynamic_update_slice":
+        inputs, outputs = inputs[1:], inputs[1:2]
+    elif name == "scatter":
+        inputs, outputs = inputs[len(outputs) :], inputs[-len(outputs) :]
+    return Counts(
+        operations=1,
+        elements=sum(map(_elements, outputs)),
+        read=sum(_bytes(_before_views(each)) for each in inputs),
+        written=sum(map(_bytes, outputs)),
+        gathers=int(name == "gather"),
+        scatters=int(name == "scatter"),
+    )
+
+
+def _trips(loop: Any) -> int | None:
+    """For a counter that runs between two constants, as that of `lax.scan` does."""
+    test = _maker(list(loop.regions[0].blocks[0].operations)[-1].operands[0])
+    if test is None or _name(test) != "compare":
+        return None
+    counter, limit = test.operands
+    if _maker(counter) is not None or "LT" not in str(test.attributes["comparison_direction"]):
+        return None
+    start, stop = _constant(loop.operands[ir.BlockArgument(counter).arg_number]), _constant(limit)
+    return None if start is None or stop is None else stop - start
+
+
+def _constant(value: Any) -> int | None:
+    if (maker := _maker(value)) is None or _name(maker) != "constant":
+        return None
+    return int(re.findall(r"dense<(-?\d+)>", str(maker.attributes["value"]))[0])
+
+
+def _before_views(value: Any) -> Any:
+    while (maker := _maker(value)) is not None and _name(maker) in _VIEWS:
+        value = maker.operands[0]
+    return value
+
+
+def _maker(value: Any) -> Any:
+    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def _name(operation: Any) -> str:
+    return operation.name.partition(".")[2]
+
+
+def _elements(value: Any) -> int:
+    return math.prod(ir.RankedTensorType(value.type).shape)
+
+
+def _bytes(value: Any) -> int:
+    bits = int(re.findall(r"\d+", str(ir.RankedTensorType(value.type).element_type))[0])
+    return _elements(value) * math.ceil(bits / 8)
+
+
+def _total(counts: Iterable[Counts]) -> Counts:
+    return Counts(*map(sum, zip(*counts, strict=True)))
