@@ -11,6 +11,7 @@ On one core a library works in its own process. On more, it gets a worker or a t
 """
 
 import itertools
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 ERASED_SHARE = 0.25
 MIXUP_ALPHA, CUTMIX_ALPHA = 0.8, 1.0
 CORES = len(os.sched_getaffinity(0))
+_TIMM_MIXING = {"mixup_alpha": MIXUP_ALPHA, "cutmix_alpha": CUTMIX_ALPHA, "num_classes": CLASSES}
 
 Batches = Iterator[Any]
 
@@ -74,11 +76,17 @@ def with_aajax(job: Job) -> Batches:
 
 
 def with_timm(job: Job) -> Batches:
-    from timm.data import create_transform
+    """As its training script does: workers mix uint8 images, and whole batches are normalized."""
+    import torch
+    from timm.data import FastCollateMixup, create_loader
     from torchvision.datasets import ImageFolder
 
-    transform = create_transform(
-        SIZE,
+    torch.set_num_threads(1)
+    pictures = list(map(Image.fromarray, job.images))
+    loader = create_loader(
+        ImageFolder(job.files) if job.files else _InMemory(pictures),
+        (3, SIZE, SIZE),
+        BATCH_SIZE,
         is_training=True,
         auto_augment=POLICY,
         interpolation="bilinear",
@@ -86,10 +94,12 @@ def with_timm(job: Job) -> Batches:
         std=STD,
         re_prob=ERASED_SHARE,
         re_mode="pixel",
+        collate_fn=FastCollateMixup(**_TIMM_MIXING),
+        use_prefetcher=True,
+        device=torch.device("cpu"),
+        **_workers(),
     )
-    if job.files:
-        return _loaded(ImageFolder(job.files, transform), _timm_mixing())
-    return _loaded(_InMemory(list(map(Image.fromarray, job.images)), transform), _timm_mixing())
+    return _endless(loader)
 
 
 def with_torchvision(job: Job) -> Batches:
@@ -194,20 +204,20 @@ CONTENDERS: dict[str, Callable[[Job], Batches]] = {
 class _InMemory:
     """A PyTorch dataset that repeats decoded images."""
 
-    def __init__(self, images: list[Any], transform: Callable[[Any], Any]) -> None:
-        self._images, self._transform = images, transform
+    def __init__(self, images: list[Any], transform: Any = None) -> None:
+        self._images, self.transform = images, transform  # timm's loader sets `transform`
 
     def __len__(self) -> int:
         return 1000 * len(self._images)
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
-        return self._transform(self._images[index % len(self._images)]), index % CLASSES
+        return self.transform(self._images[index % len(self._images)]), index % CLASSES
 
 
 def _timm_mixing() -> Any:
     from timm.data import Mixup
 
-    return Mixup(MIXUP_ALPHA, CUTMIX_ALPHA, label_smoothing=0, num_classes=CLASSES)
+    return Mixup(**_TIMM_MIXING)
 
 
 def _loaded(dataset: Any, mix: Callable[[Any, Any], Any]) -> Batches:
@@ -216,19 +226,27 @@ def _loaded(dataset: Any, mix: Callable[[Any, Any], Any]) -> Batches:
     from torch.utils.data import DataLoader, default_collate
 
     torch.set_num_threads(1)
-    workers = {"num_workers": CORES, "multiprocessing_context": "fork", "persistent_workers": True}
     loader = DataLoader(
         dataset,
         BATCH_SIZE,
         shuffle=True,
         drop_last=True,
         collate_fn=lambda examples: mix(*default_collate(examples)),
-        **(workers if CORES > 1 else {}),
+        **_workers(),
     )
+    return _endless(loader)
+
+
+def _workers() -> dict[str, Any]:
+    return {"num_workers": CORES if CORES > 1 else 0, "persistent_workers": CORES > 1}
+
+
+def _endless(loader: Any) -> Batches:
     return itertools.chain.from_iterable(itertools.repeat(loader))
 
 
 def _serve(name: str, folder: str) -> None:
+    multiprocessing.set_start_method("fork")  # workers then need no pickled copy of the data
     batches = CONTENDERS[name](Job.load(folder))
 
     def run() -> None:
