@@ -7,7 +7,10 @@ from aajax.data.load import NAMES
 from aajax.policy.load import POLICY_NAMES
 from aajax.train.config import TUNES
 
-POLICY_HELP = f"a policy file, a search's workdir, or one of {', '.join(POLICY_NAMES)}"
+POLICY_HELP = (
+    f"a policy file, a search's workdir, a timm string, or one of {', '.join(POLICY_NAMES)}"
+)
+BANDS_HELP = "channels that are not alpha, such as 4 for RGB and near infrared; default: measured"
 NUMBER: dict[str, Any] = {"type": int, "metavar": "N"}
 
 
@@ -47,6 +50,7 @@ def add_run_flags(parser: ArgumentParser) -> None:
     add("--tune", choices=TUNES, help="the layers that train; default: the last blocks")
     add = parser.add_argument_group("baseline preprocessing").add_argument
     add("--image-size", **NUMBER, help="make images N pixels square")
+    add("--bands", **NUMBER, help=BANDS_HELP)
     add("--flip", action=BooleanOptionalAction, help="mirror half of the images")
     add("--pad", **NUMBER, help="pad by N pixels, then crop at random")
     add("--cutout", **NUMBER, help="cover a square of N pixels")

@@ -37,6 +37,9 @@ def run_export(workdir: str, out: str, progress: object) -> str:
     assert model.card
     call = _LOADERS[model.card.library].format(folder=folder, local=f"local-dir:{folder}")
     lines = [f"The model is in {folder}. Load it with", f"  {call}"]
+    if model.value_range:
+        low, high = model.value_range
+        lines.append(f"First scale pixel values from {low:g}..{high:g} to 0..1, as in training.")
     if model.multi_label:
         lines.append("An image can have several labels, so apply a sigmoid to the model's logits.")
     return "\n".join(lines)

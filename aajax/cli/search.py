@@ -55,6 +55,7 @@ def add_ablate_flags(parser: ArgumentParser) -> None:
     add("workdir", metavar="WORKDIR", help="the folder of a search")
     add("--sizes", **NUMBER, nargs="+", help="default: 1 2 5 10 20 50")
     add("--draws", **NUMBER, default=5, help="sets of each size; default: 5")
+    add("--bands", **NUMBER, help=flags.BANDS_HELP)
     flags.add_data_flags(parser, default="")  # the search's own, unless it has moved
 
 

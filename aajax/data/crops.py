@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from aajax.data.pixels import Picture
+
 MAX_ASPECT = 4 / 3
 MILD_AREA = 0.5  # the least that a fine-tune's crop keeps
 
@@ -25,7 +27,7 @@ class CenterCrop(NamedTuple):
     interpolation: str = "bicubic"
     squash: bool = False
 
-    def __call__(self, image: Image.Image, size: int) -> Image.Image:
+    def __call__(self, image: Picture, size: int) -> Picture:
         resample = Image.Resampling[self.interpolation.upper()]
         # The margin keeps a fraction such as 224 / 235 from giving 234.
         short, shorter = math.floor(size / self.fraction + 1e-9), min(image.size)
@@ -40,13 +42,13 @@ class CenterCrop(NamedTuple):
         return image.resize((width, height), resample).crop(box)
 
 
-def center_crop(image: Image.Image, size: int, fraction: float = 1.0) -> Image.Image:
+def center_crop(image: Picture, size: int, fraction: float = 1.0) -> Picture:
     return CenterCrop(fraction)(image, size)
 
 
 def inception_crop(
-    image: Image.Image, size: int, random: Random, least_area: float = _MIN_AREA
-) -> Image.Image:
+    image: Picture, size: int, random: Random, least_area: float = _MIN_AREA
+) -> Picture:
     """Keeps from `least_area` to all, at an aspect ratio of 3/4 to 4/3 (Szegedy et al. 2015)."""
     for _ in range(10):
         area = image.width * image.height * random.uniform(least_area, 1)
@@ -60,15 +62,15 @@ def inception_crop(
     return _crop_anywhere(image, width, height, size, random)
 
 
-def resnet_crop(image: Image.Image, size: int, random: Random) -> Image.Image:
+def resnet_crop(image: Picture, size: int, random: Random) -> Picture:
     """Keeps 224 pixels of the image resized to a shorter side of 256 to 480 (He et al. 2016)."""
     side = min(image.size) * 224 / random.uniform(256, 480)
     return _crop_anywhere(image, side, side, size, random)
 
 
 def _crop_anywhere(
-    image: Image.Image, width: float, height: float, size: int, random: Random
-) -> Image.Image:
+    image: Picture, width: float, height: float, size: int, random: Random
+) -> Picture:
     width, height = max(round(width), 1), max(round(height), 1)
     left, top = random.randint(0, image.width - width), random.randint(0, image.height - height)
     box = (left, top, left + width, top + height)
@@ -76,7 +78,7 @@ def _crop_anywhere(
 
 
 class Crop(NamedTuple):
-    cut: Callable[[Image.Image, int, Random], Image.Image]
+    cut: Callable[[Picture, int, Random], Picture]
     detail: float  # `cut` gains nothing from a shorter side longer than `detail` times the size
 
 

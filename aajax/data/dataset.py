@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
 
+from aajax.data.depth import EIGHT_BITS, PixelScale
 from aajax.data.hashes import hash_pixels, hash_rows
 from aajax.data.names import printable
-from aajax.data.pixels import to_array, to_pillow
+from aajax.data.pixels import Picture, to_array, to_picture
 
 NONE = "none"  # as the name of a column: there is no such column, whatever the headers say
 
 
 class Examples(NamedTuple):
-    images: np.ndarray  # uint8, NHWC
+    images: np.ndarray  # NHWC: uint8, uint16 from 0 to 65535, or float32 from 0 to 1
     labels: np.ndarray  # int32: N classes, or (N, classes) of 0 and 1 for several labels an image
 
 
@@ -47,6 +47,8 @@ class LoadOptions(NamedTuple):
     data_dir: str | os.PathLike[str] | None = None
     skip_unreadable: bool = False
     table: TableOptions = TableOptions()
+    bands: int | None = None
+    scale: PixelScale | None = None
 
 
 class Store(ABC):
@@ -60,7 +62,7 @@ class Store(ABC):
     """The height, width and channels of every image, if they are held decoded."""
 
     @abstractmethod
-    def open(self, row: int, detail: int | None = None) -> Image.Image:
+    def open(self, row: int, detail: int | None = None) -> Picture:
         """Returns one image. With `detail` it may be shrunk, but no side gets shorter than that."""
 
     @abstractmethod
@@ -97,14 +99,18 @@ def spread(rows: np.ndarray, count: int = 1000) -> np.ndarray:
 
 
 class ArrayStore(Store):
-    """Images that are a uint8 NHWC array, in memory or mapped from a file."""
+    """Images that are an NHWC array, in memory or mapped from a file.
 
-    def __init__(self, images: np.ndarray):
-        self._images = images
+    With a `scale`, the array has the stored values, which are put on that scale as they are read.
+    Hashes are of the stored values, so an image keeps its hash on any scale.
+    """
+
+    def __init__(self, images: np.ndarray, scale: PixelScale | None = None):
+        self._images, self._scale = images, scale
         self.shape = images.shape[1:]
 
-    def open(self, row: int, detail: int | None = None) -> Image.Image:
-        return to_pillow(self._images[row])
+    def open(self, row: int, detail: int | None = None) -> Picture:
+        return to_picture(self._scaled(self._images[row]))
 
     def digest(self, rows: np.ndarray) -> bytes:
         digest = hashlib.sha256(repr(self.shape).encode())
@@ -113,10 +119,13 @@ class ArrayStore(Store):
         return digest.digest()
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        return self._images.take(rows, axis=0)
+        return self._scaled(self._images.take(rows, axis=0))
 
     def pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
         return np.fromiter((hash_pixels(self._images[row]) for row in rows), np.uint64, len(rows))
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        return self._scale.apply(values) if self._scale else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +143,10 @@ class Split:
         return cls(store, np.arange(len(labels)), labels)
 
     @classmethod
-    def from_arrays(cls, images: np.ndarray, labels: ArrayLike) -> Split:
-        return cls.of(ArrayStore(np.ascontiguousarray(images)), labels)
+    def from_arrays(
+        cls, images: np.ndarray, labels: ArrayLike, scale: PixelScale | None = None
+    ) -> Split:
+        return cls.of(ArrayStore(np.ascontiguousarray(images), scale), labels)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -158,11 +169,11 @@ class Split:
             return self.labels.sum(axis=0)
         return np.bincount(self.labels, minlength=classes)
 
-    def open(self, index: int, detail: int | None = None) -> Image.Image:
+    def open(self, index: int, detail: int | None = None) -> Picture:
         return self.store.open(int(self.rows[index]), detail)
 
     def image(self, index: int) -> np.ndarray:
-        """Returns one image at its own size, as a uint8 HWC array."""
+        """Returns one image at its own size, as an HWC array."""
         return to_array(self.open(index))
 
     def read(self) -> Examples:
@@ -180,7 +191,7 @@ class _JoinedStore(Store):
         self._first, self._second = first, second
         self.shape = first.store.shape if first.store.shape == second.store.shape else None
 
-    def open(self, row: int, detail: int | None = None) -> Image.Image:
+    def open(self, row: int, detail: int | None = None) -> Picture:
         if row < len(self._first):
             return self._first.open(row, detail)
         return self._second.open(row - len(self._first), detail)
@@ -191,9 +202,10 @@ class _JoinedStore(Store):
     def read(self, rows: np.ndarray) -> np.ndarray:
         if self.shape is None:
             return super().read(rows)
-        images = np.empty((len(rows), *self.shape), np.uint8)
-        for where, part in self._parts(rows):
-            images[where] = part.read().images
+        parts = [(where, part.read().images) for where, part in self._parts(rows)]
+        images = np.empty((len(rows), *self.shape), parts[0][1].dtype)
+        for where, part in parts:
+            images[where] = part
         return images
 
     def pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
@@ -242,6 +254,8 @@ class Dataset:
     official: bool = False  # whether it is one of the paper's, whose splits must stay as they are
     as_loaded: Dataset | None = None  # what `hold_out` made this dataset from
     spare_columns: tuple[str, ...] | None = None  # its table's unused ones; None without a table
+    scale: PixelScale = EIGHT_BITS
+    bands: int | None = None  # `channels`, unless the images are gray, RGB or RGBA
 
     @classmethod
     def of(

@@ -6,25 +6,43 @@ import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
 
-from aajax.data.dataset import Store, spread
+from aajax.data.dataset import Dataset, Store, spread
+from aajax.data.depth import EIGHT_BITS, PixelScale
+from aajax.data.file_scale import Depth, misfit_among, scale_of_files
 from aajax.data.formats import file_kind
 from aajax.data.hashes import (
     hash_bytes,
     hash_end_of_file,
     hash_file,
     hash_pixels,
+    hash_rows,
     hash_whole_file,
     repeated,
 )
 from aajax.data.names import some
 from aajax.data.parallel import process_map, thread_map
-from aajax.data.pixels import UnreadableImageError, decode, is_scaled_by_tags, read_shape, to_array
+from aajax.data.pixels import (
+    ArrayImage,
+    Picture,
+    UnreadableImageError,
+    is_scaled_by_tags,
+    read_header,
+    to_array,
+)
+from aajax.data.samples import (
+    Samples,
+    as_picture,
+    has_band_as_alpha,
+    may_have_samples,
+    read_samples,
+)
 from aajax.errors import InputError
 
 T = TypeVar("T")
@@ -39,6 +57,7 @@ MIN_FILES_FOR_PROCESSES = 20_000
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw")
 
 _HASHED_BYTES = 2**16
+_PROBED_FOR_BANDS = 16  # files
 _READ_AHEAD_BYTES = 2**14
 # Hashing all pixels adds a quarter to the time of decoding a photo. So we do it at the start only
 # for few files or tiny images. Other images get a hash of a few pixels, which we call a sketch.
@@ -79,6 +98,8 @@ class _Inspection(NamedTuple):
 
     shape: tuple[int, int]
     is_scaled: bool
+    channels: int
+    depth: Depth | None
     sketch: int = 0
     pixel_hash: int = 0
     file_hash: int = 0
@@ -96,6 +117,13 @@ class FileStore(Store):
         self._paths, self._sizes, count = paths, sizes, len(sizes)
         self._small = count <= MAX_INSPECTED_FILES and sizes.sum() <= MAX_INSPECTED_BYTES
         self._common_shape: tuple[int, int] | None = None
+        self._scale = EIGHT_BITS
+        self._bands: int | None = None
+        self._channels = np.zeros(count, np.uint16)  # 0 where it is not known
+        self._depths: dict[
+            int, Depth
+        ] = {}  # of the files with more than 8 bits, until `survey` ends
+        self._notes: list[str] = []
         self._readable, self._inspected = np.ones(count, bool), np.zeros(count, bool)
         self._shapes = np.zeros((count, 2), np.int32)
         self._sketches = np.zeros(count, np.uint64)
@@ -112,8 +140,13 @@ class FileStore(Store):
         """Returns what a message calls this image."""
         return self.path(row)
 
-    def survey(self, skip_unreadable: bool) -> tuple[tuple[int, int] | None, list[int]]:
+    def survey(
+        self, skip_unreadable: bool, bands: int | None = None, scale: PixelScale | None = None
+    ) -> tuple[tuple[int, int] | None, list[int]]:
         """Checks the files: all of a small set, and a sample of a large one.
+
+        Every file with more than 8 bits is decoded, to measure their scale or to check them
+        against `scale`. `bands` is as for `read_samples`.
 
         Returns:
             The height and width if all images share them, and the rows that cannot be read.
@@ -123,6 +156,7 @@ class FileStore(Store):
                 every file is decoded.
         """
         rows = np.arange(len(self._sizes))
+        self._bands = bands or self._hidden_bands(spread(rows, _PROBED_FOR_BANDS))
         sample = rows if self._small else spread(rows, SAMPLED_FILES)
         faults = self._inspect(rows if skip_unreadable else sample)
         if faults and not skip_unreadable:
@@ -136,15 +170,26 @@ class FileStore(Store):
             self._read_headers(unknown)
             self._read_differently |= (self._shapes != sampled[0]).any(axis=1)
         else:
-            tiffs = [self._paths[row].lower().endswith((b".tif", b".tiff")) for row in unknown]
-            self._read_headers(unknown[np.array(tiffs, bool)])
+            names = (self._paths[row].lower() for row in unknown)
+            jpegs = np.array([name.endswith((b".jpg", b".jpeg")) for name in names], bool)
+            self._read_headers(unknown[~jpegs])
+        self._bands, self._scale = self._common_channels(), self._common_scale(scale)
         shapes = self._shapes[self._readable]
         if len(shapes) and (shapes == shapes[0]).all():
             self._common_shape = int(shapes[0, 0]), int(shapes[0, 1])
         return self._common_shape, list(faults)
 
-    def open(self, row: int, detail: int | None = None) -> Image.Image:
-        image = self._read(row, lambda file: decode(file, detail), _ADVICE_DURING_RUN)
+    def with_pixel_format(self, dataset: Dataset) -> Dataset:
+        """Returns a dataset of these files with the channels and the scale that `survey` found."""
+        channels, notes = self._bands or 3, (*dataset.notes, *self._notes)
+        bands = None if channels == 3 else channels
+        return replace(dataset, channels=channels, bands=bands, scale=self._scale, notes=notes)
+
+    def open(self, row: int, detail: int | None = None) -> Picture:
+        def read(file: BinaryIO) -> Picture:
+            return as_picture(read_samples(file, self._bands, detail), self._scale)
+
+        image = self._read(row, read, _ADVICE_DURING_RUN)
         if detail is None and self._common_shape not in (None, image.size[::-1]):
             fault = f"it is now {image.height}x{image.width} pixels, unlike all the others"
             raise self._refusal({row: fault}, "Remove that file, and run again.")
@@ -163,8 +208,13 @@ class FileStore(Store):
         return digest.digest()
 
     def pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
+        def hash_of(file: BinaryIO) -> int:
+            return hash_pixels(to_array(_identity(read_samples(file, self._bands))[0]))
+
         unknown = rows[self._pixel_hashes[rows] == 0]
-        self._pixel_hashes[unknown] = super().pixel_hashes(unknown)
+        self._pixel_hashes[unknown] = hash_rows(
+            partial(self._read, read=hash_of, advice=_ADVICE_DURING_RUN), unknown
+        )
         return self._pixel_hashes[rows]
 
     def cheap_pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
@@ -200,6 +250,39 @@ class FileStore(Store):
         ids[suspects] = contents[inverse]
         return ids
 
+    def _hidden_bands(self, rows: np.ndarray) -> int | None:
+        """Returns 4 if most of these files call a fourth band alpha, as many programs write it."""
+        others = 0
+        for row in rows:
+            with suppress(UnreadableImageError):  # `_inspect` reports it
+                others += not self._open(row, has_band_as_alpha)
+            if 2 * others >= len(rows):
+                return None
+        self._notes.append(
+            "The files' fourth channel is not like alpha, so it is read as a band (see `bands`)."
+        )
+        return 4
+
+    def _common_channels(self) -> int:
+        known = np.flatnonzero(self._channels)
+        counts, first = np.unique(self._channels[known], return_index=True)
+        if len(counts) > 1:
+            files = some(f"{self.describe(row)} has {self._channels[row]}" for row in known[first])
+            raise InputError(
+                f"The files differ in their number of bands: {files}. Remove the odd ones, or "
+                "pass `bands=3` to read only the colors of RGB files."
+            )
+        return int(counts[0]) if len(counts) else 3
+
+    def _common_scale(self, given: PixelScale | None) -> PixelScale:
+        depths, self._depths = self._depths, {}
+        if given and (fault := misfit_among(depths.values(), given)):
+            raise InputError(
+                f"{self.describe(next(iter(depths)))} and the files like it have {fault}."
+            )
+        named = {self.describe(row): depth for row, depth in depths.items()}
+        return given or scale_of_files(named, int(self._readable.sum()))
+
     def _inspect(self, rows: np.ndarray) -> dict[int, str]:
         """Decodes these files, and returns what is wrong with each unreadable one."""
         faults = {}
@@ -211,18 +294,24 @@ class FileStore(Store):
                 continue
             self._shapes[row], self._inspected[row] = found.shape, True
             self._read_differently[row] |= found.is_scaled
+            self._channels[row] = found.channels
+            if found.depth:
+                self._depths[row] = found.depth
             self._sketches[row], self._file_hashes[row] = found.sketch, found.file_hash
             self._pixel_hashes[row] |= np.uint64(found.pixel_hash)
         return faults
 
     def _inspect_one(self, row: int) -> _Inspection | str:
         def inspect(file: BinaryIO) -> _Inspection:
-            image = decode(file)
-            found = _Inspection(image.size[::-1], is_scaled_by_tags(file))
+            samples = read_samples(file, self._bands)
+            image, depth = _identity(samples)
+            channels = samples.channels if isinstance(samples, Samples) else 3
+            found = _Inspection(image.size[::-1], is_scaled_by_tags(file), channels, depth)
             if not self._small:
                 return found
             is_tiny = image.width * image.height <= _MAX_PIXELS_HASHED_IN_FULL
-            if is_tiny or len(self._sizes) <= _MAX_FILES_HASHED_IN_FULL:
+            is_few = len(self._sizes) <= _MAX_FILES_HASHED_IN_FULL
+            if is_tiny or is_few or not isinstance(image, Image.Image):
                 sketch = pixel_hash = hash_pixels(to_array(image))
             else:
                 sample = image.resize(_SKETCH_SIZE, Image.Resampling.NEAREST)
@@ -279,8 +368,20 @@ class FileStore(Store):
         return InputError(f"Cannot read {files}. {advice}")
 
 
+def _identity(found: Image.Image | Samples) -> tuple[Picture, Depth | None]:
+    """Returns the pixels that identify an image on any scale, and its depth beyond 8 bits."""
+    if not isinstance(found, Samples):
+        return found, None
+    depth = Depth.of(found)
+    is_deep = depth and not depth.has_only_8_bit_levels
+    return ArrayImage(found.values) if is_deep else found.picture(EIGHT_BITS), depth
+
+
 def _read_header(file: BinaryIO) -> tuple[tuple[int, int] | None, bool, tuple[int, int]]:
-    return read_shape(file), is_scaled_by_tags(file), _cheap_hashes(file)
+    """The shape is None for a file that must be decoded: a faulty one, or one to be measured."""
+    shape, is_deep = read_header(file)
+    is_plain = not (is_deep or may_have_samples(file))
+    return shape if is_plain else None, is_scaled_by_tags(file), _cheap_hashes(file)
 
 
 def _cheap_hashes(file: BinaryIO) -> tuple[int, int]:

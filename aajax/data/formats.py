@@ -1,11 +1,11 @@
-"""The little that aajax reads of file formats itself. Pillow decodes all pixels.
+"""The little that aajax reads of file formats itself. Libraries decode all pixels.
 
 This module says what an unreadable file is, and removes metadata that Pillow stops at.
 """
 
 import struct
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
 
 from PIL import TiffImagePlugin
 
@@ -50,14 +50,28 @@ def file_kind(file: BinaryIO) -> str | None:
     return next((kind for kind, at, marks in _KINDS if start.startswith(marks, at)), None)
 
 
+def is_deep_color_png(file: BinaryIO) -> bool:
+    """Returns whether this is a PNG with several channels of 16 bits."""
+    file.seek(0)
+    start = file.read(26)
+    return start.startswith(_PNG) and start[24:] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")
+
+
+def tiff_tags(file: BinaryIO) -> Mapping[int, Any]:
+    """Returns the tags of a TIFF's first page, and none for another file. Damage raises errors."""
+    file.seek(0)
+    if not (header := file.read(16)).startswith(TIFF_SIGNATURES):
+        return {}
+    tags = TiffImagePlugin.ImageFileDirectory_v2(header if header[2] == 43 else header[:8])
+    file.seek(tags.next)
+    tags.load(file)
+    return tags
+
+
 def tiff_samples(file: BinaryIO) -> str | None:
     """Describes the samples of a TIFF, such as "3 channels of 32-bit floats", or returns None."""
     try:
-        file.seek(0)
-        header = file.read(16)
-        tags = TiffImagePlugin.ImageFileDirectory_v2(header if header[2] == 43 else header[:8])
-        file.seek(tags.next)
-        tags.load(file)
+        tags = tiff_tags(file)
         channels = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
         bits = tags[TiffImagePlugin.BITSPERSAMPLE][0]
         kind = "floats" if tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 3 else "integers"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from aajax.data.dataset import NONE, Dataset, LoadOptions, TableOptions
+from aajax.data.depth import PixelScale
 from aajax.data.names import shortened
 from aajax.data.sources import arrays, demo, folder, huggingface, npz, paper, spreadsheet, tfds
 from aajax.errors import InputError
@@ -36,6 +37,9 @@ def load_dataset(
     data: Data,
     data_dir: str | os.PathLike[str] | None = None,
     skip_unreadable: bool = False,
+    *,
+    bands: int | None = None,
+    scale: PixelScale | None = None,
     **table: Any,
 ) -> Dataset:
     """Loads a dataset.
@@ -47,6 +51,8 @@ def load_dataset(
         data_dir: where named datasets are kept. The default is `$TFDS_DATA_DIR`, or else
             `~/tensorflow_datasets`.
         skip_unreadable: whether to leave out image files that cannot be read.
+        bands: how many channels the images have that are not alpha. By default the data tells.
+        scale: a trained model's scale for the pixel values. By default it is measured.
         **table: the fields of `TableOptions`, which name the columns of a table.
 
     Returns:
@@ -61,7 +67,7 @@ def load_dataset(
         >>> len(dataset.train), dataset.image_shape
         (200, (28, 28))
     """
-    options = LoadOptions(data_dir, skip_unreadable, TableOptions(**table))
+    options = LoadOptions(data_dir, skip_unreadable, TableOptions(**table), bands, scale)
     if not isinstance(data, os.PathLike) and (dataset := _load(data, options)):
         if isinstance(data, str) and not data_dir and os.path.isdir(data):  # noqa: PTH112
             note = f"Using aajax's own {data} dataset. For the folder here, write ./{data}."
@@ -94,6 +100,14 @@ def _load(data: object, options: LoadOptions) -> Dataset | None:
             f"`multi_label=True`, but {dataset.name} can give an image only one label. Use a "
             "table, or labels of shape (images, classes)."
         )
+    if (
+        options.bands not in (None, dataset.channels)
+        and dataset.channels in (1, 3)
+        and options.bands != 1
+    ):
+        raise InputError(f"the images of {dataset.name} do not have {options.bands} bands.")
+    if dataset.scale.limits:
+        return replace(dataset, notes=(*dataset.notes, dataset.scale.describe()))
     return dataset
 
 

@@ -1,16 +1,18 @@
-"""One image in its three forms: an encoded file, a Pillow image and a uint8 HWC array."""
+"""One image in its three forms: an encoded file, a picture to crop and an HWC array."""
 
 import contextlib
 import io
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, Self, TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from aajax.data.depth import ROUNDING, rounded
 from aajax.data.formats import (
     TIFF_SIGNATURES,
     file_kind,
@@ -40,15 +42,67 @@ _TURNS = {
 # The entries of `Image.info` in which Pillow looks for an orientation.
 _EXIF_KEYS, _XMP_KEYS = ("exif", "Raw profile type exif"), ("xmp", "XML:com.adobe.xmp")
 _IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
-_TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels"
+TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels"
+SEVERAL_FRAMES = "it has several frames or pages; save the one that you mean"
 
 
 class UnreadableImageError(Exception):
     """Says what is wrong with an image. The caller adds the image's name."""
 
 
+@dataclass(frozen=True, eq=False)
+class ArrayImage:
+    """Pixels that Pillow has no mode for, with the part of its interface that crops use.
+
+    Attributes:
+        pixels: HWC, as uint8, uint16 or float32.
+        repeats: 3 for gray that stands for RGB, so that it is resized only once.
+    """
+
+    pixels: np.ndarray
+    repeats: int = 1
+
+    @property
+    def height(self) -> int:
+        return self.pixels.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.pixels.shape[1]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    def crop(self, box: tuple[int, int, int, int]) -> Self:
+        left, top, right, bottom = box
+        return replace(self, pixels=self.pixels[top:bottom, left:right])
+
+    def resize(
+        self,
+        size: tuple[int, int],
+        resample: Image.Resampling,
+        box: tuple[float, float, float, float] | None = None,
+    ) -> Self:
+        """Pillow resizes each channel as floats."""
+        if size == self.size and box is None:
+            return self
+        planes = map(Image.fromarray, self.pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
+        resized = np.dstack([np.asarray(plane.resize(size, resample, box)) for plane in planes])
+        return replace(self, pixels=rounded(resized, self.pixels.dtype))
+
+
+Picture: TypeAlias = Image.Image | ArrayImage
+_Load: TypeAlias = Callable[[Image.Image], Image.Image]
+
+
 def decode(
-    file: BinaryIO, detail: int | None = None, *, upright: bool = True, first_frame: bool = False
+    file: BinaryIO,
+    detail: int | None = None,
+    *,
+    upright: bool = True,
+    first_frame: bool = False,
+    load: _Load | None = None,
 ) -> Image.Image:
     """Decodes an image file to 8-bit RGB.
 
@@ -58,31 +112,38 @@ def decode(
             long as both sides keep this many pixels. That is several times faster.
         upright: whether to turn the image as its orientation tag says.
         first_frame: whether to accept an animation or a stack of pages, and take the first one.
+        load: takes the opened image and returns its pixels, in place of `load_rgb`.
 
     Raises:
         UnreadableImageError: if the file is damaged, too large or of an unsupported kind.
     """
     _check_file_size(file)
-    with _without_pillow_warnings():
+    load = load or load_rgb
+    with without_pillow_warnings():
         try:
-            image, metadata = _load(file, detail, first_frame)
+            image, metadata = _load(file, detail, first_frame, load)
         except UnreadableImageError:
             raise
         except Exception as error:  # Pillow reports damage as almost any kind of error.
-            image, metadata = _load_without_metadata(file, detail, first_frame, error)
+            image, metadata = _load_without_metadata(file, detail, first_frame, load, error)
         turn = _TURNS.get(_orientation(metadata)) if upright else None
     return image if turn is None else image.transpose(turn)
 
 
 def read_shape(file: BinaryIO) -> tuple[int, int] | None:
     """Returns the upright height and width from a file's header, or None if Pillow finds none."""
+    return read_header(file)[0]
+
+
+def read_header(file: BinaryIO) -> tuple[tuple[int, int] | None, bool]:
+    """Returns `read_shape`, and whether the image is gray with more than 8 bits."""
     try:
         _check_file_size(file)
-        with _without_pillow_warnings(), Image.open(file, formats=_FORMATS) as image:
+        with without_pillow_warnings(), Image.open(file, formats=_FORMATS) as image:
             sideways = _orientation(_metadata(image)) >= 5
-            return image.size if sideways else image.size[::-1]
+            return image.size if sideways else image.size[::-1], is_deep(image)
     except Exception:
-        return None
+        return None, False
 
 
 def is_scaled_by_tags(file: BinaryIO) -> bool:
@@ -91,18 +152,22 @@ def is_scaled_by_tags(file: BinaryIO) -> bool:
     if file.read(4) not in TIFF_SIGNATURES:
         return False
     try:
-        with _without_pillow_warnings(), Image.open(file, formats=["TIFF"]) as image:
-            return _is_deep(image) and _black_and_white(image) != (0, _usual_white(image))
+        with without_pillow_warnings(), Image.open(file, formats=["TIFF"]) as image:
+            return is_deep(image) and _black_and_white(image) != (0, _usual_white(image))
     except Exception:
         return False
 
 
-def to_pillow(pixels: np.ndarray) -> Image.Image:
+def to_picture(pixels: np.ndarray) -> Picture:
     height, width, channels = pixels.shape
+    if pixels.dtype != np.uint8 or channels not in _MODES:
+        return ArrayImage(pixels)
     return Image.frombytes(_MODES[channels], (width, height), pixels.tobytes())
 
 
-def to_array(image: Image.Image) -> np.ndarray:
+def to_array(image: Picture) -> np.ndarray:
+    if isinstance(image, ArrayImage):
+        return image.pixels if image.repeats == 1 else image.pixels.repeat(image.repeats, axis=2)
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 
@@ -115,7 +180,7 @@ def _check_file_size(file: BinaryIO) -> None:
 
 
 @contextlib.contextmanager
-def _without_pillow_warnings() -> Iterator[None]:
+def without_pillow_warnings() -> Iterator[None]:
     """Hides Pillow's warnings about metadata. `warnings.catch_warnings` is not safe on threads."""
     filters: Any = warnings.filters
     filters.insert(0, _IGNORE_PILLOW)
@@ -127,32 +192,31 @@ def _without_pillow_warnings() -> Iterator[None]:
 
 
 def _load(
-    file: BinaryIO, detail: int | None, first_frame: bool
+    file: BinaryIO, detail: int | None, first_frame: bool, load: _Load
 ) -> tuple[Image.Image, Mapping[Any, Any]]:
-    """Returns the RGB image, and the metadata that may hold an orientation."""
+    """Returns the loaded image, and the metadata that may hold an orientation."""
     try:
         opened = Image.open(file, formats=_FORMATS)
     except Image.DecompressionBombError:
-        raise UnreadableImageError(_TOO_LARGE) from None
+        raise UnreadableImageError(TOO_LARGE) from None
     with opened as image:
         if image.width * image.height > MAX_PIXELS:
-            raise UnreadableImageError(_TOO_LARGE)
+            raise UnreadableImageError(TOO_LARGE)
         if not first_frame and _has_several_frames(image):
-            raise UnreadableImageError("it has several frames or pages; save the one that you mean")
+            raise UnreadableImageError(SEVERAL_FRAMES)
         if detail is not None:
             image.draft(None, (detail, detail))
-        image.load()
-        return _to_rgb(image), _metadata(image)
+        return load(image), _metadata(image)
 
 
 def _load_without_metadata(
-    file: BinaryIO, detail: int | None, first_frame: bool, error: Exception
+    file: BinaryIO, detail: int | None, first_frame: bool, load: _Load, error: Exception
 ) -> tuple[Image.Image, Mapping[Any, Any]]:
     """Tries again after `error`, because the fault may be in metadata that we do not need."""
     try:
         if stripped := without_metadata(file):
             content, metadata = stripped
-            return _load(io.BytesIO(content), detail, first_frame)[0], metadata
+            return _load(io.BytesIO(content), detail, first_frame, load)[0], metadata
     except UnreadableImageError:
         raise
     except Exception:
@@ -205,8 +269,9 @@ def _orientation(metadata: Mapping[Any, Any]) -> int:
     return 1
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if _is_deep(image):
+def load_rgb(image: Image.Image) -> Image.Image:
+    image.load()
+    if is_deep(image):
         image = _to_eight_bits(image)
     elif _tagged_bits(image):
         raise UnreadableImageError(
@@ -219,7 +284,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _is_deep(image: Image.Image) -> bool:
+def is_deep(image: Image.Image) -> bool:
     return image.mode[0] in "IF"
 
 
@@ -228,12 +293,15 @@ def _usual_white(image: Image.Image) -> int:
 
 
 def _tagged_bits(image: Image.Image) -> int | None:
+    is_tiff = isinstance(image, TiffImagePlugin.TiffImageFile) and image.mode != "F"
+    return tagged_bits(getattr(image, "tag_v2", {})) if is_tiff else None
+
+
+def tagged_bits(tags: Mapping[int, Any]) -> int | None:
     """Returns the bit depth of a TIFF whose tags say that it is between 9 and 15."""
-    if not isinstance(image, TiffImagePlugin.TiffImageFile) or image.mode == "F":
-        return None
-    stored = np.ravel(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 1))[0]
+    stored = np.ravel(tags.get(TiffImagePlugin.BITSPERSAMPLE, 1))[0]
     # Some programs write the brightest pixel here. Only a value such as 4095 states a bit depth.
-    largest = np.ravel(image.tag_v2.get(ExifTags.Base.MaxSampleValue, 0))[0]
+    largest = np.ravel(tags.get(ExifTags.Base.MaxSampleValue, 0))[0]
     for bits in range(9, 16):
         if stored == bits or (stored == 16 and largest == 2**bits - 1):
             return bits
@@ -252,7 +320,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Scales a deep gray image. Pillow's own conversion would clip it."""
     values, (black, white) = np.asarray(image), _black_and_white(image)
     top = max(black, white)
-    margin = 0.4 / 255 if image.mode == "F" else 0  # rounding errors, as in 1.0000001
+    margin = ROUNDING if image.mode == "F" else 0
     if not (values.min() >= -margin and values.max() <= top + margin):
         raise UnreadableImageError(
             f"{values.dtype} values from {values.min():g} to {values.max():g}, outside 0..{top}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from aajax.data.crops import CROPS, CenterCrop
 from aajax.data.dataset import Dataset, Examples, Split
+from aajax.data.depth import EIGHT_BITS, PixelScale
 from aajax.data.manifest import Manifest
 from aajax.data.parallel import thread_map
 from aajax.data.pixels import to_array
@@ -30,6 +31,7 @@ class SearchData:
     notes: tuple[str, ...] = ()  # as in `Dataset`
     validation_groups: np.ndarray | None = None  # as in `Split`
     test_groups: np.ndarray | None = None
+    scale: PixelScale = EIGHT_BITS
 
 
 def reduce(dataset: Dataset, train_size: int, held_out_size: int = MAX_HELD_OUT) -> Dataset:
@@ -90,6 +92,7 @@ def search_data(
         notes=dataset.notes,
         validation_groups=dataset.validation.groups,
         test_groups=dataset.splits["test"].groups,
+        scale=dataset.scale,
     )
 
 
@@ -104,7 +107,7 @@ def _read_resized(split: Split, size: int, crop: CenterCrop) -> Examples:
 
 def _check_size(dataset: Dataset, height: int, width: int) -> None:
     count = sum(len(split) for split in dataset.splits.values())
-    size = count * height * width * dataset.channels
+    size = count * height * width * dataset.channels * np.dtype(dataset.scale.dtype).itemsize
     if size > MAX_BYTES:
         raise InputError(
             f"A search keeps its images on each device, at most {MAX_BYTES / 2**30:g} GiB of them. "

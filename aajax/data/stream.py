@@ -1,4 +1,4 @@
-"""The loader: uint8 batches made on the host, and a dataset's fingerprint and statistics."""
+"""The loader: batches made on the host, and a dataset's fingerprint and statistics."""
 
 import functools
 import itertools
@@ -13,8 +13,9 @@ from PIL import Image
 from aajax.data.balance import balanced_order
 from aajax.data.crops import CROPS, CenterCrop
 from aajax.data.dataset import Dataset, Examples, Split
+from aajax.data.depth import white_of
 from aajax.data.parallel import THREADS_PER_PROCESS, prefetch, thread_map
-from aajax.data.pixels import to_array
+from aajax.data.pixels import Picture, to_array
 from aajax.data.splits import subset
 from aajax.distributed.devices import CORES
 from aajax.errors import InputError
@@ -81,19 +82,34 @@ def fingerprint(dataset: Dataset) -> dict[str, str]:
 def channel_statistics(split: Split) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Returns each channel's mean and standard deviation, for pixels in 0..1.
 
-    They come from a fixed sample, in which every image has the same weight. A deviation is at
-    least 1/255, so it is safe to divide by.
+    They come from a fixed sample, in which every image has the same weight. A deviation is never
+    zero, so it is safe to divide by.
     """
     sample, levels = subset(split, STATISTICS_SAMPLE), np.linspace(0, 1, 256)
+    if not isinstance(sample.open(0, detail=256), Image.Image):
+        return _deep_statistics(sample)
 
     def histogram(index: int) -> np.ndarray:
         image = sample.open(index, detail=256)
+        assert isinstance(image, Image.Image)
         return np.reshape(image.histogram(), (-1, 256)) / (image.width * image.height)
 
     shares = np.mean(list(thread_map(histogram, range(len(sample)))), axis=0)
     mean = shares @ levels
     variance = np.maximum(shares @ levels**2 - mean**2, levels[1] ** 2)
     return tuple(mean.tolist()), tuple(np.sqrt(variance).tolist())
+
+
+def _deep_statistics(sample: Split) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    def moments(index: int) -> np.ndarray:
+        pixels = to_array(sample.open(index, detail=256))
+        values = pixels.reshape(-1, pixels.shape[2]) / np.float64(white_of(pixels.dtype))
+        return np.stack([values.mean(axis=0), np.square(values).mean(axis=0)])
+
+    mean, squares = np.mean(list(thread_map(moments, range(len(sample)))), axis=0)
+    std = np.sqrt(np.maximum(squares - mean**2, 0))
+    # A channel that is constant in the sample may not be so in other images.
+    return tuple(mean.tolist()), tuple(np.where(std < 2**-20, 1 / 255, std).tolist())
 
 
 def _shuffled_indices(
@@ -112,7 +128,7 @@ def _ordered_indices(count: int, batch_size: int, step: int) -> np.ndarray:
 
 def _cut_for_training(
     split: Split, size: int | None, crop: str, seed: int, index: int, step: int, slot: int
-) -> Image.Image:
+) -> Picture:
     if size is None:
         return split.open(index)
     image = split.open(index, math.ceil(CROPS[crop].detail * size))
@@ -121,7 +137,7 @@ def _cut_for_training(
 
 def _cut_for_evaluation(
     split: Split, size: int | None, crop: CenterCrop, index: int, step: int, slot: int
-) -> Image.Image:
+) -> Picture:
     image = split.open(index)
     return image if size is None else crop(image, size)
 
@@ -166,7 +182,7 @@ def _decoded(
     indices: Callable[[int], np.ndarray],
     steps: range,
     slots: range,
-    cut: Callable[[int, int, int], Image.Image],
+    cut: Callable[[int, int, int], Picture],
 ) -> Batches:
     """Decodes each batch in chunks, so that all cores are busy with only one batch in memory."""
     chunks = [slots[start : start + _CHUNK] for start in range(0, len(slots), _CHUNK)]
@@ -186,7 +202,7 @@ def _decoded(
 def _read_chunk(
     indices: Callable[[int], np.ndarray],
     chunks: list[range],
-    cut: Callable[[int, int, int], Image.Image],
+    cut: Callable[[int, int, int], Picture],
     task: int,
 ) -> np.ndarray:
     step, chunk = divmod(task, len(chunks))

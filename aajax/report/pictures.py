@@ -2,34 +2,83 @@
 
 import io
 from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 from PIL import Image
 
+from aajax.data.depth import rounded, white_of
 from aajax.ops.augment import augment
+from aajax.policy.sampling import Sampling
 from aajax.policy.table import Policy
 
 DRAWS = 3
 LARGEST_TILE = 96  # pixels; larger images are shrunk after they are augmented
 
+_SHOWN_QUANTILE = 0.995
 
-def sub_policy_grids(policy: Policy, images: np.ndarray) -> Iterator[bytes]:
+
+class Display(NamedTuple):
+    """Shows images of any depth and bands as 8-bit gray, RGB or RGBA.
+
+    Attributes:
+        brightest: the share of the images' range that is shown as white.
+        bands: the number of channels, unless the images are gray, RGB or RGBA.
+    """
+
+    brightest: float = 1.0
+    bands: int | None = None
+
+    @classmethod
+    def of(cls, originals: np.ndarray, bands: int | None) -> Self:
+        """A few very bright pixels often leave the rest of a deep image too dark to see."""
+        if originals.dtype == np.uint8:
+            return cls(1.0, bands)
+        share = float(np.quantile(originals[..., :3], _SHOWN_QUANTILE)) / white_of(originals.dtype)
+        return cls(share if 0 < share < 0.5 else 1.0, bands)
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        if self.bands:
+            images = images[..., [0, 1, min(self.bands - 1, 2)]]
+        return rounded(images * (255 / self.brightest / white_of(images.dtype)), np.uint8)
+
+    def describe(self) -> str:
+        notes = {
+            "The first band is shown as red, and the second as cyan.": self.bands == 2,
+            "The first three bands are shown as red, green and blue.": (self.bands or 0) > 2,
+            f"All pictures are shown {1 / self.brightest:.1f} times as bright.": self.brightest < 1,
+        }
+        return " ".join(note for note, applies in notes.items() if applies)
+
+
+def sub_policy_grids(
+    policy: Policy, images: np.ndarray, bands: int | None = None
+) -> Iterator[bytes]:
     """For each sub-policy, a picture with a column for each image and a row for each draw."""
-    batch = np.concatenate([images] * DRAWS)
+    batch, display = np.concatenate([images] * DRAWS), Display.of(images, bands)
     for number in range(len(policy.sub_policies)):
-        yield grid(through_sub_policy(batch, policy, number), len(images))
+        yield grid(display(through_sub_policy(batch, policy, number, bands=bands)), len(images))
 
 
 def through_sub_policy(
-    images: np.ndarray, policy: Policy, number: int, seed: int = 0
+    images: np.ndarray, policy: Policy, number: int, seed: int = 0, bands: int | None = None
 ) -> np.ndarray:
-    """What `augment` makes of images that all draw the sub-policy of this number, once."""
-    row = policy.sub_policies[number]
+    """What `augment` makes of images that all draw the sub-policy of this number, once.
+
+    Its magnitudes vary as the policy's do.
+    """
+    row, sampling = policy.sub_policies[number], policy.sampling
+    uniform = tuple(name for name in sampling.uniform if name in (entry[0] for entry in row))
     alone = Policy.from_sub_policies(
-        [row], policy.scale, bins=policy.bins, operations=policy.operations
+        [row],
+        policy.scale,
+        bins=policy.bins,
+        operations=policy.operations,
+        sampling=Sampling(sampling.magnitude_std, sampling.magnitude_max, uniform),
     )
-    return np.asarray(augment(images, alone, jax.random.fold_in(jax.random.key(seed), number)))
+    key = jax.random.fold_in(jax.random.key(seed), number)
+    return np.asarray(augment(images, alone, key, **({"bands": bands} if bands else {})))
 
 
 def grid(images: np.ndarray, columns: int) -> bytes:

@@ -1,22 +1,31 @@
 """One picture of sub-policies at work, laid out as the paper's Figures 1 and 2."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO, TypeVar
 
+import jax
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
 from aajax.data.crops import center_crop
+from aajax.data.depth import PixelScale
+from aajax.data.file_scale import Depth, scale_of_files
 from aajax.data.files import read_file
-from aajax.data.pixels import UnreadableImageError, decode, to_array
+from aajax.data.pixels import Picture, UnreadableImageError, to_array
+from aajax.data.samples import as_picture, read_samples
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, write_atomically
+from aajax.ops.augment import augment
 from aajax.policy.display import in_units
 from aajax.policy.table import Policy
-from aajax.report.pictures import through_sub_policy
+from aajax.report.pictures import Display, through_sub_policy
 from aajax.runs.arguments import check_arguments, check_range
+from aajax.transforms.preprocessing import require_fit
+
+T = TypeVar("T")
 
 COLUMNS = 5  # by default, as in the paper
 LARGEST = 224  # pixels a side, by default
@@ -56,33 +65,48 @@ def preview(
         raise InputError(f"`out` must name a .png file, got {out}")
     if Path(out).resolve() in (Path(path).resolve() for path in paths):
         raise InputError(f"{out} is one of the images; give another `out`")
-    pictures = [_read(path, image_size or LARGEST) for path in paths]
+    depths = {str(path): depth for path in paths if (depth := _read(path, _depth))}
+    read = partial(_picture, scale_of_files(depths, len(paths)), image_size or LARGEST)
+    pictures = [_read(path, read) for path in paths]
     batch = _as_batch(pictures, image_size, must_be_square="Transpose" in policy.operations)
     write_atomically(out, _draw(policy, batch.repeat(draws, axis=0), numbers, seed))
     return out
 
 
-def _read(path: Path, size: int) -> Image.Image:
-    """A large image is made a square at once, so that only one is ever held at its full size."""
+def _read(path: Path, read: Callable[[BinaryIO], T]) -> T:
     try:
-        image = read_file(path, lambda file: decode(file, detail=2 * size))
+        return read_file(path, read)
     except UnreadableImageError as error:
         raise InputError(f"cannot read the image {path}: {error}") from None
+
+
+def _depth(file: BinaryIO) -> Depth | None:
+    return Depth.of(read_samples(file, detail=1))
+
+
+def _picture(scale: PixelScale, size: int, file: BinaryIO) -> Picture:
+    """A large image is made a square at once, so that only one is ever held at its full size."""
+    image = as_picture(read_samples(file, detail=2 * size), scale)
     is_large = max(image.size) > max(size, LARGEST)
     return center_crop(image, min(size, *image.size)) if is_large else image
 
 
-def _as_batch(images: list[Image.Image], size: int | None, must_be_square: bool) -> np.ndarray:
+def _as_batch(images: list[Picture], size: int | None, must_be_square: bool) -> np.ndarray:
     """Images of one size stay as they are, and others become squares."""
     if size or must_be_square or len({image.size for image in images}) > 1:
         size = size or max(min(image.size) for image in images)
         images = [center_crop(image, size) for image in images]
-    return np.stack(list(map(to_array, images)))
+    arrays = list(map(to_array, images))
+    if len({array.shape[2] for array in arrays}) > 1:
+        raise InputError("the images differ in their number of bands; preview each kind on its own")
+    return np.stack(arrays)
 
 
 def _draw(policy: Policy, images: np.ndarray, numbers: Sequence[int], seed: int) -> bytes:
     """A PNG file: a row for each image, with the original and then each sub-policy's result."""
-    _, height, width, _ = images.shape
+    _, height, width, channels = images.shape
+    display = Display.of(images, bands := None if channels == 3 else channels)
+    require_fit(policy.operations, bands)
     columns = [("Original", images, "")]
     for number in numbers:
         caption = "\n".join(
@@ -90,17 +114,22 @@ def _draw(policy: Policy, images: np.ndarray, numbers: Sequence[int], seed: int)
             + in_units(name, magnitude, policy.scale, policy.bins, (height, width))
             for name, probability, magnitude in policy.sub_policies[number]
         )
-        results = through_sub_policy(images, policy, number, seed)
+        results = through_sub_policy(images, policy, number, seed, bands)
         columns.append((f"Sub-policy {number}", results, caption))
+    if policy.sampling.chains:  # No single sub-policy shows what AugMix does.
+        mixed = augment(images, policy, jax.random.key(seed), bands=bands)
+        columns.append(("Mixed", np.asarray(mixed), ""))
 
     lines = 3 + max(caption.count("\n") for *_, caption in columns)
     tall = _TILE * len(images) * min(height / width, 1) + _LINE * lines
     figure = Figure(figsize=(_TILE * len(columns), tall), layout="compressed")
+    if note := display.describe():
+        figure.suptitle(note, fontsize=9)
     cells = figure.subplots(len(images), len(columns), squeeze=False)
     for column, (title, results, caption) in zip(cells.T, columns, strict=True):
         column[0].set_title(title, fontsize=10)
         column[-1].set_xlabel(caption, fontsize=9)
-        for axes, image in zip(column, results, strict=True):
+        for axes, image in zip(column, display(results), strict=True):
             axes.imshow(image)
             axes.set(xticks=[], yticks=[], frame_on=False)
     content = io.BytesIO()

@@ -11,6 +11,7 @@ import flax.linen as nn
 import numpy as np
 
 from aajax.data.dataset import Dataset, TableOptions
+from aajax.data.depth import PixelScale
 from aajax.data.load import load_dataset
 from aajax.data.sources.paper import NAMES as PAPER_NAMES
 from aajax.data.sources.paper import dummy_dataset
@@ -25,6 +26,7 @@ _COUNTS = (
     *("epochs", "batch_size", "group_size", "micro_batch"),
 )
 _WHOLE_NUMBERS = dict.fromkeys(_COUNTS, (1, MAX_COUNT)) | {
+    "bands": (1, 65535),
     "children_per_device": (1, 256),
     "cutout": (0, 4096),
     "draws": (1, 500),
@@ -62,14 +64,15 @@ def check_range(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def dataset_for(arguments: Arguments) -> Dataset:
+def dataset_for(arguments: Arguments, scale: PixelScale | None = None) -> Dataset:
     """Loads `data`. To compile for one of the paper's datasets, its sizes are enough."""
     data: Any = arguments.get("data")
     if arguments.get("compile_only") and isinstance(data, str) and data in PAPER_NAMES:
         return dummy_dataset(data)
     table = {name: arguments.get(name) for name in TableOptions._fields}
     skip_unreadable = arguments.get("skip_unreadable", False)
-    return load_dataset(data, arguments.get("data_dir"), skip_unreadable, **table)
+    data_dir, bands = arguments.get("data_dir"), arguments.get("bands")
+    return load_dataset(data, data_dir, skip_unreadable, bands=bands, scale=scale, **table)
 
 
 def seconds_in(budget: object) -> float:

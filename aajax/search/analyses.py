@@ -28,6 +28,7 @@ from aajax.search.task import Task
 from aajax.search.trials import Trial, best_first, derive_seed
 from aajax.search.workdir import SearchWorkdir, TransferWorkdir
 from aajax.train.config import TUNES
+from aajax.transforms.preprocessing import require_fit
 
 FORMAT = 1
 ABLATION_POOL = 500  # sub-policies, as for the paper's Figure 3
@@ -73,7 +74,9 @@ def ablate(
             "this search ran on arrays; save them as an .npz file and give it as `data`"
         )
     weights = {"weights": run.inputs.weights} if run.inputs.weights else {}
-    task = Task.of(dataset_for(arguments | {"data": source}), weights, progress)
+    task = Task.of(
+        dataset_for({"bands": config.bands} | arguments | {"data": source}), weights, progress
+    )
     if task.digest != config.weights:
         raise InputError(f"{task.source} has changed since the search in {folder.path} began")
     plan = SearchPlan(config, task.data(config), cluster, weights=task.weights)
@@ -122,6 +125,9 @@ def transfer(
         )
         for source in data
     }
+    operations = {name for policy in candidates.values() for name in policy.operations}
+    for plan, *_ in planned.values():
+        require_fit(sorted(operations), plan.config.bands)
     accuracies, tables = {}, []
     for source, (plan, folder, request) in planned.items():
         each = {"none": no_policy(plan.config), **candidates}

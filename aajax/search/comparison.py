@@ -37,6 +37,7 @@ from aajax.search.task import Task
 from aajax.search.verdict import GIVEN_ARMS, Verdict
 from aajax.search.workdir import CompareWorkdir, SearchWorkdir, StoredComparison, StoredSearch
 from aajax.train.config import TUNES
+from aajax.transforms.preprocessing import require_fit
 
 _OF_THE_CONTROLS = ("strategy", "moves", "scale", "padded_size", "padded_length")
 
@@ -66,6 +67,7 @@ def compare(
     custom: Iterable[Operation] = (),
     data_dir: PathLike | None = None,
     skip_unreadable: bool = False,
+    bands: int | None = None,
     file_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
     group_column: str | None = None,
@@ -107,6 +109,8 @@ def compare(
         custom: your own operations, if a policy file names them.
         data_dir: where tensorflow-datasets keeps its data.
         skip_unreadable: whether to leave out the images that are missing or unreadable.
+        bands: how many channels the images have that are not alpha. With 4, the fourth is a band
+            such as near infrared; with 3, it is alpha. By default the data tells.
         file_column: a table's column of paths or images. By default its headers tell.
         label_column: its column of labels, or a list of columns of 0 and 1.
         group_column: its column of groups, such as patients, which no split divides; or "none".
@@ -134,6 +138,8 @@ def compare(
     plan, folder, request = plan_comparison(
         CompareWorkdir, arguments, sources, dataset, cluster, RUNS, progress, has_code
     )
+    for policy in candidates.values():
+        require_fit(policy.operations, plan.config.bands)
     progress.say(f"Comparing {', '.join(candidates)} on {dataset.name}")
     with open_comparison(plan, folder, request, progress):
         evaluator = PolicyEvaluator(plan, folder.evaluator_log(), progress)
@@ -199,9 +205,8 @@ def plan_comparison(
     plain = ChildConfig(**preset_config("quick", "").child_settings())
     plain = override(plain, {"child.epochs": quick_epochs(len(task.data(child).train.labels))})
     # A stored comparison keeps these, which follow from the data and not from a choice.
-    implied = (
-        {"balance", "child.learning_rate", "child.head_factor"} if task.weights else {"balance"}
-    )
+    implied = {"balance", "bands"}
+    implied |= {"child.learning_rate", "child.head_factor"} if task.weights else set()
     chosen = asked.chosen.intersection(flatten(child)) | (
         differences(plain, child).keys() - implied
     )
@@ -214,6 +219,8 @@ def plan_comparison(
         # The data is part of a new folder's name, so that two datasets may share a name.
         name += f"-{task.data(child).fingerprint['train'][:4]}"
         workdir = kind.find(name, request, has_same_data, parent, has_code)
+    if stored := workdir.resumable():
+        workdir.check_same_reading(stored.scale, stored.settings.bands, dataset)
     child = (request := workdir.resume(request)).config
     seeds = arguments.get("seeds", defaults.verdict_seeds)
     config = replace(asked.config, verdict_seeds=seeds, **child.child_settings())
@@ -228,7 +235,9 @@ def open_comparison(
 ) -> Iterator[None]:
     progress.table(plan.describe())
     chosen = tuple(sorted(request.chosen))
-    run = StoredComparison(settings=request.config, chosen=chosen, data=plan.data.fingerprint)
+    run = StoredComparison(
+        settings=request.config, chosen=chosen, data=plan.data.fingerprint, scale=plan.data.scale
+    )
     with workdir.open(run, (), progress):
         yield
 
@@ -263,6 +272,8 @@ def _task_and_defaults(
             defaults = own.defaults(preset, inherited | arguments, cluster)
             settings = child.child_settings()
             del settings["multi_label"]
+            if not is_same or "bands" in arguments:
+                del settings["bands"]
             if not is_same and "balance" not in run.chosen:
                 del settings["balance"]
             # Other layers need other rates, and other data another length.

@@ -17,6 +17,7 @@ from aajax.search.space import FLIPS
 from aajax.train.config import Tune
 from aajax.train.optimizer import OptimizerConfig
 from aajax.train.recipes import FINE_TUNE
+from aajax.transforms.preprocessing import require_fit
 
 BAYESIAN = "bayesian"
 CHILD_STEPS = 1600  # of a quick child, whatever the size of the data
@@ -32,6 +33,7 @@ class ChildConfig:
         tune: which of their layers train.
         balance: whether all classes count alike, in a child's batches and in its score.
         multi_label: whether an image can have several labels.
+        bands: the number of channels, unless the images are gray, RGB or RGBA.
     """
 
     child_arch: str
@@ -47,6 +49,7 @@ class ChildConfig:
     tune: Tune = "all"
     balance: bool = False
     multi_label: bool = False
+    bands: Count | None = None
 
     @property
     def metric(self) -> Metric:
@@ -215,6 +218,8 @@ def search_request(arguments: Arguments, defaults: SearchConfig) -> Request[Sear
         given["fine_tune.learning_rate"] = ratio * rate
     if "operations" in arguments or arguments.get("exclude"):
         given |= _operations(arguments, defaults)
+    if "bands" in arguments:  # The data has it already. This makes it one of the run's choices.
+        given["bands"] = defaults.bands
     if is_custom(given.get("reward")):  # composing assumes that operations add up, as for children
         defaults = replace(defaults, pooled=0, composed=False)
     if "budget" in given:
@@ -238,6 +243,7 @@ def _operations(arguments: Arguments, defaults: SearchConfig) -> dict[str, tuple
     if not (kept := tuple(name for name in names if name not in excluded)):
         reason = "`exclude` leaves no operation" if names else "`operations` is empty"
         raise InputError(f"{reason}, so there is nothing to search")
+    require_fit(kept, defaults.bands)
     ranges = tuple(describe_operation(name) for name in own if name in kept)
     moves = tuple(m for m in defaults.moves if m not in excluded and "operations" not in arguments)
     changed = {"moves": moves} if moves != defaults.moves else {}

@@ -220,6 +220,7 @@ def _rewards(trials: Mapping[str, Sequence[Trial]]) -> dict[str, list[float]]:
 def _qualifier(policy: Policy, config: SearchConfig) -> str:
     """What tells a policy from another one with the same name and sub-policies."""
     ranges = "".join(f" ({describe_operation(op)})" for op in policy.custom)
+    ranges += "".join(f" ({name} {value})" for name, value in policy.sampling.changed().items())
     if (policy.scale, policy.bins, policy.draws) == (config.scale, MAGNITUDES, 1):
         return ranges
     return f" ({policy.scale} scale, {policy.bins} bins, {policy.draws} draws){ranges}"

@@ -78,7 +78,9 @@ class SearchPlan:
         else:
             model = build_arch(config.child_arch, classes, self.cluster, self.module)
             baseline = Preprocessing(*channel_statistics(Split.from_arrays(*self.data.train)))
-        baseline = replace(baseline, flip=config.flip, pad=config.pad, cutout=config.cutout)
+        baseline = replace(
+            baseline, flip=config.flip, pad=config.pad, cutout=config.cutout, bands=config.bands
+        )
         optimizer = replace(config.child, batch_size=min(config.child.batch_size, count))
         return TrainStep(model, baseline, optimizer, count // optimizer.batch_size, tuned)
 

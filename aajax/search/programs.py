@@ -74,7 +74,7 @@ def _child_programs(
             resident_bytes=held_out,
         ),
         "augmentation": augmentation_program(
-            train_step.preprocessing, shape, policy, steps.devices
+            train_step.preprocessing, shape, policy, steps.devices, data.train.images.dtype
         ),
         "start": Program(steps.warm_start, (shapes_of(one.variables, count), seed), rounds)
         if warm_start or plan.weights

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from aajax.policy.operations import Operation, uses_magnitude
 from aajax.policy.table import Policy
 from aajax.report import html
 from aajax.report.classes import class_table, confusion_figure
-from aajax.report.pictures import DRAWS, grid, sub_policy_grids
+from aajax.report.pictures import DRAWS, Display, grid, sub_policy_grids
 from aajax.runs.progress import Progress, as_progress
 from aajax.search.config import SearchConfig
 from aajax.search.core import conclusion_of, result_of
@@ -80,7 +81,9 @@ def _sections(workdir: SearchWorkdir, operations: Sequence[str]) -> Iterator[str
         yield html.text("p", "It may use your own operations, so only the search can draw it.")
     else:
         found = result_of(run, trials, config)
-        yield from _policy(handed_over(found, verdict, config, samples.images.shape[1:]), samples)
+        yield from _policy(
+            handed_over(found, verdict, config, samples.images.shape[1:]), samples, config.bands
+        )
 
 
 def _verdict(verdict: Verdict | None) -> Iterator[str]:
@@ -135,9 +138,12 @@ def _history(trials: Sequence[Trial], config: SearchConfig) -> Iterator[str]:
     yield html.image(plot, "svg+xml", "Each operation's share of the slots, against trials")
 
 
-def _policy(policy: Policy, samples: Samples) -> Iterator[str]:
+def _policy(policy: Policy, samples: Samples, bands: int | None) -> Iterator[str]:
     yield html.text("p", "Some of the training images, with their classes:")
-    pictures = (grid(image[None], 1) for image in samples.images)
+    display = Display.of(samples.images, bands)
+    if note := display.describe():
+        yield html.text("p", note)
+    pictures = (grid(display(image[None]), 1) for image in samples.images)
     yield html.cards(zip(pictures, samples.class_names, strict=True))
     if policy.sub_policies == PLAIN:
         yield html.text("p", NOTHING_HELPS)
@@ -153,7 +159,5 @@ def _policy(policy: Policy, samples: Samples) -> Iterator[str]:
         "\n".join(f"{name}, {p:g}" + f", {m}" * uses_magnitude(name) for name, p, m in row)
         for row in rows
     )
-    grids = sub_policy_grids(
-        Policy.from_sub_policies(rows, policy.scale, bins=policy.bins), samples.images
-    )
+    grids = islice(sub_policy_grids(policy, samples.images, bands), _SHOWN)
     yield html.cards(zip(grids, captions, strict=True))

@@ -32,8 +32,10 @@ def tidied(policy: Policy, image_shape: Sequence[int]) -> Policy:
 
     A sub-policy that is left empty becomes Identity, so that the others are drawn as often.
     """
+    if policy.sampling.changed():  # With noise on the magnitudes, any entry may act.
+        return policy
     height, width, channels = image_shape
-    shape = max(height, 16), max(width, 16), min(channels, 3)
+    shape = max(height, 16), max(width, 16), 1 if channels == 1 else 3
     noise = np.random.RandomState(0).randint(0, 256, shape, np.uint8)
     noise.flat[-256:] = np.arange(256)  # every level, for Solarize
     image = Image.fromarray(noise[..., 0] if channels == 1 else noise)

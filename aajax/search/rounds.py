@@ -22,6 +22,8 @@ def pad_policy(policy: Policy | Table, config: SearchConfig) -> Policy:
     """A policy with the same effect and, where possible, the run's one size and operation set."""
     if not isinstance(policy, Policy):
         policy = Policy.from_sub_policies(policy, config.scale)
+    if policy.sampling.changed():  # It compiles on its own anyway, and its rows may have weights.
+        return policy
     used = {name.lower() for name in policy.operations}
     policy = Policy.from_sub_policies(
         policy.sub_policies,

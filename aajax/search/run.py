@@ -65,6 +65,7 @@ def search(
     seed: int | None = None,
     data_dir: PathLike | None = None,
     skip_unreadable: bool = False,
+    bands: int | None = None,
     file_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
     group_column: str | None = None,
@@ -122,6 +123,8 @@ def search(
         seed: 0 by default. The same seed and number of samples give the same policy.
         data_dir: where tensorflow-datasets keeps its data.
         skip_unreadable: whether to leave out the images that are missing or unreadable.
+        bands: how many channels the images have that are not alpha. With 4, the fourth is a band
+            such as near infrared; with 3, it is alpha. By default the data tells.
         file_column: a table's column of paths or images. By default its headers tell.
         label_column: its column of labels, or a list of columns of 0 and 1.
         group_column: its column of groups, such as patients, which no split divides; or "none".
@@ -173,6 +176,7 @@ def search(
 
     config, module = request.config, child_arch if isinstance(child_arch, nn.Module) else None
     if not compile_only and (stored := folder.resumable()):
+        folder.check_same_reading(stored.scale, stored.settings.bands, dataset)
         start -= stored.spent
     clock = Budget(config.budget, start) if config.budget and not config.samples else None
     deadline = start + PREPARING_SHARE * clock.seconds if clock else math.inf
@@ -196,6 +200,7 @@ def search(
         chosen=tuple(sorted(request.chosen)),
         data=plan.data.fingerprint,
         inputs=SearchInputs(dataset.name, source, decoded.class_names, task.source),
+        scale=dataset.scale,
     )
     with folder.open(run, request.free, progress):
         return run_search(plan, folder, clock, proposer, reward, progress)

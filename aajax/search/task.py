@@ -24,6 +24,7 @@ from aajax.search.config import (
 )
 from aajax.train.recipes import fine_tune_epochs
 from aajax.train.weights import Weights, load_weights
+from aajax.transforms.preprocessing import unfit_operations
 
 # The default image size lets a slow CPU finish a verdict within the budget. It goes by these
 # figures and not by a timing, so that the same command gives the same size.
@@ -71,6 +72,9 @@ class Task:
             )
         balance = is_uneven(dataset.train.labels) and not dataset.official
         config = replace(config, balance=balance, multi_label=dataset.multi_label)
+        unfit = unfit_operations(config.operations, dataset.bands)
+        fitting = tuple(name for name in config.operations if name not in unfit)
+        config = replace(config, operations=fitting, bands=dataset.bands)
         if not weights:
             if preset == "quick":
                 sizes = {n: arguments[n] for n in ("train_size", "image_size") if n in arguments}

@@ -9,11 +9,12 @@ from typing import Annotated, Literal, Self
 import msgspec
 import numpy as np
 
+from aajax.policy.table import MAX_BINS
 from aajax.runs.config import Finite, Fraction, Whole, convert
 from aajax.runs.logs import append_lines, read_lines, recover_lines
 from aajax.search.scoring import ClassScores
 
-_Entry = tuple[str, Fraction, Annotated[int, msgspec.Meta(ge=0, le=255)]]
+_Entry = tuple[str, Fraction, Annotated[int, msgspec.Meta(ge=0, lt=MAX_BINS)]]
 _NotEmpty = msgspec.Meta(min_length=1)
 StoredTable = Annotated[list[Annotated[list[_Entry], _NotEmpty]], _NotEmpty]
 

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from aajax.data.balance import strata
+from aajax.data.depth import EIGHT_BITS, PixelScale
 from aajax.data.reduced import SearchData
 from aajax.data.splits import stratified_order
 from aajax.distributed.hosts import arrays_from_leader
@@ -79,11 +80,13 @@ class StoredSearch(StoredRun):
     affinity: Affinity | None = None
     spent: Rate = 0.0  # seconds of the budget, while it has not ended
     conclusion: Conclusion | None = None
+    scale: PixelScale = EIGHT_BITS
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredComparison(StoredRun):
     settings: ChildConfig
+    scale: PixelScale = EIGHT_BITS
 
 
 class Samples(NamedTuple):
@@ -255,7 +258,8 @@ class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
             images, labels = arrays["images"], arrays["labels"]
             each = map(np.flatnonzero, labels) if labels.ndim == 2 else labels[:, None]
             names = [", ".join(class_names[label] for label in own) for own in each]
-            is_sound = images.dtype == np.uint8 and images.ndim == 4 and len(images) == len(names)
+            is_pixels = images.dtype in (np.uint8, np.uint16, np.float32)
+            is_sound = is_pixels and images.ndim == 4 and len(images) == len(names)
             if not is_sound or self.outputs.is_damaged(_SAMPLES):
                 raise ValueError("it is not what the search wrote")
         except Exception as error:  # zipfile and NumPy raise many kinds of error on a damaged file

@@ -13,14 +13,18 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from PIL import Image
 
 from aajax.data.crops import CenterCrop
 from aajax.data.dataset import Split
+from aajax.data.depth import EIGHT_BITS, Extent, PixelScale, rounded, too_dark
 from aajax.data.files import read_file
-from aajax.data.pixels import UnreadableImageError, decode, to_array, to_pillow
+from aajax.data.pixels import Picture, UnreadableImageError, to_array, to_picture
+from aajax.data.samples import Samples, as_picture, read_samples
 from aajax.data.stream import evaluation_batches
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
+from aajax.files import PathLike
 from aajax.models.registry import build_model
 from aajax.ops.batch import MAX_PIXELS, MAX_SIDE
 from aajax.runs.arguments import is_custom, name_of
@@ -30,6 +34,8 @@ from aajax.train.step import TrainStep, Variables
 from aajax.transforms.preprocessing import Preprocessing
 
 ImageSource = np.ndarray | jax.Array | str | os.PathLike[str]
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conversion to gray
 
 
 def build_arch(arch: str, classes: int, cluster: Cluster, module: nn.Module | None) -> nn.Module:
@@ -78,6 +84,7 @@ class Classifier:
         image_shape: of the model's input. Other images are resized and cropped, if it is square.
         batch_size: the most images that a device works on at once.
         multi_label: whether each label has a probability of its own, or they sum to one.
+        scale: that of the training data's pixel values.
     """
 
     model: nn.Module
@@ -86,6 +93,7 @@ class Classifier:
     crop: CenterCrop
     batch_size: int
     multi_label: bool = False
+    scale: PixelScale = EIGHT_BITS
 
     @classmethod
     def of(
@@ -97,11 +105,12 @@ class Classifier:
             card.build(classes, cluster.compute_dtype)
             if card
             else build_arch(config.arch, classes, cluster, module),
-            Preprocessing(inputs.mean, inputs.std, *baseline),
+            Preprocessing(inputs.mean, inputs.std, *baseline, bands=config.bands),
             inputs.image_shape,
             config.center_crop,
             config.micro_batch,
             inputs.multi_label,
+            inputs.scale,
         )
 
     def score(self, variables: Variables, split: Split, cluster: Cluster) -> SplitScores:
@@ -128,7 +137,7 @@ class Classifier:
     def predict(self, variables: Variables, images: Iterable[ImageSource]) -> np.ndarray:
         if isinstance(images, str | os.PathLike):
             raise TypeError(f"predict takes a list of images; write [{images!r}]")
-        if isinstance(images, np.ndarray | jax.Array) and _is_one_image(images.shape):
+        if isinstance(images, np.ndarray | jax.Array) and self._is_one_image(images.shape):
             raise TypeError(f"predict takes a list of images; write [image] for one {images.shape}")
         sources = list(images)
         if not sources:
@@ -138,6 +147,17 @@ class Classifier:
         return np.concatenate(
             [np.asarray(self._probabilities(variables, each)) for each in batches]
         )
+
+    def read(self, path: PathLike, detail: int | None = None) -> Picture:
+        """Returns a file's image on the model's scale, or raises an `UnreadableImageError`."""
+        found = read_file(path, partial(read_samples, bands=self.image_shape[2], detail=detail))
+        if isinstance(found, Samples) and not found.white:
+            fault = self.scale.misfit(found.extent) if self.scale.limits else None
+            if self.scale == EIGHT_BITS and found.extent.high > 0:
+                fault = too_dark(found.extent.high / found.usual_white, self.preprocessing.mean)
+            if fault:
+                raise UnreadableImageError(fault)
+        return as_picture(found, self.scale)
 
     def images_per_device(self, split: Split, cluster: Cluster) -> int:
         return min(self.batch_size, math.ceil(len(split) / len(cluster.devices)))
@@ -185,28 +205,47 @@ class Classifier:
             else np.asarray(source)
         )
         pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-        if pixels.dtype != jnp.uint8 or pixels.ndim != 3:
-            raise InputError(
-                f"an image is a path or a uint8 HWC array, got {pixels.dtype} {pixels.shape}"
-            )
+        if not isinstance(source, str | os.PathLike):
+            pixels = self._scaled(pixels)
+        if (pixels.shape[2], self.image_shape[2]) == (1, 3) and self.scale.limits:
+            pixels = pixels.repeat(3, axis=2)  # as a gray file is read
         self._check_shape(pixels.shape)
         if self._square_size is None:
             return pixels
-        return to_array(self.crop(to_pillow(pixels), self._square_size))
+        return to_array(self.crop(to_picture(pixels), self._square_size))
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        is_taken = values.dtype.kind in "iuf" if self.scale.limits else values.dtype == np.uint8
+        if not is_taken or values.ndim != 3 or not values.size:
+            array = "an HWC array of numbers" if self.scale.limits else "a uint8 HWC array"
+            raise InputError(f"an image is a path or {array}, got {values.dtype} {values.shape}")
+        if values.dtype != np.uint8:
+            try:
+                fault = self.scale.misfit(Extent.of(values))
+            except InputError as error:
+                fault = str(error)
+            if fault:
+                raise InputError(f"an image has {fault}")
+        return self.scale.apply(values)
 
     def _read(self, path: Path) -> np.ndarray:
         try:
-            image = read_file(path, decode)
+            image = self.read(path)
         except UnreadableImageError as error:
             raise InputError(f"cannot read {path}: {error}") from None
-        return to_array(image.convert("L") if self.image_shape[2] == 1 else image)
+        if self.image_shape[2] != 1:
+            return to_array(image)
+        if isinstance(image, Image.Image):
+            return to_array(image.convert("L"))
+        if image.pixels.shape[2] == 1:
+            return image.pixels
+        return rounded((image.pixels @ _LUMA)[..., None], image.pixels.dtype)
+
+    def _is_one_image(self, shape: tuple[int, ...]) -> bool:
+        return shape[2:] in ((), (1,), (3,), (4,), self.image_shape[2:])
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         if shape[2] != self.image_shape[2] or not (self._square_size or shape == self.image_shape):
             raise InputError(
                 f"the model takes images of shape {self.image_shape}, and these are {shape}"
             )
-
-
-def _is_one_image(shape: tuple[int, ...]) -> bool:
-    return shape[2:] in ((), (1,), (3,), (4,))

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 import msgspec
 
 from aajax.data.crops import CROPS, CenterCrop
+from aajax.data.depth import EIGHT_BITS, PixelScale
 from aajax.models.pretrained import ModelCard
 from aajax.models.registry import family
 from aajax.runs.arguments import is_custom
@@ -36,6 +37,7 @@ class TrainConfig:
         tune: which of their layers train.
         keep_best: whether the model is the one that scored best on validation, or the last.
         balance: whether an epoch draws every class equally often.
+        bands: the number of channels, unless the images are gray, RGB or RGBA.
     """
 
     arch: str
@@ -59,6 +61,7 @@ class TrainConfig:
     tune: Tune = "all"
     keep_best: bool = False
     balance: bool = False
+    bands: Count | None = None
 
     def __post_init__(self) -> None:
         if self.crop not in CROPS:
@@ -84,7 +87,8 @@ class ModelInputs:
     """What a model takes and gives. It is measured once, when a run begins.
 
     `card` describes a pretrained architecture. Such a model takes RGB, also if the images are gray.
-    With `multi_label`, an image can have any number of the classes.
+    With `multi_label`, an image can have any number of the classes. `scale` turns stored
+    values into the pixels that `mean` and `std` describe.
     """
 
     image_shape: tuple[Side, Side, Count]
@@ -93,6 +97,7 @@ class ModelInputs:
     class_names: tuple[str, ...]
     card: ModelCard | None = None
     multi_label: bool = False
+    scale: PixelScale = EIGHT_BITS
 
     def __post_init__(self) -> None:
         channels = len(self.mean)

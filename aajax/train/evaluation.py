@@ -2,13 +2,17 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from aajax.data.balance import is_uneven
-from aajax.data.dataset import NONE, Dataset, Split
+from aajax.data.dataset import NONE, Dataset, Split, spread
+from aajax.data.depth import EIGHT_BITS, PixelScale, too_dark
 from aajax.data.load import Data
 from aajax.data.manifest import Manifest
 from aajax.data.names import counted, some
@@ -17,8 +21,9 @@ from aajax.data.stream import fingerprint
 from aajax.distributed.devices import use_every_core
 from aajax.errors import InputError
 from aajax.files import PathLike
-from aajax.runs.arguments import check_arguments, dataset_for
+from aajax.runs.arguments import Arguments, check_arguments, dataset_for
 from aajax.runs.progress import Progress, as_progress
+from aajax.train.config import ModelInputs
 from aajax.train.plan import splits_for_training
 from aajax.train.scores import Scores, by_name
 from aajax.train.trained import load_model, score_model
@@ -60,9 +65,13 @@ def evaluate(
     workdirs = [workdirs] if isinstance(workdirs, str | os.PathLike) else workdirs
     progress, folders = as_progress(progress), list(map(TrainWorkdir, workdirs))
     runs = [folder.read() for folder in folders]
-    dataset = dataset_for(arguments)
-    inputs = [run.inputs for run in runs]
-    splits = [evaluation_split(dataset, each.class_names, each.multi_label) for each in inputs]
+    inputs, load = [run.inputs for run in runs], cache(partial(_load, arguments))
+    datasets = [_as_trained_on(each, load) for each in inputs]
+    dataset = datasets[0]
+    splits = [
+        evaluation_split(own, each.class_names, each.multi_label)
+        for own, each in zip(datasets, inputs, strict=True)
+    ]
     which = f"{list(dataset.splits)[-1]} " if dataset.splits.keys() - {"train"} else ""
     progress.say(
         f"Scoring {len(runs)} model(s) on {dataset.name}, which has {len(splits[0]):,} "
@@ -73,7 +82,7 @@ def evaluate(
     if not with_training_images:
         if splits[0].groups is None and group_column != NONE:
             _ask_for_groups(folders, dataset, progress)
-        splits = [_unseen(*each, dataset, progress) for each in zip(folders, splits, strict=True)]
+        splits = [_unseen(*each, progress) for each in zip(folders, splits, datasets, strict=True)]
     if any(split.labels.ndim == 2 and not split.labels.any() for split in splits):
         raise InputError("none of the images to score has a label, so there is no precision")
 
@@ -89,6 +98,27 @@ def evaluate(
         result = Evaluation(folder.path, model.step, scores, by_name(model.class_names, by_class))
         experiments[experiment].append(result)
     return list(experiments.values())
+
+
+def _load(arguments: Arguments, channels: int, scale: PixelScale | None) -> Dataset:
+    return dataset_for(arguments | {"bands": None if channels == 1 else channels}, scale)
+
+
+def _as_trained_on(
+    inputs: ModelInputs, load: Callable[[int, PixelScale | None], Dataset]
+) -> Dataset:
+    """Returns the data with a model's bands, and on its scale."""
+    channels = inputs.image_shape[2]
+    if inputs.scale.limits:
+        return load(channels, inputs.scale)
+    if (measured := load(channels, None)).scale == EIGHT_BITS:
+        return measured
+    dataset = load(channels, EIGHT_BITS)
+    split = list(dataset.splits.values())[-1]
+    brightest = max(split.image(index).max() for index in spread(np.arange(len(split)), 100))
+    if fault := too_dark((brightest - 0.5) / 255, inputs.mean):
+        raise InputError(f"the images of {dataset.name} have {fault}")
+    return dataset
 
 
 def _ask_for_groups(workdirs: Sequence[TrainWorkdir], dataset: Dataset, progress: Progress) -> None:

@@ -23,6 +23,7 @@ from aajax.train.recipes import FINE_GRAINED
 from aajax.train.scores import METRIC_NAMES, Metric, describe_classes
 from aajax.train.step import TrainStep
 from aajax.train.weights import Weights
+from aajax.transforms.preprocessing import require_fit
 
 MAX_EVALUATIONS = 20
 MAX_FINE_TUNE_EVALUATIONS = 8  # a fine-tune is short, so more would take much of its time
@@ -50,7 +51,8 @@ def policy_digest(policy: Policy | None) -> str:
         return "none"
     meaning = policy.scale, policy.bins, policy.draws, policy.sub_policies
     own = [(op.low, op.high, op.signed) for op in policy.custom]
-    return hashlib.sha256(repr((*meaning, *own)).encode()).hexdigest()[:16]
+    sampling = policy.sampling.changed().items()
+    return hashlib.sha256(repr((*meaning, *own, *sampling)).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,7 @@ class TrainPlan:
                 f"a batch of {batch_size:,} is more than the {len(dataset.train):,} training "
                 "images; lower `batch_size`"
             )
+        require_fit(policy.operations if policy else (), config.bands)
         layout = plan_layout(batch_size, config.group_size, cluster, config.micro_batch)
         inputs = inputs or _measure_inputs(config, dataset, weights)
         used = cluster.at_most(layout.devices)
@@ -130,6 +133,7 @@ class TrainPlan:
         config, dataset, layout = self.config, self.dataset, self.layout
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
         height, width, _ = self.inputs.image_shape
+        bands = f", in {config.bands} bands" if config.bands else ""
         crop = "" if config.crop == "none" else f"{config.crop} crop, "
         devices = f"{self.cluster.describe()}, {np.dtype(self.cluster.compute_dtype)}"
         devices += f", {layout.groups * layout.group_size} images each at a time"
@@ -146,7 +150,7 @@ class TrainPlan:
         tuning = self.weights and {"weights": self.weights.describe(config.tune), "model": kept}
         return {
             **(tuning or {}),
-            "data": f"{sizes} images, at {height}x{width}",
+            "data": f"{sizes} images, at {height}x{width}{bands}",
             **({"note": " ".join(dataset.notes)} if dataset.notes else {}),
             "classes": describe_classes(dataset.class_names, dataset.train.labels),
             **({"sampling": sampling} if config.balance else {}),
@@ -165,8 +169,12 @@ def _measure_inputs(config: TrainConfig, dataset: Dataset, weights: Weights | No
     if size is None or (config.crop != "none" and not config.image_size):
         raise InputError("this preprocessing needs `image_size`")
     statistics = config.statistics
-    if not statistics or (not weights and len(statistics[0]) != dataset.channels):
+    # A recipe's own statistics are those of 8-bit photos.
+    fits = statistics and len(statistics[0]) == dataset.channels and not dataset.scale.limits
+    if not statistics or not (weights or fits):
         statistics = channel_statistics(dataset.train)
     card = weights.card if weights else None
     shape = *size, dataset.channels
-    return ModelInputs(shape, *statistics, dataset.class_names, card, dataset.multi_label)
+    return ModelInputs(
+        shape, *statistics, dataset.class_names, card, dataset.multi_label, dataset.scale
+    )

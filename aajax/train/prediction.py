@@ -7,16 +7,16 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
-from aajax.data.files import read_file
 from aajax.data.listing import find_images
 from aajax.data.names import counted, some
 from aajax.data.parallel import thread_map
-from aajax.data.pixels import UnreadableImageError, decode
+from aajax.data.pixels import UnreadableImageError
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, numbered_like
 from aajax.runs.progress import Progress, as_progress
@@ -71,7 +71,7 @@ def predict_files(
     found = list(dict.fromkeys(file for path in paths for file in _find(path)))
     if not found:
         raise InputError("`paths` is empty; give at least one image file or folder")
-    files = _readable(found, skip_unreadable, progress)
+    files = _readable(model, found, skip_unreadable, progress)
     progress.begin("predicting", len(files), "images")
     with _replacing(target, progress) as file:
         writer = csv.writer(file)
@@ -104,11 +104,13 @@ def _find(path: PathLike) -> list[str]:
     return [os.path.join(spelled, each) for each in inside]  # noqa: PTH118
 
 
-def _readable(files: list[str], skip_unreadable: bool, progress: Progress) -> list[str]:
+def _readable(
+    model: TrainedModel, files: list[str], skip_unreadable: bool, progress: Progress
+) -> list[str]:
     """Checks every file first, so that a bad one does not stop the work when it is nearly done."""
     progress.begin("checking", len(files), "files")
     readable, faults = [], []
-    for file, fault in zip(files, thread_map(_fault, files), strict=True):
+    for file, fault in zip(files, thread_map(partial(_fault, model), files), strict=True):
         if fault:
             faults.append(f"{file} ({fault})")
         else:
@@ -126,9 +128,9 @@ def _readable(files: list[str], skip_unreadable: bool, progress: Progress) -> li
     return readable
 
 
-def _fault(path: str) -> str | None:
+def _fault(model: TrainedModel, path: str) -> str | None:
     try:
-        read_file(path, lambda file: decode(file, detail=1))  # a JPEG at an eighth of its size
+        model._classifier.read(path, detail=1)  # a JPEG at an eighth of its size
     except UnreadableImageError as error:
         return str(error)
     return None

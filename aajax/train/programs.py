@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from aajax.data.dataset import Examples
 from aajax.distributed.forecast import Program, bytes_of, shapes_of
@@ -35,6 +36,7 @@ def train_programs(plan: TrainPlan) -> dict[str, Program]:
             (*shape[1:], *image_shape),
             plan.policy,
             plan.cluster.devices,
+            plan.inputs.scale.dtype,
         ),
         "update": Program(step.update, (state, outputs), steps),
         "start": Program(step.init, (jax.ShapeDtypeStruct(shape[:1], jnp.int32),), 1),
@@ -60,9 +62,10 @@ def augmentation_program(
     shape: tuple[int, ...],
     policy: Policy | None,
     devices: Sequence[Any],
+    dtype: DTypeLike = jnp.uint8,
 ) -> Program:
     """A step's preprocessing alone. `shape` is that of a device's images, with groups first."""
-    images = jax.ShapeDtypeStruct((len(devices), *shape), jnp.uint8)
+    images = jax.ShapeDtypeStruct((len(devices), *shape), dtype)
     keys = jax.ShapeDtypeStruct((len(devices), shape[0]), jax.random.key(0).dtype)
     each_group = jax.vmap(preprocessing.for_training, (0, None, 0))
     function = jax.pmap(each_group, in_axes=(0, None, 0), devices=devices)
@@ -72,6 +75,6 @@ def augmentation_program(
 
 def _examples(leading: tuple[int, ...], inputs: ModelInputs) -> Examples:
     label_shape = (len(inputs.class_names),) if inputs.multi_label else ()
-    images: Any = jax.ShapeDtypeStruct((*leading, *inputs.image_shape), jnp.uint8)
+    images: Any = jax.ShapeDtypeStruct((*leading, *inputs.image_shape), inputs.scale.dtype)
     labels: Any = jax.ShapeDtypeStruct((*leading, *label_shape), jnp.int32)
     return Examples(images, labels)

@@ -118,7 +118,7 @@ def training_request(
             recipe = choose_recipe(name, dataset.image_shape, None if is_custom(arch) else arch)
             recipe = replace(recipe, arch=arch or recipe.arch)
         group_size = arguments.get("group_size", recipe.group_size)
-        recipe = replace(recipe, group_size=group_size, balance=balance)
+        recipe = replace(recipe, group_size=group_size, balance=balance, bands=dataset.bands)
         size, epochs = recipe.optimizer.batch_size, recipe.optimizer.epochs
         is_own = not weights and name not in RECIPES
         least_steps = _LEAST_STEPS if is_own else _FINE_TUNE_STEPS if weights else 0
@@ -138,7 +138,7 @@ def training_request(
     config = override(config, given)
 
     others = {"batch_size": "optimizer.batch_size", "preprocessing": "crop"}
-    others |= {"arch": "arch", "group_size": "group_size"}
+    others |= {"arch": "arch", "group_size": "group_size", "bands": "bands"}
     chosen = {"policy", *given, *differences(sized_recipe(""), config)}
     chosen |= {setting for argument, setting in others.items() if argument in arguments}
     chosen |= {"weights"} if weights else set()

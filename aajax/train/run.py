@@ -70,6 +70,7 @@ def train(
     tensorboard: bool = False,
     data_dir: PathLike | None = None,
     skip_unreadable: bool = False,
+    bands: int | None = None,
     file_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
     group_column: str | None = None,
@@ -123,6 +124,8 @@ def train(
         tensorboard: whether to write metrics for TensorBoard too.
         data_dir: where tensorflow-datasets keeps its data.
         skip_unreadable: whether to leave out the images that are missing or unreadable.
+        bands: how many channels the images have that are not alpha. With 4, the fourth is a band
+            such as near infrared; with 3, it is alpha. By default the data tells.
         file_column: a table's column of paths or images. By default its headers tell.
         label_column: its column of labels, or a list of columns of 0 and 1.
         group_column: its column of groups, such as patients, which no split divides; or "none".
@@ -198,12 +201,19 @@ def train(
     else:
         folder = TrainWorkdir(workdir)
     request, stored = folder.resume(request), folder.resumable()
+    if stored:
+        folder.check_same_reading(stored.inputs.scale, stored.settings.bands, dataset)
     if stored and (changes := folder.data_changes(stored, dataset, data_hash)):
         may_have_lost_files = skip_unreadable and folder.has_manifest()
+        if may_have_lost_files and loaded.scale != stored.inputs.scale:  # The brightest is gone.
+            loaded = dataset_for(arguments, stored.inputs.scale)
         if may_have_lost_files and (restored := folder.read_manifest().restore(loaded)):
             dataset, data_hash = restored, stored.data
         else:
             folder.refuse_changed_data(changes)
+
+    if stored and dataset.scale != stored.inputs.scale:
+        folder.refuse_changed_data(["the range of its pixel values"])
 
     # A resumed run keeps its statistics, which another version of a JPEG decoder could shift.
     inputs = stored.inputs if stored else None

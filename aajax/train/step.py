@@ -95,7 +95,7 @@ class TrainStep:
         policy: Policy | None,
         key: jax.Array,
     ) -> StepOutput:
-        """For uint8 `images` of shape (groups, images a group, height, width, channels).
+        """For `images` of shape (groups, images a group, height, width, channels).
 
         `labels` has a class for each image or, for several labels an image, a row of 0 and 1.
         `groups` gives each group's number within the whole batch. A group has its own random key

@@ -64,6 +64,11 @@ class TrainedModel:
         return ImageInputs(size, own.mean, own.std, *self._classifier.crop)  # type: ignore[arg-type]
 
     @property
+    def value_range(self) -> tuple[float, float] | None:
+        """The stored values that became black and white; None for ordinary 8-bit images."""
+        return self._classifier.scale.limits
+
+    @property
     def module(self) -> nn.Module:
         """The Flax module. It takes standardized NHWC floats."""
         return self._classifier.model
@@ -72,8 +77,9 @@ class TrainedModel:
         """Classifies images, after the resizing and standardizing of the run's own evaluation.
 
         Args:
-            images: a uint8 NHWC array, or a list of paths or of uint8 HWC arrays. They may have
-                any size if the model's images are square.
+            images: an NHWC array, or a list of paths or of HWC arrays. They may have any size if
+                the model's images are square. Arrays are uint8 or, if the model has a
+                `value_range`, values as the training data stored them.
 
         Returns:
             Probabilities of shape (images, classes). A row sums to one, unless the model is

@@ -18,8 +18,10 @@ from jax.typing import DTypeLike
 
 from aajax.data.crops import CenterCrop
 from aajax.data.dataset import Dataset, spread
+from aajax.data.depth import EIGHT_BITS, PixelScale
 from aajax.data.manifest import Manifest
 from aajax.data.pixels import to_array
+from aajax.data.stream import channel_statistics
 from aajax.distributed.forecast import flops_of
 from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError, short_repr
@@ -41,6 +43,7 @@ from aajax.transforms.preprocessing import Preprocessing
 _RELATIVE_RATE = {"convolutional": 0.005, "transformer": 0.001}
 _LOGIT_STEP = 1.2  # the most that one step of the new head changes a logit
 _MEASURED_IMAGES = 8
+_LEAST_CONTRAST = 0.25  # of the images that the weights were trained on
 _HEADS = (HEAD, "auxiliary_head")  # the layers whose shapes depend on the classes
 
 
@@ -52,6 +55,7 @@ class Weights:
         source: what loads it again, from any folder.
         card: None for one of aajax's own architectures, which `arch` then names.
         seen: the images that it trained on, if it comes from a workdir that lists them.
+        scale: that of their pixel values.
     """
 
     source: str
@@ -60,6 +64,7 @@ class Weights:
     inputs: ImageInputs
     variables: Variables = field(repr=False)
     seen: Manifest | None = field(default=None, repr=False)
+    scale: PixelScale = EIGHT_BITS
 
     @cached_property
     def digest(self) -> str:
@@ -144,16 +149,33 @@ def load_weights(source: PathLike, dataset: Dataset, arch: object, progress: Pro
     """
     progress.say(f"Loading {os.fspath(source)}")
     weights = _load(source, progress)
-    if dataset.channels not in (1, channels := len(weights.inputs.mean)):
+    channels = len(weights.inputs.mean)
+    if dataset.channels != channels and (dataset.channels, channels) != (1, 3):
+        takes = "gray or RGB images" if channels == 3 else f"{channels} channel(s)"
         raise InputError(
-            f"the model in `weights` takes {channels} channel(s), and the images of "
-            f"{dataset.name} have {dataset.channels}"
+            f"the model in `weights` takes {takes}, and the images of {dataset.name} have "
+            f"{dataset.channels} channel(s); save only such bands, or train from scratch"
         )
     if arch is not None and str(arch).replace("-", "") != weights.arch.replace("-", ""):
         raise InputError(
             f"`weights` holds a {weights.arch}, not {short_repr(arch)}; leave the architecture out"
         )
-    return weights
+    return _on_scale_of(dataset, weights)
+
+
+def _on_scale_of(dataset: Dataset, weights: Weights) -> Weights:
+    """Standardizes deep images by their own statistics, if those of the weights do not fit them.
+
+    Statistics that a run measured fit only its scale. A checkpoint's fit images with contrast.
+    """
+    if weights.scale == dataset.scale:
+        return weights
+    mean, std = channel_statistics(dataset.train)
+    is_published = weights.card and weights.card.inputs.std == weights.inputs.std
+    if is_published and max(std) > _LEAST_CONTRAST * min(weights.inputs.std):
+        return weights
+    copies = len(weights.inputs.mean) // len(mean)
+    return replace(weights, inputs=replace(weights.inputs, mean=mean * copies, std=std * copies))
 
 
 def _load(source: PathLike, progress: Progress) -> Weights:
@@ -162,14 +184,15 @@ def _load(source: PathLike, progress: Progress) -> Weights:
         pretrained = load_pretrained(source)
         card, variables = pretrained.card, _without_head(pretrained.variables)
         return Weights(name, card.name, card, card.inputs, variables)
-    arch = (workdir := TrainWorkdir(source)).read().settings.arch
+    run = (workdir := TrainWorkdir(source)).read()
+    arch = run.settings.arch
     if is_custom(arch):
         raise InputError(f"{source} holds a Flax module of your own, which `weights` cannot load")
     model = load_model(source)
     variables = _without_head(jax.device_get(model.variables))
     if not (seen := workdir.read_manifest() if workdir.has_manifest() else None):
         progress.say(workdir.no_manifest())
-    return Weights(name, arch, model.card, model.inputs, variables, seen)
+    return Weights(name, arch, model.card, model.inputs, variables, seen, run.inputs.scale)
 
 
 def _is_workdir(source: PathLike) -> bool:

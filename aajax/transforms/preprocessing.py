@@ -1,5 +1,6 @@
 """What happens to a batch on the device: the paper's baseline preprocessing around the policy."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import dm_pix as pix
@@ -9,17 +10,22 @@ import numpy as np
 from jax import lax
 
 from aajax.data.crops import MAX_ASPECT, MILD_AREA
+from aajax.data.depth import white_of
+from aajax.errors import InputError
 from aajax.ops.augment import augment
-from aajax.ops.batch import from_levels, to_levels
 from aajax.ops.indexing import slide
-from aajax.ops.kernels import color_channels, cutout, with_color_channels
+from aajax.ops.kernels import cutout
+from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
+
+_NEED_RGB = ("Temperature", "Tint")
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """In training: flip, crops, color jitter and the policy on uint8; standardize; Cutout.
+    """In training: flip, crops, color jitter and the policy; standardize; Cutout.
 
+    Images are uint8, uint16 from 0 to 65535, or float32 from 0 to 1.
     If `mean` has three channels, gray images become RGB when they are standardized.
 
     Attributes:
@@ -30,6 +36,7 @@ class Preprocessing:
         color_jitter: whether colors get Inception's random distortions.
         cutout: the side of a square that is set to the mean color; 0 for none.
         crop_size: if not 0, a random part of each square image is resized to this side.
+        bands: the number of channels, unless the images are gray, RGB or RGBA.
     """
 
     mean: tuple[float, ...]
@@ -39,12 +46,15 @@ class Preprocessing:
     color_jitter: bool = False
     cutout: int = 0
     crop_size: int = 0
+    bands: int | None = None
 
     def for_training(self, images: jax.Array, policy: Policy | None, key: jax.Array) -> jax.Array:
         baseline_key, policy_key, cutout_key = jax.random.split(key, 3)
         images = jax.vmap(self._baseline)(images, jax.random.split(baseline_key, len(images)))
         if policy is not None:
-            images = augment(images, policy, policy_key)
+            images = augment(
+                images, policy, policy_key, **({"bands": self.bands} if self.bands else {})
+            )
         inputs = self.standardize(images)
         if self.cutout:
             count, height, width, channels = inputs.shape
@@ -54,8 +64,9 @@ class Preprocessing:
         return inputs
 
     def standardize(self, images: jax.Array) -> jax.Array:
-        """uint8 images as the model's input. Evaluation does nothing else."""
-        mean, std = (255 * np.array([[[values]]], np.float32) for values in (self.mean, self.std))
+        """The images as the model's input. Evaluation does nothing else."""
+        white = white_of(images.dtype)
+        mean, std = (white * np.array([[[values]]], np.float32) for values in (self.mean, self.std))
         return (images.astype(jnp.float32) - mean) / std
 
     def describe(self) -> str:
@@ -77,14 +88,21 @@ class Preprocessing:
             image = jnp.asarray(pix.random_flip_left_right(flip_key, image))
         if self.pad:
             height, width, channels = image.shape
-            # dm-pix pads with zeros. uint8 wraps around, so the mean comes off and on exactly.
-            mean = np.round(255 * np.array([[self.mean[:channels]]])).astype(np.uint8)
-            padded = pix.pad_to_size(image - mean, height + 2 * self.pad, width + 2 * self.pad)
-            image = mean + lax.platform_dependent(
+            mean = white_of(image.dtype) * np.array([[self.mean[:channels]]])
+            mean = (mean if image.dtype == np.float32 else np.round(mean)).astype(image.dtype)
+            # dm-pix pads with zeros. Unsigned integers wrap around, so the mean comes off and on
+            # exactly, and floats pass as their bits.
+            offset = mean.view(f"u{mean.itemsize}")
+            size = height + 2 * self.pad, width + 2 * self.pad
+            padded = pix.pad_to_size(image.view(offset.dtype) - offset, *size)
+            cropped = lax.platform_dependent(
                 padded, crop_key, tpu=self._crop_by_sliding, default=self._crop
             )
+            image = (cropped + offset).view(image.dtype)
         if self.color_jitter:
-            image = with_color_channels(image, _jitter(color_channels(image), color_key))
+            colors = self.bands or min(image.shape[-1], 3)
+            jittered = _jitter(image[..., :colors], color_key)
+            image = jnp.concatenate([jittered, image[..., colors:]], axis=-1)
         return image
 
     def _crop(self, padded: jax.Array, key: jax.Array) -> jax.Array:
@@ -101,6 +119,20 @@ class Preprocessing:
         return padded
 
 
+def unfit_operations(operations: Iterable[str], bands: int | None) -> list[str]:
+    """Returns the operations that images with these bands cannot take."""
+    built_in = (name for name in operations if not isinstance(name, Operation))
+    return [name for name in built_in if bands and name in _NEED_RGB]
+
+
+def require_fit(operations: Iterable[str], bands: int | None) -> None:
+    if unfit := unfit_operations(operations, bands):
+        raise InputError(
+            f"{' and '.join(unfit)} can change only RGB images, and these have {bands} bands; "
+            "use other operations"
+        )
+
+
 def _mild_crop(image: jax.Array, size: int, key: jax.Array) -> jax.Array:
     """The host's "mild" crop, except that a side that is too long is clipped, not drawn again."""
     area, aspect, *corner = jax.random.uniform(key, (4,))
@@ -109,15 +141,22 @@ def _mild_crop(image: jax.Array, size: int, key: jax.Array) -> jax.Array:
     zoom, shift = size / (len(image) * sides), -jnp.stack(corner) * (1 - sides) * size / sides
     shape, pixels = (size, size, image.shape[-1]), image.astype(jnp.float32)
     resized = jax.image.scale_and_translate(pixels, shape, (0, 1), zoom, shift, "linear")
-    return jnp.clip(jnp.round(resized), 0, 255).astype(jnp.uint8)
+    return _as_pixels(resized, image.dtype)
+
+
+def _as_pixels(values: jax.Array, dtype: np.dtype) -> jax.Array:
+    clipped = jnp.clip(values, 0, white_of(dtype))
+    return (clipped if dtype == np.float32 else jnp.round(clipped)).astype(dtype)
 
 
 def _jitter(pixels: jax.Array, key: jax.Array) -> jax.Array:
     """Inception's four distortions, with TensorFlow-Slim's ranges, in the first of its orders."""
     keys = jax.random.split(key, 4)
-    image = from_levels(pixels, (0, 1), jnp.dtype(jnp.float32))
+    white = white_of(pixels.dtype)
+    image = jnp.clip(pixels.astype(jnp.float32) * (1 / white), 0, 1)
     result = jnp.clip(pix.random_brightness(keys[0], image, 32 / 255), 0, 1)
     if pixels.shape[-1] == 3:
         result = jnp.asarray(pix.random_saturation(keys[1], result, 0.5, 1.5))
         result = jnp.asarray(pix.random_hue(keys[2], result, 0.2))
-    return to_levels(jnp.asarray(pix.random_contrast(keys[3], result, 0.5, 1.5)), (0, 1))
+    result = jnp.asarray(pix.random_contrast(keys[3], result, 0.5, 1.5))
+    return _as_pixels(result * white, pixels.dtype)

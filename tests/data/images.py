@@ -5,6 +5,7 @@ import struct
 import zlib
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 
@@ -62,3 +63,21 @@ def twelve_bit_tiff(values):
         values.size * 3 // 2
     )
     return tiff(*values.shape[::-1], 12, packed)
+
+
+def deep_png(values):
+    """A 16-bit PNG with one to four channels, written without Pillow and with the Sub filter."""
+    height, width, channels = values.shape
+    rows = values.astype(">u2").view(np.uint8).reshape(height, -1)
+    filtered = rows - np.pad(rows, ((0, 0), (2 * channels, 0)))[:, : rows.shape[1]]
+    header = struct.pack(">IIBBBBB", width, height, 16, (0, 4, 2, 6)[channels - 1], 0, 0, 0)
+    content = zlib.compress(np.pad(filtered, ((0, 0), (1, 0)), constant_values=1).tobytes())
+    chunks = png_chunk(b"IHDR", header), png_chunk(b"IDAT", content), png_chunk(b"IEND", b"")
+    return PNG[:8] + b"".join(chunks)
+
+
+def banded_tiff(values, photometric="minisblack", planarconfig="contig", **options):
+    values = np.moveaxis(values, 2, 0) if planarconfig == "separate" else values
+    file = io.BytesIO()
+    tifffile.imwrite(file, values, photometric=photometric, planarconfig=planarconfig, **options)
+    return file.getvalue()

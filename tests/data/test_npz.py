@@ -6,8 +6,9 @@ import zipfile
 import numpy as np
 import pytest
 
+from aajax.data import array_pixels
 from aajax.data.load import load_dataset
-from aajax.data.sources import arrays, npz
+from aajax.data.sources import npz
 from aajax.errors import InputError
 from tests.data.images import PNG
 
@@ -84,7 +85,7 @@ def test_labels_as_people_save_them(load, labels, names):
     ],
 )
 def test_images_as_people_save_them(load, saved, expected, monkeypatch):
-    monkeypatch.setattr(arrays, "BLOCK_BYTES", 4 * IMAGES[0].size)
+    monkeypatch.setattr(array_pixels, "BLOCK_BYTES", 4 * IMAGES[0].size)
     dataset = load(images=saved, labels=LABELS)
     np.testing.assert_array_equal(dataset.train.read().images, expected, strict=True)
     np.testing.assert_array_equal(dataset.train.image(4), expected[4], strict=True)
@@ -100,12 +101,11 @@ def test_a_split_that_lacks_a_class_keeps_the_training_indices(load):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"images": IMAGES / 127.5 - 1}, "before any normalization"),
-        ({"images": IMAGES / 100}, "black and white are unknown"),
-        ({"images": IMAGES.astype(np.uint16) * 16}, "black and white are unknown"),
+        ({"images": IMAGES - 3.4e38}, "stands for a missing value"),
+        ({"x_test": IMAGES * 16.0, "y_test": LABELS}, "on the same scale"),
         ({"images": IMAGES * np.nan}, "NaN"),
         ({"images": IMAGES.reshape(6, -1)}, r"shape \(6, 105\)"),
-        ({"images": IMAGES[..., :2]}, "1, 3 or 4 channels"),
+        ({"images": np.ones((6, 13, 8, 8))}, "looks channels-first"),
         ({"images": IMAGES[:0]}, "empty"),
         ({"images": IMAGES[:5]}, "5 images but labels has 6"),
         ({"labels": LABELS / 2}, "not whole numbers"),
@@ -143,7 +143,7 @@ def test_other_arrays_may_be_in_the_file(load):
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int16, np.float32])
 @pytest.mark.parametrize("shape", [(64, 128, 128, 3), (64, 3, 128, 128)])
 def test_memory_stays_near_the_size_of_the_result(tmp_path, monkeypatch, dtype, shape):
-    monkeypatch.setattr(arrays, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(array_pixels, "BLOCK_BYTES", 2**16)
     np.savez(tmp_path / "data.npz", images=np.ones(shape, dtype), labels=np.arange(64) % 2)
     tracemalloc.start()
     try:

@@ -181,9 +181,10 @@ def test_a_drawing_on_a_transparent_background_stays_visible(read, mode):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        (tiff(2, 2, 32, bytes(48), t262=2, t277=3, t339=3), "x.tif", "3 channels of 32-bit floats"),
-        (tiff(2, 2, 64, bytes(32), t339=3), "x.tif", "1 channel of 64-bit floats"),
-        (tiff(2, 2, 16, bytes(24), t262=2, t277=3, t281=4095), "x.tif", "uses 12 of its 16 bits"),
+        (tiff(2, 2, 32, bytes(64), t262=5, t277=4, t339=3), "x.tif", "4 channels of 32-bit floats"),
+        (tiff(2, 2, 64, bytes(32), t339=6), "x.tif", "complex64 values"),
+        (tiff(2, 2, 32, b"\xff" * 16, t339=3), "x.tif", "NaN"),
+        (tiff(2, 2, 16, b"\xff" * 8, t281=4095), "x.tif", "outside 0..4095"),
         (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "x.heic", "a HEIC photo.*convert it"),
         (b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic", "x.jpg", "a HEIC photo"),
         (b"\xff\x0a" + bytes(20), "x.jxl", "a JPEG XL image"),
@@ -219,10 +220,12 @@ def test_a_thumbnail_or_depth_map_is_not_a_frame(read, kind, plain, size):
 
 def test_real_formats(real_data, read):
     images = {p.name: read(p.read_bytes(), p.name) for p in (real_data / "formats").iterdir()}
-    assert {(str(image.dtype), image.shape[2]) for image in images.values()} == {("uint8", 3)}
+    assert {image.shape[2] for image in images.values()} == {3}
+    deep = {name for name, image in images.items() if image.dtype != np.uint8}
+    assert deep == {"16bit.cropped.tif", "basn0g16.png", "basn2c16.png"}
     for name in ("hopper.bmp", "hopper.gif", "hopper.jpg", "hopper.webp", "hopper_lzw.tif"):
         assert np.abs(images[name] - images["hopper.png"].astype(int)).mean() < 8
-    assert 64 < images["basn0g16.png"].mean() < 192
+    assert 64 < images["basn0g16.png"].mean() / 257 < 192
     with Image.open(real_data / "formats/exif6_can_opener.JPEG") as stored:
         np.testing.assert_array_equal(images["exif6_can_opener.JPEG"], np.rot90(stored, -1))
 

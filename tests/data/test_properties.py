@@ -65,7 +65,7 @@ def assert_is_usable(dataset):
     for split in dataset.splits.values():
         assert 0 <= split.labels.min() <= split.labels.max() < len(dataset.class_names)
         image = split.image(len(split) - 1)
-        assert (image.dtype, image.shape[2]) == (np.uint8, dataset.channels)
+        assert (image.dtype, image.shape[2]) == (dataset.scale.dtype, dataset.channels)
         assert dataset.image_shape in (None, image.shape[:2])
 
 

@@ -1,41 +1,23 @@
-"""Arrays of images and labels, converted to uint8 NHWC and class indices.
+"""Arrays of images and labels, converted to NHWC and class indices.
 
 The arrays of an .npz file go through the same conversion, so both give the same dataset.
 """
 
 import hashlib
-import math
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from aajax.data.dataset import Dataset, LoadOptions, Split
+from aajax.data.array_pixels import NamedArray, channels_last, read_pixels, rows_per_block
+from aajax.data.dataset import Dataset, LoadOptions, Split, spread
+from aajax.data.depth import looks_like_a_band
 from aajax.data.names import SPLIT_SPELLINGS, SPLITS, shortened, some
 from aajax.errors import InputError
 
-BLOCK_BYTES = 2**22  # Images are converted in blocks of this size, to keep memory near the result.
-
-_CHANNELS = (1, 3, 4)
-_ROUNDING = 0.4  # how many levels a value may lie outside 0..255, as 1.0000001 does outside 0..1
-
-
-class NamedArray(NamedTuple):
-    """An array that can be read in blocks, and its name for messages."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    blocks: Callable[[], Iterator[tuple[Any, np.ndarray]]]  # yields each index, and `array[index]`
-    whole: np.ndarray | None = None  # if it is in memory already
-
-    def read(self) -> np.ndarray:
-        array = np.empty(self.shape, self.dtype)
-        for index, block in self.blocks():
-            array[index] = block
-        return array
+_PROBED_FOR_ALPHA = 64  # images
 
 
 def accepts(data: object) -> bool:
@@ -43,7 +25,7 @@ def accepts(data: object) -> bool:
 
 
 def load(data: Any, options: LoadOptions) -> Dataset:
-    dataset = dataset_from_arrays("arrays", _pairs_by_split(data), options.table.multi_label)
+    dataset = dataset_from_arrays("arrays", _pairs_by_split(data), options)
     content = hashlib.sha256(repr((dataset.class_names, list(dataset.splits))).encode())
     for split in dataset.splits.values():
         content.update(split.digest())
@@ -51,10 +33,11 @@ def load(data: Any, options: LoadOptions) -> Dataset:
 
 
 def dataset_from_arrays(
-    name: str, pairs: Mapping[str, tuple[NamedArray, NamedArray]], multi_label: bool | None = None
+    name: str, pairs: Mapping[str, tuple[NamedArray, NamedArray]], options: LoadOptions
 ) -> Dataset:
     """Builds a dataset from the images and the labels of each split, training split first."""
-    shapes = {x.name: _nhwc_shape(x) for x, _ in pairs.values()}
+    layouts = [channels_last(x, options.bands) for x, _ in pairs.values()]
+    shapes = {layout.stored.name: layout.shape for layout in layouts}
     if len({shape[3] for shape in shapes.values()}) > 1:
         counts = some(f"{key} has {shape[3]}" for key, shape in shapes.items())
         raise InputError(f"the splits differ in their number of channels: {counts}.")
@@ -63,24 +46,39 @@ def dataset_from_arrays(
             found = f"{y.shape[0]} labels" if y.shape else "a single value"
             raise InputError(f"{x.name} has {x.shape[0]} images but {y.name} has {found}.")
     try:
-        class_names, labels = _labels({y.name: y.read() for _, y in pairs.values()}, multi_label)
+        named = {y.name: y.read() for _, y in pairs.values()}
+        class_names, labels = _labels(named, options.table.multi_label)
         if "train" in pairs and len(class_names) < 2:
             raise InputError(
                 f"every image is of class {some(class_names)}, but at least two classes are needed."
             )
-        images = _pixels([x for x, _ in pairs.values()])
+        images, scale = read_pixels(layouts, options.scale)
     except MemoryError:
         raise InputError(
             "the arrays do not fit in memory. Save the images as a folder, which is streamed."
         ) from None
-    splits = dict(zip(pairs, map(Split.from_arrays, images, labels), strict=True))
+    splits = {
+        split: Split.from_arrays(x, y, scale)
+        for split, x, y in zip(pairs, images, labels, strict=True)
+    }
     (_, height, width, channels), *others = shapes.values()
     same_size = all(shape[1:3] == (height, width) for shape in others)
-    return Dataset.of(name, class_names, channels, (height, width) if same_size else None, splits)
+    dataset = Dataset.of(
+        name, class_names, channels, (height, width) if same_size else None, splits
+    )
+    dataset = replace(dataset, scale=scale, bands=None if channels in (1, 3) else channels)
+    return _with_fourth_channel(dataset, images[0], options.bands) if channels == 4 else dataset
 
 
-def rows_per_block(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
-    return max(BLOCK_BYTES // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
+def _with_fourth_channel(dataset: Dataset, images: np.ndarray, bands: int | None) -> Dataset:
+    """The model gets that channel either way, but color operations leave alpha alone."""
+    if bands:
+        return replace(dataset, bands=4 if bands == 4 else None)
+    sample = images[spread(np.arange(len(images)), _PROBED_FOR_ALPHA), ..., 3]
+    if dataset.scale.limits or looks_like_a_band(sample):
+        return replace(dataset, notes=("The fourth channel is a band, not alpha (see `bands`).",))
+    note = "The fourth channel looks like alpha, so color operations leave it alone (see `bands`)."
+    return replace(dataset, bands=None, notes=(note,))
 
 
 def _pairs_by_split(data: Any) -> dict[str, tuple[NamedArray, NamedArray]]:
@@ -122,86 +120,6 @@ def _named(name: str, values: Any) -> NamedArray:
             yield slice(start, start + step), array[start : start + step]
 
     return NamedArray(name, array.shape, array.dtype, blocks, array)
-
-
-def _is_nchw(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 4 and shape[3] not in _CHANNELS and shape[1] in _CHANNELS
-
-
-def _nhwc_shape(images: NamedArray) -> tuple[int, ...]:
-    shape = images.shape
-    if 0 in shape:
-        raise InputError(f"{images.name} is empty: its shape is {shape}.")
-    if len(shape) == 3:
-        return (*shape, 1)
-    if _is_nchw(shape):
-        return shape[0], shape[2], shape[3], shape[1]
-    if len(shape) == 4 and shape[3] in _CHANNELS:
-        return shape
-    raise InputError(
-        f"{images.name} has shape {shape}. Reshape it to (N, height, width), or to "
-        "(N, height, width, channels) with 1, 3 or 4 channels."
-    )
-
-
-def _pixels(arrays: list[NamedArray]) -> list[np.ndarray]:
-    """Converts the images of all splits. Integers that are all 0 or 1 are read as booleans."""
-    images = [_to_uint8(array) for array in arrays]
-    tops = [
-        int(pixels.max()) if array.dtype.kind in "iu" else 0
-        for array, pixels in zip(arrays, images, strict=True)
-    ]
-    if 1 in tops and max(tops) > 1:
-        raise InputError(
-            f"{arrays[tops.index(1)].name} holds only 0 and 1, but {arrays[np.argmax(tops)].name} "
-            f"goes up to {max(tops)}. Save all splits on the same scale."
-        )
-    for index, array in enumerate(arrays):
-        if tops[index] == 1:
-            # An array that is in memory belongs to the user, so it is not changed in place.
-            out = images[index] if array.whole is None else None
-            images[index] = np.multiply(images[index], 255, out=out)
-    return images
-
-
-def _to_uint8(images: NamedArray) -> np.ndarray:
-    shape = _nhwc_shape(images)
-    if images.dtype == np.uint8 and images.whole is not None and not _is_nchw(images.shape):
-        return images.whole.reshape(shape)
-    scale = _scale(images)
-    result = np.empty(shape, np.uint8)
-    as_stored = result.transpose(0, 3, 1, 2) if _is_nchw(images.shape) else result
-    as_stored = as_stored[..., 0] if len(images.shape) == 3 else as_stored
-    for index, block in images.blocks():
-        is_float = block.dtype.kind == "f"
-        as_stored[index] = np.rint(block * np.float32(scale)) if is_float else block
-    if images.dtype == bool:
-        result *= 255
-    return result
-
-
-def _scale(images: NamedArray) -> int:
-    """Returns the factor that brings the values to 0..255, if we can tell what white is."""
-    if images.dtype in (np.uint8, bool):
-        return 1
-    if images.dtype.kind not in "iuf":
-        raise InputError(f"{images.name} holds {images.dtype} values, which are not pixels.")
-    low, high, whole = math.inf, -math.inf, True
-    for _, block in images.blocks():
-        least, most = float(block.min()), float(block.max())
-        if not (math.isfinite(least) and math.isfinite(most)):
-            raise InputError(f"{images.name} contains NaN or infinity.")
-        low, high = min(low, least), max(high, most)
-        whole = whole and (block.dtype.kind != "f" or bool((block == np.rint(block)).all()))
-    for scale in (255, 1) if images.dtype.kind == "f" else (1,):
-        fits = low * scale >= -_ROUNDING and high * scale <= 255 + _ROUNDING
-        # Fractions that stop far short of 255 may just as well be a rescaled 0..1 image.
-        if fits and (scale == 255 or high > 32 or whole):
-            return scale
-    raise InputError(
-        f"{images.name} has values from {low:.4g} to {high:.4g}, so black and white are unknown. "
-        "Use the images before any normalization, as 0..255 or as floats in 0..1."
-    )
 
 
 def _labels(

@@ -20,7 +20,7 @@ def accepts(data: object) -> bool:
 
 def load(data: Path, options: LoadOptions) -> Dataset:
     try:
-        return load_folder(data, options.skip_unreadable)
+        return load_folder(data, options)
     except InputError as error:
         names = (entry.name for entry in list_folder(data).others)
         if tables := [data / name for name in names if name.lower().endswith((".csv", ".tsv"))]:
@@ -29,20 +29,20 @@ def load(data: Path, options: LoadOptions) -> Dataset:
         raise
 
 
-def load_folder(root: Path, skip_unreadable: bool = False) -> Dataset:
+def load_folder(root: Path, options: LoadOptions = LoadOptions()) -> Dataset:  # noqa: B008
     try:
-        return _load(root.absolute(), skip_unreadable)
+        return _load(root.absolute(), options)
     except InputError as error:  # Its message has the user's paths in it.
         raise InputError(printable(error)) from None
 
 
-def _load(root: Path, skip_unreadable: bool) -> Dataset:
+def _load(root: Path, options: LoadOptions) -> Dataset:
     layout = read_layout(root)
     class_names = _class_names(root, layout)
     store, splits = _scan(layout, class_names)
     notes = _unlabeled_images(layout, splits)
 
-    shape, unreadable = store.survey(skip_unreadable)
+    shape, unreadable = store.survey(options.skip_unreadable, options.bands, options.scale)
     for name, split in splits.items():
         splits[name] = kept = split.take(np.flatnonzero(~np.isin(split.rows, unreadable)))
         lost = np.setdiff1d(split.labels, kept.labels)
@@ -54,7 +54,7 @@ def _load(root: Path, skip_unreadable: bool) -> Dataset:
         notes.append(f"Skipped {counted(len(skipped), 'unreadable file')}: {some(skipped, 1)}.")
 
     dataset = Dataset.of(safe_name(root.resolve().name), class_names, 3, shape, splits)
-    return replace(dataset, skipped=skipped, notes=tuple(notes))
+    return store.with_pixel_format(replace(dataset, skipped=skipped, notes=tuple(notes)))
 
 
 def _class_names(root: Path, layout: Layout) -> list[str]:

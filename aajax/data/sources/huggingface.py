@@ -42,7 +42,7 @@ def load(data: Path, options: LoadOptions) -> Dataset:
     metadata = _metadata_files(root)
     files = metadata or _shards(root)
     if not options.table.given() and (reason := _why_class_folders(root, metadata, options)):
-        dataset = load_folder(root, options.skip_unreadable)
+        dataset = load_folder(root, options)
         note = (
             f"The classes are the folders, and {files[0].relative_to(root)} is not used: {reason}"
         )

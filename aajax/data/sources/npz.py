@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from aajax.data.array_pixels import NamedArray, rows_per_block
 from aajax.data.dataset import Dataset, LoadOptions
 from aajax.data.formats import ARCHIVES, file_kind
 from aajax.data.names import (
@@ -22,7 +23,7 @@ from aajax.data.names import (
     some,
     words_of,
 )
-from aajax.data.sources.arrays import NamedArray, dataset_from_arrays, rows_per_block
+from aajax.data.sources.arrays import dataset_from_arrays
 from aajax.errors import InputError
 
 MAX_BYTES = 8 * 2**30
@@ -44,9 +45,7 @@ def accepts(data: object) -> bool:
 def load(data: Path, options: LoadOptions) -> Dataset:
     try:
         with _open(data) as archive:
-            return dataset_from_arrays(
-                safe_name(data.stem), _pairs(archive), options.table.multi_label
-            )
+            return dataset_from_arrays(safe_name(data.stem), _pairs(archive), options)
     except InputError as error:
         raise InputError(printable(f"{data}: {error}")) from None
 

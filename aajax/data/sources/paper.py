@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from aajax.data.dataset import Dataset, LoadOptions, Split, Store
+from aajax.data.depth import EIGHT_BITS
 from aajax.data.names import SPLITS, printable
 from aajax.data.reduced import reduce
 from aajax.data.sources.folder import load_folder
@@ -105,7 +106,7 @@ def _imagenet(data_dir: Path, skip_unreadable: bool) -> Dataset:
     """Papers report on ImageNet's official validation set, so here that is the test set."""
     root = data_dir / "imagenet"
     if root.is_dir():
-        whole = load_folder(root, skip_unreadable)
+        whole = load_folder(root, LoadOptions(None, skip_unreadable, bands=3, scale=EIGHT_BITS))
         if not (whole.train and whole.validation):
             raise InputError(f"{printable(root)} needs class folders in train/ and in val/.")
         whole = replace(whole, name="imagenet", validation=None, test=whole.validation)
@@ -131,7 +132,11 @@ def _only(split: Split, classes: np.ndarray) -> Split:
 
 def _folder(name: str, data_dir: Path, skip_unreadable: bool) -> Dataset:
     root = data_dir / name
-    dataset = load_folder(root, skip_unreadable) if root.is_dir() else None
+    dataset = (
+        load_folder(root, LoadOptions(None, skip_unreadable, bands=3, scale=EIGHT_BITS))
+        if root.is_dir()
+        else None
+    )
     if not (dataset and dataset.train and dataset.test):
         raise InputError(
             f"{name} is read from {printable(root)} (see `data_dir`). Put {_FOLDERS[name]} and "

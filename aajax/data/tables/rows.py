@@ -63,7 +63,7 @@ def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset
     if groups:
         whole = replace(whole, groups=np.array([groups[row] for row in rows], np.uint64))
 
-    shape, unreadable = store.survey(options.skip_unreadable)
+    shape, unreadable = store.survey(options.skip_unreadable, options.bands, options.scale)
     which = np.array([SPLITS.index(splits[row]) for row in rows])
     readable = ~np.isin(whole.rows, unreadable)
     parts = {}
@@ -83,8 +83,9 @@ def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset
     dataset = Dataset.of(name, class_names, 3, shape, parts)
     used = {columns.file, *columns.labels, columns.group, columns.split}
     spare = tuple(column for column in table.columns if column and column not in used)
-    return replace(
-        dataset, skipped=skipped, notes=tuple(map(printable, notes)), spare_columns=spare
+    shown = tuple(map(printable, notes))
+    return store.with_pixel_format(
+        replace(dataset, skipped=skipped, notes=shown, spare_columns=spare)
     )
 
 

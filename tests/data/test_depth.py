@@ -1,0 +1,265 @@
+"""Images with more than 8 bits, or with other bands than RGB, from arrays and from files."""
+
+import contextlib
+import io
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from aajax.data import files
+from aajax.data.crops import CROPS
+from aajax.data.depth import EIGHT_BITS, Extent, PixelScale
+from aajax.data.load import load_dataset
+from aajax.data.pixels import UnreadableImageError, to_array, to_picture
+from aajax.data.reduced import search_data
+from aajax.data.samples import as_picture, read_samples
+from aajax.data.stream import channel_statistics, evaluation_batches, fingerprint, train_batches
+from aajax.errors import InputError
+from tests.data.images import banded_tiff, deep_png, encode, noise, tiff, twelve_bit_tiff, write
+from tests.data.test_properties import damaged
+
+LABELS = np.arange(20) % 2
+RAMP = np.arange(4096, dtype=np.uint16).reshape(64, 64, 1)
+TWELVE_BITS = PixelScale("uint16", (0, 4095))
+
+
+def values(*shape, top=4096, seed=0):
+    return np.random.default_rng(seed).integers(0, top, shape).astype(np.uint16)
+
+
+def folder(root, *contents, suffix="png"):
+    for number, content in enumerate(contents):
+        write(root, f"test/only/{number:03}.{suffix}", content=content)
+    return root
+
+
+def stored(pixels, scale):
+    """Undoes the scale, in float64."""
+    low, high = scale.limits
+    white = 1 if pixels.dtype == np.float32 else np.iinfo(pixels.dtype).max
+    return low + pixels.astype(float) / white * (high - low)
+
+
+NORMAL = np.random.default_rng(0).normal(size=(20, 6, 7, 3))
+ARRAYS = {
+    "13 bands": (values(20, 16, 16, 13, top=11000), "uint16", (0, 16383), 13),
+    "CT": (values(20, 30, 30, 1).astype(np.int16) - 1024, "uint16", (-1024, 3071), None),
+    "thermal": (values(20, 6, 7, 1, top=300) + 29000, "uint16", (29000, 29299), None),
+    "radar": (np.abs(NORMAL[..., :2]).astype("f4"), "float32", (0, 4), 2),
+    "z-scores": (NORMAL, "float32", (NORMAL.min(), NORMAL.max()), None),
+    "dark floats": (values(20, 6, 7, 4) / 65536, "float32", (0, 0.0625), 4),
+    "up to 1.0000001": (values(20, 30, 30, 3) / 4094.9996, "float32", (0, 1), None),
+    "counts": (values(20, 6, 7, 3).astype(np.int64) * 100, "float32", (0, 2**19 - 1), None),
+    "8 bits in 16": (values(20, 6, 7, 3, top=256) * 257, "uint8", (0, 65535), None),
+}
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_arrays_keep_every_level(tmp_path, name):
+    images, dtype, limits, bands = ARRAYS[name]
+    np.savez(tmp_path / "a.npz", images=images, labels=LABELS)
+    dataset = load_dataset(tmp_path / "a.npz")
+    assert (dataset.scale, dataset.bands) == (PixelScale(dtype, limits), bands)
+    assert fingerprint(dataset) == fingerprint(load_dataset((images, LABELS)))
+    pixels = dataset.train.read().images
+    assert (pixels.dtype, len(np.unique(pixels))) == (dtype, len(np.unique(images)))
+    error = np.ptp(limits) * (0.51 / 65535 if dtype == "uint16" else 2e-7)
+    np.testing.assert_allclose(stored(pixels, dataset.scale), images, atol=error, rtol=0)
+    np.testing.assert_array_equal(dataset.train.image(3), pixels[3], strict=True)
+    assert search_data(dataset, 8, 5).train.images.dtype == dtype
+
+
+def test_all_splits_share_one_scale():
+    bright, dark = values(20, 6, 7, 3), values(20, 6, 7, 3, top=700, seed=1)
+    dark[0, 0, 0] = bright[0, 0, 0] = 600
+    dataset = load_dataset({"train": (bright, LABELS), "test": (dark, LABELS)})
+    assert (
+        dataset.test.image(0)[0, 0, 0]
+        == dataset.train.image(0)[0, 0, 0]
+        == round(600 * 65535 / 4095)
+    )
+    joined = (dataset.train + dataset.test).read().images
+    np.testing.assert_array_equal(joined[20:], dataset.test.read().images, strict=True)
+
+
+def test_floats_from_0_to_1_go_with_a_split_of_bytes():
+    floats, levels = values(20, 6, 7, 3) / 4095, values(20, 6, 7, 3, top=256).astype(np.uint8)
+    dataset = load_dataset({"train": (floats, LABELS), "test": (levels, LABELS)})
+    np.testing.assert_allclose(dataset.train.read().images, floats, atol=1e-7)
+    np.testing.assert_allclose(dataset.test.read().images, levels / 255, atol=1e-7)
+
+
+@given(st.lists(st.floats(-1e29, 1e29) | st.integers(-70000, 70000), min_size=1, max_size=5))
+def test_any_values_get_a_scale_that_keeps_their_order(numbers):
+    array = np.sort(np.array(numbers, np.float32))
+    pixels = Extent.of(array).scale().apply(array)
+    assert np.isfinite(pixels).all()
+    assert (np.diff(pixels.astype(float)) >= 0).all()
+
+
+def test_bands_settles_where_the_channels_are():
+    first = values(20, 13, 8, 8)
+    with pytest.raises(InputError, match=r"looks channels-first.*`bands=13` or `bands=8`"):
+        load_dataset((first, LABELS))
+    expected = load_dataset((first.transpose(0, 2, 3, 1), LABELS))
+    assert fingerprint(load_dataset((first, LABELS), bands=13)) == fingerprint(expected)
+    assert load_dataset((first, LABELS), bands=8).image_shape == (13, 8)
+    assert load_dataset((values(20, 9, 9, 200), LABELS)).channels == 200
+    with pytest.raises(InputError, match="number of bands is not 5"):
+        load_dataset((first, LABELS), bands=5)
+
+
+def test_a_fourth_channel_of_arrays_is_alpha_only_if_it_looks_so():
+    measured = values(20, 6, 7, 4, top=256).astype(np.uint8)
+    masked = measured.copy()
+    masked[..., 3] = 255 * (masked[..., 3] > 99)
+    found = [load_dataset((x, LABELS), bands=n) for x in (measured, masked) for n in (None, 3, 4)]
+    assert [dataset.bands for dataset in found] == [4, None, 4, None, None, 4]
+    assert {dataset.channels for dataset in found} == {4}
+    assert "looks like alpha" in found[3].notes[0]
+
+
+def test_files_that_use_12_of_16_bits_keep_all_levels_on_one_scale(tmp_path):
+    dataset = load_dataset(folder(tmp_path, deep_png(RAMP), deep_png(RAMP // 8)))
+    assert (dataset.scale, dataset.channels) == (TWELVE_BITS, 3)
+    assert "from 0 (black) to 4095 (white)" in dataset.notes[0]
+    images = next(evaluation_batches(dataset.test, 2, image_size=64)).images
+    expected = np.rint(np.stack([RAMP, RAMP // 8]) * (65535 / 4095)).repeat(3, axis=3)
+    np.testing.assert_allclose(images, expected, atol=1)
+    assert len(np.unique(images[0])) == 4096
+
+
+RGB = values(9, 11, 3)
+OPAQUE = np.full((9, 11, 1), 65535, np.uint16)
+FILES = {
+    "png": (deep_png(RGB), RGB),
+    "png with alpha": (deep_png(np.dstack([RGB, OPAQUE])), RGB),
+    "gray png with alpha": (deep_png(np.dstack([RGB[..., 0], OPAQUE])), RGB[..., :1]),
+    "png of four bands": (deep_png(values(9, 11, 4)), values(9, 11, 4)),
+    "tiff": (banded_tiff(RGB, "rgb"), RGB),
+    "big-endian": (banded_tiff(RGB, "rgb", byteorder=">", rowsperstrip=2), RGB),
+    "deflate": (banded_tiff(RGB, "rgb", compression="zlib", predictor=True, byteorder=">"), RGB),
+    "planar": (banded_tiff(RGB, "rgb", "separate"), RGB),
+    "12 of 16": (tiff(11, 9, 16, RGB.astype("<u2").tobytes(), t262=2, t277=3, t281=4095), RGB),
+    "12 bits": (twelve_bit_tiff(RGB[:8, :8, 0]), RGB[:8, :8, :1]),
+    "floats": (banded_tiff(RGB.astype("f4") / 2048, "rgb"), RGB / 2048),
+    "doubles": (tiff(11, 9, 64, (RGB[..., 0] / 7).tobytes(), t339=3), RGB[..., :1] / 7),
+    "signed": (tiff(11, 9, 16, (RGB[..., 0] - 999).tobytes(), t339=2), RGB[..., :1] - 999.0),
+    "2 bands": (banded_tiff(RGB[..., :2]), RGB[..., :2]),
+    "13 bands": (banded_tiff(values(9, 11, 13), compression="zlib"), values(9, 11, 13)),
+    "13 planes": (banded_tiff(values(9, 11, 13), planarconfig="separate"), values(9, 11, 13)),
+    "infrared": (banded_tiff(values(9, 11, 4), "rgb", extrasamples=[0]), values(9, 11, 4)),
+    "infrared as alpha": (banded_tiff(values(9, 11, 4), "rgb"), values(9, 11, 4)),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_files_keep_every_level_and_band(tmp_path, name):
+    content, expected = FILES[name]
+    dataset = load_dataset(folder(tmp_path, content))
+    expected = expected.repeat(3, axis=2) if expected.shape[2] == 1 else expected
+    assert (*dataset.image_shape, dataset.channels) == expected.shape
+    found = stored(dataset.test.image(0), dataset.scale)
+    np.testing.assert_allclose(found, expected, atol=np.ptp(expected) * 1e-5)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+def test_deep_tiffs_are_turned_as_pillow_turns_others(orientation, planes):
+    image = Image.fromarray(small := noise(0, 3, 5))
+    image.getexif()[274] = orientation
+    tags = [(274, "H", 1, orientation)]
+    content = banded_tiff(small.astype(np.uint16), "rgb", planes, extratags=tags)
+    found = read_samples(io.BytesIO(content)).values
+    np.testing.assert_array_equal(found, ImageOps.exif_transpose(image))
+
+
+def test_transparency_is_white_on_the_datasets_scale(tmp_path):
+    alpha = OPAQUE * (np.arange(11) > 2)[:, None].astype(np.uint16)
+    dataset = load_dataset(folder(tmp_path, deep_png(np.dstack([RGB, alpha]))))
+    found = stored(dataset.test.image(0), dataset.scale)
+    np.testing.assert_allclose(found, np.where(alpha, RGB, 4095), atol=0.04)
+
+
+def test_a_fourth_band_of_8_bit_files_is_left_out_only_on_request(tmp_path):
+    four = values(9, 11, 4, top=256).astype(np.uint8)
+    for name, content in {
+        "a": encode(four),
+        "b": banded_tiff(four, "rgb", extrasamples=[0]),
+    }.items():
+        dataset = load_dataset(folder(tmp_path / name, content))
+        assert (dataset.bands, dataset.scale) == (4, EIGHT_BITS)
+        np.testing.assert_array_equal(dataset.test.image(0), four, strict=True)
+    mixed = folder(tmp_path / "c", content, encode(noise(0)), encode(noise(1)))
+    with pytest.raises(InputError, match=r"number of bands: .*001.png has 3.*000.png has 4"):
+        load_dataset(mixed)
+    np.testing.assert_array_equal(load_dataset(mixed, bands=3).test.image(0), four[..., :3])
+    with pytest.raises(InputError, match=r"001.png \(it has 3 bands, not 4"):
+        load_dataset(mixed, bands=4)
+
+
+def test_8_bit_files_among_deep_ones_keep_their_own_white(tmp_path):
+    dataset = load_dataset(folder(tmp_path, deep_png(RAMP), encode(noise(0))))
+    assert dataset.scale == TWELVE_BITS
+    np.testing.assert_array_equal(dataset.test.image(1), noise(0) * np.uint16(257), strict=True)
+
+
+def test_a_stray_deep_file_in_a_large_folder_is_found_and_is_not_black(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_INSPECTED_FILES", 10)
+    monkeypatch.setattr(files, "SAMPLED_FILES", 3)
+    contents = [encode(noise(seed, 2 + seed % 7)) for seed in range(110)]
+    dataset = load_dataset(folder(tmp_path, *contents, deep_png(RAMP)))
+    assert dataset.scale == PixelScale("uint8", (0, 4095))
+    assert len(np.unique(dataset.test.image(110))) == 256
+    np.testing.assert_array_equal(dataset.test.image(0), noise(0, 2), strict=True)
+
+
+def test_floats_and_integers_do_not_share_a_folder(tmp_path):
+    floats = encode((RAMP[..., 0] / 4095).astype("f4"), "TIFF")
+    with pytest.raises(InputError, match=r"000.png has floats .*001.png has integers"):
+        load_dataset(folder(tmp_path, floats, deep_png(RAMP)))
+
+
+def test_copies_are_known_on_any_scale(tmp_path):
+    alone = load_dataset(folder(tmp_path / "a", deep_png(RAMP // 8))).test
+    both = load_dataset(folder(tmp_path / "b", deep_png(RAMP // 8), deep_png(RAMP))).test
+    assert alone.image(0).max() != both.image(0).max()
+    assert alone.store.pixel_hashes(alone.rows) == both.store.pixel_hashes(both.rows[:1])
+
+
+@pytest.mark.parametrize("crop", CROPS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+def test_crops_agree_with_pillows_8_bit_ones(crop, dtype):
+    image = noise(0, 40, 57) // 2 + 64
+    white = {np.uint8: 255, np.uint16: 65535, np.float32: 1}[dtype]
+    deep = (image[..., [0, 1, 2, 0, 1]] * (white / 255)).astype(dtype)
+    found = to_array(CROPS[crop].cut(to_picture(deep), 16, Random(0)))
+    expected = np.asarray(CROPS[crop].cut(Image.fromarray(image), 16, Random(0)))
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found * (255 / white), expected[..., [0, 1, 2, 0, 1]], atol=1.2)
+
+
+def test_files_of_mixed_sizes_are_resized_without_rounding_to_8_bits(tmp_path):
+    split = load_dataset(folder(tmp_path, deep_png(RAMP), deep_png(RAMP[:50]))).test
+    images = next(train_batches(split, 2, seed=0, image_size=48, crop="mild")).images
+    assert (images.dtype, images.shape) == (np.uint16, (2, 48, 48, 3))
+    assert min(len(np.unique(image)) for image in images) > 1500
+
+
+def test_statistics_are_those_of_each_band():
+    images = values(20, 6, 7, 5) // np.array([1, 2, 4, 1000, 9999], np.uint16)
+    mean, std = channel_statistics(load_dataset((images, LABELS)).train)
+    np.testing.assert_allclose(mean, images.mean(axis=(0, 1, 2)) / 4095, atol=1e-5)
+    np.testing.assert_allclose(std[:4], images.std(axis=(0, 1, 2))[:4] / 4095, rtol=1e-3)
+    assert std[4] == 1 / 255
+
+
+@given(st.sampled_from([content for content, _ in FILES.values()]).flatmap(damaged))
+def test_any_deep_file_is_read_or_refused(content):
+    with contextlib.suppress(UnreadableImageError):
+        pixels = to_array(as_picture(read_samples(io.BytesIO(content)), TWELVE_BITS))
+        assert (pixels.dtype, pixels.ndim) == (np.uint16, 3)
