@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aajax.errors import InputError, short_repr
+from aajax.policy.lists import read_list
 from aajax.policy.operations import Operation, known_operations
 
 if TYPE_CHECKING:
@@ -51,8 +52,13 @@ def policy_bytes(policy: "Policy") -> bytes:
     return content
 
 
-def read_policy_file(path: Path, custom: Sequence[Operation] = ()) -> dict[str, Any]:
-    """Returns the arguments for `Policy.from_sub_policies`, which checks their values."""
+def read_policy_file(
+    path: Path, custom: Sequence[Operation] = (), list_scale: str | None = None
+) -> dict[str, Any]:
+    """Returns the arguments for `Policy.from_sub_policies`, which checks their values.
+
+    The file may also hold another library's list, which is read on `list_scale`.
+    """
     with path.open("rb") as file:
         content = file.read(MAX_FILE_BYTES + 1)
     _check_size(len(content), 0)
@@ -67,8 +73,20 @@ def read_policy_file(path: Path, custom: Sequence[Operation] = ()) -> dict[str, 
     except ValueError:  # Python's limit on the length of an integer
         raise InputError("it has a number with too many digits") from None
 
+    if isinstance(fields, dict) and fields.keys() == {"scale", "triples"}:
+        list_scale = fields["scale"] if list_scale is None else list_scale
+        if not isinstance(fields := fields["triples"], list):
+            raise InputError(f'"triples" must be a list of sub-policies, got {short_repr(fields)}')
+    if isinstance(fields, list) and fields:
+        _check_size(len(content), len(fields))
+        return read_list(fields, list_scale, custom)
     if not isinstance(fields, dict):
-        raise InputError(f"expected a JSON object with the keys {', '.join(_REQUIRED)}")
+        raise InputError(
+            f"expected a JSON object with the keys {', '.join(_REQUIRED)}, "
+            "or a list of one or more sub-policies"
+        )
+    if "triples" in fields:
+        raise InputError('a file with "triples" has exactly one other key, "scale"')
     if (version := fields.get("format", FORMAT)) not in (1, FORMAT):
         is_newer = isinstance(version, int | float) and version > FORMAT
         advice = "a newer format needs a newer aajax" if is_newer else 'write "format": 1'

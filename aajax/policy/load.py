@@ -26,8 +26,11 @@ def load_policy(
     Args:
         source: "cifar10", "svhn", "imagenet", "randaugment" or "trivialaugment"; one of timm's
             strings, such as "rand-m9-mstd0.5-inc1" or "augmix-m5-w4"; the path of a file that
-            `Policy.save` or a search wrote; or a folder with a `policy.json`.
-        scale: read the magnitudes on this scale instead of the policy's own.
+            `Policy.save` or a search wrote; a folder with a `policy.json`; or a JSON file with
+            another library's lists of (name, probability, magnitude).
+        scale: read the magnitudes on this scale instead of the policy's own. For a list, it names
+            the source: "authors", "efficientnet", "torchvision", "fast_autoaugment" or "paper".
+            It is needed unless the list has torchvision's nulls or Fast AutoAugment's fractions.
         custom: your own operations. A file holds only their names. One that has the name of a
             built-in operation replaces it.
 
@@ -50,7 +53,7 @@ def load_policy(
     elif is_timm_string(name) and not _may_be_a_path(str(source)):
         policy = timm_policy(name)
     else:
-        policy = _from_file(as_path(source), custom)
+        policy = _from_file(as_path(source), custom, scale)
     if scale is None and not custom:
         return policy
     return Policy.from_sub_policies(
@@ -70,11 +73,11 @@ def _may_be_a_path(text: str) -> bool:
     return os.path.isfile(text) or os.path.isfile(Path(text, POLICY_FILE))  # noqa: PTH113
 
 
-def _from_file(path: Path, custom: Sequence[Operation]) -> Policy:
+def _from_file(path: Path, custom: Sequence[Operation], list_scale: str | None) -> Policy:
     try:
         if path.is_dir():
             path /= POLICY_FILE
-        return Policy.from_sub_policies(**read_policy_file(path, custom), custom=custom)
+        return Policy.from_sub_policies(**read_policy_file(path, custom, list_scale), custom=custom)
     except OSError as error:
         quote = short_repr if error.errno == errno.ENAMETOOLONG else repr
         raise InputError(

@@ -103,6 +103,23 @@ _TIMM_INCREASING = replace(
     threshold=lambda level: max(256 - int(256 * level), 0),
 )
 
+# The code of EfficientNet for TPUs. Its Cutout is that of an image of 224 pixels.
+_EFFICIENTNET = replace(
+    _PAPER,
+    translation=lambda magnitude, bins, side: 250 * magnitude // (bins - 1),
+    cutout=Fraction(200, 224),
+    bits=lambda level: int(4 * level),
+    threshold=lambda level: int(256 * level),
+)
+# Fast AutoAugment (Lim et al. 2019). `lists.py` turns its levels into these bins.
+_FAST_AUTOAUGMENT = replace(
+    _PAPER,
+    translation=lambda magnitude, bins, side: magnitude / (bins - 1) * 0.45 * side,
+    cutout=Fraction(1, 5),
+    bits=lambda level: int(8 * level),
+    whole_pixels=False,
+)
+
 SCALES = {
     "paper": _PAPER,
     "authors": _AUTHORS,
@@ -113,6 +130,9 @@ SCALES = {
     "timm_inc": _TIMM_INCREASING,
     "timm_original": replace(_TIMM, bits=lambda level: min(4 + int(4 * level), 8)),
     "timm_r": _TIMM_R,
+    "efficientnet": _EFFICIENTNET,
+    "fast_autoaugment": _FAST_AUTOAUGMENT,
+    "fast_autoaugment_32": replace(_FAST_AUTOAUGMENT, cutout=_AUTHORS.cutout),
 }
 
 
