@@ -1,17 +1,16 @@
-"""The commands that look at a policy: show and preview."""
+"""The commands that take only a policy: show, preview and export."""
 
 from argparse import ArgumentParser
 from typing import Any
 
 from aajax.cli.flags import NUMBER, POLICY_HELP
+from aajax.errors import InputError
 from aajax.files import as_path
+from aajax.ops.batch import INTERPOLATIONS
 from aajax.policy.display import as_text
 from aajax.policy.file import POLICY_FILE
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.scales import SCALES
-from aajax.runs.arguments import check_range
-from aajax.runs.workdir import CONFIG_FILE
-from aajax.search.results import stored_findings
 
 
 def add_show_flags(parser: ArgumentParser) -> None:
@@ -21,11 +20,19 @@ def add_show_flags(parser: ArgumentParser) -> None:
 
 def run_show(policy: str, scale: str | None, image_size: int | None, progress: object) -> str:
     table = load_policy(policy, scale)
-    size = None if image_size is None else (check_range("image_size", image_size, 1, 2**14),) * 2
-    text = as_text(table.sub_policies, table.scale, table.bins, table.draws, size)
+    if image_size is not None and not 1 <= image_size <= 2**14:
+        raise InputError(f"`image_size` must be a whole number from 1 to 16,384, got {image_size}")
+    size = None if image_size is None else (image_size, image_size)
+    text = as_text(table.sub_policies, table.scale, table.bins, table.draws, size, table.sampling)
     folder = as_path(policy).parent if as_path(policy).name == POLICY_FILE else as_path(policy)
-    if policy.lower() in POLICY_NAMES or not (folder / CONFIG_FILE).exists():
+    if policy.lower() in POLICY_NAMES or not (folder / POLICY_FILE).exists():
         return text
+    from aajax.runs.workdir import CONFIG_FILE  # slow to import, as the search is
+
+    if not (folder / CONFIG_FILE).exists():
+        return text
+    from aajax.search.results import stored_findings
+
     return "\n\n".join(filter(None, [text, stored_findings(folder, size)]))
 
 
@@ -51,10 +58,44 @@ def run_preview(policy: str, scale: str | None, progress: object, **arguments: A
     return f"The preview is {preview(load_policy(policy, scale), **arguments)}"
 
 
+def add_export_flags(parser: ArgumentParser) -> None:
+    _add_policy_flags(parser)
+    add = parser.add_argument
+    add("--out", required=True, metavar="FILE", help="a .py module, or a .json or .yaml config")
+    add("--format", choices=("pillow", "albumentations"), help="default: by the suffix of --out")
+    add(
+        "--fill",
+        type=numbers,
+        default=128,
+        metavar="R,G,B",
+        help="of uncovered pixels and Cutout: one level, or one for each channel; default: 128",
+    )
+    add("--interpolation", choices=INTERPOLATIONS, default="nearest", help="default: nearest")
+
+
+def run_export(policy: str, out: str, progress: object, **arguments: Any) -> str:
+    from aajax.interop.export import export_policy, format_of, is_yaml  # it loads Pillow
+
+    differences = export_policy(policy, out, **arguments)
+    if format_of(path := as_path(out), arguments["format"]) == "pillow":
+        return f"The module is {path}. Its transform(image) needs only Pillow."
+    options = ', data_format="yaml"' if is_yaml(path) else ""
+    lines = [
+        f"The config is {path}. Load it with",
+        f"  albumentations.load({str(path)!r}{options})",
+        "Its results differ from aajax's:" if differences else "Its results are aajax's.",
+    ]
+    return "\n".join([*lines, *(f"  {each}" for each in differences)])
+
+
 def numbers(text: str) -> list[int]:
     return list(map(int, text.split(",")))
 
 
 def _add_policy_flags(parser: ArgumentParser) -> None:
     parser.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
-    parser.add_argument("--scale", choices=SCALES, help="read the magnitudes on this scale")
+    parser.add_argument(
+        "--scale",
+        choices=SCALES,
+        help="read the magnitudes on this scale; another library's list may need it",
+    )

@@ -1,0 +1,233 @@
+"""A policy as a config that `albumentations.load` reads, and where its results differ."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aajax.errors import InputError
+from aajax.policy.operations import definition_of, physical_value, uses_magnitude
+from aajax.policy.table import Entry, Policy
+
+Node = dict[str, Any]
+
+_INTERPOLATIONS = {"nearest": 0, "bilinear": 1, "bicubic": 2}  # OpenCV's codes
+_MIRRORED_BORDER = 2
+_LARGE = 10**6  # a side so long that rounding to whole pixels does not show
+_SPREAD = 5  # a random magnitude becomes a choice among this many
+_GRID = 101  # the points that stand for a distribution
+
+
+class _Setting(NamedTuple):
+    """An operation's physical value, and the options of the export."""
+
+    value: float
+    is_share: bool  # whether the value is a fraction of the image's side
+    fill: int | list[int]
+    interpolation: int
+
+
+def _node(name: str, **arguments: Any) -> Node:
+    return {"__class_fullname__": name, "p": 1.0, **arguments}
+
+
+def _exactly(value: float) -> list[float]:
+    """Albumentations draws every argument from a range."""
+    return [round(value, 6)] * 2
+
+
+def _affine(at: _Setting, **arguments: Any) -> Node:
+    return _node("Affine", **arguments, interpolation=at.interpolation, fill=at.fill)
+
+
+def _along(axis: str, value: float) -> dict[str, list[float]]:
+    return {each: _exactly(value if each == axis else 0) for each in "xy"}
+
+
+def _shear(axis: str, at: _Setting) -> Node:
+    return _affine(at, shear=_along(axis, math.degrees(math.atan(at.value))))
+
+
+def _translate(axis: str, at: _Setting) -> Node:
+    if at.is_share:
+        return _affine(at, translate_percent=_along(axis, -at.value))
+    return _affine(at, translate_px=_along(axis, -round(at.value)))
+
+
+def _shift(at: _Setting) -> Node:
+    reach = {axis: [-at.value, at.value] for axis in "xy"}
+    return _node("Affine", translate_percent=reach, interpolation=0, border_mode=_MIRRORED_BORDER)
+
+
+def _cutout(at: _Setting) -> Node:
+    sides = {f"hole_{side}_range": _exactly(at.value) for side in ("height", "width")}
+    return _node("CoarseDropout", num_holes_range=[1, 1], **sides, fill=at.fill)
+
+
+def _jitter(argument: str, factor: float) -> Node:
+    factors = {"brightness": 1.0, "contrast": 1.0, "saturation": 1.0, "hue": 0.0, argument: factor}
+    return _node("ColorJitter", **{name: _exactly(value) for name, value in factors.items()})
+
+
+def _sharpness(at: _Setting) -> Node:
+    """Pillow blends with a 3x3 kernel that gives each neighbor 1/13, so each side has 3/13."""
+    if at.value >= 1:
+        return _node("Sharpen", alpha=_exactly((at.value - 1) / 13), lightness=[1.0, 1.0])
+    side = (1 - at.value) * 3 / 13
+    sigma = (2 * math.log((1 - 2 * side) / side)) ** -0.5
+    return _node("GaussianBlur", blur_limit=[3, 3], sigma_limit=_exactly(sigma))
+
+
+def _solarize(at: _Setting) -> Node:
+    if at.value > 255:
+        return _node("NoOp")
+    return _node("Solarize", threshold_range=_exactly(max(math.ceil(at.value) - 0.5, 0) / 255))
+
+
+def _posterize(at: _Setting) -> Node:
+    if at.value == 0:
+        return _jitter("brightness", 0.0)
+    return _node("NoOp") if at.value == 8 else _node("Posterize", num_bits=int(at.value))
+
+
+def _white_balance(halves: tuple[int, int, int], at: _Setting) -> Node:
+    shifts = (_exactly(at.value * half / 2 * 128 / 255) for half in halves)
+    return _node("RGBShift", **{f"{c}_shift_limit": s for c, s in zip("rgb", shifts, strict=True)})
+
+
+def _blur(at: _Setting) -> Node:
+    return _node("GaussianBlur", sigma_limit=_exactly(at.value)) if at.value else _node("NoOp")
+
+
+_SHEARS = "the center of the image stays in place; in aajax the top left corner does"
+_TRANSLATIONS = "the distance can differ by one pixel"
+_ROUNDED = "rounding can move a value by up to two levels"
+_INTERPOLATED = "OpenCV interpolates with other weights, and blends the fill into the edge"
+_CAST = "adds to each channel what aajax's gain would add at level 128; gray images change too"
+
+# Each operation's transform, and how its result differs. Without a note, the bytes are the same.
+_FORMS: dict[str, tuple[Callable[[_Setting], Node], str]] = {
+    "ShearX": (partial(_shear, "x"), _SHEARS),
+    "ShearY": (partial(_shear, "y"), _SHEARS),
+    "TranslateX": (partial(_translate, "x"), _TRANSLATIONS),
+    "TranslateY": (partial(_translate, "y"), _TRANSLATIONS),
+    "Rotate": (
+        lambda at: _affine(at, rotate=_exactly(at.value)),
+        "a few pixels come from a neighbor of the pixel that aajax takes",
+    ),
+    "AutoContrast": (
+        lambda at: _node("AutoContrast", method="pil"),
+        "it rounds where aajax truncates, and ignores level 255 when it finds the lightest level",
+    ),
+    "Invert": (lambda at: _node("InvertImg"), ""),
+    "Equalize": (
+        lambda at: _node("Equalize", mode="pil"),
+        "each level becomes what aajax makes of the next higher level, so the image is lighter",
+    ),
+    "Solarize": (_solarize, ""),
+    "Posterize": (_posterize, ""),
+    "Contrast": (lambda at: _jitter("contrast", at.value), _ROUNDED),
+    "Color": (lambda at: _jitter("saturation", at.value), _ROUNDED),
+    "Brightness": (lambda at: _jitter("brightness", at.value), _ROUNDED),
+    "Sharpness": (
+        _sharpness,
+        "a factor below 1 is a Gaussian blur of the same width, and the border is filtered too",
+    ),
+    "Cutout": (
+        _cutout,
+        "the hole is always wholly inside the image and has the image's shape; aajax's is a square "
+        "that may cross the edge",
+    ),
+    "Identity": (lambda at: _node("NoOp"), ""),
+    "Temperature": (partial(_white_balance, (2, 0, -2)), _CAST),
+    "Tint": (partial(_white_balance, (-1, 2, -1)), _CAST),
+    "FlipX": (lambda at: _node("HorizontalFlip"), ""),
+    "FlipY": (lambda at: _node("VerticalFlip"), ""),
+    "Transpose": (lambda at: _node("Transpose"), "an image that is not square is not refused"),
+    "Shift": (
+        _shift,
+        "each axis moves by a share of its own side, rounded down; aajax takes a share of the "
+        "shorter side, rounded up",
+    ),
+    "Desaturate": (lambda at: _jitter("saturation", at.value), _ROUNDED),
+    "GaussianBlur": (_blur, "OpenCV's blur replaces Pillow's, which is made of box blurs"),
+}
+
+
+def albumentations_config(policy: Policy, fill: tuple[int, ...], interpolation: str) -> Node:
+    """Returns the value of the config's "transform" key."""
+    if policy.sampling.chains:
+        raise InputError("Albumentations cannot mix chains as AugMix does; export a Pillow module")
+    for name in _used(policy):
+        if name not in _FORMS:
+            raise InputError(
+                f"Albumentations has nothing like {name}; export a Pillow module, "
+                f"or use policy.without({name!r})"
+            )
+    # One value also suits gray images.
+    options = fill[0] if len(set(fill[:3])) == 1 else list(fill[:3]), _INTERPOLATIONS[interpolation]
+    rows = [
+        _node("Sequential", transforms=[_entry_node(policy, entry, *options) for entry in row])
+        for row in policy.sub_policies
+    ]
+    if weights := policy.sampling.weights:
+        rows = [row | {"p": each / sum(weights)} for row, each in zip(rows, weights, strict=True)]
+        return _node("Compose", transforms=[_node("OneOf", transforms=rows)] * policy.draws)
+    choice = _node("RandomOrder", n=policy.draws, replace=True, transforms=rows)
+    return _node("Compose", transforms=[choice])
+
+
+def albumentations_differences(policy: Policy, interpolation: str) -> list[str]:
+    """Says how the config's results differ from aajax's, for the operations that are used."""
+    names_by_note: dict[str, list[str]] = {}
+    for name in (used := _used(policy)):
+        if note := _FORMS[name][1]:
+            names_by_note.setdefault(note, []).append(name)
+        if interpolation != "nearest" and name.startswith(("Shear", "Translate", "Rotate")):
+            names_by_note.setdefault(_INTERPOLATED, []).append(name)
+    notes = [f"{', '.join(names)}: {note}." for note, names in names_by_note.items()]
+    if policy.sampling.varies_magnitudes and any(map(uses_magnitude, used)):
+        notes.append(f"A random magnitude is one of {_SPREAD} quantiles of aajax's distribution.")
+    if policy.sampling.weights and policy.draws > 1:
+        notes.append("An image can draw a sub-policy twice; in aajax it cannot.")
+    return notes
+
+
+def _used(policy: Policy) -> list[str]:
+    used = {name for row in policy.sub_policies for name, _, _ in row}
+    return [name for name in policy.operations if name in used]
+
+
+def _quantiles(policy: Policy, name: str, magnitude: int) -> list[int]:
+    """Returns evenly spaced quantiles of the bins that the policy draws for an entry."""
+    if not policy.sampling.varies_magnitudes:
+        return [magnitude]
+    (std, top, uniform, *_), last = policy.sampling, policy.bins - 1
+    shares = (np.arange(_GRID) + 0.5) / _GRID
+    bins = magnitude + std * np.array([NormalDist().inv_cdf(share) for share in shares])
+    if name in uniform:
+        bins = np.outer(np.minimum(bins, last), shares)
+    quantiles = np.quantile(bins, (np.arange(_SPREAD) + 0.5) / _SPREAD)
+    return np.clip(quantiles, 0, last if top is None else top).round().astype(int).tolist()
+
+
+def _entry_node(policy: Policy, entry: Entry, fill: int | list[int], interpolation: int) -> Node:
+    name, probability, magnitude = entry
+    value_of = partial(physical_value, definition_of(name), scale=policy.scale, bins=policy.bins)
+    nodes = []
+    for each in _quantiles(policy, name, magnitude):
+        for sign in (1, -1):
+            value, at_half = (
+                value_of(each, sign, height=n, width=n) for n in (_LARGE, _LARGE // 2)
+            )
+            is_share = value != at_half
+            setting = _Setting(value / _LARGE if is_share else value, is_share, fill, interpolation)
+            nodes.append(_FORMS[name][0](setting))
+    distinct = [node for index, node in enumerate(nodes) if node not in nodes[:index]]
+    if len(distinct) == 1:
+        return distinct[0] | {"p": probability}
+    weighted = [node | {"p": nodes.count(node) / len(nodes)} for node in distinct]
+    return _node("OneOf", p=probability, transforms=weighted)

@@ -1,0 +1,190 @@
+"""Exported configs, run by Albumentations itself. Each stated difference is measured here."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageOps
+from scipy.ndimage import gaussian_filter
+from scipy.stats import chisquare
+
+import aajax
+from aajax.cli.main import main
+from aajax.interop import PillowTransform, export_policy
+from tests.ops.samples import always, random_choices, varied_images
+
+NOISE = varied_images(1, 48, 80, seed=3)[0]
+SMOOTH = gaussian_filter(np.random.default_rng(0).normal(size=(48, 80, 3)), (3, 3, 0))
+SMOOTH = (128 + 110 * SMOOTH / abs(SMOOTH).max()).astype(np.uint8)
+FILL = (1, 2, 3)
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Exports a policy, and returns a function of an image that Albumentations built from it."""
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it asks PyPI for updates
+    albumentations = pytest.importorskip("albumentations")
+
+    def load(policy, kind="json", **options):
+        export_policy(policy, path := tmp_path / f"config.{kind}", **options)
+        pipeline = albumentations.load(path, data_format=kind)
+        pipeline.set_random_seed(0)
+        return lambda image: pipeline(image=image.copy())["image"]
+
+    return load
+
+
+def ours(policy, image, **options):
+    """aajax's results for a policy of one entry, with each sign."""
+    choices = random_choices(policy, 2)._replace(sign=np.int32([[[1]], [[-1]]]))
+    transform = PillowTransform(policy, fill=FILL, **options)
+    return np.array(transform.apply([Image.fromarray(image)] * 2, choices), int)
+
+
+def differences(load, name, image, scales=("torchvision", "authors", "wide", "timm"), **options):
+    """How far Albumentations is from aajax: an image for each scale, some bins and each sign."""
+    found = []
+    for policy in (always(name, m, scale) for scale in scales for m in (0, 2, 5, 9)):
+        transform = load(policy, fill=FILL, **options)
+        theirs = np.array([transform(image) for _ in range(10)])
+        for expected in ours(policy, image, **options):
+            found.append(min(abs(theirs - expected), key=np.sum))
+    return np.array(found)
+
+
+@pytest.mark.parametrize("name", ["Invert", "Solarize", "Posterize", "Identity", "FlipX", "FlipY"])
+def test_an_operation_without_a_note_gives_the_same_bytes(name, load, tmp_path):
+    every_level = np.arange(768).astype(np.uint8).reshape(8, 32, 3)
+    assert not differences(load, name, every_level).any()
+    assert export_policy(always(name), tmp_path / "other.json") == []
+
+
+def test_transpose(load):
+    assert_array_equal(load(always("Transpose"))(NOISE), NOISE.swapaxes(0, 1))
+
+
+@pytest.mark.parametrize("name", ["Contrast", "Color", "Brightness", "Desaturate"])
+def test_blends_are_within_two_levels(name, load):
+    assert differences(load, name, NOISE).max() <= 2
+
+
+def test_autocontrast_rounds_and_ignores_the_top_level(load):
+    assert differences(load, "AutoContrast", SMOOTH, ["paper"]).max() == 1
+    row = np.uint8([[[0] * 3, [50] * 3, [100] * 3, [255] * 3]])
+    assert load(always("AutoContrast"))(row)[0, 2, 0] == 255
+
+
+def test_equalize_is_one_level_ahead(load):
+    gray = SMOOTH[..., 0].copy()
+    theirs, expected = load(always("Equalize"))(gray), ImageOps.equalize(Image.fromarray(gray))
+    table = dict(zip(gray.ravel().tolist(), expected.tobytes(), strict=True))
+    has_next = np.isin(gray + 1, gray)
+    assert_array_equal(theirs[has_next], [table[level + 1] for level in gray[has_next]])
+
+
+def test_rotate_differs_at_few_pixels(load):
+    assert (differences(load, "Rotate", NOISE) > 0).mean(axis=(1, 2, 3)).max() < 0.02
+
+
+def test_interpolation_differs_much_only_at_the_edge(load):
+    for interpolation in ("bilinear", "bicubic"):
+        found = differences(load, "Rotate", SMOOTH, ["paper"], interpolation=interpolation)
+        assert found[:, 14:34, 30:50].max() <= 3
+        assert found.max() > 20
+
+
+@pytest.mark.parametrize(("name", "axis"), [("TranslateX", 0), ("TranslateY", 1)])
+@pytest.mark.parametrize("scale", ["paper", "wide", "timm"])
+def test_a_translation_is_within_a_pixel(name, axis, scale, load):
+    def distance(image):
+        return (image == FILL).all(axis=(axis, 2)).sum()
+
+    for policy in (always(name, m, scale) for m in range(10)):
+        theirs = load(policy, fill=FILL)(SMOOTH)
+        assert abs(distance(theirs) - distance(ours(policy, SMOOTH)[0])) <= 1
+
+
+@pytest.mark.parametrize("name", ["ShearX", "ShearY"])
+def test_a_shear_has_the_same_slope_about_the_center(name, load):
+    y, x = np.indices((61, 61))
+    along, across = (x, y) if name == "ShearX" else (y, x)
+    transform = load(always(name, 9))
+    results = [transform(np.uint8(along))[20:41, 20:41] for _ in range(10)]
+    for slope in (0.3, -0.3):
+        expected = (along + slope * (across - 30))[20:41, 20:41]
+        assert min(abs(result - expected).max() for result in results) <= 0.51
+
+
+def test_sharpness_and_blur_are_close_inside_the_border(load):
+    found = differences(load, "Sharpness", SMOOTH)
+    assert found[:, 1:-1, 1:-1].max() <= 2
+    assert differences(load, "GaussianBlur", SMOOTH)[:, 6:-6, 6:-6].max() <= 2
+    assert differences(load, "Sharpness", NOISE)[:, 0].max() > 10
+
+
+@pytest.mark.parametrize("name", ["Temperature", "Tint"])
+def test_a_color_cast_is_right_at_level_128(name, load):
+    assert differences(load, name, np.full((2, 2, 3), 128, np.uint8), ["paper"]).max() <= 1
+    assert differences(load, name, np.zeros((2, 2, 3), np.uint8), ["paper"]).max() > 40
+    transform = load(always(name, 9))
+    assert any(transform(np.zeros((2, 2), np.uint8)).any() for _ in range(10))
+
+
+def test_a_hole_is_inside_the_image_and_has_its_shape(load):
+    transform = load(always("Cutout", 8, "authors"), fill=FILL)
+    for _ in range(20):
+        hole = (transform(SMOOTH) == FILL).all(axis=2)
+        assert (hole.any(axis=1).sum(), hole.any(axis=0).sum()) == (24, 40)
+
+
+def test_shift_mirrors_and_follows_each_side(load):
+    transform, places = load(always("Shift", 4)), np.uint8([*np.indices((48, 80)), SMOOTH[..., 0]])
+    offsets = []
+    for _ in range(200):
+        result = transform(image := np.ascontiguousarray(places.transpose(1, 2, 0)))
+        offsets.append(offset := result[24, 40, :2].astype(int) - (24, 40))
+        padded = np.pad(image, [(10, 10), (10, 10), (0, 0)], "symmetric")
+        assert_array_equal(result, padded[10 + offset[0] :, 10 + offset[1] :][:48, :80])
+    assert np.abs(offsets).max(axis=0).tolist() == [5, 9]
+
+
+@pytest.mark.parametrize(("weights", "first"), [((), 0.5), ((3, 1), 0.75)])
+def test_draws_follow_the_policy(weights, first, load):
+    rows = [[("Invert", 0.4, 0)], [("TranslateX", 0.8, 9)]]
+    policy = aajax.Policy.from_sub_policies(rows, sampling={"weights": weights})
+    transform, moved = load(policy, fill=9), (1 - first) * 0.4
+    drawn = Counter(tuple(transform(np.ones((1, 3), np.uint8)).ravel()) for _ in range(2000))
+    shares = {(254,) * 3: first * 0.4, (9, 1, 1): moved, (1, 1, 9): moved}
+    shares[1, 1, 1] = 1 - sum(shares.values())
+    expected = 2000 * np.array(list(shares.values()))
+    assert chisquare([drawn[each] for each in shares], expected).pvalue > 0.001
+
+
+def test_several_draws_and_random_magnitudes(load):
+    twice = aajax.Policy.from_sub_policies([[("Brightness", 1, 2)]], draws=2)
+    assert_array_equal(load(twice)(np.full((1, 1), 200, np.uint8)), 50)
+    rows, sampling = [[("Brightness", 1, 200)]], {"uniform": ["Brightness"]}
+    transform = load(aajax.Policy.from_sub_policies(rows, "timm", bins=201, sampling=sampling))
+    levels = {transform(np.full((1, 1), 100, np.uint8)).item() for _ in range(100)}
+    assert_allclose(sorted(levels), [28, 64, 100, 136, 172], atol=1)
+
+
+@pytest.mark.parametrize("kind", ["json", "yaml"])
+@pytest.mark.parametrize("name", ["cifar10", "imagenet", "randaugment", "rand-mstd0.5-t3aw"])
+def test_whole_policies_run_on_color_and_gray(name, kind, load):
+    transform = load(name, kind)
+    for image in (NOISE, NOISE[..., 0].copy()):
+        results = np.array([transform(image) for _ in range(60)])
+        assert (results.shape[1:], results.dtype) == (image.shape, np.uint8)
+        assert len({each.tobytes() for each in results}) > 5
+
+
+def test_the_command_and_the_file_name_the_differences_of_what_is_used(tmp_path, capsys):
+    rows = [[("Invert", 1, 0), ("ShearX", 1, 3)], [("ShearY", 1, 3)]]
+    aajax.Policy.from_sub_policies(rows).save(source := tmp_path / "policy.json")
+    assert main(["export", str(source), f"--out={tmp_path}/config.json"]) == 0
+    (note,) = json.loads((tmp_path / "config.json").read_text())["aajax"]["differences"]
+    assert note.startswith("ShearX, ShearY: the center")
+    assert capsys.readouterr().out.endswith(f"differ from aajax's:\n  {note}\n")
