@@ -129,6 +129,16 @@ def test_any_size_and_interpolation_agree_with_the_pillow_transform(shape, inter
     assert results == PillowTransform(policy, interpolation=interpolation).apply(images, choices)
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_augmix_agrees_with_the_pillow_transform(channels):
+    policy = aajax.load_policy("augmix-m5-w4")
+    images = list(map(to_pillow, varied_images(100, 20, 24, channels)))
+    choices = jax.tree.map(np.asarray, aajax.draw(policy, jax.random.key(0), len(images)))
+    module = exported(policy)
+    results = [module.apply(each, module.from_choices(choices, i)) for i, each in enumerate(images)]
+    assert results == PillowTransform(policy).apply(images, choices)
+
+
 class Recorder:
     """Stands for an image, a module or a function, and keeps the arguments of every call."""
 
