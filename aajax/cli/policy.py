@@ -6,7 +6,7 @@ from typing import Any
 from aajax.cli.flags import NUMBER, POLICY_HELP
 from aajax.errors import InputError
 from aajax.files import as_path
-from aajax.ops.batch import INTERPOLATIONS
+from aajax.ops.warps import INTERPOLATIONS
 from aajax.policy.display import as_text
 from aajax.policy.file import POLICY_FILE
 from aajax.policy.load import POLICY_NAMES, load_policy

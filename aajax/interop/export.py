@@ -13,8 +13,9 @@ from aajax.errors import InputError, short_repr
 from aajax.files import PathLike, as_path, write_atomically
 from aajax.interop.albumentations_config import albumentations_config, albumentations_differences
 from aajax.interop.pillow_module import pillow_module
-from aajax.ops.batch import Fill, checked_interpolation, fill_color
 from aajax.ops.choices import check_policy
+from aajax.ops.pixel_format import Fill, fill_color
+from aajax.ops.warps import checked_interpolation
 from aajax.policy.load import load_policy
 from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Mix

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from PIL import Image
 
-from aajax.ops.batch import Fill, checked_interpolation, fill_color
 from aajax.ops.choices import Choices, check_choices, check_policy, check_unpaired
-from aajax.ops.kernels import fixed_point
+from aajax.ops.pixel_format import Fill, fill_color
+from aajax.ops.warps import checked_interpolation, fixed_point
 from aajax.policy.operations import definition_of, kinds, physical_value
 from aajax.policy.table import Policy
 

@@ -1,38 +1,52 @@
 """`augment` and `apply`: the entry points, which check their arguments and pick a backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from aajax.ops import annotations
-from aajax.ops.batch import (
-    Fill,
-    ValueRange,
-    annotations_of,
-    check_values,
-    checked_range,
-    fill_color,
-    from_levels,
-    images_of,
-    not_differentiable,
-    out_of_range,
-    to_levels,
-    with_entries,
-)
+from aajax.ops import annotations, following
+from aajax.ops.batch import annotations_of, images_of, not_differentiable, with_entries
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
 from aajax.ops.cpu import run_on_cpu
 from aajax.ops.gpu import run_on_gpu
-from aajax.ops.other_entries import check_other_entries
-from aajax.ops.sharding import on_auto_axes
+from aajax.ops.kernels import mix, product
+from aajax.ops.other_entries import check_other_entries, moves_pixels
+from aajax.ops.pixel_format import (
+    Fill,
+    PixelFormat,
+    ValueRange,
+    as_floats,
+    check_values,
+    fill_color,
+    nan_if_out_of_range,
+    pixel_format,
+    truncated_to,
+)
+from aajax.ops.sharding import on_auto_axes, varying_alike
 from aajax.ops.steps import ParamTable, Steps, param_table, plan_steps
 from aajax.ops.tpu import run_on_tpu
-from aajax.policy.table import NO_OPERATION, Policy
+from aajax.ops.warps import checked_interpolation
+from aajax.policy.operations import definition_of
+from aajax.policy.operations.kinds import Recolor
+from aajax.policy.table import Policy
 
 Backend = Callable[[jax.Array, Steps, ParamTable], jax.Array]
+Pairs = Sequence[tuple[int, int]]
+
+
+class Options(NamedTuple):
+    """The keyword arguments of `augment`."""
+
+    fill: Fill = 128
+    value_range: ValueRange | None = None
+    ignore_label: int = 255
+    interpolation: str = "nearest"
+    bands: int | None = None
+    keypoint_pairs: Pairs = ()
 
 
 def augment(
@@ -43,29 +57,40 @@ def augment(
     fill: Fill = 128,
     value_range: ValueRange | None = None,
     ignore_label: int = 255,
+    interpolation: str = "nearest",
+    bands: int | None = None,
+    keypoint_pairs: Pairs = (),
 ) -> Any:
     """Applies a policy to a batch. Each image gets its own random sub-policy.
 
-    It works eagerly and inside jit, vmap, pmap, scan and sharded computations. The results are the
-    same as Pillow's. An image to which no operation is applied comes back unchanged.
+    It works eagerly and inside jit, vmap, pmap, scan and sharded computations. On uint8 the
+    results are the same as Pillow's. Deeper images are not rounded to 256 levels. An image to which
+    no operation is applied comes back unchanged.
 
     Float images far outside `value_range`, and boxes in pixels, raise an error. Under jit, where
     values cannot raise one, they come back as NaN. Asking for a gradient with respect to the images
     raises an error too.
 
     Args:
-        batch: NHWC images with 1, 3 or 4 channels, one HWC image, or NTHWC clips, as uint8 or
-            floats. All frames of a clip get the same operations. It can also be a dict with such
-            an "image". Then "mask" (an integer for each pixel) and "boxes" (ymin, xmin, ymax, xmax
-            from 0 to 1) move with the image. Labels, ids and weights pass through. Any other
-            entry that would have to move with the image is refused.
+        batch: NHWC images, one HWC image, or NTHWC clips, as uint8, uint16 or floats, with any
+            number of channels. All frames of a clip get the same operations. It can also be a dict
+            with such an "image". Then "mask" (an integer for each pixel), "boxes" (ymin, xmin,
+            ymax, xmax from 0 to 1) and "keypoints" (y, x from 0 to 1) move with the image, and
+            "box_visibility" is multiplied by the share of each box that stays visible. Labels, ids
+            and weights pass through. Any other entry that would have to move is refused.
         policy: from `load_policy` or `Policy.from_sub_policies`. Under jit, it can be closed over
             or passed as an argument.
         rng: one JAX key for the whole batch.
         fill: the color of uncovered pixels and of Cutout, from 0 to 255 even for float images.
             Give one value, or one for each channel.
-        value_range: the values of black and white in float images; (0, 1) by default.
+        value_range: the values of black and white. By default they are (0, 1) for floats, and
+            (0, 65535) for uint16.
         ignore_label: the label that uncovered pixels of a mask get.
+        interpolation: how shears, translations and Rotate sample the image: "nearest", "bilinear"
+            or "bicubic". Masks always use the nearest pixel.
+        bands: the number of channels, to say that none of them is alpha. Without it, four channels
+            are RGBA, and a shape that looks channels-first is refused.
+        keypoint_pairs: indices of keypoints that trade places in a mirror image, as two eyes do.
 
     Returns:
         The batch, with the same structure, shapes, dtypes and sharding.
@@ -78,10 +103,9 @@ def augment(
         >>> result["image"][0, 0, 0].tolist(), result["label"].tolist()
         ([255, 255, 255], [3, 7])
     """
-    choices = draw(policy, rng, _count(images_of(batch)))
-    return apply(
-        batch, policy, choices, fill=fill, value_range=value_range, ignore_label=ignore_label
-    )
+    choices = draw(policy, rng, count_of(images_of(batch, bands)))
+    options = Options(fill, value_range, ignore_label, interpolation, bands, keypoint_pairs)
+    return _apply_to_batch(batch, policy, choices, options)
 
 
 def apply(
@@ -92,6 +116,9 @@ def apply(
     fill: Fill = 128,
     value_range: ValueRange | None = None,
     ignore_label: int = 255,
+    interpolation: str = "nearest",
+    bands: int | None = None,
+    keypoint_pairs: Pairs = (),
 ) -> Any:
     """Applies choices that `draw` made. `augment` is `draw` followed by `apply`.
 
@@ -100,8 +127,14 @@ def apply(
         policy: the policy that the choices were drawn from.
         choices: the result of `aajax.draw` for this number of images.
         fill: the color of uncovered pixels and of Cutout, as in `augment`.
-        value_range: the values of black and white in float images; (0, 1) by default.
+        value_range: the values of black and white. By default they are (0, 1) for floats, and
+            (0, 65535) for uint16.
         ignore_label: the label that uncovered pixels of a mask get.
+        interpolation: how shears, translations and Rotate sample the image: "nearest", "bilinear"
+            or "bicubic". Masks always use the nearest pixel.
+        bands: the number of channels, to say that none of them is alpha. Without it, four channels
+            are RGBA, and a shape that looks channels-first is refused.
+        keypoint_pairs: indices of keypoints that trade places in a mirror image, as two eyes do.
 
     Returns:
         The batch, with the same structure, shapes, dtypes and sharding.
@@ -113,28 +146,63 @@ def apply(
         >>> aajax.apply(np.zeros((2, 4, 4, 3), np.uint8), policy, choices)[0, 0, 0].tolist()
         [255, 255, 255]
     """
-    images = images_of(batch)
+    options = Options(fill, value_range, ignore_label, interpolation, bands, keypoint_pairs)
+    return _apply_to_batch(batch, policy, choices, options)
+
+
+def _apply_to_batch(batch: Any, policy: Policy, choices: Choices, options: Options) -> Any:
+    images = images_of(batch, options.bands)
     check_policy(policy)
-    check_choices(choices, policy, _count(images))
-    fill = fill_color(fill, images.shape[-1])
-    value_range = checked_range(value_range, images.dtype)
-    entries = annotations_of(batch)
-    for key in entries:
-        annotations.check_can_follow(policy, key)
-    check_other_entries(batch, images.shape, policy)
+    check_choices(choices, policy, count_of(images))
+    if moves_pixels(policy):
+        check_other_entries(batch, images.shape, "the policy")
+    entries = annotations.checked(annotations_of(batch), images.shape)
+    return with_entries(
+        batch, apply_to_entries(entries | {"image": images}, policy, choices, options)
+    )
+
+
+def apply_to_entries(
+    entries: dict[str, Any], policy: Policy, choices: Choices, options: Options
+) -> dict[str, Any]:
+    """Applies the choices to an "image" and its annotations, which have been checked."""
+    images, results = entries["image"], dict(entries)
+    pixels = pixel_format(images, options.value_range, options.bands)
+    fill = fill_color(options.fill, images.shape[-1], pixels.has_alpha)
+    interpolation = checked_interpolation(options.interpolation)
+    _check_operations(policy, images, pixels)
+    for key in sorted(entries.keys() - {"image"}):
+        following.check_can_follow(policy, key)
     with jax.disable_jit(False):  # the backend is chosen while compiling
-        check_values(images, value_range)
+        check_values(images, pixels.value_range)
         if "mask" in entries:
-            annotations.check_mask(mask := entries["mask"], images.shape, ignore_label)
-            shape, backend = images.shape[:-1], run_on_this_platform
-            entries["mask"] = _move_mask(mask, policy, choices, ignore_label, shape, backend)
-        if "boxes" in entries:
-            annotations.check_boxes(entries["boxes"], images.shape)
-            entries["boxes"] = annotations.move_boxes(
-                entries["boxes"], policy, choices, *images.shape[-3:-1]
+            label = annotations.checked_label(options.ignore_label, entries["mask"])
+            shape, backend = (*images.shape[:-1], 1), run_on_this_platform
+            results["mask"] = _move_mask(entries["mask"], policy, choices, label, shape, backend)
+        results |= following.follow_policy(entries, policy, choices, options.keypoint_pairs)
+        results["image"] = _apply(
+            images, policy, choices, fill, pixels, interpolation, run_on_this_platform
+        )
+    return results
+
+
+def _check_operations(policy: Policy, images: jax.Array, pixels: PixelFormat) -> None:
+    """Refuses an operation that has no meaning for these images."""
+    channels = images.shape[-1] - pixels.has_alpha
+    for name in policy.operations:
+        if not isinstance(operation := definition_of(name), Recolor):
+            continue
+        advice = f"use policy.without({str(name)!r})"
+        if operation.needs_color and channels not in (1, 3):
+            raise ValueError(f"{name} needs gray or RGB images, not {channels} bands; {advice}")
+        if operation.continuous is None and images.dtype != jnp.uint8:
+            raise ValueError(f"{name} takes only uint8 images, not {images.dtype}; {advice}")
+    for name in policy.custom:
+        if name.on_floats is None and images.dtype == jnp.uint16:
+            raise ValueError(
+                f"{name} takes only 8-bit images; create it with aajax.Operation(..., "
+                f"on_floats=function), or use policy.without({str(name)!r})"
             )
-        entries["image"] = _apply(images, policy, choices, fill, value_range, run_on_this_platform)
-    return with_entries(batch, entries)
 
 
 def run_on_this_platform(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
@@ -148,55 +216,88 @@ def run_on_this_platform(images: jax.Array, steps: Steps, params: ParamTable) ->
     )
 
 
-@partial(jax.jit, static_argnames=("value_range", "backend"))
+@partial(jax.jit, static_argnames=("pixels", "interpolation", "backend"))
 def _apply(
     images: jax.Array,
     policy: Policy,
     choices: Choices,
     fill: jax.Array,
-    value_range: ValueRange,
+    pixels: PixelFormat,
+    interpolation: str,
+    backend: Backend,
+) -> jax.Array:
+    if images.size == 0:
+        return images
+    params = param_table(policy, *images.shape[-3:-1], interpolation)._replace(pixels=pixels)
+    if not jnp.issubdtype(images.dtype, jnp.floating):
+        return _run(images, policy, choices, pixels.fill_for(fill, images.dtype), params, backend)
+    floats = as_floats(not_differentiable(images))
+    result = _run(floats, policy, choices, pixels.fill_for(fill, floats.dtype), params, backend)
+    return nan_if_out_of_range(result, floats, pixels.value_range).astype(images.dtype)
+
+
+@partial(jax.jit, static_argnames=("shape", "backend"))
+def _move_mask(
+    mask: jax.Array,
+    policy: Policy,
+    choices: Choices,
+    ignore_label: jax.Array,
+    shape: tuple[int, ...],
+    backend: Backend,
+) -> jax.Array:
+    """A mask goes through the backend as an image with one channel."""
+    if mask.size == 0:
+        return mask
+    policy = following.warps_only(policy)
+    params = param_table(policy, *shape[-3:-1])
+    return _run(mask.reshape(shape), policy, choices, ignore_label, params, backend).reshape(
+        mask.shape
+    )
+
+
+def _run(
+    images: jax.Array,
+    policy: Policy,
+    choices: Choices,
+    fill: jax.Array,
+    params: ParamTable,
     backend: Backend,
 ) -> jax.Array:
     def run(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Array) -> jax.Array:
         if images.ndim == 5:  # all frames of a clip get the same choices
             return jax.vmap(run, (1, None, None, None), 1)(images, policy, choices, fill)
         batch = images.reshape(-1, *images.shape[-3:])
-        is_uint8 = batch.dtype == jnp.uint8
-        pixels = batch if is_uint8 else to_levels(batch, value_range)
-        steps = plan_steps(pixels, policy, choices, fill)
-        # Changes no value. Inside shard_map, a loop's input must vary by device as its output does.
-        pixels |= jnp.zeros_like(steps.code[:, :1, None, None], jnp.uint8)
-        result = backend(pixels, steps, param_table(policy, *batch.shape[1:3]))
-        if not is_uint8:
-            touched = jnp.any(steps.code != NO_OPERATION, axis=1)[:, None, None, None]
-            result = jnp.where(touched, from_levels(result, value_range, batch.dtype), batch)
-            # Under jit the values cannot raise an error. NaN makes the mistake show in the loss.
-            result = jnp.where(
-                out_of_range(batch, value_range)[:, None, None, None], jnp.nan, result
-            )
-        return result.reshape(images.shape)
+        steps = plan_steps(batch.shape, policy, choices, fill, params)
+        # Inside shard_map, a loop's input must vary by device as its output does.
+        batch, steps = varying_alike((batch, steps))
+        if choices.mixing is None:
+            return backend(batch, steps, params).reshape(images.shape)
+        return _mix_chains(batch, steps, choices.mixing, params, backend).reshape(images.shape)
 
-    if images.size == 0:
-        return images
-    if images.dtype != jnp.uint8:
-        images = not_differentiable(images)
     return on_auto_axes(run, like=images)(images, policy, choices, fill)
 
 
-@partial(jax.jit, static_argnames=("ignore_label", "shape", "backend"))
-def _move_mask(
-    mask: jax.Array,
-    policy: Policy,
-    choices: Choices,
-    ignore_label: int,
-    shape: tuple[int, ...],
-    backend: Backend,
+def _mix_chains(
+    images: jax.Array, steps: Steps, mixing: jax.Array, params: ParamTable, backend: Backend
 ) -> jax.Array:
-    def warp(pixels: jax.Array, fill: jax.Array) -> jax.Array:
-        return _apply(pixels, annotations.warps_only(policy), choices, fill, (0, 255), backend)
+    """AugMix, with timm's rounding for uint8. Each chain starts from the images."""
+    exact, chains = images.dtype == jnp.uint8, mixing.shape[1] - 1
+    weights = mixing.T[..., None, None, None]
 
-    return annotations.warp_mask(warp, mask.reshape(shape), ignore_label).reshape(mask.shape)
+    def by_chain(field: jax.Array) -> jax.Array:
+        return field.reshape(len(field), chains, -1, *field.shape[2:]).swapaxes(0, 1)
+
+    def add_chain(total: jax.Array, chain: tuple[Steps, jax.Array]) -> tuple[jax.Array, None]:
+        levels = params.pixels.to_levels(backend(images, chain[0], params))
+        return total + product(chain[1].astype(levels.dtype), levels), None
+
+    zeros = jnp.zeros_like(as_floats(images))
+    total, _ = lax.scan(add_chain, zeros, (jax.tree.map(by_chain, steps), weights[:-1]))
+    mixed = (
+        truncated_to(total, jnp.uint8) if exact else params.pixels.from_levels(total, images.dtype)
+    )
+    return mix(images, mixed, weights[-1], params.pixels)
 
 
-def _count(images: Any) -> int:
+def count_of(images: Any) -> int:
     return 1 if images.ndim == 3 else len(images)

@@ -1,179 +1,126 @@
-"""The CPU backend: a loop with a real branch, so that an image costs only what it drew.
-
-Some kernels treat an image as rows of bytes, of shape (height, width * channels), because a CPU
-vectorizes along those. They take `fill` as a whole row too: repeating a color inside the kernel
-would cost a division for every byte.
-"""
+"""The CPU backend: a loop with a real branch, so that an image costs only what it drew."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import assert_never
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from aajax.ops.indexing import take
-from aajax.ops.kernels import (
-    blend,
-    color_channels,
-    look_up,
-    run_filter,
-    slide_mirrored,
-    warp,
-    with_color_channels,
-)
+from aajax.ops import cpu_kernels
+from aajax.ops.cpu_kernels import INDEXING, Kernel
+from aajax.ops.indexing import at, gather
+from aajax.ops.kernels import look_up, table_of, table_positions
+from aajax.ops.lanes import in_lanes
 from aajax.ops.sharding import on_each_shard
-from aajax.ops.steps import ParamTable, Steps, partner_indices
-from aajax.policy.operations import REGISTRY, kinds
+from aajax.ops.steps import ParamTable, Steps, is_among, partner_indices
+from aajax.policy.operations import kinds
+from aajax.policy.operations.tone import identity_table
 from aajax.policy.table import NO_OPERATION
 
-_ROW_SLICES = lax.GatherDimensionNumbers((1,), collapsed_slice_dims=(), start_index_map=(0,))
-
-# Warps differ only in their coefficients, so all of them share two kernels.
-Branch = kinds.Definition | Callable[[jax.Array, Steps], jax.Array]
+Visit = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]  # of an image and a turn
 
 
 def run_on_cpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
     # Without `on_each_shard`, vmap would run every branch and sharding would gather the batch.
-    return on_each_shard(partial(_loop, branch_of=_branches(params)))(images, steps)
+    return on_each_shard(partial(_on_one_device, params=params))(images, steps)
 
 
-def _branches(params: ParamTable) -> list[Branch]:
-    """Returns the branch for each code. The last is for NO_OPERATION, which is -1."""
-    a, d = params.warps[..., 0], params.warps[..., 3]
-    keeps_rows = ((a == 65536) & (d == 0)).all(axis=(1, 2))
-    branches = map(_branch, params.operations, keeps_rows)
-    # NO_OPERATION is never visited. But XLA would inline a switch that has only one branch.
-    return [*branches, REGISTRY["Identity"]]
+def _on_one_device(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
+    flatten = partial(lax.collapse, start_dimension=0, stop_dimension=images.ndim - 3)
+    originals, count = flatten(images), images.shape[-4]
+    first = np.arange(len(originals), dtype=np.int32) // count * count  # vmap adds more batches
+    partners = first[:, None] + flatten(partner_indices(steps.pairing))
+    steps = jax.tree.map(flatten, steps)
+    loop = partial(_loop, originals=originals, params=params)
+    return in_lanes(loop, originals, (steps, partners)).reshape(images.shape)
 
 
-def _branch(operation: kinds.Definition, keeps_rows: bool) -> Branch:
-    match operation:
-        case kinds.Reflection():
-            return lambda image, _: operation.reflect(image)
-        case kinds.Warp():
-            return _shift_rows if keeps_rows else _warp
-        case kinds.Slide():
-            return lambda image, step: slide_mirrored(image, step.place)
-    return operation
-
-
-def _loop(images: jax.Array, steps: Steps, branch_of: list[Branch]) -> jax.Array:
-    """Visits the steps that fired, in order, and updates each one's image in place."""
-    batch_axes, length = images.ndim - 3, steps.code.shape[-1]
-    count, originals = images.shape[-4], lax.collapse(images, 0, batch_axes)
-    steps, partners = jax.tree.map(
-        lambda field: lax.collapse(field, 0, batch_axes + 1),
-        (steps, partner_indices(steps.pairing)),
-    )
-    fired = steps.code != NO_OPERATION
-    # `nonzero` would do, but is slow to compile.
-    queue = jnp.sort(jnp.where(fired, lax.iota(jnp.int32, len(fired)), len(fired)), stable=False)
-    steps = steps._replace(fill=jnp.tile(steps.fill, images.shape[-2]))
-
-    branches = list(dict.fromkeys(branch_of))
-    chosen = jnp.array([branches.index(branch) for branch in branch_of])[steps.code]
-
-    def run(branch: Branch, image: jax.Array, index: jax.Array) -> jax.Array:
-        step, partner = jax.tree.map(lambda field: _at(field, index), steps), image
-        if callable(branch):
-            return branch(image, step)
-        if isinstance(branch, kinds.Mix):
-            first = index // (length * count) * count  # under vmap there are several batches
-            partner = _unfused(lambda _: _at(originals, first + _at(partners, index)), image, step)
-        return with_color_channels(image, _new_colors(branch, image, partner, step))
-
-    def visit(turn: jax.Array, images: jax.Array) -> jax.Array:
-        index = _at(queue, turn)
-        owner = lax.div(index, jnp.int32(length))
-        # Inside a branch, this slice would be fused into the kernels and slow them fourfold.
-        image = _at(images, owner)
-        image = lax.switch(_at(chosen, index), [partial(run, b) for b in branches], image, index)
-        return lax.dynamic_update_index_in_dim(images, image, owner, 0)
-
-    return lax.fori_loop(0, jnp.sum(fired), visit, originals).reshape(images.shape)
-
-
-def _new_colors(
-    operation: kinds.Definition, image: jax.Array, partner: jax.Array, step: Steps
+def _loop(
+    images: jax.Array, work: tuple[Steps, jax.Array], originals: jax.Array, params: ParamTable
 ) -> jax.Array:
-    colors = color_channels(image)
-    match operation:
-        case kinds.Curve():
-            return operation.curve(colors, step.value)
-        case kinds.Lookup():
-            table = operation.table(colors, step.value, kinds.Indexing(_histogram, take))
-            # If fused, the table's entry would be computed again for every pixel.
-            return _unfused(partial(look_up, table=table), colors, step)
-        case kinds.Blend():
-            return blend(operation.degenerate(colors), colors, step.value)
-        case kinds.Mix():
-            return blend(colors, color_channels(partner), step.value)
-        case kinds.Cover():
-            return color_channels(_cutout(image, step))
-        case kinds.Filter():
-            return run_filter(operation, colors, step.value)
-        case kinds.NoOp() | kinds.Warp() | kinds.Slide():  # the last two have their own branches
-            return colors
-    assert_never(operation)
+    """Visits the steps that fired, in order, and updates each one's image in place."""
+    length = work[1].shape[1]
+    steps, partners = jax.tree.map(lambda field: lax.collapse(field, 0, 2), work)
+    fired, end = steps.code != NO_OPERATION, len(steps.code)
+    # `nonzero` would do, but is slow to compile. The turn after the last step finds `end`.
+    order = lax.sort(
+        jnp.append(jnp.where(fired, lax.iota(jnp.int32, end), end), end), is_stable=False
+    )
+    kernel_of = cpu_kernels.kernels_for(params, images.dtype)
+    is_table = [isinstance(each, kinds.Curve | kinds.Lookup) for each in params.operations]
+    is_lookup = [kernel is None for kernel in kernel_of]
+
+    def step_at(turn: jax.Array) -> Steps:
+        return jax.tree.map(lambda field: at(field, at(order, turn)), steps)
+
+    def follows(turn: jax.Array, flags: list[bool]) -> jax.Array:
+        """Whether a turn is one of these operations, on the image of the turn before."""
+        owners = [lax.div(at(order, each), jnp.int32(length)) for each in (turn - 1, turn)]
+        return (owners[0] == owners[1]) & is_among(step_at(turn).code, flags)
+
+    def run(kernel: Kernel, image: jax.Array, turn: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return kernel(
+            image, step_at(turn), lambda: at(originals, at(partners, at(order, turn)))
+        ), turn + 1
+
+    def run_tables(image: jax.Array, first: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Table operations in a row share one histogram and one look-up."""
+
+        def compose(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            turn, table, counts = state
+            new = _table(step_at(turn), counts, params).ravel()
+            moved = (
+                jnp.zeros(counts.size, counts.dtype)
+                .at[table_positions(new.reshape(-1, 256).T).T]
+                .add(counts, mode="promise_in_bounds")
+            )
+            return turn + 1, gather(new, table_positions(table.T).T), moved.reshape(counts.shape)
+
+        colors = params.pixels.colors(image)
+        start = first, identity_table(colors.shape[-1]), cpu_kernels.histogram(colors)
+        turn, table, _ = lax.while_loop(
+            lambda state: (state[0] == first) | follows(state[0], is_table), compose, start
+        )
+        return params.pixels.with_colors(image, look_up(colors, table)), turn
+
+    kernels = list(dict.fromkeys(kernel_of))
+    branches: list[Visit] = [run_tables if each is None else partial(run, each) for each in kernels]
+    if len(branches) == 1:  # XLA would inline the switch
+        branches.append(lambda image, turn: (image, turn + 1))
+
+    def visit(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        images, turn = state
+        owner, code = lax.div(at(order, turn), jnp.int32(length)), step_at(turn).code
+        branch = at(jnp.array(list(map(kernels.index, kernel_of)), jnp.int32), code)
+        if None in kernels:
+            leads = is_among(code, is_table) & follows(turn + 1, is_lookup)
+            branch = jnp.where(leads, kernels.index(None), branch)
+        # Inside a branch, this slice would be fused into the kernels and slow them fourfold.
+        image, turn = lax.switch(branch, branches, at(images, owner), turn)
+        return lax.dynamic_update_index_in_dim(
+            images, image, owner, 0, allow_negative_indices=False
+        ), turn
+
+    first = jnp.zeros_like(order[0])
+    return lax.while_loop(lambda state: at(order, state[1]) < end, visit, (images, first))[0]
 
 
-def _warp(image: jax.Array, step: Steps) -> jax.Array:
-    return warp(image, step.coefficients, step.fill[: image.shape[-1]])
+def _table(step: Steps, counts: jax.Array, params: ParamTable) -> jax.Array:
+    """Returns the step's table. The curves are cheap, so they share a branch."""
 
+    def of_curves() -> jax.Array:
+        table = identity_table(len(counts))
+        for code, operation in enumerate(params.operations):
+            if isinstance(operation, kinds.Curve):
+                own = table_of(operation, counts, step.value, INDEXING)
+                table = jnp.where(step.code == code, own, table)
+        return table
 
-def _shift_rows(image: jax.Array, step: Steps) -> jax.Array:
-    """A faster `warp` for maps that keep each row's pixels together: ShearX and translations."""
-    rows = image.reshape(len(image), -1)
-    (height, length), channels = rows.shape, image.shape[-1]
-    padded = jnp.pad(rows, ((1, 1), (0, 0)))  # keeps a shifted row inside the array
-
-    def shift_all(_: jax.Array) -> jax.Array:
-        _, b, c, _, e, f = step.coefficients
-        y = jnp.arange(height, dtype=jnp.int32)[:, None]
-        x = jnp.arange(length, dtype=jnp.int32)[None]
-        row, shift = (e * y + f) >> 16, ((b * y + c) >> 16) * channels
-        shift = jnp.where(_in_range(row, height), shift, length)  # this leaves only fill
-        flat, starts = padded.ravel(), (row + 1) * length + shift
-        source = lax.gather(flat, starts, _ROW_SLICES, (length,), mode="clip")
-        return jnp.where(_in_range(x + shift, length), source, step.fill[None])
-
-    # If fused, the padding would need AVX-512 to vectorize, and the reshape would make the inner
-    # loop run over a pixel's channels.
-    return _unfused(shift_all, rows, step).reshape(image.shape)
-
-
-def _cutout(image: jax.Array, step: Steps) -> jax.Array:
-    """A faster `cutout`, by rows."""
-    rows, channels = image.reshape(len(image), -1), image.shape[-1]
-    side = step.value.astype(jnp.int32)
-    top, left = step.place - side // 2
-    y, x = (jnp.arange(size, dtype=jnp.int32) for size in rows.shape)
-    down = _in_range(y - top, side)[:, None]
-    across = _in_range(x - left * channels, side * channels)[None]
-    covered = _unfused(lambda rows: jnp.where(down & across, step.fill[None], rows), rows, step)
-    return covered.reshape(image.shape)
-
-
-def _histogram(image: jax.Array) -> jax.Array:
-    """One scatter for each channel. XLA writes the indices to memory first, so they stay uint8."""
-    pixels = image.reshape(-1, image.shape[-1])
-    zeros, ones = jnp.zeros(256, jnp.uint32), jnp.ones(len(pixels), jnp.uint32)
-    dimensions = lax.ScatterDimensionNumbers((), (0,), (0,))
-    planes = jnp.split(pixels, pixels.shape[1], axis=1)
-    return jnp.stack([lax.scatter_add(zeros, plane, ones, dimensions) for plane in planes])
-
-
-def _unfused(kernel: Callable[[jax.Array], jax.Array], image: jax.Array, step: Steps) -> jax.Array:
-    """Runs `kernel` under a condition that is always true, because XLA cannot fuse across one."""
-    return lax.cond(step.code != NO_OPERATION, kernel, lambda image: image, image)
-
-
-def _in_range(position: jax.Array, size: jax.Array | int) -> jax.Array:
-    """`0 <= position < size`, in one comparison."""
-    return position.astype(jnp.uint32) < jnp.uint32(size)
-
-
-def _at(array: jax.Array, index: jax.Array) -> jax.Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+    branches, chosen = [of_curves], jnp.zeros_like(step.code)
+    for code, operation in enumerate(params.operations):
+        if isinstance(operation, kinds.Lookup):
+            chosen = jnp.where(step.code == code, len(branches), chosen)
+            branches.append(lambda each=operation: table_of(each, counts, step.value, INDEXING))
+    return lax.switch(chosen, branches)

@@ -1,22 +1,30 @@
 """The GPU backend: the shared passes, with plain gathers and scatters, which a GPU does quickly."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 
-from aajax.ops.kernels import look_up, slide_mirrored, table_positions, warp
-from aajax.ops.shared_passes import Kernels, run_shared_passes
+from aajax.ops.kernels import look_up, slide_mirrored, table_positions, warp, warp_smoothly
+from aajax.ops.shared_passes import Kernels, on_all_images, run_shared_passes
 from aajax.ops.steps import ParamTable, Steps
 
 
 def run_on_gpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
-    kernels = Kernels(_warp, slide_mirrored, _histogram, look_up)
+    kernels = Kernels(
+        partial(_warp, params=params), slide_mirrored, histogram, look_up, on_all_images
+    )
     return run_shared_passes(images, steps, params, kernels)
 
 
-def _warp(image: jax.Array, step: Steps) -> jax.Array:
-    return warp(image, step.coefficients, step.fill)
+def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
+    if params.interpolation == "nearest":
+        return warp(image, step.coefficients, step.fill)
+    return warp_smoothly(image, step, params)
 
 
-def _histogram(image: jax.Array) -> jax.Array:
+def histogram(image: jax.Array, is_needed: jax.Array | bool = True) -> jax.Array:
+    """An image that does not need one makes no atomic updates, because its indices are dropped."""
     counts = jnp.zeros(image.shape[-1] * 256, jnp.uint32)
-    return counts.at[table_positions(image)].add(1, mode="promise_in_bounds").reshape(-1, 256)
+    positions = jnp.where(is_needed, table_positions(image), len(counts))
+    return counts.at[positions].add(1, mode="drop").reshape(-1, 256)

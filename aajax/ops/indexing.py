@@ -1,4 +1,4 @@
-"""Indexing without a gather or a scatter, which a TPU does one element at a time."""
+"""Indexing: by gathers, and without them for a TPU, which gathers one element at a time."""
 
 import jax
 import jax.numpy as jnp
@@ -8,21 +8,44 @@ from jax import lax
 # Bits of the offset that one stage of `slide` handles. Fewer bits mean more passes over memory, and
 # more bits mean more selects.
 _BITS = 2
+_UNCHECKED = "promise_in_bounds"  # XLA still clamps the indices
 
 
 def take(table: jax.Array | np.ndarray, index: jax.Array) -> jax.Array:
-    """`table[index]`, in the way that suits the platform."""
-    return lax.platform_dependent(
-        jnp.asarray(table), index, tpu=take_one_hot, default=lambda table, index: table[index]
-    )
+    """`table[index]` for indices from 0, in the way that suits the platform."""
+    return lax.platform_dependent(jnp.asarray(table), index, tpu=take_one_hot, default=gather)
+
+
+def gather(table: jax.Array | np.ndarray, index: jax.Array) -> jax.Array:
+    """`table[index]`, without the work of allowing negative indices."""
+    own_axes = tuple(range(index.ndim, index.ndim + table.ndim - 1))
+    dimensions = lax.GatherDimensionNumbers(own_axes, (0,), (0,))
+    return lax.gather(table, index[..., None], dimensions, (1, *table.shape[1:]), mode=_UNCHECKED)
+
+
+def gather_slices(values: jax.Array, starts: jax.Array, length: int) -> jax.Array:
+    """`values[start : start + length]` for each start. One that would not fit is moved inside."""
+    dimensions = lax.GatherDimensionNumbers((starts.ndim,), (), (0,))
+    return lax.gather(values, starts[..., None], dimensions, (length,), mode=_UNCHECKED)
+
+
+def at(array: jax.Array, index: jax.Array) -> jax.Array:
+    """`array[index]` for one index from 0."""
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
 def take_one_hot(table: jax.Array, index: jax.Array) -> jax.Array:
-    """`table[index]` as a product with a one-hot matrix. It is exact: bfloat16 holds any byte."""
+    """`table[index]` as a product with a one-hot matrix. It is exact: bfloat16 holds any byte.
+
+    An index outside the table gives zeros.
+    """
     chosen = jax.nn.one_hot(index, len(table), dtype=bool)
     if table.dtype == jnp.uint8:
         rows = jnp.tensordot(chosen.astype(jnp.bfloat16), table.astype(jnp.bfloat16), axes=1)
         return rows.astype(jnp.uint8)
+    if table.ndim > 2 and table.dtype.itemsize > 1:  # large rows go through the product as bytes
+        rows = take_one_hot(lax.bitcast_convert_type(table, jnp.uint8), index)
+        return lax.bitcast_convert_type(rows, table.dtype)
     chosen = chosen.reshape(*chosen.shape, *[1] * (table.ndim - 1))
     rows = jnp.where(chosen, lax.broadcast(table, index.shape), jnp.zeros((), table.dtype))
     return rows.sum(axis=index.ndim, dtype=table.dtype)

@@ -1,55 +1,40 @@
 """One kernel for each kind of operation, shared by the backends.
 
-A kernel takes one uint8 image of shape (height, width, channels) and physical arguments, and gives
-the same bytes as Pillow. Only those that move pixels see alpha. The others get 1 or 3 channels.
+A kernel takes one image of shape (height, width, channels) and physical arguments. On uint8 it
+gives the same bytes as Pillow. Only those that move pixels see alpha.
 """
-
-import math
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from aajax.policy.operations.kinds import Affine, Filter
-
-IDENTITY: Affine = (1, 0, 0, 0, 1, 0)
-
-
-def color_channels(pixels: jax.Array) -> jax.Array:
-    """Returns all channels except alpha."""
-    return pixels[..., :3]
-
-
-def with_color_channels(pixels: jax.Array, colors: jax.Array) -> jax.Array:
-    """Returns `colors` with the alpha channel of `pixels`, if there is one."""
-    return jnp.concatenate([colors, pixels[..., 3:]], axis=-1)
-
-
-def fixed_point(affine: Affine) -> tuple[int, ...]:
-    """Converts the map to Pillow's 16.16 fixed point, between pixel centers.
-
-    This needs float64, so it runs in Python while tracing.
-    """
-    a, b, c, d, e, f = affine
-    centered = a, b, c + a / 2 + b / 2, d, e, f + d / 2 + e / 2
-    return tuple(math.floor(65536 * value + 0.5) for value in centered)
-
-
-def source_pixels(coefficients: jax.Array, height: int, width: int) -> tuple[jax.Array, ...]:
-    """Returns the row and column that each output pixel shows, and whether it is in the image."""
-    a, b, c, d, e, f = coefficients
-    y, x = (lax.broadcasted_iota(jnp.int32, (height, width), axis) for axis in (0, 1))
-    column, row = (a * x + b * y + c) >> 16, (d * x + e * y + f) >> 16
-    return row, column, (column >= 0) & (column < width) & (row >= 0) & (row < height)
+from aajax.ops.indexing import gather
+from aajax.ops.pixel_format import PixelFormat, truncated_to
+from aajax.ops.steps import ParamTable, Steps
+from aajax.ops.warps import interpolate, precise_sources, source_pixels
+from aajax.policy.operations.kinds import Curve, Definition, Indexing, Lookup, Recolor
+from aajax.policy.operations.tone import identity_table
 
 
 def warp(image: jax.Array, coefficients: jax.Array, fill: jax.Array) -> jax.Array:
     """Resamples `image` by the six `fixed_point` coefficients. Uncovered pixels get `fill`."""
     height, width, channels = image.shape
     row, column, covered = source_pixels(coefficients, height, width)
-    source = jnp.take(image.reshape(-1, channels), row * width + column, axis=0, mode="clip")
+    source = gather(image.reshape(-1, channels), jnp.where(covered, row * width + column, 0))
     return jnp.where(covered[..., None], source, fill[None, None])
+
+
+def warp_smoothly(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
+    """`warp` with bilinear or bicubic interpolation."""
+    height, width, channels = image.shape
+    sources, covered = precise_sources(step.coefficients, step.residues, height, width)
+
+    def fetch(rows: jax.Array, columns: jax.Array) -> jax.Array:
+        return gather(image.reshape(-1, channels), rows * width + columns)
+
+    result = interpolate(fetch, sources, params.interpolation, params.pixels.value_range)
+    return jnp.where(covered[..., None], result, step.fill[None, None, :channels])
 
 
 def mirrored_sources(offsets: jax.Array, height: int, width: int) -> list[jax.Array]:
@@ -65,27 +50,60 @@ def slide_mirrored(image: jax.Array, offsets: jax.Array) -> jax.Array:
     """The pixel at (y, x) shows the one at (y, x) + `offsets`, mirrored at the image's edges."""
     height, width, channels = image.shape
     rows, columns = mirrored_sources(offsets, height, width)
-    sources = rows[:, None] * width + columns[None]
-    return jnp.take(image.reshape(-1, channels), sources, axis=0, mode="clip")
+    return gather(image.reshape(-1, channels), rows[:, None] * width + columns[None])
+
+
+def table_of(
+    operation: Definition, counts: jax.Array, value: jax.Array, indexing: Indexing
+) -> jax.Array:
+    """Returns the (channels, 256) table of a `Curve`, or of a `Lookup` for this histogram."""
+    if isinstance(operation, Lookup):
+        return operation.table(counts, value, indexing)
+    assert isinstance(operation, Curve)
+    return operation.curve(identity_table(len(counts)).T, value).T
 
 
 def look_up(image: jax.Array, table: jax.Array) -> jax.Array:
     """Maps each byte through its channel's row of a (channels, 256) table."""
-    return table.ravel().at[table_positions(image)].get(mode="promise_in_bounds")
+    return gather(table.ravel(), table_positions(image))
 
 
 def table_positions(image: jax.Array) -> jax.Array:
     """Returns each byte's index in a flattened (channels, 256) table."""
-    return image.astype(jnp.uint32) + 256 * lax.broadcasted_iota(jnp.uint32, image.shape, 2)
+    channel = lax.broadcasted_iota(jnp.uint32, image.shape, image.ndim - 1)
+    return image.astype(jnp.uint32) + 256 * channel
 
 
 def blend(start: jax.Array, end: jax.Array, factor: jax.Array) -> jax.Array:
     """`Image.blend`: gives `start` at factor 0 and `end` at 1, and extrapolates above 1."""
     origin = start.astype(jnp.float32)
-    # Pillow on x86 rounds the product and then the sum. XLA would fuse the two into one rounding,
-    # which moves 0.3% of results by a level. This clip changes no value but prevents the fusion.
-    offset = jnp.clip(factor * (end.astype(jnp.float32) - origin), -256, 256)
-    return jnp.clip(origin + offset, 0, 255).astype(jnp.uint8)
+    return truncated_to(origin + product(factor, end.astype(jnp.float32) - origin), jnp.uint8)
+
+
+def product(factor: jax.Array, levels: jax.Array) -> jax.Array:
+    """A product that is rounded before it is added to anything, as Pillow and NumPy round on x86.
+
+    XLA would fuse the two into one rounding, which moves 0.3% of blended values by a level. This
+    limit changes no result but prevents the fusion.
+    """
+    result = factor * levels
+    return jnp.where(result < 256, result, 256)
+
+
+def mix(image: jax.Array, partner: jax.Array, weight: jax.Array, pixels: PixelFormat) -> jax.Array:
+    """`blend` for images of any depth."""
+    if image.dtype == jnp.uint8:
+        return blend(image, partner, weight)
+    return pixels.on_levels(lambda x, y: x + weight.astype(x.dtype) * (y - x), image, partner)
+
+
+def recolor(
+    operation: Recolor, image: jax.Array, value: jax.Array, pixels: PixelFormat, indexing: Indexing
+) -> jax.Array:
+    """Applies an operation to a 16-bit or float image."""
+    continuous = operation.continuous
+    assert continuous is not None
+    return pixels.on_levels(lambda levels: continuous(levels, value, indexing), image)
 
 
 def cutout(image: jax.Array, side: ArrayLike, center: jax.Array, fill: jax.Array) -> jax.Array:
@@ -95,15 +113,3 @@ def cutout(image: jax.Array, side: ArrayLike, center: jax.Array, fill: jax.Array
     y, x = (lax.broadcasted_iota(jnp.int32, image.shape, axis) for axis in (0, 1))
     covered = (y >= top) & (y < top + side) & (x >= left) & (x < left + side)
     return jnp.where(covered, fill[None, None], image)
-
-
-def run_filter(operation: Filter, image: jax.Array, value: jax.Array) -> jax.Array:
-    """Calls the operation's function, which may be a user's, and checks its result."""
-    result = operation.function(image, value)
-    if getattr(result, "dtype", None) != jnp.uint8 or result.shape != image.shape:
-        got = jax.typeof(result) if isinstance(result, jax.Array) else type(result).__name__
-        raise TypeError(
-            f"{operation.name} must return a uint8 image of shape {image.shape}, got {got}; "
-            "end it with jnp.clip(jnp.round(x), 0, 255).astype(jnp.uint8)"
-        )
-    return result

@@ -1,7 +1,7 @@
 """Finding entries of a dict batch that would be left behind when the image moves.
 
-Only "mask" and "boxes" move with the image. Another entry that describes places in the image would
-silently stop matching it, so it is refused. Labels, ids and weights are not such entries.
+Only "mask", "boxes" and "keypoints" move with the image. Another entry that describes places in it
+would silently stop matching it, so it is refused. Labels, ids and weights are not such entries.
 """
 
 import os
@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from aajax.errors import short_repr
+from aajax.ops.batch import ANNOTATIONS
 from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Filter, Slide, Warp
 from aajax.policy.table import Policy
@@ -31,24 +32,24 @@ _AS_MASK = "To move it with the image, pass it as the batch's 'mask', with integ
 _AS_BOXES = (
     "To move it with the image, pass it as the batch's 'boxes': ymin, xmin, ymax, xmax from 0 to 1"
 )
-_AS_POINTS = "To move points with the image, pass them in 'boxes' as (y, x, y, x) from 0 to 1"
+_AS_POINTS = "To move it with the image, pass it as the batch's 'keypoints': y, x from 0 to 1"
 
 
-def check_other_entries(batch: Any, image_shape: tuple[int, ...], policy: Policy) -> None:
+def check_other_entries(batch: Any, image_shape: tuple[int, ...], mover: str) -> None:
     """Refuses an entry, at any depth, that has the name or the shape of an annotation."""
-    if not isinstance(batch, Mapping) or not _moves_pixels(policy):
+    if not isinstance(batch, Mapping):
         return
-    others = {key: value for key, value in batch.items() if key not in ("image", "mask", "boxes")}
+    others = {key: value for key, value in batch.items() if key not in ("image", *ANNOTATIONS)}
     for path, value in _walk(others, ()):
         if advice := _advice_for(path[-1], value, image_shape):
             place = "".join(f"[{short_repr(key)}]" for key in path[-5:])
             raise ValueError(
-                f"the policy moves pixels, and batch{place} would not move with them. "
+                f"{mover} moves pixels, and batch{place} would not move with them. "
                 f"{advice}. {_PASS_THROUGH}"
             )
 
 
-def _moves_pixels(policy: Policy) -> bool:
+def moves_pixels(policy: Policy) -> bool:
     return any(
         isinstance(each, Warp | Slide) or (isinstance(each, Filter) and each.moves_pixels)
         for each in map(definition_of, policy.operations)

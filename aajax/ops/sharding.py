@@ -23,6 +23,15 @@ def on_auto_axes(function: ArrayFunction, like: jax.Array) -> ArrayFunction:
     return jax.sharding.auto_axes(function, axes=sharding.mesh.explicit_axes, out_sharding=sharding)
 
 
+def varying_alike(arrays: Any) -> Any:
+    """Inside shard_map, makes every array of a pytree vary by device if any does."""
+    leaves = jax.tree.leaves(arrays)
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return arrays
+    never = sum(jnp.zeros_like(leaf, jnp.int32, shape=()) for leaf in leaves) != 0
+    return jax.tree.map(lambda leaf: jnp.where(never, jnp.zeros_like(leaf), leaf), arrays)
+
+
 def on_each_shard(function: ArrayFunction, batch_axes: int = 1) -> ArrayFunction:
     """Runs `function` on each device's own examples, with no traffic between devices.
 

@@ -13,26 +13,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.indexing import take
-from aajax.ops.kernels import blend, color_channels, cutout, run_filter, with_color_channels
+from aajax.ops.kernels import blend, cutout, mix, recolor, table_of
 from aajax.ops.sharding import on_each_shard
-from aajax.ops.steps import ParamTable, Steps, partner_indices
-from aajax.policy.operations.kinds import (
-    Blend,
-    Cover,
-    Curve,
-    Definition,
-    Filter,
-    Indexing,
-    Lookup,
-    Mix,
-    Reflection,
-    Slide,
-    Warp,
-)
+from aajax.ops.steps import ParamTable, Steps, is_among, partner_indices
+from aajax.ops.tracing import traced_when_lowered
+from aajax.policy.operations import kinds
 from aajax.policy.operations.tone import identity_table
 
-Drawn = list[tuple[Definition, jax.Array]]  # each operation, and whether this step applies it
 Partner = jax.Array | None  # None if the policy does not mix images
+Pass = Callable[[jax.Array, Steps], jax.Array]  # of one image and one step
 
 _UNROLLED = 4  # a policy with more steps than this for an image compiles to a loop
 
@@ -40,23 +29,41 @@ _UNROLLED = 4  # a policy with more steps than this for an image compiles to a l
 class Kernels(NamedTuple):
     """The kernels that differ between a GPU and a TPU."""
 
-    warp: Callable[[jax.Array, Steps], jax.Array]
+    warp: Pass
     slide: Callable[[jax.Array, jax.Array], jax.Array]
-    histogram: Callable[[jax.Array], jax.Array]
+    histogram: Callable[..., jax.Array]  # of an image, and whether it is needed
     look_up: Callable[[jax.Array, jax.Array], jax.Array]
+    # Runs a costly pass on a batch, and keeps the results of the images that are flagged.
+    where_drawn: Callable[[Pass, jax.Array, Steps, jax.Array], jax.Array]
+
+
+def on_all_images(run: Pass, images: jax.Array, steps: Steps, flags: jax.Array) -> jax.Array:
+    return jnp.where(flags[:, None, None, None], jax.vmap(run)(images, steps), images)
 
 
 def run_shared_passes(
     images: jax.Array, steps: Steps, params: ParamTable, kernels: Kernels
 ) -> jax.Array:
-    def run_step(image: jax.Array, inputs: tuple[Steps, Partner]) -> tuple[jax.Array, None]:
-        step, partner = inputs
-        drawn = [(operation, step.code == code) for code, operation in enumerate(params.operations)]
-        return _all_passes(image, partner, step, drawn, kernels), None
+    def run_step(images: jax.Array, inputs: tuple[Steps, Partner]) -> tuple[jax.Array, None]:
+        step, partners = inputs
 
-    mixes = any(isinstance(operation, Mix) for operation in params.operations)
+        def where_drawn(run: Pass, images: jax.Array, flags: list[bool]) -> jax.Array:
+            if not any(flags):
+                return images
+            return kernels.where_drawn(
+                traced_when_lowered(run), images, step, is_among(step.code, flags)
+            )
+
+        images = where_drawn(kernels.warp, images, _is_warp(params))
+        by_table = _of_kind(params, kinds.Lookup)
+        images = where_drawn(partial(_table_pass, params=params, kernels=kernels), images, by_table)
+        cheap_passes = partial(_cheap_passes, params=params, kernels=kernels)
+        return traced_when_lowered(jax.vmap(cheap_passes))(images, partners, step), None
+
+    mixes = any(_of_kind(params, kinds.Mix))
     partners = on_each_shard(_partners)(steps.pairing, images) if mixes else None
-    return jax.vmap(partial(lax.scan, run_step, unroll=_UNROLLED))(images, (steps, partners))[0]
+    by_step = jax.tree.map(lambda field: field.swapaxes(0, 1), (steps, partners))
+    return lax.scan(run_step, images, by_step, unroll=_UNROLLED)[0]
 
 
 def loop_trips(steps: int) -> float:
@@ -67,59 +74,72 @@ def loop_trips(steps: int) -> float:
     return steps / min(steps, _UNROLLED + steps % _UNROLLED)
 
 
+def _of_kind(params: ParamTable, kind: type) -> list[bool]:
+    return [isinstance(operation, kind) for operation in params.operations]
+
+
+def _is_warp(params: ParamTable) -> list[bool]:
+    both = zip(_of_kind(params, kinds.Warp), _of_kind(params, kinds.Reflection), strict=True)
+    return [is_warp and not is_reflection for is_warp, is_reflection in both]
+
+
 def _partners(fractions: jax.Array, images: jax.Array) -> jax.Array:
     if images.ndim > 4:  # the extra axes come from a caller's vmap
         return jax.vmap(_partners)(fractions, images)
     return take(images, partner_indices(fractions))
 
 
-def _all_passes(
-    image: jax.Array, partner: Partner, step: Steps, drawn: Drawn, kernels: Kernels
+def _table_pass(image: jax.Array, step: Steps, params: ParamTable, kernels: Kernels) -> jax.Array:
+    colors, is_lookup = params.pixels.colors(image), _of_kind(params, kinds.Lookup)
+    indexing = kinds.Indexing(
+        partial(kernels.histogram, is_needed=is_among(step.code, is_lookup)), take
+    )
+    lookups = [each for each in enumerate(params.operations) if isinstance(each[1], kinds.Lookup)]
+    if image.dtype == jnp.uint8:
+        counts, table = indexing.histogram(colors), identity_table(colors.shape[-1])
+        for code, operation in lookups:
+            own = table_of(operation, counts, step.value, indexing)
+            table = jnp.where(step.code == code, own, table)
+        return params.pixels.with_colors(image, kernels.look_up(colors, table))
+    result = colors
+    for code, operation in lookups:
+        assert isinstance(operation, kinds.Lookup)
+        own = recolor(operation, colors, step.value, params.pixels, indexing)
+        result = jnp.where(step.code == code, own, result)
+    return params.pixels.with_colors(image, result)
+
+
+def _cheap_passes(
+    image: jax.Array, partner: Partner, step: Steps, params: ParamTable, kernels: Kernels
 ) -> jax.Array:
-    def flags(*kinds: type) -> list[jax.Array]:
-        return [is_drawn for operation, is_drawn in drawn if isinstance(operation, kinds)]
-
-    warps = []
+    """The other operations. Each reads the same image, so that they fuse into a few kernels."""
+    drawn = [(operation, step.code == code) for code, operation in enumerate(params.operations)]
     for operation, is_drawn in drawn:
-        if isinstance(operation, Reflection):
+        if isinstance(operation, kinds.Reflection):
             image = jnp.where(is_drawn, operation.reflect(image), image)
-        elif isinstance(operation, Slide):
+        elif isinstance(operation, kinds.Slide):
             image = kernels.slide(image, jnp.where(is_drawn, step.place, 0))
-        elif isinstance(operation, Warp):
-            warps.append(is_drawn)
-    if warps:
-        image = jnp.where(jnp.any(jnp.stack(warps)), kernels.warp(image, step), image)
-    result = color_channels(image)
-    if flags(Curve, Lookup):
-        result = _table_pass(result, step, drawn, kernels)
-    if flags(Blend, Mix):
-        partner = result if partner is None else color_channels(partner)
-        result = _blend_pass(result, partner, step, drawn)
+    pixels, exact = params.pixels, image.dtype == jnp.uint8
+    result = start = end = colors = pixels.colors(image)
+    if exact and any(_of_kind(params, kinds.Blend)):
+        for operation, is_drawn in drawn:
+            if isinstance(operation, kinds.Blend):
+                start = jnp.where(is_drawn, operation.degenerate(colors), start)
+        result = blend(start, end, step.value)  # of an image with itself, unless one was drawn
     for operation, is_drawn in drawn:
-        if isinstance(operation, Cover):
-            side = jnp.where(is_drawn, step.value, 0)
-            result = cutout(result, side, step.place, color_channels(step.fill))
-        elif isinstance(operation, Filter):
-            result = jnp.where(is_drawn, run_filter(operation, result, step.value), result)
-    return with_color_channels(image, result)
-
-
-def _table_pass(image: jax.Array, step: Steps, drawn: Drawn, kernels: Kernels) -> jax.Array:
-    table = identity = identity_table(image.shape[-1])
-    indexing = Indexing(kernels.histogram, take)
-    for operation, is_drawn in drawn:
-        if isinstance(operation, Curve):
-            table = jnp.where(is_drawn, operation.curve(identity, step.value), table)
-        elif isinstance(operation, Lookup):
-            table = jnp.where(is_drawn, operation.table(image, step.value, indexing), table)
-    return kernels.look_up(image, table)
-
-
-def _blend_pass(image: jax.Array, partner: jax.Array, step: Steps, drawn: Drawn) -> jax.Array:
-    start = end = image  # blending an image with itself changes nothing, whatever the factor
-    for operation, is_drawn in drawn:
-        if isinstance(operation, Blend):
-            start = jnp.where(is_drawn, operation.degenerate(image), start)
-        elif isinstance(operation, Mix):
-            end = jnp.where(is_drawn, partner, end)
-    return blend(start, end, step.value)
+        match operation:
+            case kinds.Cover():
+                own = cutout(colors, step.value, step.place, pixels.colors(step.fill))
+            case kinds.Mix() if partner is not None:
+                own = mix(colors, pixels.colors(partner), step.value, pixels)
+            case kinds.Curve() if exact:
+                own = operation.curve(colors, step.value)
+            case kinds.Filter() if exact:
+                own = operation.function(colors, step.value)
+            case kinds.Curve() | kinds.Blend() | kinds.Filter() if not exact:
+                indexing = kinds.Indexing(kernels.histogram, take)
+                own = recolor(operation, colors, step.value, pixels, indexing)
+            case _:
+                continue
+        result = jnp.where(is_drawn, own, result)
+    return pixels.with_colors(image, result)

@@ -1,4 +1,4 @@
-"""`warp` without a gather, for a TPU: three shears that slide whole lines, and a correction.
+"""A warp without a gather, for a TPU: three shears that slide whole lines, and a correction.
 
 A rotation, shear or translation is a shear of rows, then of columns, then of rows again (Paeth
 1986). Shears by whole pixels lose no pixel, and leave each within a pixel or two of where Pillow
@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from aajax.ops.indexing import pack_bytes, slide
-from aajax.ops.kernels import source_pixels
+from aajax.ops.warps import IDENTITY
 from aajax.policy.operations.kinds import Affine
 
 Bounds = tuple[int, int]
@@ -54,8 +54,9 @@ def shears_of(affine: Affine, height: int) -> tuple[int, ...]:
     return tuple(round(65536 * value) for value in lines)
 
 
-def extent_of(affines: Iterable[Affine], height: int, width: int) -> Extent:
-    warps = {affine: shears_of(affine, height) for affine in affines}
+def extent_of(affines: Iterable[Affine], height: int, width: int, reach: float) -> Extent:
+    """`reach` is how far from a source the pixels that are read can be."""
+    warps = {affine: shears_of(affine, height) for affine in (IDENTITY, *affines)}
     shears = np.array(list(warps.values())).T
 
     def bounds(which: int, first: int, last: int) -> Bounds:
@@ -64,21 +65,23 @@ def extent_of(affines: Iterable[Affine], height: int, width: int) -> Extent:
         return int(ends.min()), int(ends.max())
 
     third = bounds(2, 0, height - 1)
-    # Each of Pillow's and our roundings is off by half a pixel, and by its coefficients' error.
-    half = 0.5 + (height + width + third[1] - third[0] + 8) / 2**17
+    # Each of our roundings is off by half a pixel, and all positions by their coefficients' error.
+    error = (height + width + third[1] - third[0] + 8) / 2**17
+    half, far = 0.5 + error, reach + error
     rows = columns = 1
     for (a, b, _, d, e, _), (first_slope, *_) in warps.items():
-        if first_slope and d:
-            rows = max(rows, math.floor(half * (1 + abs(a) + 2 * abs(d))))
-            slope = abs(first_slope) / 65536
-            columns = max(columns, math.floor(half * (1 + abs(b) + 2 * abs(e) + slope)))
+        if reach > 0.5 or (first_slope and d):
+            rows = max(rows, math.floor(far * (abs(a) + abs(d)) + half * (1 + abs(d))))
+            ours = half * (1 + abs(e) + abs(first_slope) / 65536) if d else half
+            columns = max(columns, math.floor(far * (abs(b) + abs(e)) + ours))
     first = bounds(0, -rows, height - 1 + rows)
     return Extent(first, bounds(1, -third[1], width - 1 - third[0]), third, (rows, columns))
 
 
-def warp_by_shears(
-    image: jax.Array, coefficients: jax.Array, shears: jax.Array, fill: jax.Array, extent: Extent
+def fetch_by_shears(
+    image: jax.Array, row: jax.Array, column: jax.Array, shears: jax.Array, extent: Extent
 ) -> jax.Array:
+    """Returns `image[row, column]`, for indices of shape (taps, height, width) near the sources."""
     height, width, channels = image.shape
     rows, columns = extent.reach
     left, canvas = -extent.third[1], width + extent.third[1] - extent.third[0]
@@ -87,28 +90,32 @@ def warp_by_shears(
         return (shears[2 * which] * position + shears[2 * which + 1]) >> 16
 
     def pass_over(
-        words: jax.Array, which: int, first_line: int, origin: int, length: int, axis: int
+        plane: jax.Array, which: int, first_line: int, origin: int, length: int, axis: int
     ) -> jax.Array:
-        lines = first_line + jnp.arange(words.shape[1 - axis], dtype=jnp.int32)
+        lines = first_line + jnp.arange(plane.shape[1 - axis], dtype=jnp.int32)
         offsets = jnp.expand_dims(shear(which, lines) + origin, axis)
         least, most = extent[which]
-        return slide(words, offsets, (least + origin, most + origin), length, axis)
+        return slide(plane, offsets, (least + origin, most + origin), length, axis)
 
-    # A pixel is one word, so that all its channels move at once.
-    words = pass_over(pack_bytes(image), 2, 0, left, canvas, axis=1)
-    words = pass_over(words, 1, left, -rows, height + 2 * rows, axis=0)
-    words = pass_over(words, 0, -rows, -columns - left, width + 2 * columns, axis=1)
-
-    row, column, covered = source_pixels(coefficients, height, width)
     column -= shear(2, row)
     row -= shear(1, column)
     column -= shear(0, row)
-    y, x = (lax.broadcasted_iota(jnp.int32, (height, width), axis) for axis in (0, 1))
+    y, x = (lax.broadcasted_iota(jnp.int32, row.shape, axis) for axis in (1, 2))
     neighbor = (row - y + rows) * (2 * columns + 1) + column - x + columns
-    result = jnp.broadcast_to(pack_bytes(fill[None, None]), (height, width))
-    neighbor = jnp.where(covered, neighbor, -1)
-    for number, (down, right) in enumerate(np.ndindex(2 * rows + 1, 2 * columns + 1)):
-        window = words[down : down + height, right : right + width]
-        result = jnp.where(neighbor == number, window, result)
-    places = 8 * np.arange(channels, dtype=np.uint32)[None, None]
-    return (result[..., None] >> places).astype(jnp.uint8)
+
+    def fetch(plane: jax.Array) -> jax.Array:
+        plane = pass_over(plane, 2, 0, left, canvas, axis=1)
+        plane = pass_over(plane, 1, left, -rows, height + 2 * rows, axis=0)
+        plane = pass_over(plane, 0, -rows, -columns - left, width + 2 * columns, axis=1)
+        result = jnp.zeros(neighbor.shape, plane.dtype)
+        for number, (down, right) in enumerate(np.ndindex(2 * rows + 1, 2 * columns + 1)):
+            window = plane[None, down : down + height, right : right + width]
+            result = jnp.where(neighbor == number, window, result)
+        return result
+
+    if image.dtype != jnp.uint8 or channels > 4:
+        return jax.vmap(fetch, in_axes=2, out_axes=3)(image)
+    words = fetch(pack_bytes(image))  # all channels of a pixel move at once
+    return (words[..., None] >> 8 * np.arange(channels, dtype=np.uint32)[None, None, None]).astype(
+        jnp.uint8
+    )

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.errors import InputError
 from aajax.ops.choices import Choices, pick
 from aajax.ops.indexing import take
-from aajax.ops.kernels import IDENTITY, fixed_point
-from aajax.ops.shears import Extent, extent_of, is_three_shears, shears_of
+from aajax.ops.pixel_format import PixelFormat
+from aajax.ops.shears import is_three_shears, shears_of
+from aajax.ops.warps import IDENTITY, in_65536ths
 from aajax.policy.operations import Operation, definition_of, physical_value
 from aajax.policy.operations.kinds import Definition, Mix, NoOp, Reflection, Slide, Warp
 from aajax.policy.table import NO_OPERATION, Policy
@@ -21,30 +23,51 @@ class Steps(NamedTuple):
     """Every field starts with the axes (images, steps of an image). A kernel gets one step."""
 
     code: jax.Array  # an index into the policy's operations, or NO_OPERATION
-    value: jax.Array
-    coefficients: jax.Array  # for `warp`
-    shears: jax.Array  # the same warp, for `warp_by_shears`
+    arguments: jax.Array  # a row of `ParamTable.rows`, which the properties below read
     place: jax.Array  # the center for `cutout`, or the offsets for `slide_mirrored`
     fill: jax.Array
     pairing: jax.Array  # the fraction that picks SamplePairing's partner
 
+    @property
+    def value(self) -> jax.Array:
+        return lax.bitcast_convert_type(self.arguments[..., 0], jnp.float32)
+
+    @property
+    def coefficients(self) -> jax.Array:
+        """A warp in 16.16 fixed point."""
+        return self.arguments[..., 1:7]
+
+    @property
+    def shears(self) -> jax.Array:
+        """The same warp, for `fetch_by_shears`."""
+        return self.arguments[..., 7:13]
+
+    @property
+    def residues(self) -> jax.Array:
+        """What rounding took from the coefficients. Only a table that interpolates has them."""
+        return lax.bitcast_convert_type(self.arguments[..., 13:], jnp.float32)
+
 
 class ParamTable(NamedTuple):
-    """The arguments of a policy's operations at every bin and sign, for one image size.
+    """What a backend knows while tracing. It is computed in float64, for one image size.
 
-    They are computed in float64 while tracing. The arrays are indexed by [operation, bin, sign],
-    with the positive sign first.
+    The arrays are indexed by [operation, bin, sign], with the positive sign first.
     """
 
     operations: tuple[Definition, ...]
     values: np.ndarray
-    warps: np.ndarray  # six fixed-point coefficients, then six numbers for the shears
-    by_shears: tuple[bool, ...]  # whether `warp_by_shears` can do each operation
-    extent: Extent
+    affines: np.ndarray  # of a Warp, and the identity for other kinds
+    rows: np.ndarray  # the values and the affines as `Steps.arguments`, in int32
+    by_shears: tuple[bool, ...]  # whether `fetch_by_shears` can do each operation
+    interpolation: str
+    pixels: PixelFormat = PixelFormat()
 
 
-def param_table(policy: Policy, height: int, width: int) -> ParamTable:
-    return _param_table(policy.operations, policy.custom, policy.scale, policy.bins, height, width)
+def param_table(
+    policy: Policy, height: int, width: int, interpolation: str = "nearest"
+) -> ParamTable:
+    static = policy.operations, policy.custom, policy.scale, policy.bins
+    return _param_table(*static, height, width, interpolation)
 
 
 @lru_cache(maxsize=256)
@@ -55,78 +78,97 @@ def _param_table(
     bins: int,
     height: int,
     width: int,
+    interpolation: str,
 ) -> ParamTable:
     operations = tuple(map(definition_of, names))
-    values, warps, by_shears, sheared = [], [], [], []
-    for operation in operations:
-        own_values = [
+    values = np.zeros((len(names), 2 * bins))
+    affines = np.tile(np.array(IDENTITY, float), (*values.shape, 1))
+    shears = np.tile(shears_of(IDENTITY, height), (*values.shape, 1))
+    by_shears = [True] * len(names)
+    for code, operation in enumerate(operations):
+        own = [
             physical_value(operation, m, sign, scale=scale, bins=bins, height=height, width=width)
             for m in range(bins)
             for sign in (1, -1)
         ]
-        affines = [
-            operation.affine(value, height, width) if isinstance(operation, Warp) else IDENTITY
-            for value in own_values
-        ]
-        if isinstance(operation, Reflection):  # it has its own kernel
-            affines = [IDENTITY] * len(affines)
-        by_shears.append(all(map(is_three_shears, affines)))
-        for affine in affines:
-            sheared.append(affine if by_shears[-1] else IDENTITY)
-            warps.append((*fixed_point(affine), *shears_of(sheared[-1], height)))
-        values += map(operation.magnitude.for_jax if operation.magnitude else float, own_values)
+        values[code] = list(map(operation.magnitude.for_jax, own)) if operation.magnitude else 0
+        if isinstance(operation, Warp):
+            affines[code] = maps = [operation.affine(value, height, width) for value in own]
+            if not isinstance(operation, Reflection):  # which has its own kernel
+                by_shears[code] = all(map(is_three_shears, maps))
+                shears[code] = [shears_of(each, height) for each in maps] if by_shears[code] else 0
+    precise = np.stack(in_65536ths(np.moveaxis(affines, -1, 0)), axis=-1)  # type: ignore[arg-type]
+    corners = np.array([[0, 0, 1], [width, 0, 1], [0, height, 1], [width, height, 1]])
+    if np.abs(precise.reshape(-1, 3) @ corners.T).max() >= 2**31:
+        raise InputError(f"the policy's warps are too strong for images of {height}x{width}")
+    fixed = np.floor(precise + 0.5)
+    columns = [_bits(values[..., None]), fixed.astype(np.int32), shears.astype(np.int32)]
+    columns += [_bits(precise - fixed)] * (interpolation != "nearest")
     return ParamTable(
         operations=operations,
-        values=np.array(values, np.float32).reshape(-1, bins, 2),
-        warps=np.array(warps, np.int32).reshape(-1, bins, 2, 12),
+        values=values.astype(np.float32).reshape(-1, bins, 2),
+        affines=affines.reshape(-1, bins, 2, 6),
+        rows=np.concatenate(columns, axis=-1).reshape(len(names), bins, 2, -1),
         by_shears=tuple(by_shears),
-        extent=extent_of(sheared, height, width),
+        interpolation=interpolation,
     )
 
 
-def plan_steps(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Array) -> Steps:
-    count, height, width, channels = images.shape
-    params = param_table(policy, height, width)
+def _bits(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32).view(np.int32)
+
+
+def plan_steps(
+    shape: tuple[int, ...], policy: Policy, choices: Choices, fill: jax.Array, params: ParamTable
+) -> Steps:
+    count, height, width, channels = shape
     code, entry = table_entries(policy, choices)
-    center = choices.centre.reshape(*code.shape, 2)
-    place = jnp.stack([pick(center[..., 0], height), pick(center[..., 1], width)], axis=-1)
-    if any(slides := [isinstance(operation, Slide) for operation in params.operations]):
-        is_slide = take(np.array(slides), code)[..., None]
-        place = jnp.where(is_slide, slide_offsets(params, entry, choices), place)
-
+    fired = choices.fired.reshape(code.shape)
     idle = (NoOp, Mix) if count == 1 else NoOp  # a single image has no partner
-    acts = np.array([not isinstance(operation, idle) for operation in params.operations])
-    fired = choices.fired.reshape(code.shape) & take(acts, code)
-
-    warps = take(params.warps.reshape(-1, 12), entry)
+    if any(is_idle := [isinstance(operation, idle) for operation in params.operations]):
+        fired &= ~is_among(code, is_idle)
     return Steps(
         code=jnp.where(fired, code, NO_OPERATION),
-        value=take(params.values.ravel(), entry),
-        coefficients=warps[..., :6],
-        shears=warps[..., 6:],
-        place=place,
+        arguments=take(params.rows.reshape(-1, params.rows.shape[-1]), entry),
+        place=places(params, code, entry, choices, height, width),
         fill=jnp.broadcast_to(fill, (*code.shape, channels)),
         pairing=choices.partner.reshape(code.shape),
     )
 
 
+def is_among(code: jax.Array, flags: list[bool]) -> jax.Array:
+    """`flags[code]`, which is false for NO_OPERATION."""
+    result = jnp.zeros_like(code, bool)
+    for index in np.flatnonzero(flags).tolist():
+        result |= code == index
+    return result
+
+
 def table_entries(policy: Policy, choices: Choices) -> tuple[jax.Array, jax.Array]:
     """Returns each step's operation, fired or not, and its index in a flattened `ParamTable`."""
-    code = take(policy.codes, choices.sub_policy).reshape(len(choices.sub_policy), -1)
-    drawn = choices.magnitude
-    magnitude = take(policy.magnitudes, choices.sub_policy) if drawn is None else drawn
-    magnitude = magnitude.reshape(code.shape)
-    negative = (choices.sign < 0).astype(jnp.int32).reshape(code.shape)
-    return code, (code * policy.bins + magnitude) * 2 + negative
+    codes, bins = policy.codes, policy.magnitudes
+    code, magnitude = take(jnp.stack([codes, bins], axis=-1), choices.sub_policy).transpose(
+        3, 0, 1, 2
+    )
+    magnitude = magnitude if choices.magnitude is None else choices.magnitude
+    entry = (jnp.maximum(code, 0) * policy.bins + magnitude) * 2 + (choices.sign < 0).astype(
+        code.dtype
+    )
+    return code.reshape(len(code), -1), entry.reshape(len(code), -1)
 
 
-def slide_offsets(params: ParamTable, entry: jax.Array, choices: Choices) -> jax.Array:
-    """Returns each step's offsets in rows and columns, which are 0 unless it is a `Slide`."""
-    is_slide = np.array([isinstance(operation, Slide) for operation in params.operations])
-    reaches = (params.values * is_slide[:, None, None]).astype(np.int32)
-    reach = take(reaches.ravel(), entry)[..., None]
-    scaled = choices.centre.reshape(*entry.shape, 2) * (2 * reach + 1).astype(jnp.float32)
-    return jnp.minimum(scaled.astype(jnp.int32), 2 * reach) - reach
+def places(
+    params: ParamTable, code: jax.Array, entry: jax.Array, choices: Choices, height: int, width: int
+) -> jax.Array:
+    """Returns the offsets of each step that is a `Slide`, and a center for any other step."""
+    fractions = choices.centre.reshape(*code.shape, 2)
+    place = jnp.stack([pick(fractions[..., 0], height), pick(fractions[..., 1], width)], axis=-1)
+    if not any(is_slide := [isinstance(operation, Slide) for operation in params.operations]):
+        return place
+    reach = take(params.values.astype(np.int32).ravel(), entry)[..., None]
+    scaled = fractions * (2 * reach + 1).astype(jnp.float32)
+    offsets = jnp.minimum(scaled.astype(jnp.int32), 2 * reach) - reach
+    return jnp.where(is_among(code, is_slide)[..., None], offsets, place)
 
 
 def partner_indices(fractions: jax.Array) -> jax.Array:

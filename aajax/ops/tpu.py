@@ -4,6 +4,7 @@ A TPU gathers and scatters one element at a time, so these kernels use selects a
 instead. The products are exact: bfloat16 holds every byte, and float32 every count up to 2**24.
 """
 
+import math
 from functools import partial
 
 import jax
@@ -11,39 +12,84 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.indexing import pack_bytes, take_one_hot
-from aajax.ops.kernels import mirrored_sources, source_pixels
-from aajax.ops.shared_passes import Kernels, run_shared_passes
-from aajax.ops.shears import warp_by_shears
-from aajax.ops.steps import ParamTable, Steps
+from aajax.ops.kernels import mirrored_sources
+from aajax.ops.sharding import on_each_shard
+from aajax.ops.shared_passes import Kernels, Pass, on_all_images, run_shared_passes
+from aajax.ops.shears import Extent, extent_of, fetch_by_shears
+from aajax.ops.steps import ParamTable, Steps, is_among
+from aajax.ops.warps import REACH, interpolate, precise_sources, source_pixels
+from aajax.policy.operations.kinds import Reflection
+
+# From this many pixels, the warps and the tables run only on the images that drew them.
+_LARGE_IMAGE = 128 * 128
+_GROUPS = 8
 
 
 def run_on_tpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
-    kernels = Kernels(partial(_warp, params=params), _slide, _histogram, _look_up)
+    height, width = images.shape[1:3]
+    pairs = zip(params.operations, params.by_shears, strict=True)
+    sheared = [can and not isinstance(operation, Reflection) for operation, can in pairs]
+    affines = params.affines[sheared].reshape(-1, 6).tolist()
+    extent = extent_of(map(tuple, affines), height, width, REACH[params.interpolation])
+    where_drawn = _on_drawn_images if height * width >= _LARGE_IMAGE else on_all_images
+    kernels = Kernels(partial(_warp, params, extent), _slide, _histogram, _look_up, where_drawn)
     return run_shared_passes(images, steps, params, kernels)
 
 
-def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
-    result = warp_by_shears(image, step.coefficients, step.shears, step.fill, params.extent)
-    if others := [step.code == code for code, can in enumerate(params.by_shears) if not can]:
-        result = jnp.where(jnp.any(jnp.stack(others)), _warp_by_products(image, step), result)
-    return result
+def _on_drawn_images(run: Pass, images: jax.Array, steps: Steps, flags: jax.Array) -> jax.Array:
+    """Collects the flagged images in groups of an eighth of the batch, and runs only those."""
+
+    def on_one_device(images: jax.Array, steps: Steps, flags: jax.Array) -> jax.Array:
+        flatten = partial(lax.collapse, start_dimension=0, stop_dimension=flags.ndim)
+        originals, steps, flags = jax.tree.map(flatten, (images, steps, flags))
+        size = math.ceil(len(flags) / _GROUPS)
+        rank = jnp.where(flags, jnp.cumsum(flags, dtype=jnp.int32) - 1, -1)
+
+        def run_group(group: jax.Array, results: jax.Array) -> jax.Array:
+            place = rank - group * size
+            members = jnp.argmax(lax.iota(jnp.int32, size)[:, None] == place[None], axis=1)
+            own_steps = jax.tree.map(lambda field: take_one_hot(field, members), steps)
+            done = jax.vmap(run)(take_one_hot(originals, members), own_steps)
+            is_member = ((place >= 0) & (place < size))[:, None, None, None]
+            return jnp.where(is_member, take_one_hot(done, place), results)
+
+        groups = (jnp.max(rank) + size) // size
+        return lax.fori_loop(jnp.int32(0), groups, run_group, originals).reshape(images.shape)
+
+    return on_each_shard(on_one_device)(images, steps, flags)
 
 
-def _warp_by_products(image: jax.Array, step: Steps) -> jax.Array:
-    """Does any affine warp, such as a zoom. It is much slower than the shears.
+def _warp(params: ParamTable, extent: Extent, image: jax.Array, step: Steps) -> jax.Array:
+    height, width, _ = image.shape
+
+    def fetch(rows: jax.Array, columns: jax.Array) -> jax.Array:
+        pixels = fetch_by_shears(image, rows, columns, step.shears, extent)
+        if all(params.by_shears):
+            return pixels
+        by_products = jax.vmap(partial(_fetch_by_products, image))(rows, columns)
+        return jnp.where(is_among(step.code, list(params.by_shears)), pixels, by_products)
+
+    if params.interpolation == "nearest":
+        rows, columns, covered = source_pixels(step.coefficients, height, width)
+        result = fetch(rows[None], columns[None])[0]
+    else:
+        sources, covered = precise_sources(step.coefficients, step.residues, height, width)
+        result = interpolate(fetch, sources, params.interpolation, params.pixels.value_range)
+    return jnp.where(covered[..., None], result, step.fill[None, None])
+
+
+def _fetch_by_products(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """Serves any affine warp, such as a zoom. It is much slower than the shears.
 
     It makes one output row at a time, so that its memory stays proportional to the image's area.
     """
-    height, width, _ = image.shape
-    rows, columns, covered = source_pixels(step.coefficients, height, width)
 
     def output_row(source: tuple[jax.Array, jax.Array]) -> jax.Array:
         row, column = source
-        is_source = jax.nn.one_hot(column, width, dtype=bool)[..., None]
-        return jnp.where(is_source, take_one_hot(image, row), 0).max(axis=1)
+        is_source = jax.nn.one_hot(column, image.shape[1], dtype=bool)[..., None]
+        return jnp.where(is_source, take_one_hot(image, row), 0).sum(axis=1, dtype=image.dtype)
 
-    warped = lax.map(output_row, (rows, columns))
-    return jnp.where(covered[..., None], warped, step.fill[None, None])
+    return lax.map(output_row, (rows, columns))
 
 
 def _slide(image: jax.Array, offsets: jax.Array) -> jax.Array:
@@ -52,7 +98,7 @@ def _slide(image: jax.Array, offsets: jax.Array) -> jax.Array:
     return image
 
 
-def _histogram(image: jax.Array) -> jax.Array:
+def _histogram(image: jax.Array, is_needed: jax.Array | bool = True) -> jax.Array:
     """Treats a byte as a row and a column of a 16x16 square: 32 comparisons instead of 256."""
     pixels = image.transpose(2, 0, 1)[:, None]
     sixteen = jnp.arange(16, dtype=jnp.uint8)[None, :, None, None]

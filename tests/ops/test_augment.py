@@ -46,16 +46,14 @@ def test_floats_keep_their_dtype(dtype):
     assert_allclose(np.float32(result), 1 - IMAGES / 255, atol=1 / 255)
 
 
-def test_floats_are_clipped_and_rounded_only_where_something_fires():
+def test_floats_are_clipped_only_where_something_fires():
     policy = aajax.Policy.from_sub_policies([[("Invert", 0.5, 0)], [("Identity", 1.0, 0)]])
     images = np.random.default_rng(0).uniform(-0.3, 1.3, (40, 4, 4, 3)).astype(np.float32)
     choices = aajax.draw(policy, KEY, 40)
     inverted = np.asarray(choices.fired[:, 0, 0] & (choices.sub_policy[:, 0] == 0))
     result = np.asarray(aajax.augment(images, policy, KEY))
     assert_array_equal(result[~inverted], images[~inverted])
-    assert_allclose(
-        result[inverted], 1 - np.round(images[inverted].clip(0, 1) * 255) / 255, atol=1e-6
-    )
+    assert_allclose(result[inverted], 1 - images[inverted].clip(0, 1), atol=1e-6)
 
 
 def test_a_lone_image_is_not_paired():
@@ -104,7 +102,7 @@ def test_choices_are_uniform_and_independent():
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"batch": IMAGES.astype(np.int32)}, TypeError, "uint8 or floating point, got int32"),
+        ({"batch": IMAGES.astype(np.int32)}, TypeError, "uint16 or floating point, got int32"),
         ({"batch": IMAGES.transpose(0, 3, 1, 2)}, ValueError, r"\(6, 3, 8, 10\).*channels last"),
         ({"batch": IMAGES[0, ..., 0]}, ValueError, r"\(8, 10\)"),
         ({"batch": list(IMAGES)}, TypeError, "array, got list"),

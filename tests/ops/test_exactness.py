@@ -17,9 +17,9 @@ from PIL import Image, ImageOps
 
 import aajax
 from aajax.ops.augment import run_on_this_platform
+from aajax.ops.gpu import histogram
 from aajax.ops.indexing import take
 from aajax.ops.kernels import blend
-from aajax.ops.shears import Extent
 from aajax.ops.steps import param_table, plan_steps
 from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY
 from aajax.policy.operations.kinds import Indexing
@@ -54,16 +54,17 @@ def assert_matches_pillow(images, policy, seed=0, fill=128):
 @cache
 def steps_of_every_scale(size):
     """Returns each scale's and the arguments that run them all in one compiled program."""
-    cases, steps, extents = [], [], []
+    cases, steps, affines = [], [], []
     for scale, bins in SCALES:
         policy, choices = every_entry((*PAPER_OPERATIONS, "Identity", *WHITE_BALANCE), scale, bins)
         images = varied_images(len(choices.fired), *size)
         cases.append((images, policy, choices))
-        steps.append(jax.jit(plan_steps)(images, policy, choices, np.uint8(128)))
-        extents.append((params := param_table(policy, *size)).extent)
-    low, high = np.min(extents, axis=0).tolist(), np.max(extents, axis=0).tolist()
-    widest = Extent(*((low[i][0], high[i][1]) for i in range(3)), reach=tuple(high[3]))
-    return cases, jax.tree.map(lambda *x: np.concatenate(x), *steps), params._replace(extent=widest)
+        params = param_table(policy, *size)
+        plan = partial(plan_steps, images.shape, params=params)
+        steps.append(jax.jit(plan)(policy, choices, np.uint8(128)))
+        affines.append(params.affines)
+    params = params._replace(affines=np.concatenate(affines, axis=1))
+    return cases, jax.tree.map(lambda *x: np.concatenate(x), *steps), params
 
 
 @pytest.mark.parametrize(
@@ -217,7 +218,8 @@ def ramps_and_their_autocontrast():
 @on_backends(cpu=IN_CI, tpu=IN_CI)
 def test_autocontrast_of_every_range(backend):
     def table(image):
-        return REGISTRY["AutoContrast"].table(image, 0, Indexing(histogram=None, take=take))
+        counts = histogram(image)
+        return REGISTRY["AutoContrast"].table(counts, 0, Indexing(histogram=None, take=take))
 
     ramps, expected = ramps_and_their_autocontrast()
     tables = jax.jit(jax.vmap(table))(ramps[:, None, :, None])

@@ -50,8 +50,8 @@ def run(batch, policy=INVERT, **options):
         ({"BoundingBox": {"xmin": np.zeros(N)}}, "['BoundingBox']", "boxes"),
         ({"objects": [{"bbox": [1, 2, 3, 4]}] * N}, "['objects'][0]['bbox']", "boxes"),
         ({"target": Target(np.arange(N), BOXES)}, "['target']['bbox']", "boxes"),
-        ({"keypoints": BOXES[..., :2]}, "['keypoints']", "boxes"),
-        ({"landmarks_2d": BOXES[..., :2]}, "['landmarks_2d']", "boxes"),
+        ({"kpts": BOXES[..., :2]}, "['kpts']", "keypoints"),
+        ({"landmarks_2d": BOXES[..., :2]}, "['landmarks_2d']", "keypoints"),
     ],
 )
 def test_an_entry_that_would_stay_behind_is_refused_by_name(entries, place, advice):
@@ -91,7 +91,9 @@ def mirror(image, _):
     return image[:, ::-1]
 
 
-@pytest.mark.parametrize("entries", [{"mask": MASK}, {"boxes": BOXES}, {"keypoints": BOXES}])
+@pytest.mark.parametrize(
+    "entries", [{"mask": MASK}, {"boxes": BOXES}, {"keypoints": BOXES[..., :2]}]
+)
 def test_a_custom_operation_may_move_pixels_unless_it_says_otherwise(entries):
     with pytest.raises(ValueError, match=r"Mirror may move.*moves_pixels=False|would not move"):
         run({"image": IMAGES} | entries, always(aajax.Operation("Mirror", mirror)))

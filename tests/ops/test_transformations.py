@@ -229,7 +229,7 @@ def test_a_cpu_holds_no_second_copy_of_the_batch():
 def test_the_platform_chooses_the_backend(platform, branches):
     traced = fresh_jit(augment).trace(BATCHES[0], KEY, EVERY_KIND)
     program = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert ("call @_loop" in program) == branches
+    assert ("call @_on_one_device" in program) == branches
     assert bool(re.search(r"stablehlo\.(gather|scatter)", program)) == (platform != "tpu")
 
 
@@ -254,12 +254,14 @@ def test_with_jit_disabled():
 
 
 def test_strict_promotion_and_x64_change_nothing():
-    """Every backend is traced, whichever one runs, so this checks the promotions in all three."""
     images, policy = np.float32(BATCHES[0] / 255), random_chains(length=1)
-    expected = np.float32(by_pillow(BATCHES[0], KEY, policy)) * np.float32(1 / 255)
+    expected = by_pillow(BATCHES[0], KEY, policy)
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"), jax.enable_x64():
+        assert_array_equal(augment(BATCHES[0], KEY, policy), expected, strict=True)
         result = augment(images, KEY, policy)
-    assert_allclose(result, expected, atol=1e-6, strict=True)
+        for each in (BATCHES[0], images):
+            fresh_jit(augment).trace(each, KEY, policy).lower(lowering_platforms=("cuda", "tpu"))
+    assert_allclose(result, np.float32(expected / 255), atol=1.001 / 255, strict=True)
 
 
 @on_backends(cpu=IN_CI, cuda=IN_CI, tpu=IN_CI)

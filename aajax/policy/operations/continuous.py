@@ -15,7 +15,7 @@ def holds_whole_levels(levels: jax.Array) -> jax.Array:
 
     Where Pillow's rounding adds up to more than a level, such an image is rounded in the same way.
     """
-    return jnp.all(jnp.abs(levels - jnp.round(levels)) < TOLERANCE)
+    return jnp.all(jnp.abs(levels - jnp.round(levels)) < TOLERANCE) & jnp.any(levels > 0.5)
 
 
 def channel_range(levels: jax.Array) -> tuple[jax.Array, jax.Array]:

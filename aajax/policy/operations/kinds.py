@@ -120,7 +120,7 @@ class Recolor(_Entry):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curve(Recolor):
-    """Maps each byte by itself: `curve(pixels, value)` is elementwise, for any shape of array."""
+    """Maps each byte by itself: `curve(pixels, value)` takes any array with channels last."""
 
     curve: ImageFunction
     pillow: PillowFunction
@@ -128,9 +128,9 @@ class Curve(Recolor):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Lookup(Recolor):
-    """Maps bytes through a table that depends on the image.
+    """Maps bytes through a table that depends on the image's histogram.
 
-    `table(image, value, indexing)` returns the table, of shape (channels, 256).
+    `table(counts, value, indexing)` takes and returns an array of shape (channels, 256).
     """
 
     table: Callable[[jax.Array, jax.Array, Indexing], jax.Array]

@@ -81,18 +81,37 @@ POSTERIZE = Curve(
 )
 
 
-def _equalize_table(image: jax.Array, _: jax.Array, indexing: Indexing) -> jax.Array:
+def _equalize_table(counts: jax.Array, *_: object) -> jax.Array:
     """Makes each channel's cumulative histogram linear. Like Pillow, ignores its highest level."""
-    below, total = _cumulative(indexing.histogram(image))
+    below, total = _cumulative(counts)
     step = total // 255
     spread = jnp.minimum((below + step // 2) // jnp.maximum(step, 1), 255)
     return jnp.where(step > 0, spread.astype(jnp.uint8), identity_table(len(below)))
 
 
 def _cumulative(counts: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Returns the number of pixels below each level, and below the highest occupied one."""
-    below = jnp.cumsum(counts, axis=1) - counts
-    return below, jnp.max(jnp.where(counts > 0, below, 0), axis=1, keepdims=True)
+    """Returns the number of pixels below each level, and below the highest occupied one.
+
+    It sums in rows of 16 levels, because XLA turns `cumsum` and longer sums into many kernels.
+    """
+    square = counts.reshape(-1, 16, 16)
+    row, column, other = (lax.broadcasted_iota(jnp.int32, (1, 16, 16, 16), i) for i in (1, 2, 3))
+    in_rows_above = jnp.where(other < row, square.sum(2, counts.dtype)[:, None, None], 0)
+    in_own_row = jnp.where(other < column, square[:, :, None], 0)
+    below = (in_rows_above + in_own_row).sum(3, counts.dtype).reshape(counts.shape)
+    return below, _occupied_range(below, counts)[1]
+
+
+def _occupied_range(values: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each channel's least and greatest value among the levels that have pixels, in one pass."""
+    most = np.uint32(2**32 - 1)
+    low, high = lax.reduce(
+        (jnp.where(counts > 0, values, most), jnp.where(counts > 0, values, 0)),
+        (most, np.uint32(0)),
+        lambda one, other: (jnp.minimum(one[0], other[0]), jnp.maximum(one[1], other[1])),
+        dimensions=(1,),
+    )
+    return low[:, None], high[:, None]
 
 
 def _equalize_levels(levels: jax.Array, value: jax.Array, indexing: Indexing) -> jax.Array:
@@ -102,7 +121,7 @@ def _equalize_levels(levels: jax.Array, value: jax.Array, indexing: Indexing) ->
     bins = jnp.minimum(place + TOLERANCE, 255).astype(jnp.uint8)
     counts = indexing.histogram(bins)
     below, total = _cumulative(counts)
-    rounded = _equalize_table(bins, value, indexing._replace(histogram=lambda _: counts))
+    rounded = _equalize_table(counts)
     share = 255 / jnp.maximum(total, 1).astype(levels.dtype)
     start = jnp.where(is_whole, rounded.astype(levels.dtype), below.astype(levels.dtype) * share)
     look_up = jax.vmap(indexing.take, in_axes=(0, 2), out_axes=2)
@@ -126,31 +145,18 @@ EQUALIZE = Lookup(
 )
 
 
-def _autocontrast_table(image: jax.Array, _: jax.Array, indexing: Indexing) -> jax.Array:
+def _autocontrast_table(counts: jax.Array, _: jax.Array, indexing: Indexing) -> jax.Array:
     """Stretches each channel so that its darkest level becomes 0 and its lightest 255."""
-    identity = identity_table(image.shape[-1])
-    low, high = _min_and_max(image)
-    level = jnp.clip(identity.astype(jnp.uint32), low, high)
-    stretched, remainder = jnp.divmod((level - low) * 255, jnp.maximum(high - low, 1))
-    is_high = (identity.astype(jnp.uint32) == high)[:, None]
-    flag_bytes = jnp.where(is_high, indexing.take(_rounding_errors(), low[:, 0]), 0).max(axis=2)
-    shifts = 8 * lax.broadcasted_iota(jnp.uint32, flag_bytes.shape, 1)
-    flags = jnp.sum(flag_bytes.astype(jnp.uint32) << shifts, axis=1, dtype=jnp.uint32)
-    is_one_lower = (flags[:, None] >> (stretched // 15)) & 1
-    stretched -= jnp.where(remainder == 0, is_one_lower, 0)
-    return jnp.where(high > low, stretched.astype(jnp.uint8), identity)
-
-
-def _min_and_max(image: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each channel's lowest and highest level, in one pass along an axis that vectorizes."""
-    planes = image.reshape(-1, image.shape[-1]).T
-    low, high = lax.reduce(
-        (planes, planes),
-        (np.uint8(255), np.uint8(0)),
-        lambda one, other: (jnp.minimum(one[0], other[0]), jnp.maximum(one[1], other[1])),
-        dimensions=(1,),
-    )
-    return low.astype(jnp.uint32)[:, None], high.astype(jnp.uint32)[:, None]
+    identity = identity_table(len(counts)).astype(jnp.uint32)
+    low, high = _occupied_range(identity, counts)
+    above_low, span = jnp.clip(identity, low, high) - low, jnp.maximum(high - low, 1)
+    stretched = lax.div(above_low * 255, jnp.broadcast_to(span, counts.shape))
+    of_low = indexing.take(_rounding_errors(), low[:, 0])
+    flag_bytes = jax.vmap(indexing.take)(of_low, high).astype(jnp.uint32)
+    flags = flag_bytes[..., 0] | flag_bytes[..., 1] << 8 | flag_bytes[..., 2] << 16
+    is_one_lower = (flags >> lax.div(stretched, np.uint32(15))) & 1
+    stretched -= jnp.where(stretched * span == above_low * 255, is_one_lower, 0)
+    return jnp.where(high > low, stretched, identity).astype(jnp.uint8)
 
 
 @cache
@@ -159,7 +165,7 @@ def _rounding_errors() -> np.ndarray:
 
     That happens only when the exact result r is a whole number and a multiple of 15 or 17. For one
     (low, high) such results are at least 15 apart, so bit r // 15 of three bytes flags it. The
-    table is indexed by [low, byte, high].
+    table is indexed by [low, high, byte].
     """
     low, high = np.indices((256, 256))
     span = np.maximum(high - low, 1)
@@ -169,7 +175,7 @@ def _rounding_errors() -> np.ndarray:
         above_low, remainder = np.divmod(result * span, 255)
         too_low = (remainder == 0) & ((low + above_low) * scale - low * scale < result)
         flags[too_low] |= 1 << (result // 15)
-    return np.stack([flags >> shift for shift in (0, 8, 16)], axis=1).astype(np.uint8)
+    return np.stack([flags >> shift for shift in (0, 8, 16)], axis=2).astype(np.uint8)
 
 
 AUTOCONTRAST = Lookup(

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.policy.operations.kinds import Indexing, Lookup, Magnitude
-from aajax.policy.operations.tone import identity_table
+from aajax.policy.operations.kinds import Curve, Indexing, Magnitude
 
 # In 128ths, so that both forms can use whole numbers. The last bin is 75%.
 _CHANGE = Magnitude(
@@ -16,15 +15,15 @@ _CHANGE = Magnitude(
 )
 
 
-def _white_balance(name: str, halves: tuple[int, int, int]) -> Lookup:
+def _white_balance(name: str, halves: tuple[int, int, int]) -> Curve:
     """Multiplies red, green and blue by 1 + value * halves / 2. One channel is left as it is."""
 
-    def table(image: jax.Array, value: jax.Array, _: Indexing) -> jax.Array:
-        levels = identity_table(image.shape[-1])
-        if len(levels) == 1:
-            return levels
-        gains = 256 + (128 * value).astype(jnp.int32) * np.array(halves, np.int32)[:, None]
-        return jnp.minimum((levels.astype(jnp.int32) * gains + 128) >> 8, 255).astype(jnp.uint8)
+    def curve(pixels: jax.Array, value: jax.Array) -> jax.Array:
+        if pixels.shape[-1] == 1:
+            return pixels
+        gains = 256 + (128 * value).astype(jnp.int32) * np.array(halves, np.int32)
+        scaled = pixels.astype(jnp.int32) * jnp.broadcast_to(gains, pixels.shape)
+        return jnp.minimum((scaled + 128) >> 8, 255).astype(jnp.uint8)
 
     def pillow(image: Any, value: float) -> Any:
         if image.mode == "L":
@@ -36,10 +35,10 @@ def _white_balance(name: str, halves: tuple[int, int, int]) -> Lookup:
         gains = 1 + value * np.array([[halves]], np.float32) / 2
         return levels if levels.shape[-1] == 1 else levels * gains.astype(levels.dtype)
 
-    return Lookup(
+    return Curve(
         name=name,
         magnitude=_CHANGE,
-        table=table,
+        curve=curve,
         continuous=continuous,
         pillow=pillow,
         needs_color=True,
