@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from aajax import train as train
     from aajax import transforms as transforms
     from aajax.ops.augment import apply, augment
+    from aajax.ops.boxes import convert_boxes
     from aajax.ops.choices import Choices, draw
     from aajax.policy.load import load_policy
     from aajax.policy.operations import Operation
+    from aajax.policy.sampling import Sampling
     from aajax.policy.search_free import randaugment
     from aajax.policy.table import Policy
 
@@ -23,8 +25,10 @@ __all__ = [
     "Choices",
     "Operation",
     "Policy",
+    "Sampling",
     "apply",
     "augment",
+    "convert_boxes",
     "draw",
     "load_policy",
     "randaugment",
@@ -36,8 +40,10 @@ _DEFINED_IN = {
     "Choices": "aajax.ops.choices",
     "Operation": "aajax.policy.operations",
     "Policy": "aajax.policy.table",
+    "Sampling": "aajax.policy.sampling",
     "apply": "aajax.ops.augment",
     "augment": "aajax.ops.augment",
+    "convert_boxes": "aajax.ops.boxes",
     "draw": "aajax.ops.choices",
     "load_policy": "aajax.policy.load",
     "randaugment": "aajax.policy.search_free",

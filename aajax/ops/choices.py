@@ -122,7 +122,7 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
         [[[True, False]], [[True, False]]]
     """
     check_policy(policy)
-    _check_key(rng)
+    check_key(rng)
     if not isinstance(count, Integral):
         raise TypeError(
             f"`count` must be a Python integer (static under jit), got {short_repr(count)}"
@@ -205,9 +205,10 @@ def log_gamma(key: jax.Array, alpha: float, shape: tuple[int, ...]) -> jax.Array
     return jnp.log(d * jnp.sum(first * cube, axis=0)) + jnp.log(uniform[12]) / alpha
 
 
-def pick(fraction: jax.Array, options: int) -> jax.Array:
+def pick(fraction: jax.Array, options: int | jax.Array) -> jax.Array:
     """Turns a uniform fraction in [0, 1) into a uniform index below `options`."""
-    return jnp.minimum((fraction * options).astype(jnp.int32), max(options - 1, 0))
+    last = max(options - 1, 0) if isinstance(options, int) else options - 1
+    return jnp.minimum((fraction * jnp.float32(options)).astype(jnp.int32), last)
 
 
 def check_policy(policy: object) -> None:
@@ -265,7 +266,7 @@ def _could_come_from(choices: Choices, policy: Policy) -> bool:
     )
 
 
-def _check_key(rng: jax.Array) -> None:
+def check_key(rng: jax.Array) -> None:
     dtype = getattr(rng, "dtype", None)
     typed = dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key)
     if not typed and dtype != jnp.uint32:

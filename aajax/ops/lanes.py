@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 # Each lane is compiled, so more of them make the first call longer.
 _MOST_LANES = 8
@@ -25,6 +26,16 @@ def in_lanes(
     traced_once = jax.jit(loop)
     each = jax.tree.transpose(jax.tree.structure((images, work)), None, parts)
     return jnp.concatenate([traced_once(*part) for part in each])
+
+
+def map_in_lanes(
+    function: Callable[[jax.Array, Any], jax.Array], images: jax.Array, work: Any
+) -> jax.Array:
+    """Calls `function` on one image at a time, which keeps its temporary arrays in the cache."""
+    batch_axes = images.shape[:-3]
+    flat = jax.tree.map(lambda array: lax.collapse(array, 0, len(batch_axes)), (images, work))
+    result = in_lanes(lambda *own: lax.map(lambda one: function(*one), own), *flat)
+    return result.reshape(*batch_axes, *result.shape[1:])
 
 
 def _cores_a_device() -> int:

@@ -54,7 +54,7 @@ class PixelFormat(NamedTuple):
 
     def fill_for(self, fill: jax.Array, dtype: Any) -> jax.Array:
         """Returns a color that `fill_color` gave as pixels of this format."""
-        return fill if dtype == jnp.uint8 else self.from_levels(fill.astype(jnp.float32), dtype)
+        return fill if dtype == jnp.uint8 else self.from_levels(jnp.float32(fill), dtype)
 
 
 def as_floats(pixels: jax.Array) -> jax.Array:

@@ -73,7 +73,7 @@ def timm_policy(text: str) -> Policy:
         if name == "rand":
             return _rand_augment(parts)
         if name == "augmix":
-            return _augmix(**_numbers(parts, _AUGMIX_PARTS))
+            return augmix_policy(**_numbers(parts, _AUGMIX_PARTS))
         return _auto_augment(name, **_numbers(parts, _NOISE))
     except InputError as error:
         raise InputError(f"timm's policy {short_repr(text)}: {error}") from None
@@ -105,7 +105,7 @@ def _rand_augment(parts: list[str]) -> Policy:
     )
 
 
-def _augmix(
+def augmix_policy(
     m: int = 3, w: int = 3, d: int = 0, a: float = 1, b: int = 0, mstd: float | None = None
 ) -> Policy:
     """timm's `b` asks for the same mixture with other rounding, so it changes nothing here."""

@@ -1,1 +1,36 @@
-"""What surrounds a policy on the device: flips, crops, color jitter and standardizing."""
+"""A training recipe on the device: crops, flips, jitter, a policy, normalizing, erasing and mixing.
+
+Each function here returns a `Transform`: a pure function of a batch and a key, with a draw for
+every example.
+
+    prepare = T.chain(T.random_resized_crop(224), T.flip(), T.normalize(mean, std), T.erase())
+    batch = jax.jit(prepare)(batch, key)
+"""
+
+from aajax.transforms.color import color_jitter, inception_jitter, normalize
+from aajax.transforms.compose import chain, choice
+from aajax.transforms.erasing import cutout, erase
+from aajax.transforms.geometry import center_crop, flip, pad_and_crop, random_resized_crop, resize
+from aajax.transforms.mixing import cutmix, mixup
+from aajax.transforms.policies import augmix, policy
+from aajax.transforms.transform import Transform
+
+__all__ = [
+    "Transform",
+    "augmix",
+    "center_crop",
+    "chain",
+    "choice",
+    "color_jitter",
+    "cutmix",
+    "cutout",
+    "erase",
+    "flip",
+    "inception_jitter",
+    "mixup",
+    "normalize",
+    "pad_and_crop",
+    "policy",
+    "random_resized_crop",
+    "resize",
+]

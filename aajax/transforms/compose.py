@@ -1,0 +1,144 @@
+"""Transforms that are made of others: one after another, or one at random for each example."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import isfunction
+from typing import Any, NoReturn, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aajax.errors import short_repr
+from aajax.ops.augment import count_of
+from aajax.ops.batch import images_of, with_entries
+from aajax.ops.sharding import on_auto_axes
+from aajax.transforms.arguments import checked_number
+from aajax.transforms.mixing import as_weights
+from aajax.transforms.transform import About, AboutArguments, Transform, fractions
+
+Part = Callable[[Any, jax.Array], Any]
+
+
+def chain(*transforms: Part, **about: Unpack[AboutArguments]) -> Transform:
+    """Applies transforms one after another. With none, it changes nothing.
+
+    Args:
+        *transforms: transforms, or your own functions of a batch and a key. The one at index i
+            gets the key `jax.random.fold_in(key, i)`.
+        **about: what all of them need to know about the batch, as `aajax.augment` takes it:
+            `value_range`, `bands`, `ignore_label` and `keypoint_pairs`. A transform's own wins.
+
+    Returns:
+        The transform.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> from aajax import transforms as T
+        >>> prepare = T.chain(T.center_crop(4), T.normalize(0, 1), value_range=(0, 4096))
+        >>> prepare(np.full((2, 8, 8, 1), 1024, np.uint16), jax.random.key(0))[0, 0, 0].tolist()
+        [0.25]
+    """
+    return Chain(_checked(transforms), about=About.of(about))
+
+
+def choice(
+    *transforms: Part, weights: Sequence[float] | None = None, **about: Unpack[AboutArguments]
+) -> Transform:
+    """Gives each example the result of one of the transforms, at random.
+
+    All of them run on the whole batch, and their results must have the same shapes and dtypes.
+
+    Args:
+        *transforms: transforms, or your own functions of a batch and a key. `chain()` stands for
+            no change.
+        weights: how likely each is; by default, equally.
+        **about: `value_range`, `bands`, `ignore_label` or `keypoint_pairs`, as in `chain`.
+
+    Returns:
+        The transform.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> from aajax import transforms as T
+        >>> batch = {"image": np.zeros((4, 8, 8, 3), np.float32), "label": np.arange(4)}
+        >>> T.choice(T.mixup(10), T.cutmix(10))(batch, jax.random.key(0))["label"].shape
+        (4, 10)
+    """
+    given = [1] * len(transforms) if weights is None else list(weights)
+    shares = [checked_number("weights", each, 0, 1e30) for each in given]
+    if len(shares) != len(transforms) or not sum(shares):
+        raise ValueError("choice needs at least one transform, and `weights` one number for each")
+    ends = tuple(np.cumsum(shares)[:-1] / sum(shares))
+    return Choice(_checked(transforms), ends, about=About.of(about))
+
+
+def _checked(transforms: tuple[Part, ...]) -> tuple[Part, ...]:
+    for each in transforms:
+        is_uncalled = isfunction(each) and each.__module__.startswith("aajax.transforms")
+        if not callable(each) or is_uncalled:
+            raise TypeError(f"expected a transform, such as T.flip(); got {short_repr(each)}")
+    return transforms
+
+
+@dataclass(frozen=True)
+class _Composite(Transform):
+    parts: tuple[Part, ...]
+
+    def draw(self, *_: Any) -> NoReturn:  # type: ignore[override]
+        raise TypeError("a chain or a choice has no parameters of its own; use its `parts`")
+
+    def _run_part(self, index: int, batch: Any, key: jax.Array, outer: About) -> Any:
+        part, key = self.parts[index], jax.random.fold_in(key, index)
+        if isinstance(part, Transform):
+            return part.run(batch, key, self.about.within(outer))
+        return part(batch, key)
+
+
+class Chain(_Composite):
+    def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
+        for index in range(len(self.parts)):
+            batch = self._run_part(index, batch, key, outer)
+        return batch
+
+
+@dataclass(frozen=True)
+class Choice(_Composite):
+    ends: tuple[float, ...]  # the cumulative chance of each part but the last
+
+    def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
+        images = images_of(batch, self.about.within(outer).bands)
+        results = [self._run_part(index, batch, key, outer) for index in range(len(self.parts))]
+        drawn = fractions(jax.random.fold_in(key, len(self.parts)), count_of(images))
+        chosen = jnp.sum(drawn[:, None] >= np.array([self.ends], np.float32), axis=1)
+        chosen = chosen if images.ndim > 3 else chosen[0]
+        if not isinstance(batch, Mapping):
+            return _select("the images", chosen, results)
+        if any(each.keys() != results[0].keys() for each in results):
+            raise ValueError("the transforms of a choice must return the same entries")
+        options = {name: [each[name] for each in results] for name in results[0]}
+        changed = {
+            name: _select(repr(name), chosen, values)
+            for name, values in options.items()
+            if any(value is not values[0] for value in values)
+        }
+        return with_entries(results[0], changed)
+
+
+def _select(name: str, chosen: jax.Array, values: list[Any]) -> jax.Array:
+    options = list(map(jnp.asarray, values))
+    if name == "'label'" and (mixed := [each for each in options if each.ndim == 2]):
+        options = [as_weights(each, mixed[0].shape[1]) for each in options]
+    if len(types := {f"{each.dtype} of shape {each.shape}" for each in options}) > 1:
+        raise ValueError(
+            f"the transforms of a choice must agree on {name}, but they give "
+            + " and ".join(sorted(types))
+        )
+
+    def select(chosen: jax.Array, result: jax.Array, *others: jax.Array) -> jax.Array:
+        chosen = jnp.expand_dims(chosen, range(chosen.ndim, result.ndim))
+        for index, other in enumerate(others, start=1):
+            result = jnp.where(chosen == index, other, result)
+        return result
+
+    return on_auto_axes(select, like=options[0])(chosen, *options)

@@ -1,0 +1,111 @@
+"""A policy as a transform."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import jax
+
+from aajax.ops.augment import Options, apply_to_entries, count_of
+from aajax.ops.batch import annotations_of, images_of, with_entries
+from aajax.ops.choices import Choices, check_choices, check_policy, draw
+from aajax.ops.other_entries import check_other_entries, moves_pixels
+from aajax.ops.pixel_format import Fill
+from aajax.ops.warps import checked_interpolation
+from aajax.policy.load import load_policy
+from aajax.policy.table import MAX_STEPS, Policy
+from aajax.policy.timm_strings import augmix_policy
+from aajax.transforms.arguments import checked_count, checked_number
+from aajax.transforms.transform import About, AboutArguments, Shape, Transform
+
+
+def policy(
+    policy: Policy | str | os.PathLike[str],
+    *,
+    fill: Fill = 128,
+    interpolation: str = "nearest",
+    **about: Unpack[AboutArguments],
+) -> Transform:
+    """Applies a policy, exactly as `aajax.augment` does with the same key.
+
+    Args:
+        policy: a `Policy`, or anything that `aajax.load_policy` takes.
+        fill: the color of uncovered pixels and of Cutout, from 0 to 255 for any dtype.
+        interpolation: how its warps sample the image: "nearest", "bilinear" or "bicubic".
+        **about: `value_range`, `bands`, `ignore_label` or `keypoint_pairs`, as in `chain`.
+
+    Returns:
+        The transform. It draws `aajax.Choices`.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> from aajax import transforms as T
+        >>> T.policy("3a")(np.zeros((2, 8, 8, 3), np.uint8), jax.random.key(0)).shape
+        (2, 8, 8, 3)
+    """
+    table = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
+    check_policy(table)
+    return ApplyPolicy(table, fill, checked_interpolation(interpolation), about=About.of(about))
+
+
+def augmix(
+    magnitude: int = 3,
+    *,
+    width: int = 3,
+    depth: int | None = None,
+    alpha: float = 1.0,
+    fill: Fill = 128,
+    interpolation: str = "bilinear",
+    **about: Unpack[AboutArguments],
+) -> Transform:
+    """AugMix (Hendrycks et al. 2020), as timm defines it. It refuses masks, boxes and keypoints.
+
+    Args:
+        magnitude: each operation's is uniform from 0 to this, where 10 is the strongest.
+        width: the number of chains of operations whose results are mixed.
+        depth: the operations in a chain; by default 1 to 3, at random.
+        alpha: the concentration of the Dirichlet and Beta distributions of the weights.
+        fill: the color of uncovered pixels, from 0 to 255 for any dtype.
+        interpolation: how its warps sample the image: "nearest", "bilinear" or "bicubic".
+        **about: `value_range`, `bands`, `ignore_label` or `keypoint_pairs`, as in `chain`.
+
+    Returns:
+        The transform. It draws `aajax.Choices`.
+
+    Example:
+        >>> import aajax
+        >>> aajax.transforms.augmix(5, width=4).policy == aajax.load_policy("augmix-m5-w4")
+        True
+    """
+    table = augmix_policy(
+        m=checked_count("magnitude", magnitude, 0, 10),
+        w=checked_count("width", width, 1, MAX_STEPS),
+        d=0 if depth is None else checked_count("depth", depth, 1, MAX_STEPS),
+        a=checked_number("alpha", alpha, 1e-3, 1e6),
+    )
+    return policy(table, fill=fill, interpolation=interpolation, **about)
+
+
+@dataclass(frozen=True, eq=False)
+class ApplyPolicy(Transform):
+    """The policy may be traced, so this transform is never a static argument."""
+
+    policy: Policy
+    fill: Fill
+    interpolation: str
+
+    name = "the policy"
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def draw(self, key: jax.Array, shape: Shape) -> Choices:
+        return draw(self.policy, key, 1 if len(shape) == 3 else shape[0])
+
+    def _to_batch(self, batch: Any, drawn: Choices, about: About) -> Any:
+        images = images_of(batch, about.bands)
+        check_choices(drawn, self.policy, count_of(images))
+        if moves_pixels(self.policy):
+            check_other_entries(batch, images.shape, self.name)
+        given: Any = {name: value for name, value in about._asdict().items() if value is not None}
+        options = Options(self.fill, interpolation=self.interpolation, **given)
+        entries = annotations_of(batch) | {"image": images}
+        return with_entries(batch, apply_to_entries(entries, self.policy, drawn, options))

@@ -1,0 +1,173 @@
+"""`Transform`: draw, then apply. This is what all transforms share."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, TypedDict
+
+import jax
+import jax.numpy as jnp
+
+from aajax.ops import annotations
+from aajax.ops.batch import annotations_of, images_of, with_entries
+from aajax.ops.choices import check_key
+from aajax.ops.other_entries import check_other_entries
+from aajax.ops.pixel_format import PixelFormat, ValueRange, check_values, pixel_format
+from aajax.ops.sharding import on_auto_axes
+from aajax.transforms.arguments import frozen
+
+Entries = dict[str, Any]  # "image" and its annotations, each with an axis of examples
+Shape = tuple[int, ...]
+
+
+class AboutArguments(TypedDict, total=False):
+    """What every transform can be told about the batch. They mean the same as in `augment`."""
+
+    value_range: ValueRange
+    bands: int
+    ignore_label: int
+    keypoint_pairs: Sequence[tuple[int, int]]
+
+
+class About(NamedTuple):
+    """The same, hashable. None leaves a setting to the chain around the transform."""
+
+    value_range: ValueRange | None = None
+    bands: int | None = None
+    ignore_label: int | None = None
+    keypoint_pairs: tuple[tuple[int, int], ...] | None = None
+
+    @classmethod
+    def of(cls, arguments: AboutArguments) -> "About":
+        if unknown := [name for name in arguments if name not in cls._fields]:
+            raise TypeError(f"this transform has no argument `{unknown[0]}`")
+        return cls(**{name: frozen(value) for name, value in arguments.items()})
+
+    def within(self, outer: "About") -> "About":
+        pairs = zip(self, outer, strict=True)
+        return About._make(theirs if own is None else own for own, theirs in pairs)
+
+    def pixels(self, images: jax.Array) -> PixelFormat:
+        return pixel_format(images, self.value_range, self.bands)
+
+    def label_for(self, mask: jax.Array) -> Any:
+        label = 255 if self.ignore_label is None else self.ignore_label
+        return annotations.checked_label(label, mask)
+
+
+@dataclass(frozen=True)
+class Transform:
+    """A pure function of a batch and a key. The functions of `aajax.transforms` make them.
+
+    A batch is what `aajax.augment` takes: images, or a dict with an "image". Calling a transform
+    is `draw` followed by `apply`.
+
+    Attributes:
+        about: what it was told about the batch.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> from aajax import transforms as T
+        >>> images, flip = np.uint8([[[[1], [2]]]] * 2), T.flip()
+        >>> flip.draw(jax.random.key(0), images.shape).shape
+        (2,)
+        >>> flip.apply(images, np.array([True, False]))[:, 0, :, 0].tolist()
+        [[2, 1], [1, 2]]
+    """
+
+    about: About = field(default=About(), kw_only=True, repr=False)
+
+    name: ClassVar[str] = "the transform"
+    moves_pixels: ClassVar[bool] = False
+    reads_range: ClassVar[bool] = False  # whether it needs the values of black and white
+    reads_label: ClassVar[bool] = False
+
+    def __call__(self, batch: Any, key: jax.Array) -> Any:
+        check_key(key)
+        return self.run(self._checked(batch), key, About())
+
+    def draw(self, key: jax.Array, shape: Shape) -> Any:
+        """Returns the random parameters for images of this shape, with an item for each example."""
+        check_key(key)
+        return _draw(self, key, 1 if len(shape) == 3 else shape[0], *shape[-3:-1])
+
+    def apply(self, batch: Any, drawn: Any) -> Any:
+        """Applies parameters that `draw` returned, or that you wrote in the same form."""
+        shape = images_of(batch, self.about.bands).shape
+        expected = jax.eval_shape(lambda: self.draw(jax.random.key(0), shape))
+        if jax.tree.map(jnp.shape, drawn) != jax.tree.map(jnp.shape, expected):
+            raise ValueError(f"{self.name} needs parameters like {expected}, as `draw` returns")
+        return self._to_batch(self._checked(batch), drawn, self.about)
+
+    def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
+        """Like a call, inside a chain that has checked the annotations."""
+        about = self.about.within(outer)
+        return self._to_batch(batch, self.draw(key, images_of(batch, about.bands).shape), about)
+
+    def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Any:
+        return None
+
+    def _apply(self, entries: Entries, drawn: Any, about: About) -> Entries:
+        """Returns the entries that change."""
+        raise NotImplementedError
+
+    def _check(self, entries: Entries) -> None:
+        """Refuses entries that it cannot take. Outside jit, their values can be seen here."""
+
+    def _checked(self, batch: Any) -> Any:
+        if not (entries := annotations_of(batch)):
+            return batch
+        images = images_of(batch, jnp.shape(batch.get("image", ()))[-1])
+        return with_entries(batch, annotations.checked(entries, images.shape))
+
+    def _to_batch(self, batch: Any, drawn: Any, about: About) -> Any:
+        images = images_of(batch, about.bands)
+        if self.moves_pixels:
+            check_other_entries(batch, images.shape, self.name)
+        if self.reads_range:
+            check_values(images, about.pixels(images).value_range)  # type: ignore[arg-type]
+        entries = annotations_of(batch) | {"image": images}
+        if self.reads_label and isinstance(batch, Mapping) and "label" in batch:
+            entries["label"] = jnp.asarray(batch["label"])
+        self._check(entries)
+        return with_entries(batch, _apply(self, entries, drawn, about))
+
+
+@partial(jax.jit, static_argnums=(0, 2, 3, 4))
+def _draw(transform: Transform, key: jax.Array, count: int, height: int, width: int) -> Any:
+    return transform._draw(key, count, height, width)
+
+
+@partial(jax.jit, static_argnums=(0, 3))
+def _apply(transform: Transform, entries: Entries, drawn: Any, about: About) -> Entries:
+    if entries["image"].ndim > 3:
+        return transform._apply(entries, drawn, about)
+    batch_of_one = {name: value[None] for name, value in entries.items()}
+    return {name: value[0] for name, value in transform._apply(batch_of_one, drawn, about).items()}
+
+
+def on_batch(function: Callable[..., jax.Array], images: jax.Array, *drawn: Any) -> jax.Array:
+    """Calls a function of NHWC images, for clips on every frame. The result keeps the sharding."""
+    if images.ndim == 5:
+        function = jax.vmap(function, (1, *[None] * len(drawn)), 1)
+    return on_auto_axes(function, like=images)(images, *drawn)
+
+
+def on_mask(function: Callable[..., jax.Array], entries: Entries, *drawn: Any) -> Entries:
+    """The same for the mask, if there is one. The function sees it as images with one channel."""
+    if (mask := entries.get("mask")) is None:
+        return {}
+    if mask.ndim == entries["image"].ndim:
+        return {"mask": on_batch(function, mask, *drawn)}
+    return {"mask": on_batch(function, mask[..., None], *drawn)[..., 0]}
+
+
+def fractions(key: jax.Array, *shape: int) -> jax.Array:
+    """Uniform numbers from 0 to 1, drawn flat because a short last axis is slow on a CPU."""
+    return jax.random.uniform(key, (math.prod(shape),), jnp.float32).reshape(shape)
+
+
+def per_image(values: jax.Array) -> jax.Array:
+    """Gives a value for each example the axes of NHWC images."""
+    return values[:, None, None, None]
