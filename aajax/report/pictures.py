@@ -78,7 +78,7 @@ def through_sub_policy(
         sampling=Sampling(sampling.magnitude_std, sampling.magnitude_max, uniform),
     )
     key = jax.random.fold_in(jax.random.key(seed), number)
-    return np.asarray(augment(images, alone, key, **({"bands": bands} if bands else {})))
+    return np.asarray(augment(images, alone, key, bands=bands))
 
 
 def grid(images: np.ndarray, columns: int) -> bytes:

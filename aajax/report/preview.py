@@ -15,7 +15,7 @@ from aajax.data.depth import PixelScale
 from aajax.data.file_scale import Depth, scale_of_files
 from aajax.data.files import read_file
 from aajax.data.pixels import Picture, UnreadableImageError, to_array
-from aajax.data.samples import as_picture, read_samples
+from aajax.data.samples import as_picture, has_band_as_alpha, read_samples
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, write_atomically
 from aajax.ops.augment import augment
@@ -65,8 +65,9 @@ def preview(
         raise InputError(f"`out` must name a .png file, got {out}")
     if Path(out).resolve() in (Path(path).resolve() for path in paths):
         raise InputError(f"{out} is one of the images; give another `out`")
-    depths = {str(path): depth for path in paths if (depth := _read(path, _depth))}
-    read = partial(_picture, scale_of_files(depths, len(paths)), image_size or LARGEST)
+    bands = 4 if all(_read(path, has_band_as_alpha) for path in paths) else None
+    depths = {str(path): depth for path in paths if (depth := _read(path, partial(_depth, bands)))}
+    read = partial(_picture, bands, scale_of_files(depths, len(paths)), image_size or LARGEST)
     pictures = [_read(path, read) for path in paths]
     batch = _as_batch(pictures, image_size, must_be_square="Transpose" in policy.operations)
     write_atomically(out, _draw(policy, batch.repeat(draws, axis=0), numbers, seed))
@@ -80,13 +81,13 @@ def _read(path: Path, read: Callable[[BinaryIO], T]) -> T:
         raise InputError(f"cannot read the image {path}: {error}") from None
 
 
-def _depth(file: BinaryIO) -> Depth | None:
-    return Depth.of(read_samples(file, detail=1))
+def _depth(bands: int | None, file: BinaryIO) -> Depth | None:
+    return Depth.of(read_samples(file, bands, detail=1))
 
 
-def _picture(scale: PixelScale, size: int, file: BinaryIO) -> Picture:
+def _picture(bands: int | None, scale: PixelScale, size: int, file: BinaryIO) -> Picture:
     """A large image is made a square at once, so that only one is ever held at its full size."""
-    image = as_picture(read_samples(file, detail=2 * size), scale)
+    image = as_picture(read_samples(file, bands, detail=2 * size), scale)
     is_large = max(image.size) > max(size, LARGEST)
     return center_crop(image, min(size, *image.size)) if is_large else image
 

@@ -52,9 +52,7 @@ class Preprocessing:
         baseline_key, policy_key, cutout_key = jax.random.split(key, 3)
         images = jax.vmap(self._baseline)(images, jax.random.split(baseline_key, len(images)))
         if policy is not None:
-            images = augment(
-                images, policy, policy_key, **({"bands": self.bands} if self.bands else {})
-            )
+            images = augment(images, policy, policy_key, bands=self.bands)
         inputs = self.standardize(images)
         if self.cutout:
             count, height, width, channels = inputs.shape

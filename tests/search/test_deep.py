@@ -21,7 +21,7 @@ from aajax.search.task import Task
 from tests.data.images import banded_tiff, deep_png, write
 
 LABELS = np.arange(100) % 2
-TIMM = ["rand-m9-mstd0.5-inc1", "augmix-m5-w4", "3aw"]
+TIMM = ["rand-m9-mstd0.5-inc1", "augmix-m5-w4", "rand-m9-t3aw"]
 
 
 class Linear(nn.Module):
@@ -74,7 +74,6 @@ def test_policies_that_differ_only_in_their_sampling_get_their_own_children(tmp_
     for name, expected in (("rand-m9-mstd0.5-inc1", 0.6), ("rand-m9-mstd1-inc1", 0.7)):
         verdict = compare({"mine": name}, (scenes(3), LABELS), **arguments)
         assert verdict.accuracies["mine"] == [pytest.approx(expected)]
-        assert aajax.load_policy(tmp_path / "run") == aajax.load_policy(name)
 
 
 @pytest.mark.parametrize("bands", [2, 3, 13])

@@ -142,10 +142,10 @@ def test_a_pretrained_model_gets_the_contrast_of_deep_gray_images(tmp_path):
 
 def test_a_workdirs_statistics_are_kept_only_on_its_own_scale(scans):
     root, images, model = scans
-    same, other = load_dataset(root / "data"), load_dataset((images - 2000, LABELS))
+    same, other = load_dataset(root / "data"), load_dataset(((images - 2000) * 9, LABELS))
     assert load_weights(model.workdir, same, None, Progress()).inputs == model.inputs
     mean = load_weights(model.workdir, other, None, Progress()).inputs.mean
-    assert mean == pytest.approx([(images.mean() - 2000) / 63] * 3)
+    assert mean == pytest.approx([(images.mean() - 2000) * 9 / 511] * 3, abs=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [np.uint16, np.float32])

@@ -110,9 +110,7 @@ def _probe(
         for magnitude in PROBED_MAGNITUDES if uses_magnitude(name) else (0,):
             rows = [[(name, 1.0, magnitude)]]
             policy = Policy.from_sub_policies(rows, config.scale, operations=config.choices)
-            changed = np.asarray(
-                augment(images, policy, key, **({"bands": config.bands} if config.bands else {}))
-            )
+            changed = np.asarray(augment(images, policy, key, bands=config.bands))
             if change := np.abs(changed.astype(np.float32) - images).mean(dtype=np.float64):
                 loss = (clean - reward(plan.children.logits(state, changed)[0])) / skill
                 yield change, Probe(str(name), magnitude, round(min(max(loss, 0.0), 1.0), 4))
