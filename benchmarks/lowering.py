@@ -3,28 +3,36 @@
 python benchmarks/lowering.py [--platforms tpu cuda] [--cases NAME ...] [--no-released]
 
 It needs no accelerator. These are counts of the exported StableHLO program, before a compiler
-fuses anything, and not times. `program_counts.py` defines them. The release cannot read timm's
-strings, so there `randaugment(2, 9)` stands for one, and it has no bilinear warps.
+fuses anything, and not times. `program_counts.py` defines them. A loop whose trips depend on the
+draws, called open here, gets its mean over 100 keys. The release cannot read timm's strings, so
+there `randaugment(2, 9)` stands for one, and it has no bilinear warps.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
-from contextlib import ExitStack
-from itertools import product
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import count, product
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import jax
-from program_counts import Counts, count_kernels, count_operations
+from jax.experimental.xla_metadata import set_xla_metadata
+from program_counts import MEAN_TRIPS, Counts, count_kernels, count_operations
 from released import RELEASED, ROOT, released_source
 
 import aajax
 
 SHAPE = (64, 224, 224, 3)
 TIMM = "rand-m9-mstd0.5-inc1"
-CASES = {
+SEEDS = 100
+CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "imagenet": ("imagenet", {}),
     TIMM: (TIMM, {}),
     "bilinear": (TIMM, {"interpolation": "bilinear"}),
@@ -39,14 +47,63 @@ def print_counts(version: str, platform: str, case: str) -> None:
     is_unknown = version == RELEASED and name == TIMM
     policy = aajax.randaugment(2, 9) if is_unknown else aajax.load_policy(name)
     augment = aajax.augment
-    jitted = jax.jit(lambda images, seed: augment(images, policy, jax.random.key(seed), **options))
+
+    def program(images: jax.Array, seed: jax.Array) -> jax.Array:
+        return augment(images, policy, jax.random.key(seed), **options)
+
     shapes = jax.ShapeDtypeStruct(SHAPE, "uint8"), jax.ShapeDtypeStruct((), "uint32")
     anywhere = [jax.export.DisabledSafetyCheck.platform()]
-    exported = jax.export.export(jitted, platforms=[platform], disabled_checks=anywhere)(*shapes)
+    export = jax.export.export(jax.jit(program), platforms=[platform], disabled_checks=anywhere)
+    exported = export(*shapes)
+    if count_operations(exported.mlir_module()).open_loops:
+        trips = _mean_trips(program, platform)
+        with _at_open_loops(platform, lambda loop, _: set_xla_metadata(**trips.get(loop, {}))):
+            exported = export(*shapes)
     kernels = None
     if platform == "cuda":
         kernels = count_kernels(jax.jit(exported.call).lower(*shapes).compile().as_text() or "")
     print(json.dumps([count_operations(exported.mlir_module()), kernels]))
+
+
+def _mean_trips(program: Callable[..., Any], platform: str) -> dict[int, dict[str, str]]:
+    """By the number of each open loop. It runs, on the CPU, only what decides their trips."""
+    seen: dict[int, list[int]] = defaultdict(list)
+
+    def record(loop: int, trips: jax.Array) -> AbstractContextManager[None]:
+        jax.debug.callback(lambda value: seen[loop].append(int(value)), trips)
+        return nullcontext()
+
+    @jax.jit
+    def run(seed: jax.Array) -> None:
+        program(jax.numpy.zeros(SHAPE, "uint8"), seed)
+
+    with _at_open_loops(platform, record):
+        for seed in range(SEEDS):
+            run(seed)
+        jax.effects_barrier()
+    return {loop: {MEAN_TRIPS: f"{statistics.mean(each):f}"} for loop, each in seen.items()}
+
+
+@contextmanager
+def _at_open_loops(platform: str, around: Callable[[int, jax.Array], Any]) -> Iterator[None]:
+    """Traces only this platform's code, with each open loop within `around(number, trips)`."""
+    fori_loop, numbers = jax.lax.fori_loop, count()
+
+    def choose(*arguments: Any, default: Any = None, **branches: Any) -> Any:
+        return branches.get(platform, default)(*arguments)
+
+    def loop(lower: Any, upper: Any, *others: Any, **options: Any) -> Any:
+        is_open = isinstance(upper, jax.core.Tracer)
+        with around(next(numbers), upper - lower) if is_open else nullcontext():
+            return fori_loop(lower, upper, *others, **options)
+
+    jax.clear_caches()
+    with (
+        mock.patch.multiple(jax.lax, platform_dependent=choose, fori_loop=loop),
+        # Partitioning changes nothing on one device, but it would drop the callbacks.
+        mock.patch("aajax.ops.sharding._partitioned", lambda function, _: function),
+    ):
+        yield
 
 
 def _row(source: Path, version: str, platform: str, case: str) -> str:
@@ -56,11 +113,15 @@ def _row(source: Path, version: str, platform: str, case: str) -> str:
     values, kernels = json.loads(subprocess.check_output(command, env=environment))
     counts = Counts(*values)
     cells = [
-        *(platform, case, version, f"{counts.operations:,}", f"{counts.elements / 1e6:,.0f}"),
+        *(platform, case, version, f"{counts.operations:,.0f}", f"{counts.elements / 1e6:,.0f}"),
         *(f"{counts.read / 1e6:,.0f}", f"{counts.written / 1e6:,.0f}"),
-        *(f"{counts.gathers:,}", f"{counts.scatters:,}", "" if kernels is None else f"{kernels:,}"),
+        *(
+            f"{counts.gathers:,.0f}",
+            f"{counts.scatters:,.0f}",
+            "" if kernels is None else f"{kernels:,.0f}",
+        ),
     ]
-    note = f" at least: {counts.open_loops} loop(s) depend on the data, and count once"
+    note = f" at least: {counts.open_loops:.0f} loop(s) of unknown length count once"
     return f"| {' | '.join(cells)} |{note if counts.open_loops else ''}"
 
 

@@ -14,6 +14,9 @@ from typing import Any, NamedTuple
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
+MEAN_TRIPS = "mean_trips"  # XLA metadata that gives the trips of a loop with no constant limit
+
+_STATED_TRIPS = re.compile(rf'{MEAN_TRIPS} ?= ?"([\d.]+)"')
 _VIEWS = {"broadcast_in_dim", "reshape"}
 _FREE = {*_VIEWS, "constant", "return", "optimization_barrier", "sharding_constraint"}
 _NO_KERNEL = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast"}
@@ -22,15 +25,15 @@ _OPCODE = re.compile(r" = .*? ([a-z][a-z-]*)\(")
 
 
 class Counts(NamedTuple):
-    """`read` and `written` are bytes. `open_loops` are those whose trips depend on the data."""
+    """`read` and `written` are bytes. `open_loops` are those whose trips are not known."""
 
-    operations: int = 0
-    elements: int = 0
-    read: int = 0
-    written: int = 0
-    gathers: int = 0
-    scatters: int = 0
-    open_loops: int = 0
+    operations: float = 0
+    elements: float = 0
+    read: float = 0
+    written: float = 0
+    gathers: float = 0
+    scatters: float = 0
+    open_loops: float = 0
 
 
 def count_operations(stablehlo: str) -> Counts:
@@ -57,27 +60,28 @@ def count_operations(stablehlo: str) -> Counts:
             if name != "while":
                 return _own_counts(operation)
             body = of_region(operation.regions[1])
-            if (trips := _trips(operation)) is None:
+            if (trips := _trips(operation)) is None and (trips := _stated(operation)) is None:
                 return _total([body, Counts(open_loops=1)])
             return Counts(*(trips * each for each in body))
 
         return of_function("main")
 
 
-def count_kernels(hlo: str) -> int:
+def count_kernels(hlo: str) -> float:
     """In compiled HLO, the instructions that run: fusions, and whatever was left outside them."""
     found = _COMPUTATION.findall(hlo)
     bodies = {name: body for _, name, body in found}
 
     @cache
-    def of_computation(name: str) -> int:
+    def of_computation(name: str) -> float:
         return sum(map(of_instruction, bodies[name].splitlines()))
 
-    def of_instruction(line: str) -> int:
+    def of_instruction(line: str) -> float:
         opcode = _OPCODE.findall(line)[0]
         if opcode == "while":
-            trips = re.findall(r'known_trip_count":\{"n":"(\d+)"', line) or [1]
-            return int(trips[0]) * of_computation(re.findall(r"body=%([\w.-]+)", line)[0])
+            trips = re.findall(r'known_trip_count":\{"n":"(\d+)"', line)
+            trips = trips or _STATED_TRIPS.findall(line) or [1]
+            return float(trips[0]) * of_computation(re.findall(r"body=%([\w.-]+)", line)[0])
         if opcode in ("call", "conditional"):
             names = re.findall(r"%([\w.-]+)", line.partition(f" {opcode}(")[2])
             return max(of_computation(name) for name in names if name in bodies)
@@ -106,7 +110,7 @@ def _own_counts(operation: Any) -> Counts:
     )
 
 
-def _trips(loop: Any) -> int | None:
+def _trips(loop: Any) -> float | None:
     """For a counter that runs between two constants, as that of `lax.scan` does."""
     test = _maker(list(loop.regions[0].blocks[0].operations)[-1].operands[0])
     if test is None or _name(test) != "compare":
@@ -116,6 +120,12 @@ def _trips(loop: Any) -> int | None:
         return None
     start, stop = _constant(loop.operands[ir.BlockArgument(counter).arg_number]), _constant(limit)
     return None if start is None or stop is None else stop - start
+
+
+def _stated(loop: Any) -> float | None:
+    name = "mhlo.frontend_attributes"
+    found = name in loop.attributes and _STATED_TRIPS.search(str(loop.attributes[name]))
+    return float(found[1]) if found else None
 
 
 def _constant(value: Any) -> int | None:
