@@ -47,7 +47,7 @@ def shifted(source: str, kind: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """The data with every validation and test image changed by Pillow or NumPy."""
     random, splits = np.random.RandomState(0), {}
 
-    def change(image: Image.Image) -> Any:
+    def change(image: Any) -> Any:
         if kind == "rotated":
             return image.rotate(random.uniform(0, 360), Image.Resampling.BILINEAR)
         return np.clip(np.asarray(image) * (0.6, 0.9, 1.1) + (0, 15, 50), 0, 255).astype(np.uint8)
