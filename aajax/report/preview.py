@@ -107,7 +107,7 @@ def _draw(policy: Policy, images: np.ndarray, numbers: Sequence[int], seed: int)
     """A PNG file: a row for each image, with the original and then each sub-policy's result."""
     _, height, width, channels = images.shape
     display = Display.of(images, bands := None if channels == 3 else channels)
-    require_fit(policy.operations, bands)
+    require_fit(policy.operations, images.dtype.name, bands)
     columns = [("Original", images, "")]
     for number in numbers:
         caption = "\n".join(

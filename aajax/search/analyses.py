@@ -28,7 +28,6 @@ from aajax.search.task import Task
 from aajax.search.trials import Trial, best_first, derive_seed
 from aajax.search.workdir import SearchWorkdir, TransferWorkdir
 from aajax.train.config import TUNES
-from aajax.transforms.preprocessing import require_fit
 
 FORMAT = 1
 ABLATION_POOL = 500  # sub-policies, as for the paper's Figure 3
@@ -127,7 +126,7 @@ def transfer(
     }
     operations = {name for policy in candidates.values() for name in policy.operations}
     for plan, *_ in planned.values():
-        require_fit(sorted(operations), plan.config.bands)
+        plan.require_fit(sorted(operations))
     accuracies, tables = {}, []
     for source, (plan, folder, request) in planned.items():
         each = {"none": no_policy(plan.config), **candidates}

@@ -37,7 +37,6 @@ from aajax.search.task import Task
 from aajax.search.verdict import GIVEN_ARMS, Verdict
 from aajax.search.workdir import CompareWorkdir, SearchWorkdir, StoredComparison, StoredSearch
 from aajax.train.config import TUNES
-from aajax.transforms.preprocessing import require_fit
 
 _OF_THE_CONTROLS = ("strategy", "moves", "scale", "padded_size", "padded_length")
 
@@ -139,7 +138,7 @@ def compare(
         CompareWorkdir, arguments, sources, dataset, cluster, RUNS, progress, has_code
     )
     for policy in candidates.values():
-        require_fit(policy.operations, plan.config.bands)
+        plan.require_fit(policy.operations)
     progress.say(f"Comparing {', '.join(candidates)} on {dataset.name}")
     with open_comparison(plan, folder, request, progress):
         evaluator = PolicyEvaluator(plan, folder.evaluator_log(), progress)

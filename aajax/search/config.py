@@ -17,7 +17,6 @@ from aajax.search.space import FLIPS
 from aajax.train.config import Tune
 from aajax.train.optimizer import OptimizerConfig
 from aajax.train.recipes import FINE_TUNE
-from aajax.transforms.preprocessing import require_fit
 
 BAYESIAN = "bayesian"
 CHILD_STEPS = 1600  # of a quick child, whatever the size of the data
@@ -243,7 +242,6 @@ def _operations(arguments: Arguments, defaults: SearchConfig) -> dict[str, tuple
     if not (kept := tuple(name for name in names if name not in excluded)):
         reason = "`exclude` leaves no operation" if names else "`operations` is empty"
         raise InputError(f"{reason}, so there is nothing to search")
-    require_fit(kept, defaults.bands)
     ranges = tuple(describe_operation(name) for name in own if name in kept)
     moves = tuple(m for m in defaults.moves if m not in excluded and "operations" not in arguments)
     changed = {"moves": moves} if moves != defaults.moves else {}

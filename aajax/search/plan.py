@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -26,7 +27,7 @@ from aajax.train.optimizer import OptimizerConfig
 from aajax.train.scores import describe_classes
 from aajax.train.step import TrainStep, with_prior_bias
 from aajax.train.weights import Weights
-from aajax.transforms.preprocessing import Preprocessing
+from aajax.transforms.preprocessing import Preprocessing, require_fit
 
 
 def now() -> float:
@@ -54,7 +55,12 @@ class SearchPlan:
     deadline: float = math.inf
 
     def __post_init__(self) -> None:
+        self.require_fit(self.config.operations)
         check_model(self.train_step, self.image_shape, len(self.data.class_names))
+
+    def require_fit(self, operations: Iterable[str]) -> None:
+        """Refuses operations that these images cannot take."""
+        require_fit(operations, self.data.scale.dtype, self.config.bands)
 
     @property
     def image_shape(self) -> tuple[int, ...]:

@@ -20,7 +20,6 @@ from aajax.search.rewards import FunctionReward, build_reward
 from aajax.search.strategies import Strategy, build_strategy
 from aajax.search.task import Task
 from aajax.search.trials import TrialLog, best_first
-from aajax.transforms.preprocessing import require_fit
 
 
 class Searcher:
@@ -176,7 +175,6 @@ class Searcher:
         arguments = check_arguments(given | {"image_size": image_size})
         config = search_request(arguments, task.defaults("quick", arguments, cluster)).config
         config = replace(config, operations=own.operations, scale=own.scale, seed=own.seed)
-        require_fit(config.operations, config.bands)
         plan = SearchPlan(config, task.data(config), cluster, module=model)
         check = (reward := build_reward(config)).prepare(plan, None, Progress())
         if check and (warning := check.warning(config)):

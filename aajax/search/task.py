@@ -72,7 +72,7 @@ class Task:
             )
         balance = is_uneven(dataset.train.labels) and not dataset.official
         config = replace(config, balance=balance, multi_label=dataset.multi_label)
-        unfit = unfit_operations(config.operations, dataset.bands)
+        unfit = unfit_operations(config.operations, dataset.scale.dtype, dataset.bands)
         fitting = tuple(name for name in config.operations if name not in unfit)
         config = replace(config, operations=fitting, bands=dataset.bands)
         if not weights:

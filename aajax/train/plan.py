@@ -87,7 +87,7 @@ class TrainPlan:
                 f"a batch of {batch_size:,} is more than the {len(dataset.train):,} training "
                 "images; lower `batch_size`"
             )
-        require_fit(policy.operations if policy else (), config.bands)
+        require_fit(policy.operations if policy else (), dataset.scale.dtype, config.bands)
         layout = plan_layout(batch_size, config.group_size, cluster, config.micro_batch)
         inputs = inputs or _measure_inputs(config, dataset, weights)
         used = cluster.at_most(layout.devices)

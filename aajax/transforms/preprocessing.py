@@ -15,10 +15,9 @@ from aajax.errors import InputError
 from aajax.ops.augment import augment
 from aajax.ops.indexing import slide
 from aajax.ops.kernels import cutout
-from aajax.policy.operations import Operation
+from aajax.policy.operations import Operation, definition_of
+from aajax.policy.operations.kinds import Recolor
 from aajax.policy.table import Policy
-
-_NEED_RGB = ("Temperature", "Tint")
 
 
 @dataclass(frozen=True)
@@ -117,18 +116,24 @@ class Preprocessing:
         return padded
 
 
-def unfit_operations(operations: Iterable[str], bands: int | None) -> list[str]:
-    """Returns the operations that images with these bands cannot take."""
-    built_in = (name for name in operations if not isinstance(name, Operation))
-    return [name for name in built_in if bands and name in _NEED_RGB]
+def unfit_operations(operations: Iterable[str], dtype: str, bands: int | None) -> dict[str, str]:
+    """Returns the operations that such images cannot take, each with the reason."""
+    unfit = {}
+    for name in operations:
+        if isinstance(name, Operation):
+            if name.on_floats is None and dtype == "uint16":
+                unfit[str(name)] = "needs `on_floats` to change images of 16 bits"
+        elif isinstance(operation := definition_of(name), Recolor):
+            if operation.needs_color and bands:
+                unfit[name] = f"can change only RGB images, and these have {bands} bands"
+            elif operation.continuous is None and dtype != "uint8":
+                unfit[name] = "can change only images of 8 bits, and these have more"
+    return unfit
 
 
-def require_fit(operations: Iterable[str], bands: int | None) -> None:
-    if unfit := unfit_operations(operations, bands):
-        raise InputError(
-            f"{' and '.join(unfit)} can change only RGB images, and these have {bands} bands; "
-            "use other operations"
-        )
+def require_fit(operations: Iterable[str], dtype: str, bands: int | None) -> None:
+    for name, reason in unfit_operations(operations, dtype, bands).items():
+        raise InputError(f"{name} {reason}; use other operations")
 
 
 def _mild_crop(image: jax.Array, size: int, key: jax.Array) -> jax.Array:

@@ -56,6 +56,9 @@ def test_a_search_learns_from_the_last_band_and_reports_it(tmp_path, bands, fact
 def test_operations_that_need_rgb_are_left_out_or_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="Tint can change only RGB images, and these have 2"):
         search((scenes(2), LABELS), operations=["Tint"], workdir=tmp_path, progress=False)
+    own = aajax.Operation("Same", lambda image, _: image)
+    with pytest.raises(InputError, match="Same needs `on_floats`"):
+        search((scenes(3), LABELS), operations=[own], workdir=tmp_path, progress=False)
     monkeypatch.setattr("aajax.search.task.preset_config", lambda *_: PRETRAINED)
     for bands, left_out in ((3, set()), (4, {"Temperature", "Tint"})):
         config = Task(load_dataset((scenes(bands), LABELS))).defaults("quick", {}, find_cluster({}))
