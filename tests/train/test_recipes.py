@@ -24,7 +24,7 @@ def request_for(text, image_shape=(32, 32), count=10_000, rare=0.5):
     add_train_flags(parser)
     flags = parser.parse_args(text.split())
     train = Split.of(None, np.arange(count) < rare * count)
-    dataset = SimpleNamespace(name=flags.data, image_shape=image_shape, train=train)
+    dataset = SimpleNamespace(bands=None, name=flags.data, image_shape=image_shape, train=train)
     return training_request(check_arguments(vars(flags)), dataset)
 
 
