@@ -3,9 +3,7 @@
 from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
-from aajax.data.load import NAMES
 from aajax.policy.load import POLICY_NAMES
-from aajax.train.config import TUNES
 
 POLICY_HELP = (
     f"a policy file, a search's workdir, a timm string, or one of {', '.join(POLICY_NAMES)}"
@@ -15,6 +13,8 @@ NUMBER: dict[str, Any] = {"type": int, "metavar": "N"}
 
 
 def add_data_flags(parser: ArgumentParser, default: str | None, repeated: bool = False) -> None:
+    from aajax.data.load import NAMES  # slow to import, and a policy's commands do without it
+
     add = parser.add_argument_group("data").add_argument
     add(
         "--dataset",
@@ -41,6 +41,8 @@ def add_data_flags(parser: ArgumentParser, default: str | None, repeated: bool =
 
 
 def add_run_flags(parser: ArgumentParser) -> None:
+    from aajax.train.config import TUNES  # it loads Flax
+
     add = parser.add_argument_group("a pretrained model").add_argument
     add(
         "--weights",

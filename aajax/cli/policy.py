@@ -11,6 +11,7 @@ from aajax.policy.display import as_text
 from aajax.policy.file import POLICY_FILE
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.scales import SCALES
+from aajax.runs.config import CONFIG_FILE
 
 
 def add_show_flags(parser: ArgumentParser) -> None:
@@ -25,13 +26,10 @@ def run_show(policy: str, scale: str | None, image_size: int | None, progress: o
     size = None if image_size is None else (image_size, image_size)
     text = as_text(table.sub_policies, table.scale, table.bins, table.draws, size, table.sampling)
     folder = as_path(policy).parent if as_path(policy).name == POLICY_FILE else as_path(policy)
-    if policy.lower() in POLICY_NAMES or not (folder / POLICY_FILE).exists():
+    is_workdir = all((folder / name).exists() for name in (POLICY_FILE, CONFIG_FILE))
+    if policy.lower() in POLICY_NAMES or not is_workdir:
         return text
-    from aajax.runs.workdir import CONFIG_FILE  # slow to import, as the search is
-
-    if not (folder / CONFIG_FILE).exists():
-        return text
-    from aajax.search.results import stored_findings
+    from aajax.search.results import stored_findings  # it loads Flax
 
     return "\n\n".join(filter(None, [text, stored_findings(folder, size)]))
 

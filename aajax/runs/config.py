@@ -15,6 +15,8 @@ import msgspec
 
 from aajax.errors import InputError, first_line
 
+CONFIG_FILE = "config.json"
+
 Config = TypeVar("Config", bound=Any)
 
 # Types of fields. Stored values outside their ranges are refused.

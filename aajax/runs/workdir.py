@@ -18,14 +18,21 @@ from aajax.distributed.preemption import deferring_sigterm
 from aajax.errors import InputError, first_line
 from aajax.files import PathLike, as_path, read_limited, write_atomically
 from aajax.runs.arguments import is_custom
-from aajax.runs.config import Request, convert, differences, flatten, json_bytes, parse_json
+from aajax.runs.config import (
+    CONFIG_FILE,
+    Request,
+    convert,
+    differences,
+    flatten,
+    json_bytes,
+    parse_json,
+)
 from aajax.runs.lock import locked
 from aajax.runs.migration import FORMAT, from_format_1
 from aajax.runs.outputs import Outputs
 from aajax.runs.progress import Progress
 
 RUNS = Path("runs")
-CONFIG_FILE = "config.json"
 MAX_JSON_BYTES = 2**24
 
 Fingerprint = dict[str, str]  # a hash of each split

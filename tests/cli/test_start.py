@@ -72,6 +72,15 @@ def test_a_result_gets_no_first_line_but_a_terminal_does(arguments):
     os.close(screen)
 
 
+@pytest.mark.parametrize("command", ["show", "export"])
+def test_a_policys_commands_load_no_model_or_search(command, tmp_path):
+    aajax.load_policy("svhn").save(tmp_path / "policy.json")
+    out = [f"--out={tmp_path / 'augment.py'}"] * (command == "export")
+    result = python(LIST_MODULES, MAIN, arguments=[command, tmp_path / "policy.json", *out])
+    assert result.returncode == 0, result.stderr
+    assert not modules(result) & {"flax", "orbax", "optax", "aajax.search", "aajax.train"}
+
+
 def test_ctrl_c_during_the_imports_gives_one_line():
     press = AT_JAX.format("signal.raise_signal(signal.SIGINT); sys.meta_path.remove(self)")
     usual = "signal.signal(signal.SIGINT, signal.default_int_handler)"
