@@ -5,7 +5,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from aajax.ops.kernels import look_up, slide_mirrored, table_positions, warp, warp_smoothly
+from aajax.ops.indexing import gather
+from aajax.ops.kernels import look_up, slide_mirrored, table_positions, warp
 from aajax.ops.shared_passes import Kernels, on_all_images, run_shared_passes
 from aajax.ops.steps import ParamTable, Steps
 
@@ -18,9 +19,12 @@ def run_on_gpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array
 
 
 def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
-    if params.interpolation == "nearest":
-        return warp(image, step.coefficients, step.fill)
-    return warp_smoothly(image, step, params)
+    _, width, channels = image.shape
+
+    def fetch(rows: jax.Array, columns: jax.Array) -> jax.Array:
+        return gather(image.reshape(-1, channels), rows * width + columns)
+
+    return warp(fetch, image.shape, step, params)
 
 
 def histogram(image: jax.Array, is_needed: jax.Array | bool = True) -> jax.Array:

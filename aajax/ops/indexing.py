@@ -16,7 +16,7 @@ def take(table: jax.Array | np.ndarray, index: jax.Array) -> jax.Array:
     return lax.platform_dependent(jnp.asarray(table), index, tpu=take_one_hot, default=gather)
 
 
-def gather(table: jax.Array | np.ndarray, index: jax.Array) -> jax.Array:
+def gather(table: jax.Array | np.ndarray, index: jax.Array | np.ndarray) -> jax.Array:
     """`table[index]`, without the work of allowing negative indices."""
     own_axes = tuple(range(index.ndim, index.ndim + table.ndim - 1))
     dimensions = lax.GatherDimensionNumbers(own_axes, (0,), (0,))

@@ -12,29 +12,20 @@ from jax.typing import ArrayLike
 from aajax.ops.indexing import gather
 from aajax.ops.pixel_format import PixelFormat, truncated_to
 from aajax.ops.steps import ParamTable, Steps
-from aajax.ops.warps import interpolate, precise_sources, source_pixels
+from aajax.ops.warps import Fetch, interpolate, precise_sources, source_pixels
 from aajax.policy.operations.kinds import Curve, Definition, Indexing, Lookup, Recolor
 from aajax.policy.operations.tone import identity_table
 
 
-def warp(image: jax.Array, coefficients: jax.Array, fill: jax.Array) -> jax.Array:
-    """Resamples `image` by the six `fixed_point` coefficients. Uncovered pixels get `fill`."""
-    height, width, channels = image.shape
-    row, column, covered = source_pixels(coefficients, height, width)
-    source = gather(image.reshape(-1, channels), jnp.where(covered, row * width + column, 0))
-    return jnp.where(covered[..., None], source, fill[None, None])
-
-
-def warp_smoothly(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
-    """`warp` with bilinear or bicubic interpolation."""
-    height, width, channels = image.shape
-    sources, covered = precise_sources(step.coefficients, step.residues, height, width)
-
-    def fetch(rows: jax.Array, columns: jax.Array) -> jax.Array:
-        return gather(image.reshape(-1, channels), rows * width + columns)
-
-    result = interpolate(fetch, sources, params.interpolation, params.pixels.value_range)
-    return jnp.where(covered[..., None], result, step.fill[None, None, :channels])
+def warp(fetch: Fetch, shape: tuple[int, ...], step: Steps, params: ParamTable) -> jax.Array:
+    """Resamples the image that `fetch` reads. Uncovered pixels get the step's fill."""
+    if params.interpolation == "nearest":
+        rows, columns, covered = source_pixels(step.coefficients, *shape[:2])
+        result = fetch(rows[None], columns[None])[0]
+    else:
+        sources, covered = precise_sources(step.coefficients, step.residues, *shape[:2])
+        result = interpolate(fetch, sources, params.interpolation, params.pixels.value_range)
+    return jnp.where(covered[..., None], result, step.fill[None, None])
 
 
 def mirrored_sources(offsets: jax.Array, height: int, width: int) -> list[jax.Array]:

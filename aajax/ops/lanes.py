@@ -32,10 +32,7 @@ def map_in_lanes(
     function: Callable[[jax.Array, Any], jax.Array], images: jax.Array, work: Any
 ) -> jax.Array:
     """Calls `function` on one image at a time, which keeps its temporary arrays in the cache."""
-    batch_axes = images.shape[:-3]
-    flat = jax.tree.map(lambda array: lax.collapse(array, 0, len(batch_axes)), (images, work))
-    result = in_lanes(lambda *own: lax.map(lambda one: function(*one), own), *flat)
-    return result.reshape(*batch_axes, *result.shape[1:])
+    return in_lanes(lambda *own: lax.map(lambda one: function(*one), own), images, work)
 
 
 def _cores_a_device() -> int:

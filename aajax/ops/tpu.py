@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.indexing import pack_bytes, take_one_hot
-from aajax.ops.kernels import mirrored_sources
+from aajax.ops.kernels import mirrored_sources, warp
 from aajax.ops.sharding import on_each_shard
 from aajax.ops.shared_passes import Kernels, Pass, on_all_images, run_shared_passes
 from aajax.ops.shears import Extent, extent_of, fetch_by_shears
 from aajax.ops.steps import ParamTable, Steps, is_among
-from aajax.ops.warps import REACH, interpolate, precise_sources, source_pixels
+from aajax.ops.warps import REACH
 from aajax.policy.operations.kinds import Reflection
 
 # From this many pixels, the warps and the tables run only on the images that drew them.
@@ -60,8 +60,6 @@ def _on_drawn_images(run: Pass, images: jax.Array, steps: Steps, flags: jax.Arra
 
 
 def _warp(params: ParamTable, extent: Extent, image: jax.Array, step: Steps) -> jax.Array:
-    height, width, _ = image.shape
-
     def fetch(rows: jax.Array, columns: jax.Array) -> jax.Array:
         pixels = fetch_by_shears(image, rows, columns, step.shears, extent)
         if all(params.by_shears):
@@ -69,13 +67,7 @@ def _warp(params: ParamTable, extent: Extent, image: jax.Array, step: Steps) -> 
         by_products = jax.vmap(partial(_fetch_by_products, image))(rows, columns)
         return jnp.where(is_among(step.code, list(params.by_shears)), pixels, by_products)
 
-    if params.interpolation == "nearest":
-        rows, columns, covered = source_pixels(step.coefficients, height, width)
-        result = fetch(rows[None], columns[None])[0]
-    else:
-        sources, covered = precise_sources(step.coefficients, step.residues, height, width)
-        result = interpolate(fetch, sources, params.interpolation, params.pixels.value_range)
-    return jnp.where(covered[..., None], result, step.fill[None, None])
+    return warp(fetch, image.shape, step, params)
 
 
 def _fetch_by_products(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:

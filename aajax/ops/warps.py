@@ -16,7 +16,7 @@ IDENTITY: Affine = (1, 0, 0, 0, 1, 0)
 REACH = {"nearest": 0.5, "bilinear": 1, "bicubic": 2}
 INTERPOLATIONS = tuple(REACH)
 
-# Returns the pixels at rows and columns of shape (taps, height, width), which are in the image.
+# Returns the pixels at rows and columns of shape (taps, height, width). Outside, any will do.
 Fetch = Callable[[jax.Array, jax.Array], jax.Array]
 
 
@@ -93,14 +93,21 @@ def interpolate(
         for source, offset, size in zip(sources, divmod(tap, side), (height, width), strict=True)
     )
     pixels = fetch(rows, columns)
-    taps = as_floats(pixels)
-    down, across = ((source[..., None] & 0xFFFF).astype(taps.dtype) / 65536 for source in sources)
+    down, across = (source[..., None] for source in sources)
+    return weigh([pixels[index] for index in range(side * side)], down, across, value_range)
+
+
+def weigh(
+    taps: list[jax.Array], down: jax.Array, across: jax.Array, value_range: ValueRange
+) -> jax.Array:
+    """Interpolates 4 or 16 taps, row by row, at the low 16 bits of the sources."""
+    side, dtype, values = math.isqrt(len(taps)), taps[0].dtype, list(map(as_floats, taps))
+    y, x = ((source & 0xFFFF).astype(values[0].dtype) * 2**-16 for source in (down, across))
     between = _linear if side == 2 else _cubic
-    lines = [between(across, *(taps[i * side + j] for j in range(side))) for i in range(side)]
-    result = between(down, *lines)
-    if pixels.dtype == jnp.uint8:
+    result = between(y, *(between(x, *values[i : i + side]) for i in range(0, len(taps), side)))
+    if dtype == jnp.uint8:
         return truncated_to(result, jnp.uint8)
-    return rounded_to(result if side == 2 else jnp.clip(result, *value_range), pixels.dtype)
+    return rounded_to(result if side == 2 else jnp.clip(result, *value_range), dtype)
 
 
 def _linear(t: jax.Array, *values: jax.Array) -> jax.Array:

@@ -5,12 +5,14 @@ products are ten times slower than adding the few lines that have any weight.
 """
 
 import math
-from functools import partial
+from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from aajax.ops.fusion import unfused
 from aajax.ops.indexing import gather, take
 from aajax.ops.lanes import map_in_lanes
 from aajax.ops.pixel_format import as_floats, rounded_to
@@ -19,6 +21,9 @@ from aajax.ops.warps import REACH
 from aajax.transforms.windows import Window
 
 Size = tuple[int, int]
+Taps = tuple[jax.Array, jax.Array]  # the lines that each new line adds up, and their weights
+
+_MOST_UNROLLED = 32  # taps
 
 
 def resize_windows(images: jax.Array, window: Window, size: Size, interpolation: str) -> jax.Array:
@@ -27,7 +32,7 @@ def resize_windows(images: jax.Array, window: Window, size: Size, interpolation:
         return jnp.zeros((len(images), *size, images.shape[-1]), images.dtype)
     if interpolation == "nearest":
         return jax.vmap(partial(_nearest, size=size))(images, window)
-    by_lines = partial(map_in_lanes, partial(_by_lines, size=size, reach=REACH[interpolation]))
+    by_lines = partial(_by_lines, size=size, reach=REACH[interpolation])
     by_products = jax.vmap(partial(_by_products, size=size, reach=REACH[interpolation]))
     return lax.platform_dependent(images, window, cpu=on_each_shard(by_lines), default=by_products)
 
@@ -64,21 +69,46 @@ def _by_products(image: jax.Array, window: Window, size: Size, reach: float) -> 
     return rounded_to(result, image.dtype)
 
 
-def _by_lines(image: jax.Array, window: Window, size: Size, reach: float) -> jax.Array:
+def _by_lines(images: jax.Array, window: Window, size: Size, reach: float) -> jax.Array:
     """Adds whole rows, which a CPU vectorizes. For the columns, it transposes the image."""
-    height, width, channels = image.shape
+    height, width, channels = images.shape[-3:]
+    # Pillow also rounds between the passes. A cubic's overshoot would be lost that way.
+    between = jnp.uint8 if images.dtype == jnp.uint8 and reach == 1 else as_floats(images).dtype
 
-    def resize_lines(lines: jax.Array, start: jax.Array, length: jax.Array, new: int) -> jax.Array:
-        taps = math.ceil(2 * reach * max(len(lines) / new, 1))
-        tap, line = (lax.broadcasted_iota(jnp.int32, (taps, new), axis) for axis in (0, 1))
-        nearest = (2 * line + 1) * length - 2 * int(reach) * jnp.maximum(length, new)
-        sources = (nearest + new) // (2 * new) + tap
-        weights = _weights(sources, length, reach)
-        picked = as_floats(gather(lines, start + jnp.clip(sources, 0, length - 1)))
-        return sum(weights[i, :, None].astype(picked.dtype) * picked[i] for i in range(taps))  # type: ignore[return-value]
+    def taps(start: jax.Array, length: jax.Array, old: int, new: int) -> Taps:
+        shape = math.ceil(2 * reach * max(old / new, 1)), new
+        tap, line = (lax.broadcasted_iota(jnp.int32, shape, axis) for axis in (0, 1))
+        before = (2 * line + 1) * length - 2 * int(reach) * jnp.maximum(length, new)
+        sources = (before + new) // (2 * new) + tap
+        return start + jnp.clip(sources, 0, length - 1), _weights(sources, length, reach)
 
-    rows = resize_lines(image.reshape(height, -1), window.top, window.height, size[0])
-    if image.dtype == jnp.uint8 and reach == 1:  # Pillow rounds between the passes too
-        rows = rounded_to(rows, jnp.uint8)
-    columns = resize_lines(rows.T.reshape(width, -1), window.left, window.width, size[1])
-    return rounded_to(columns, image.dtype).reshape(-1, size[0]).T.reshape(*size, channels)
+    def resize(image: jax.Array, both: tuple[Taps, Taps]) -> jax.Array:
+        rows = unfused(partial(_add_lines, dtype=between), image.reshape(height, -1), both[0])
+        columns = _transposed(rows).reshape(width, -1)
+        columns = unfused(partial(_add_lines, dtype=image.dtype), columns, both[1])
+        return _transposed(columns.reshape(-1, size[0]))
+
+    def taps_of(window: Window) -> tuple[Taps, Taps]:
+        down = taps(window.top, window.height, height, size[0])
+        return down, taps(window.left, window.width, width, size[1])
+
+    flat = images.reshape(-1, height, width, channels)
+    resized = map_in_lanes(resize, flat, jax.vmap(taps_of)(jax.tree.map(jnp.ravel, window)))
+    return resized.reshape(*images.shape[:-3], *size, channels)
+
+
+def _add_lines(lines: jax.Array, taps: Taps, dtype: Any) -> jax.Array:
+    sources, weights = taps
+    if len(sources) > _MOST_UNROLLED:
+        picked = as_floats(gather(lines, sources))
+        return rounded_to((weights[..., None].astype(picked.dtype) * picked).sum(axis=0), dtype)
+    picked = [as_floats(gather(lines, each)) for each in sources]
+    terms = [
+        each[:, None].astype(line.dtype) * line for each, line in zip(weights, picked, strict=True)
+    ]
+    return rounded_to(reduce(jnp.add, terms), dtype)
+
+
+def _transposed(matrix: jax.Array) -> jax.Array:
+    """Returns it flat. Alone in this way, a transposition is one of XLA's fast, blocked copies."""
+    return unfused(jnp.ravel, unfused(jnp.transpose, matrix))

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import aajax
-from aajax.ops import gpu
+from aajax.ops import cpu_warps, gpu
 from aajax.ops.indexing import take
-from aajax.ops.kernels import blend, look_up, warp
+from aajax.ops.kernels import blend, look_up
 from aajax.ops.warps import fixed_point
 from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY
 from aajax.policy.operations.kinds import Indexing
@@ -42,7 +42,7 @@ def through_table(name, image):
 
 def warped(image, name, value):
     coefficients = fixed_point(REGISTRY[name].affine(value, *image.shape[:2]))
-    return jax.jit(warp)(image, np.int32(coefficients), np.full(3, 128, np.uint8))
+    return jax.jit(cpu_warps.warp)(image, np.int32(coefficients), np.full(3, 128, np.uint8))
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_edited_files_load_the_same(content, tmp_path):
         (GOOD[:-1], "not valid JSON.*line 2"),
         ("[" * 100_000, "not valid JSON"),
         ("[]", "JSON object"),
-        (GOOD.replace('"format": 1', '"format": 2'), "format is 2.*newer aajax"),
+        (GOOD.replace('"format": 1', '"format": 3'), "format is 3.*newer aajax"),
         (GOOD.replace('"format": 1', '"format": "1"'), 'write "format": 1'),
         (GOOD.replace('"scale"', '"scales"'), "unknown key 'scales'"),
         (GOOD.replace('"scale": "paper",', ""), "'scale' is missing"),

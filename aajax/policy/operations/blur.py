@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from aajax.policy.operations.kinds import Filter, Magnitude
+from aajax.policy.operations.continuous import holds_whole_levels
+from aajax.policy.operations.kinds import Filter, Indexing, Magnitude
 
 _PASSES = 3
 _ONE = 2**24  # the sum of a box's weights
@@ -22,7 +23,7 @@ def _box_weight(radius: float) -> float:
     return int(np.float32(_ONE) / ((whole + part) * 2 + 1))
 
 
-def _blur(image: jax.Array, weight: jax.Array, *_: object) -> jax.Array:
+def _blur(image: jax.Array, weight: jax.Array) -> jax.Array:
     """Up to a radius of 2, a box covers one or three pixels, and a part of the next two."""
     inner = weight.astype(jnp.uint32)
     is_wide = 3 * inner <= _ONE
@@ -44,6 +45,11 @@ def _blur(image: jax.Array, weight: jax.Array, *_: object) -> jax.Array:
     return image
 
 
+def _blur_levels(levels: jax.Array, weight: jax.Array, _: Indexing) -> jax.Array:
+    rounded = _blur(jnp.round(levels).astype(jnp.uint8), weight).astype(levels.dtype)
+    return jnp.where(holds_whole_levels(levels), rounded, _blur(levels, weight))
+
+
 def _pillow(image: Any, radius: float) -> Any:
     from PIL import ImageFilter
 
@@ -58,7 +64,7 @@ GAUSSIAN_BLUR = Filter(
         for_jax=_box_weight,
     ),
     function=_blur,
-    continuous=_blur,
+    continuous=_blur_levels,
     pillow=_pillow,
     moves_pixels=False,
 )

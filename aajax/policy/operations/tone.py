@@ -31,13 +31,20 @@ INVERT = Curve(
     pillow=lambda image, _: _image_ops().invert(image),
 )
 
+
+def _solarize(pixels: jax.Array, limit: jax.Array) -> jax.Array:
+    """Compares bytes, because converting each to a float would take longer than all the rest."""
+    first = jnp.minimum(jnp.ceil(limit), 255).astype(jnp.uint8)
+    return jnp.where((pixels >= first) & (limit <= 255), ~pixels, pixels)
+
+
 SOLARIZE = Curve(
     name="Solarize",
     magnitude=Magnitude(
         value=lambda at: float(at.scale.threshold(at.level)),
         label=lambda threshold, _: f"from level {math.ceil(threshold)}",
     ),
-    curve=lambda pixels, limit: jnp.where(pixels.astype(jnp.float32) >= limit, ~pixels, pixels),
+    curve=_solarize,
     continuous=lambda levels, limit, _: jnp.where(
         jnp.round(levels).astype(jnp.float32) >= limit, 255 - levels, levels
     ),

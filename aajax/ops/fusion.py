@@ -1,0 +1,19 @@
+"""Keeping XLA from fusing a CPU's kernels.
+
+A fused kernel computes every input again wherever it is read, and loops over the last axis of its
+result. That is often several times slower than writing an intermediate array to the cache.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+
+def unfused(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` so that its arguments and its results are in memory.
+
+    `lax.optimization_barrier` does that only from JAX 0.12. The results never depend on it.
+    """
+    return set_xla_metadata(jax.jit(lambda *xs: function(*xs))(*arguments), inlineable="false")

@@ -1,0 +1,63 @@
+"""What only large batches use: a CPU's lanes, and a TPU's groups of the images that drew a pass."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from numpy.testing import assert_array_equal
+
+import aajax
+from aajax.ops import lanes
+from tests import pillow_reference as pillow
+from tests.ops.samples import (
+    ALWAYS,
+    IN_CI,
+    on_backends,
+    random_chains,
+    random_choices,
+    varied_images,
+)
+from tests.platforms import lowered_for
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
+POLICY = random_chains(operations=("Rotate", "Equalize", "Solarize", "SamplePairing"))
+
+
+def test_three_lanes_of_unequal_size_give_pillows_bytes(monkeypatch):
+    monkeypatch.setattr(lanes, "_cores_a_device", lambda: 3)
+    images, choices = varied_images(35, 130, 131), random_choices(POLICY, 35)
+    program = jax.jit(aajax.apply).lower(images, POLICY, choices).compile()
+    assert len(re.findall(r"= \(u8\[1[12],130,131,3\].* while\(", program.as_text())) == 3
+    pillow.assert_matches(program(images, POLICY, choices), images, POLICY, choices)
+
+
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
+def test_table_operations_in_a_row(backend):
+    names = ("Equalize", "AutoContrast", "Solarize", "Posterize", "Invert", "Tint", "Cutout")
+    policy = random_chains(operations=names, length=5)
+    images, choices = varied_images(200, 24, 25), random_choices(policy, 200)
+    pillow.assert_matches(aajax.apply(images, policy, choices), images, policy, choices)
+
+
+@IN_CI
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_a_tpu_runs_as_many_groups_as_the_draw_needs(share):
+    images, choices = varied_images(21, 128, 130), random_choices(POLICY, 21)
+    choices = choices._replace(fired=choices.partner < share)
+    with lowered_for("tpu"):
+        pillow.assert_matches(aajax.apply(images, POLICY, choices), images, POLICY, choices)
+
+
+@IN_CI
+def test_a_tpus_groups_stay_on_their_device_and_keep_floats():
+    policy = random_chains(operations=("TranslateX", "ShearY"), length=1)
+    images, choices = np.float32(varied_images(16, 128, 128, 1) / 256), random_choices(policy, 16)
+    mesh = jax.make_mesh((4,), ("data",), (AxisType.Auto,))
+    sharded = jax.device_put(images, NamedSharding(mesh, PartitionSpec("data")))
+    with lowered_for("tpu"):
+        program = jax.jit(aajax.apply).lower(sharded, policy, choices).compile()
+    assert not re.search("all-gather|all-to-all|all-reduce|collective-permute", program.as_text())
+    assert_array_equal(program(sharded, policy, choices), aajax.apply(images, policy, choices))
