@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 from numpy.testing import assert_array_equal
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 # What torchvision printed from the `_augmentation_space` of its three transforms.
 TORCHVISION = json.loads((Path(__file__).parent / "fixtures/torchvision.json").read_text())
@@ -48,6 +48,9 @@ def argument(name, m, sign, scale, bins, height, width):
         "Cutout": min(height, width) * 60 * m // (331 * top),
         "SamplePairing": 0.4 * m / top,
         "Temperature": sign * round(0.75 * 128 * m / top) / 128,
+        "SolarizeAdd": 110 * m // top,
+        "Desaturate": 1 - (0.5 + 0.5 * (m / top)),
+        "GaussianBlur": 0.1 + 1.9 * (m / top),
         "Shift": -(-9 * m * min(height, width) // (32 * top)),
         "Tint": sign * round(0.75 * 128 * m / top) / 128,
     }
@@ -145,6 +148,12 @@ def operate_on_pillow(image, name, value, fill, center=None, partner=None):
             return gains(1 + value, 1, 1 - value)
         case "Tint":
             return gains(1 - value / 2, 1 + value, 1 - value / 2)
+        case "SolarizeAdd":
+            return image.point(lambda level: min(level + value, 255) if level < 128 else level)
+        case "Desaturate":
+            return ImageEnhance.Color(image).enhance(value)
+        case "GaussianBlur":
+            return image.filter(ImageFilter.GaussianBlur(value))
         case "Identity":
             return image
     raise ValueError(name)
