@@ -59,10 +59,11 @@ def print_counts(version: str, platform: str, case: str) -> None:
         trips = _mean_trips(program, platform)
         with _at_open_loops(platform, lambda loop, _: set_xla_metadata(**trips.get(loop, {}))):
             exported = export(*shapes)
-    kernels = None
+    fused = None
     if platform == "cuda":
-        kernels = count_kernels(jax.jit(exported.call).lower(*shapes).compile().as_text() or "")
-    print(json.dumps([count_operations(exported.mlir_module()), kernels]))
+        compiled: Any = jax.jit(exported.call).lower(*shapes).compile()
+        fused = count_kernels(compiled.as_text()), compiled.cost_analysis()["bytes accessed"] / 1e6
+    print(json.dumps([count_operations(exported.mlir_module()), fused]))
 
 
 def _mean_trips(program: Callable[..., Any], platform: str) -> dict[int, dict[str, str]]:
@@ -110,7 +111,7 @@ def _row(source: Path, version: str, platform: str, case: str) -> str:
     path = os.pathsep.join(map(str, (source, Path(__file__).parent)))
     command = [sys.executable, "-P", "-c", _WORKER, version, platform, case]
     environment = os.environ | {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu"}
-    values, kernels = json.loads(subprocess.check_output(command, env=environment))
+    values, fused = json.loads(subprocess.check_output(command, env=environment))
     counts = Counts(*values)
     cells = [
         *(platform, case, version, f"{counts.operations:,.0f}", f"{counts.elements / 1e6:,.0f}"),
@@ -118,7 +119,7 @@ def _row(source: Path, version: str, platform: str, case: str) -> str:
         *(
             f"{counts.gathers:,.0f}",
             f"{counts.scatters:,.0f}",
-            "" if kernels is None else f"{kernels:,.0f}",
+            *(("", "") if fused is None else map("{:,.0f}".format, fused)),
         ),
     ]
     note = f" at least: {counts.open_loops:.0f} loop(s) of unknown length count once"
@@ -134,7 +135,7 @@ def main() -> None:
     print(f"Counts, not times, for {SHAPE}. Kernels are those that XLA's CPU compiler makes.\n")
     print(
         "| Platform | Case | Version | Operations | Million elements | MB read | MB written "
-        f"| Gathers | Scatters | Kernels |\n{'|---' * 10}|"
+        f"| Gathers | Scatters | Kernels | MB that they move |\n{'|---' * 11}|"
     )
     with ExitStack() as stack:
         sources = {RELEASED: stack.enter_context(released_source())} if flags.released else {}

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import ndtri
 
 from aajax.errors import short_repr
 from aajax.ops.indexing import take
@@ -171,7 +170,7 @@ def _vary(policy: Policy, codes: jax.Array, bins: jax.Array, rng: jax.Array) -> 
     fractions = jax.random.uniform(jax.random.fold_in(rng, 2), (2, *bins.shape), jnp.float32)
     varied = bins.astype(jnp.float32)
     if std:
-        varied += std * ndtri(jnp.maximum(fractions[0], 1e-7))
+        varied += std * _as_normal(fractions[0])
     if uniform:
         is_uniform = sum(codes == policy.operations.index(name) for name in uniform)
         varied = jnp.where(is_uniform, jnp.minimum(varied, policy.bins - 1) * fractions[1], varied)
@@ -198,11 +197,15 @@ def log_gamma(key: jax.Array, alpha: float, shape: tuple[int, ...]) -> jax.Array
     once in 10**7 times. `jax.random.loggamma` loops, and takes seconds to compile.
     """
     uniform = jnp.maximum(jax.random.uniform(key, (13, *shape), jnp.float32), 1e-7)
-    normal, d = ndtri(uniform[:6]), alpha + 2 / 3  # for alpha + 1, which the last line undoes
+    normal, d = _as_normal(uniform[:6]), alpha + 2 / 3  # for alpha + 1, which the last line undoes
     cube = jnp.maximum(1 + normal / math.sqrt(9 * d), 1e-6) ** 3
     accepted = jnp.log(uniform[6:12]) < normal**2 / 2 + d * (1 - cube + jnp.log(cube))
     first = jax.nn.one_hot(jnp.argmax(accepted, axis=0), 6, axis=0, dtype=cube.dtype)
     return jnp.log(d * jnp.sum(first * cube, axis=0)) + jnp.log(uniform[12]) / alpha
+
+
+def _as_normal(fraction: jax.Array) -> jax.Array:
+    return math.sqrt(2) * lax.erf_inv(jnp.maximum(2 * fraction - 1, 2**-23 - 1))
 
 
 def pick(fraction: jax.Array, options: int | jax.Array) -> jax.Array:

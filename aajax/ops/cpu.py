@@ -1,15 +1,14 @@
 """The CPU backend: a loop with a real branch, so that an image costs only what it drew."""
 
-from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from aajax.ops import cpu_kernels
-from aajax.ops.cpu_kernels import INDEXING, Kernel
+from aajax.ops.cpu_kernels import INDEXING, Kernel, histogram, kernels_for
 from aajax.ops.indexing import at, gather
 from aajax.ops.kernels import look_up, table_of, table_positions
 from aajax.ops.lanes import in_lanes
@@ -19,7 +18,37 @@ from aajax.policy.operations import kinds
 from aajax.policy.operations.tone import identity_table
 from aajax.policy.table import NO_OPERATION
 
-Visit = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]  # of an image and a turn
+Visit = tuple[jax.Array, jax.Array]  # pixels, and the next turn
+
+
+class _Queue(NamedTuple):
+    """The steps that fired, in order. A *turn* is a place in this queue."""
+
+    order: jax.Array  # an index into `steps` for each turn, and then their number
+    steps: Steps  # with one axis for the steps of all images
+    length: int  # the steps of an image
+
+    @classmethod
+    def of(cls, steps: Steps) -> "_Queue":
+        flat, end = jax.tree.map(lambda field: lax.collapse(field, 0, 2), steps), steps.code.size
+        # `nonzero` would do, but is slow to compile.
+        order = jnp.where(flat.code != NO_OPERATION, lax.iota(jnp.int32, end), end)
+        return cls(lax.sort(jnp.append(order, end), is_stable=False), flat, steps.code.shape[1])
+
+    def has(self, turn: jax.Array) -> jax.Array:
+        return at(self.order, turn) < len(self.steps.code)
+
+    def owner(self, turn: jax.Array) -> jax.Array:
+        return lax.div(at(self.order, turn), np.int32(self.length))
+
+    def step(self, turn: jax.Array) -> Steps:
+        index = at(self.order, turn)
+        return jax.tree.map(lambda field: at(field, index), self.steps)
+
+    def is_one_of(self, turn: jax.Array, flags: list[bool], owner: jax.Array) -> jax.Array:
+        """Whether the turn applies one of the flagged operations to this image."""
+        code = at(self.steps.code, at(self.order, turn))
+        return (self.owner(turn) == owner) & is_among(code, flags)
 
 
 def run_on_cpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
@@ -32,86 +61,74 @@ def _on_one_device(images: jax.Array, steps: Steps, params: ParamTable) -> jax.A
     originals, count = flatten(images), images.shape[-4]
     first = np.arange(len(originals), dtype=np.int32) // count * count  # vmap adds more batches
     partners = first[:, None] + flatten(partner_indices(steps.pairing))
-    steps = jax.tree.map(flatten, steps)
-    loop = partial(_loop, originals=originals, params=params)
-    return in_lanes(loop, originals, (steps, partners)).reshape(images.shape)
+    steps = jax.tree.map(flatten, steps)._replace(pairing=partners)
+    return in_lanes(partial(_loop, params, originals), originals, steps).reshape(images.shape)
 
 
-def _loop(
-    images: jax.Array, work: tuple[Steps, jax.Array], originals: jax.Array, params: ParamTable
-) -> jax.Array:
-    """Visits the steps that fired, in order, and updates each one's image in place."""
-    length = work[1].shape[1]
-    steps, partners = jax.tree.map(lambda field: lax.collapse(field, 0, 2), work)
-    fired, end = steps.code != NO_OPERATION, len(steps.code)
-    # `nonzero` would do, but is slow to compile. The turn after the last step finds `end`.
-    order = lax.sort(
-        jnp.append(jnp.where(fired, lax.iota(jnp.int32, end), end), end), is_stable=False
-    )
-    kernel_of = cpu_kernels.kernels_for(params, images.dtype)
-    is_table = [isinstance(each, kinds.Curve | kinds.Lookup) for each in params.operations]
-    is_lookup = [kernel is None for kernel in kernel_of]
-
-    def step_at(turn: jax.Array) -> Steps:
-        return jax.tree.map(lambda field: at(field, at(order, turn)), steps)
-
-    def follows(turn: jax.Array, flags: list[bool]) -> jax.Array:
-        """Whether a turn is one of these operations, on the image of the turn before."""
-        owners = [lax.div(at(order, each), jnp.int32(length)) for each in (turn - 1, turn)]
-        return (owners[0] == owners[1]) & is_among(step_at(turn).code, flags)
-
-    def run(kernel: Kernel, image: jax.Array, turn: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return kernel(
-            image, step_at(turn), lambda: at(originals, at(partners, at(order, turn)))
-        ), turn + 1
-
-    def run_tables(image: jax.Array, first: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Table operations in a row share one histogram and one look-up."""
-
-        def compose(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            turn, table, counts = state
-            new = _table(step_at(turn), counts, params).ravel()
-            moved = (
-                jnp.zeros(counts.size, counts.dtype)
-                .at[table_positions(new.reshape(-1, 256).T).T]
-                .add(counts, mode="promise_in_bounds")
-            )
-            return turn + 1, gather(new, table_positions(table.T).T), moved.reshape(counts.shape)
-
-        colors = params.pixels.colors(image)
-        start = first, identity_table(colors.shape[-1]), cpu_kernels.histogram(colors)
-        turn, table, _ = lax.while_loop(
-            lambda state: (state[0] == first) | follows(state[0], is_table), compose, start
-        )
-        return params.pixels.with_colors(image, look_up(colors, table)), turn
-
+def _loop(params: ParamTable, originals: jax.Array, images: jax.Array, steps: Steps) -> jax.Array:
+    """Visits the steps that fired, and updates each one's image in place."""
+    queue, kernel_of = _Queue.of(steps), kernels_for(params, originals)
     kernels = list(dict.fromkeys(kernel_of))
-    branches: list[Visit] = [run_tables if each is None else partial(run, each) for each in kernels]
-    if len(branches) == 1:  # XLA would inline the switch
-        branches.append(lambda image, turn: (image, turn + 1))
 
-    def visit(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def run(kernel: Kernel | None, image: jax.Array, turn: jax.Array, after: jax.Array) -> Visit:
+        if kernel is None:
+            return _run_tables(image, queue, turn, params)
+        return kernel(image, queue.step(turn)), after
+
+    branches, branch_of = [partial(run, each) for each in kernels], [*map(kernels.index, kernel_of)]
+    if len(branches) == 1:  # XLA would inline the switch, so add a branch that no code reaches
+        branches.append(partial(run, lambda image, _: image))
+        branch_of.append(1)
+
+    def visit(state: Visit) -> Visit:
         images, turn = state
-        owner, code = lax.div(at(order, turn), jnp.int32(length)), step_at(turn).code
-        branch = at(jnp.array(list(map(kernels.index, kernel_of)), jnp.int32), code)
-        if None in kernels:
-            leads = is_among(code, is_table) & follows(turn + 1, is_lookup)
-            branch = jnp.where(leads, kernels.index(None), branch)
+        owner, code = queue.owner(turn), queue.step(turn).code
+        branch = at(jnp.array(branch_of, jnp.int32), code)
+        if None in kernels:  # a curve is free if a look-up follows it
+            precedes = queue.is_one_of(turn + 1, [each is None for each in kernel_of], owner)
+            is_free = precedes & is_among(code, _has_table(params))
+            branch = jnp.where(is_free, kernels.index(None), branch)
         # Inside a branch, this slice would be fused into the kernels and slow them fourfold.
-        image, turn = lax.switch(branch, branches, at(images, owner), turn)
-        return lax.dynamic_update_index_in_dim(
-            images, image, owner, 0, allow_negative_indices=False
-        ), turn
+        image, turn = lax.switch(branch, branches, at(images, owner), turn, turn + 1)
+        put = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
+        return put(images, image, owner), turn
 
-    first = jnp.zeros_like(order[0])
-    return lax.while_loop(lambda state: at(order, state[1]) < end, visit, (images, first))[0]
+    start = images, jnp.zeros_like(queue.order[0])
+    return lax.while_loop(lambda state: queue.has(state[1]), visit, start)[0]
+
+
+def _has_table(params: ParamTable) -> list[bool]:
+    return [isinstance(operation, kinds.Curve | kinds.Lookup) for operation in params.operations]
+
+
+def _run_tables(image: jax.Array, queue: _Queue, first: jax.Array, params: ParamTable) -> Visit:
+    """Table operations in a row share one histogram and one look-up."""
+    colors, owner = params.pixels.colors(image), queue.owner(first)
+    counts = histogram(colors).ravel()
+
+    def positions(table: jax.Array) -> jax.Array:
+        return table_positions(table.T).T
+
+    def compose(state: Visit) -> Visit:
+        table, turn = state
+        so_far = positions(table)
+        moved = jnp.zeros_like(counts).at[so_far.ravel()].add(counts, mode="promise_in_bounds")
+        new = _table(queue.step(turn), moved.reshape(table.shape), params)
+        return gather(new.ravel(), so_far), turn + 1
+
+    def has_next(state: Visit) -> jax.Array:
+        return queue.is_one_of(state[1], _has_table(params), owner)
+
+    identity = identity_table(colors.shape[-1]) + jnp.zeros_like(first, jnp.uint8)
+    table, turn = lax.while_loop(has_next, compose, (identity, first))
+    return params.pixels.with_colors(image, look_up(colors, table)), turn
 
 
 def _table(step: Steps, counts: jax.Array, params: ParamTable) -> jax.Array:
     """Returns the step's table. The curves are cheap, so they share a branch."""
 
     def of_curves() -> jax.Array:
-        table = identity_table(len(counts))
+        table = identity_table(len(counts)) + jnp.zeros_like(step.code, jnp.uint8)
         for code, operation in enumerate(params.operations):
             if isinstance(operation, kinds.Curve):
                 own = table_of(operation, counts, step.value, INDEXING)
@@ -122,5 +139,5 @@ def _table(step: Steps, counts: jax.Array, params: ParamTable) -> jax.Array:
     for code, operation in enumerate(params.operations):
         if isinstance(operation, kinds.Lookup):
             chosen = jnp.where(step.code == code, len(branches), chosen)
-            branches.append(lambda each=operation: table_of(each, counts, step.value, INDEXING))
+            branches.append(partial(table_of, operation, counts, step.value, INDEXING))
     return lax.switch(chosen, branches)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +10,13 @@ from jax import lax
 
 from aajax.ops.cpu_warps import Method, method_for, row_of
 from aajax.ops.fusion import unfused
-from aajax.ops.indexing import gather
+from aajax.ops.indexing import at, gather
 from aajax.ops.kernels import blend, mix, recolor, slide_mirrored
 from aajax.ops.steps import ParamTable, Steps
 from aajax.ops.warps import in_range
 from aajax.policy.operations import kinds
 
-Partner = Callable[[], jax.Array]  # gives SamplePairing's partner
-Kernel = Callable[[jax.Array, Steps, Partner], jax.Array]
+Kernel = Callable[[jax.Array, Steps], jax.Array]
 
 
 def histogram(image: jax.Array) -> jax.Array:
@@ -31,41 +29,43 @@ def histogram(image: jax.Array) -> jax.Array:
 def _count(levels: jax.Array) -> jax.Array:
     """Unlike a scatter-add, this reads no array of ones."""
     dimensions, zeros = lax.ScatterDimensionNumbers((), (0,), (0,)), jnp.zeros(256, jnp.uint32)
-    return lax.scatter_apply(
-        zeros, levels, lambda n: n + 1, dimensions, update_shape=(len(levels),)
-    )
+    shape = levels.shape[:1]
+    return lax.scatter_apply(zeros, levels, lambda n: n + 1, dimensions, update_shape=shape)
 
 
 INDEXING = kinds.Indexing(histogram, gather)
 
 
-def kernels_for(params: ParamTable, dtype: Any) -> list[Kernel | None]:
-    """Returns each operation's kernel, or None for a table. Equal kernels are compiled once."""
-    curves = partial(_curves, params)
+def kernels_for(params: ParamTable, originals: jax.Array) -> list[Kernel | None]:
+    """Returns each operation's kernel, or None for a look-up. Equal kernels are compiled once.
+
+    A step's `pairing` is the index of its partner among `originals`.
+    """
+    curves, exact = partial(_curves, params), originals.dtype == jnp.uint8
 
     @cache
     def warp_by(method: Method) -> Kernel:
-        return lambda image, step, _: method(image, step, params)
+        return lambda image, step: method(image, step, params)
 
     def kernel_for(operation: kinds.Definition, affines: np.ndarray) -> Kernel | None:
         match operation:
             case kinds.Reflection():
-                return lambda image, *_: operation.reflect(image)
+                return lambda image, _: operation.reflect(image)
             case kinds.Warp():
                 return warp_by(method_for(affines, params.interpolation))
             case kinds.Slide():
-                return lambda image, step, _: slide_mirrored(image, step.place)
-            case kinds.Lookup() if dtype == jnp.uint8:
+                return lambda image, step: slide_mirrored(image, step.place)
+            case kinds.Lookup() if exact:
                 return None
-            case kinds.Curve() if dtype == jnp.uint8:
+            case kinds.Curve() if exact:
                 return curves
-        return partial(_new_colors, operation, params)
+        return partial(_new_colors, operation, params, originals)
 
     return list(map(kernel_for, params.operations, params.affines))
 
 
-def _curves(params: ParamTable, image: jax.Array, step: Steps, _: Partner) -> jax.Array:
-    """All curves in one kernel, which compiles sooner and is still as fast as a copy."""
+def _curves(params: ParamTable, image: jax.Array, step: Steps) -> jax.Array:
+    """All curves in one kernel, which compiles sooner and is still about as fast as a copy."""
     result = colors = params.pixels.colors(image)
     for code, operation in enumerate(params.operations):
         if isinstance(operation, kinds.Curve):
@@ -74,7 +74,11 @@ def _curves(params: ParamTable, image: jax.Array, step: Steps, _: Partner) -> ja
 
 
 def _new_colors(
-    operation: kinds.Definition, params: ParamTable, image: jax.Array, step: Steps, partner: Partner
+    operation: kinds.Definition,
+    params: ParamTable,
+    originals: jax.Array,
+    image: jax.Array,
+    step: Steps,
 ) -> jax.Array:
     pixels = params.pixels
     colors = pixels.colors(image)
@@ -82,24 +86,38 @@ def _new_colors(
         case kinds.Recolor() if image.dtype != jnp.uint8:
             colors = recolor(operation, colors, step.value, pixels, INDEXING)
         case kinds.Blend():
-            colors = blend(operation.degenerate(colors), colors, step.value)
+            start = operation.degenerate(colors)
+            if start.shape[-1] == colors.shape[-1] or start.size == 1:
+                colors = _by_rows(blend, start, colors, step.value)
+            else:
+                colors = blend(start, colors, step.value)
         case kinds.Filter():
             colors = operation.function(colors, step.value)
         case kinds.Mix():
-            other = unfused(partner)
-            colors = mix(colors, pixels.colors(other), step.value, pixels)
+            partner = pixels.colors(at(originals, step.pairing))
+            colors = _by_rows(partial(mix, pixels=pixels), colors, partner, step.value)
         case kinds.Cover():
             colors = pixels.colors(_cutout(image, step))
     return pixels.with_colors(image, colors)
 
 
+def _by_rows(function: Callable[..., jax.Array], *arguments: jax.Array) -> jax.Array:
+    """Calls an elementwise function of two images and a value, along whole rows."""
+    *images, value = arguments
+    rows = [image.reshape(len(image), -1) for image in images]
+    return unfused(function, *rows, value).reshape(max(image.shape for image in images))
+
+
 def _cutout(image: jax.Array, step: Steps) -> jax.Array:
     """A faster `cutout`, by rows."""
     rows, channels = image.reshape(len(image), -1), image.shape[-1]
-    side, fill = step.value.astype(jnp.int32), row_of(step.fill, image)
+    side = step.value.astype(jnp.int32)
     top, left = step.place - side // 2
     y, x = (jnp.arange(size, dtype=jnp.int32) for size in rows.shape)
     down = in_range(y - top, side)[:, None]
     across = in_range(x - left * channels, side * channels)[None]
-    covered = unfused(lambda *xs: jnp.where(down & across, *xs), fill, rows)
-    return covered.reshape(image.shape)
+
+    def cover(rows: jax.Array, down: jax.Array, across: jax.Array, fill: jax.Array) -> jax.Array:
+        return jnp.where(down & across, fill, rows)
+
+    return unfused(cover, rows, down, across, row_of(step.fill, image)).reshape(image.shape)

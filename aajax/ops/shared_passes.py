@@ -6,6 +6,8 @@ these changes the image. A pass is built only if one of the policy's operations 
 
 from collections.abc import Callable
 from functools import partial
+from itertools import compress
+from types import UnionType
 from typing import NamedTuple
 
 import jax
@@ -55,11 +57,13 @@ def run_shared_passes(
             )
 
         images = where_drawn(kernels.warp, images, _is_warp(params))
-        by_table = _of_kind(params, kinds.Lookup)
-        images = where_drawn(partial(_table_pass, params=params, kernels=kernels), images, by_table)
-        cheap_passes = partial(_cheap_passes, params=params, kernels=kernels)
+        images = where_drawn(partial(_table_pass, params, kernels, by_table), images, by_table)
+        cheap_passes = partial(_cheap_passes, params, kernels, by_table)
         return traced_when_lowered(jax.vmap(cheap_passes))(images, partners, step), None
 
+    by_table = _of_kind(params, kinds.Lookup)
+    if any(by_table) and images.dtype == jnp.uint8 and kernels.where_drawn is on_all_images:
+        by_table = _of_kind(params, kinds.Lookup | kinds.Curve)  # the look-up runs anyway
     mixes = any(_of_kind(params, kinds.Mix))
     partners = on_each_shard(_partners)(steps.pairing, images) if mixes else None
     by_step = jax.tree.map(lambda field: field.swapaxes(0, 1), (steps, partners))
@@ -74,7 +78,7 @@ def loop_trips(steps: int) -> float:
     return steps / min(steps, _UNROLLED + steps % _UNROLLED)
 
 
-def _of_kind(params: ParamTable, kind: type) -> list[bool]:
+def _of_kind(params: ParamTable, kind: type | UnionType) -> list[bool]:
     return [isinstance(operation, kind) for operation in params.operations]
 
 
@@ -89,12 +93,14 @@ def _partners(fractions: jax.Array, images: jax.Array) -> jax.Array:
     return take(images, partner_indices(fractions))
 
 
-def _table_pass(image: jax.Array, step: Steps, params: ParamTable, kernels: Kernels) -> jax.Array:
+def _table_pass(
+    params: ParamTable, kernels: Kernels, by_table: list[bool], image: jax.Array, step: Steps
+) -> jax.Array:
     colors, is_lookup = params.pixels.colors(image), _of_kind(params, kinds.Lookup)
     indexing = kinds.Indexing(
         partial(kernels.histogram, is_needed=is_among(step.code, is_lookup)), take
     )
-    lookups = [each for each in enumerate(params.operations) if isinstance(each[1], kinds.Lookup)]
+    lookups = list(compress(enumerate(params.operations), by_table))
     if image.dtype == jnp.uint8:
         counts, table = indexing.histogram(colors), identity_table(colors.shape[-1])
         for code, operation in lookups:
@@ -110,10 +116,19 @@ def _table_pass(image: jax.Array, step: Steps, params: ParamTable, kernels: Kern
 
 
 def _cheap_passes(
-    image: jax.Array, partner: Partner, step: Steps, params: ParamTable, kernels: Kernels
+    params: ParamTable,
+    kernels: Kernels,
+    by_table: list[bool],
+    image: jax.Array,
+    partner: Partner,
+    step: Steps,
 ) -> jax.Array:
     """The other operations. Each reads the same image, so that they fuse into a few kernels."""
-    drawn = [(operation, step.code == code) for code, operation in enumerate(params.operations)]
+    drawn = [
+        (each, step.code == code)
+        for code, each in enumerate(params.operations)
+        if not by_table[code]
+    ]
     for operation, is_drawn in drawn:
         if isinstance(operation, kinds.Reflection):
             image = jnp.where(is_drawn, operation.reflect(image), image)

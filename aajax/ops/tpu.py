@@ -102,7 +102,7 @@ def _histogram(image: jax.Array, is_needed: jax.Array | bool = True) -> jax.Arra
 def _look_up(image: jax.Array, table: jax.Array) -> jax.Array:
     """Packs the table into 64 words. A byte's six high bits select a word, and two a byte in it."""
     pixels, words = image.astype(jnp.uint32), pack_bytes(table.reshape(-1, 64, 4))
-    options = [jnp.broadcast_to(words[:, index], image.shape) for index in range(64)]
+    options = [lax.broadcast_in_dim(each, image.shape, (1, 2)) for each in jnp.split(words.T, 64)]
     for bit in range(2, 8):
         is_set = (pixels >> bit) & 1 == 1
         options = list(map(partial(lax.select, is_set), options[1::2], options[::2]))

@@ -238,7 +238,7 @@ def test_no_pass_is_built_for_an_operation_that_cannot_be_drawn(platform):
     signs = {
         "Rotate": r"shift_right_arithmetic.*18x16xi32",
         "Equalize": r"stablehlo\.scatter",
-        "Brightness": r"18x16x3xf32",
+        "Brightness": r"18x(16x3|48)xf32",
     }
     for name in signs:
         traced = fresh_jit(augment).trace(BATCHES[0], KEY, always(name))

@@ -61,7 +61,7 @@ def test_without_keeps_every_sub_policy_its_turn():
         ([[("Rotate", "0.7", 1)]], {}, TypeError, "number, got '0.7'"),
         ([[("Rotate", 1, 10)]], {}, ValueError, "0 to 9, got 10"),
         ([[("Rotate", 1, 2.5)]], {}, ValueError, "whole number.*2.5"),
-        (ROWS, {"scale": "timm"}, ValueError, "'timm'.*paper, authors"),
+        (ROWS, {"scale": "keras"}, ValueError, "'keras'.*paper, authors"),
         (ROWS, {"bins": 1}, ValueError, "bins.*got 1"),
         (ROWS, {"draws": 51}, ValueError, "limit of 100"),
         (ROWS, {"operations": ["Rotate"]}, ValueError, "Invert, SamplePairing"),

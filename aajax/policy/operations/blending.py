@@ -77,7 +77,8 @@ def _smooth_flattened(image: jax.Array) -> jax.Array:
     """Reads each neighbor at a fixed offset, which vectorizes well on a CPU or GPU."""
     _, width, channels = image.shape
     exact = image.dtype == jnp.uint8
-    padded = jnp.pad(image.ravel(), (width + 1) * channels)
+    margin = jnp.zeros((width + 1) * channels, image.dtype)
+    padded = jnp.concatenate([margin, image.ravel(), margin])  # a CPU is slower at `pad`
     padded = padded.astype(jnp.uint16) if exact else padded
     starts = [(row * width + column) * channels for row in range(3) for column in range(3)]
     window = [padded[start : start + image.size] for start in starts]
