@@ -1,7 +1,8 @@
 """Running a policy on a batch.
 
-`augment.py` checks the arguments (`batch.py`), draws what each image gets (`choices.py`), turns
-that into physical arguments (`steps.py`) and passes them to the backend for the platform: `cpu.py`,
-`gpu.py` or `tpu.py`. The backends share the kernels in `kernels.py`. Masks and boxes are in
-`annotations.py`. The operations themselves are defined in `aajax.policy.operations`.
+`augment.py` checks the arguments (`batch.py`, `pixel_format.py`) and draws what each image gets
+(`choices.py`). `running.py` turns that into physical arguments (`steps.py`) and passes them to the
+platform's backend: `cpu.py`, `gpu.py` or `tpu.py`, which share `kernels.py` and `warps.py`. Masks,
+boxes and keypoints are in `annotations.py` and `following.py`. The operations themselves are
+defined in `aajax.policy.operations`.
 """

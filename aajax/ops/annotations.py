@@ -134,7 +134,7 @@ def moved(
 def _mirror_order(pairs: Any, count: int) -> tuple[int, ...]:
     """Returns the index of each keypoint's counterpart in a mirror image."""
     order, paired = list(range(count)), np.array(pairs, dtype=object)
-    is_index = [isinstance(each, Integral) and 0 <= each < count for each in paired.flat]
+    is_index = [isinstance(each, Integral) and 0 <= int(each) < count for each in paired.flat]
     are_pairs = paired.shape[1:] == (2,) and all(is_index) and len({*paired.flat}) == paired.size
     if paired.size and not are_pairs:
         raise ValueError(

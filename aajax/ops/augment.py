@@ -1,40 +1,29 @@
-"""`augment` and `apply`: the entry points, which check their arguments and pick a backend."""
+"""`augment` and `apply`: the entry points, which check their arguments."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from aajax.ops import annotations, following
-from aajax.ops.batch import annotations_of, images_of, not_differentiable, with_entries
+from aajax.ops.batch import annotations_of, images_of, with_entries
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
-from aajax.ops.cpu import run_on_cpu
-from aajax.ops.gpu import run_on_gpu
-from aajax.ops.kernels import mix, product
 from aajax.ops.other_entries import check_other_entries, moves_pixels
 from aajax.ops.pixel_format import (
     Fill,
     PixelFormat,
     ValueRange,
-    as_floats,
     check_values,
     fill_color,
-    nan_if_out_of_range,
     pixel_format,
-    truncated_to,
 )
-from aajax.ops.sharding import on_auto_axes, varying_alike
-from aajax.ops.steps import ParamTable, Steps, param_table, plan_steps
-from aajax.ops.tpu import run_on_tpu
+from aajax.ops.running import run_on_images, run_on_mask, run_on_this_platform
 from aajax.ops.warps import checked_interpolation
 from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Recolor
 from aajax.policy.table import Policy
 
-Backend = Callable[[jax.Array, Steps, ParamTable], jax.Array]
 Pairs = Sequence[tuple[int, int]]
 
 
@@ -178,9 +167,9 @@ def apply_to_entries(
         if "mask" in entries:
             label = annotations.checked_label(options.ignore_label, entries["mask"])
             shape, backend = (*images.shape[:-1], 1), run_on_this_platform
-            results["mask"] = _move_mask(entries["mask"], policy, choices, label, shape, backend)
+            results["mask"] = run_on_mask(entries["mask"], policy, choices, label, shape, backend)
         results |= following.follow_policy(entries, policy, choices, options.keypoint_pairs)
-        results["image"] = _apply(
+        results["image"] = run_on_images(
             images, policy, choices, fill, pixels, interpolation, run_on_this_platform
         )
     return results
@@ -203,100 +192,6 @@ def _check_operations(policy: Policy, images: jax.Array, pixels: PixelFormat) ->
                 f"{name} takes only 8-bit images; create it with aajax.Operation(..., "
                 f"on_floats=function), or use policy.without({str(name)!r})"
             )
-
-
-def run_on_this_platform(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
-    """Lets the compiler choose the backend. The platform is not yet known while tracing."""
-    return lax.platform_dependent(
-        images,
-        steps,
-        cpu=partial(run_on_cpu, params=params),
-        tpu=partial(run_on_tpu, params=params),
-        default=partial(run_on_gpu, params=params),
-    )
-
-
-@partial(jax.jit, static_argnames=("pixels", "interpolation", "backend"))
-def _apply(
-    images: jax.Array,
-    policy: Policy,
-    choices: Choices,
-    fill: jax.Array,
-    pixels: PixelFormat,
-    interpolation: str,
-    backend: Backend,
-) -> jax.Array:
-    if images.size == 0:
-        return images
-    params = param_table(policy, *images.shape[-3:-1], interpolation)._replace(pixels=pixels)
-    if not jnp.issubdtype(images.dtype, jnp.floating):
-        return _run(images, policy, choices, pixels.fill_for(fill, images.dtype), params, backend)
-    floats = as_floats(not_differentiable(images))
-    result = _run(floats, policy, choices, pixels.fill_for(fill, floats.dtype), params, backend)
-    return nan_if_out_of_range(result, floats, pixels.value_range).astype(images.dtype)
-
-
-@partial(jax.jit, static_argnames=("shape", "backend"))
-def _move_mask(
-    mask: jax.Array,
-    policy: Policy,
-    choices: Choices,
-    ignore_label: jax.Array,
-    shape: tuple[int, ...],
-    backend: Backend,
-) -> jax.Array:
-    """A mask goes through the backend as an image with one channel."""
-    if mask.size == 0:
-        return mask
-    policy = following.warps_only(policy)
-    params = param_table(policy, *shape[-3:-1])
-    return _run(mask.reshape(shape), policy, choices, ignore_label, params, backend).reshape(
-        mask.shape
-    )
-
-
-def _run(
-    images: jax.Array,
-    policy: Policy,
-    choices: Choices,
-    fill: jax.Array,
-    params: ParamTable,
-    backend: Backend,
-) -> jax.Array:
-    def run(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Array) -> jax.Array:
-        if images.ndim == 5:  # all frames of a clip get the same choices
-            return jax.vmap(run, (1, None, None, None), 1)(images, policy, choices, fill)
-        batch = images.reshape(-1, *images.shape[-3:])
-        steps = plan_steps(batch.shape, policy, choices, fill, params)
-        # Inside shard_map, a loop's input must vary by device as its output does.
-        batch, steps = varying_alike((batch, steps))
-        if choices.mixing is None:
-            return backend(batch, steps, params).reshape(images.shape)
-        return _mix_chains(batch, steps, choices.mixing, params, backend).reshape(images.shape)
-
-    return on_auto_axes(run, like=images)(images, policy, choices, fill)
-
-
-def _mix_chains(
-    images: jax.Array, steps: Steps, mixing: jax.Array, params: ParamTable, backend: Backend
-) -> jax.Array:
-    """AugMix, with timm's rounding for uint8. Each chain starts from the images."""
-    exact, chains = images.dtype == jnp.uint8, mixing.shape[1] - 1
-    weights = mixing.T[..., None, None, None]
-
-    def by_chain(field: jax.Array) -> jax.Array:
-        return field.reshape(len(field), chains, -1, *field.shape[2:]).swapaxes(0, 1)
-
-    def add_chain(total: jax.Array, chain: tuple[Steps, jax.Array]) -> tuple[jax.Array, None]:
-        levels = params.pixels.to_levels(backend(images, chain[0], params))
-        return total + product(chain[1].astype(levels.dtype), levels), None
-
-    zeros = jnp.zeros_like(as_floats(images))
-    total, _ = lax.scan(add_chain, zeros, (jax.tree.map(by_chain, steps), weights[:-1]))
-    mixed = (
-        truncated_to(total, jnp.uint8) if exact else params.pixels.from_levels(total, images.dtype)
-    )
-    return mix(images, mixed, weights[-1], params.pixels)
 
 
 def count_of(images: Any) -> int:

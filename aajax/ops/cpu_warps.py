@@ -75,7 +75,7 @@ def _shift_rows_smoothly(image: jax.Array, step: Steps, params: ParamTable) -> j
             gather_slices(padded, corner[:, 0] + y * stride + x * channels, width * channels)
             for y, x in np.ndindex(2 * reach, 2 * reach)
         ]
-        covered = _covered(*((each + 2**15) >> 16 for each in sources), image.shape)
+        covered = _covered((down + 2**15) >> 16, (across + 2**15) >> 16, image.shape)
         return jnp.where(covered, weigh(taps, down, across, params.pixels.value_range), fill)
 
     # One more row at each end keeps a shifted row inside the array.

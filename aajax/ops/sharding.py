@@ -1,7 +1,7 @@
 """Keeping work on the device that holds the images, under vmap and under any sharding."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,10 @@ from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, 
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 ArrayFunction = Callable[..., jax.Array]
+Result = TypeVar("Result")
 
 
-def on_auto_axes(function: ArrayFunction, like: jax.Array) -> ArrayFunction:
+def on_auto_axes(function: Callable[..., Result], like: jax.Array) -> Callable[..., Result]:
     """Lets the compiler choose shardings inside `function`. Its result is sharded as `like` is.
 
     On Explicit mesh axes, every gather and loop would otherwise have to state its sharding.

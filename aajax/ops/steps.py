@@ -97,7 +97,7 @@ def _param_table(
             if not isinstance(operation, Reflection):  # which has its own kernel
                 by_shears[code] = all(map(is_three_shears, maps))
                 shears[code] = [shears_of(each, height) for each in maps] if by_shears[code] else 0
-    precise = np.stack(in_65536ths(np.moveaxis(affines, -1, 0)), axis=-1)  # type: ignore[arg-type]
+    precise: np.ndarray = np.stack(in_65536ths(tuple(np.moveaxis(affines, -1, 0))), axis=-1)
     corners = np.array([[0, 0, 1], [width, 0, 1], [0, height, 1], [width, height, 1]])
     if np.abs(precise.reshape(-1, 3) @ corners.T).max() >= 2**31:
         raise InputError(f"the policy's warps are too strong for images of {height}x{width}")

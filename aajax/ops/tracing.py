@@ -23,6 +23,7 @@ def traced_when_lowered(function: ImageFunction) -> ImageFunction:
     """
 
     def call(*arguments: Any) -> jax.Array:
+        structure: Any
         leaves, structure = jax.tree.flatten(arguments)
         return _call.bind(*leaves, function=lambda *leaves: function(*structure.unflatten(leaves)))
 

@@ -90,4 +90,5 @@ def checked_sampling(
 
 
 def _is_within(value: Any, low: float, high: float) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and low <= value <= high
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return is_number and low <= value <= high

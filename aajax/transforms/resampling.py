@@ -102,9 +102,9 @@ def _add_lines(lines: jax.Array, taps: Taps, dtype: Any) -> jax.Array:
     if len(sources) > _MOST_UNROLLED:
         picked = as_floats(gather(lines, sources))
         return rounded_to((weights[..., None].astype(picked.dtype) * picked).sum(axis=0), dtype)
-    picked = [as_floats(gather(lines, each)) for each in sources]
+    added = [as_floats(gather(lines, each)) for each in sources]
     terms = [
-        each[:, None].astype(line.dtype) * line for each, line in zip(weights, picked, strict=True)
+        each[:, None].astype(line.dtype) * line for each, line in zip(weights, added, strict=True)
     ]
     return rounded_to(reduce(jnp.add, terms), dtype)
 

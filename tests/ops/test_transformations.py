@@ -216,7 +216,9 @@ def test_temporary_memory_is_linear_in_pixels(backend):
         program = fresh_jit(aajax.apply).lower(images, policy, random_choices(policy, 16)).compile()
         return program.memory_analysis().temp_size_in_bytes
 
-    assert 3 < temporary_bytes(128) / temporary_bytes(64) < 4.5
+    sides = (56, 128) if backend == "tpu" else (64,)  # a TPU has another method from 128 pixels
+    for side in sides:
+        assert 3 < temporary_bytes(2 * side) / temporary_bytes(side) < 4.5
 
 
 def test_a_cpu_holds_no_second_copy_of_the_batch():

@@ -102,7 +102,7 @@ SHARPNESS = _enhancer("Sharpness", _smooth)
 DESATURATE = replace(
     COLOR,
     name="Desaturate",
-    magnitude=_FACTOR._replace(value=lambda at: 1 - (0.5 + 0.5 * float(min(at.level, 1)))),
+    magnitude=_FACTOR._replace(value=lambda at: 1 - (0.5 + 0.5 * min(float(at.level), 1))),
 )
 
 # Inoue 2018.

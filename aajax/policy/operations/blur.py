@@ -1,5 +1,6 @@
 """GaussianBlur, which Pillow computes as three box blurs along each axis."""
 
+from functools import reduce
 from typing import Any
 
 import jax
@@ -37,7 +38,7 @@ def _blur(image: jax.Array, weight: jax.Array) -> jax.Array:
         padded, size = jnp.pad(image, edges, "edge"), image.shape[axis]
         at = [lax.slice_in_dim(padded, i, i + size, axis=axis).astype(dtype) for i in range(5)]
         pairs = (inner, at[2]), (near, at[1] + at[3]), (far, at[0] + at[4])
-        total = sum(share.astype(dtype) * pixels for share, pixels in pairs)
+        total = reduce(jnp.add, (share.astype(dtype) * pixels for share, pixels in pairs))
         return ((total + _ONE // 2) >> 24).astype(jnp.uint8) if exact else total / _ONE
 
     for axis in (1, 0):
@@ -59,7 +60,7 @@ def _pillow(image: Any, radius: float) -> Any:
 GAUSSIAN_BLUR = Filter(
     name="GaussianBlur",
     magnitude=Magnitude(
-        value=lambda at: 0.1 + 1.9 * float(min(at.level, 1)),
+        value=lambda at: 0.1 + 1.9 * min(float(at.level), 1),
         label=lambda radius, _: f"radius {radius:.2f}",
         for_jax=_box_weight,
     ),

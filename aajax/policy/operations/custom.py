@@ -103,12 +103,13 @@ def as_filter(operation: Operation) -> Filter:
     def missing_pillow_form(image: Any, value: float) -> Any:
         raise ValueError(f"{operation} has no Pillow form")
 
+    function: ImageFunction = partial(_checked, operation, operation.function)
+
     def continuous(levels: jax.Array, value: jax.Array, _: object) -> jax.Array:
         if operation.on_floats is None:
             return function(jnp.round(levels).astype(jnp.uint8), value).astype(levels.dtype)
         return 255 * _checked(operation, operation.on_floats, levels / 255, value)
 
-    function = partial(_checked, operation, operation.function)
     return Filter(
         name=str(operation),
         magnitude=linear(operation.low, operation.high, signed=operation.signed),

@@ -1,0 +1,122 @@
+"""Running checked choices on images or on a mask, through the platform's backend."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from aajax.ops import following
+from aajax.ops.batch import not_differentiable
+from aajax.ops.choices import Choices
+from aajax.ops.cpu import run_on_cpu
+from aajax.ops.gpu import run_on_gpu
+from aajax.ops.kernels import mix, product
+from aajax.ops.pixel_format import (
+    PixelFormat,
+    as_floats,
+    nan_if_out_of_range,
+    truncated_to,
+)
+from aajax.ops.sharding import on_auto_axes, varying_alike
+from aajax.ops.steps import ParamTable, Steps, param_table, plan_steps
+from aajax.ops.tpu import run_on_tpu
+from aajax.policy.table import Policy
+
+Backend = Callable[[jax.Array, Steps, ParamTable], jax.Array]
+
+
+def run_on_this_platform(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
+    """Lets the compiler choose the backend. The platform is not yet known while tracing."""
+    return lax.platform_dependent(
+        images,
+        steps,
+        cpu=partial(run_on_cpu, params=params),
+        tpu=partial(run_on_tpu, params=params),
+        default=partial(run_on_gpu, params=params),
+    )
+
+
+@partial(jax.jit, static_argnames=("pixels", "interpolation", "backend"))
+def run_on_images(
+    images: jax.Array,
+    policy: Policy,
+    choices: Choices,
+    fill: jax.Array,
+    pixels: PixelFormat,
+    interpolation: str,
+    backend: Backend,
+) -> jax.Array:
+    if images.size == 0:
+        return images
+    height, width = images.shape[-3:-1]
+    params = param_table(policy, height, width, interpolation)._replace(pixels=pixels)
+    if not jnp.issubdtype(images.dtype, jnp.floating):
+        return _run(images, policy, choices, pixels.fill_for(fill, images.dtype), params, backend)
+    floats = as_floats(not_differentiable(images))
+    result = _run(floats, policy, choices, pixels.fill_for(fill, floats.dtype), params, backend)
+    return nan_if_out_of_range(result, floats, pixels.value_range).astype(images.dtype)
+
+
+@partial(jax.jit, static_argnames=("shape", "backend"))
+def run_on_mask(
+    mask: jax.Array,
+    policy: Policy,
+    choices: Choices,
+    ignore_label: jax.Array,
+    shape: tuple[int, ...],
+    backend: Backend,
+) -> jax.Array:
+    """A mask goes through the backend as an image with one channel."""
+    if mask.size == 0:
+        return mask
+    policy = following.warps_only(policy)
+    params = param_table(policy, shape[-3], shape[-2])
+    return _run(mask.reshape(shape), policy, choices, ignore_label, params, backend).reshape(
+        mask.shape
+    )
+
+
+def _run(
+    images: jax.Array,
+    policy: Policy,
+    choices: Choices,
+    fill: jax.Array,
+    params: ParamTable,
+    backend: Backend,
+) -> jax.Array:
+    def run(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Array) -> jax.Array:
+        if images.ndim == 5:  # all frames of a clip get the same choices
+            return jax.vmap(run, (1, None, None, None), 1)(images, policy, choices, fill)
+        batch = images.reshape(-1, *images.shape[-3:])
+        steps = plan_steps(batch.shape, policy, choices, fill, params)
+        # Inside shard_map, a loop's input must vary by device as its output does.
+        batch, steps = varying_alike((batch, steps))
+        if choices.mixing is None:
+            return backend(batch, steps, params).reshape(images.shape)
+        return _mix_chains(batch, steps, choices.mixing, params, backend).reshape(images.shape)
+
+    return on_auto_axes(run, like=images)(images, policy, choices, fill)
+
+
+def _mix_chains(
+    images: jax.Array, steps: Steps, mixing: jax.Array, params: ParamTable, backend: Backend
+) -> jax.Array:
+    """AugMix, with timm's rounding for uint8. Each chain starts from the images."""
+    exact, chains = images.dtype == jnp.uint8, mixing.shape[1] - 1
+    weights = mixing.T[..., None, None, None]
+
+    def by_chain(field: jax.Array) -> jax.Array:
+        return field.reshape(len(field), chains, -1, *field.shape[2:]).swapaxes(0, 1)
+
+    def add_chain(total: jax.Array, chain: tuple[Steps, jax.Array]) -> tuple[jax.Array, None]:
+        levels = params.pixels.to_levels(backend(images, chain[0], params))
+        return total + product(chain[1].astype(levels.dtype), levels), None
+
+    zeros = jnp.zeros_like(as_floats(images))
+    total, _ = lax.scan(add_chain, zeros, (jax.tree.map(by_chain, steps), weights[:-1]))
+    mixed = (
+        truncated_to(total, jnp.uint8) if exact else params.pixels.from_levels(total, images.dtype)
+    )
+    return mix(images, mixed, weights[-1], params.pixels)
