@@ -3,28 +3,32 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from aajax.errors import short_repr
+from aajax.errors import InputError, short_repr
 
 
 def frozen(value: Any) -> Any:
     """Returns lists and arrays as tuples, because jit hashes a transform."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist") and not isinstance(value, jax.core.Tracer):
+        value = value.tolist()
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def checked_number(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(f"`{name}` must be a fixed number, and this one is traced by JAX")
     if isinstance(value, bool | str) or not hasattr(value, "__float__") or np.ndim(value):
         raise TypeError(f"`{name}` must be a number, got {short_repr(value)}")
     if not low <= value <= high:
-        raise ValueError(f"`{name}` must be from {low:g} to {high:g}, got {value}")
+        raise InputError(f"`{name}` must be from {low:,.10g} to {high:,.10g}, got {value}")
     return float(value)
 
 
 def checked_count(name: str, value: Any, low: int, high: int) -> int:
     if checked_number(name, value, low, high) % 1:
-        raise ValueError(f"`{name}` must be a whole number, got {value}")
+        raise InputError(f"`{name}` must be a whole number, got {value}")
     return int(value)
 
 
@@ -33,11 +37,11 @@ def checked_interval(name: str, value: Any, low: float, high: float) -> tuple[fl
         raise TypeError(f"`{name}` must be two numbers, got {short_repr(value)}")
     least, most = (checked_number(name, each, low, high) for each in value)
     if least > most:
-        raise ValueError(f"`{name}` must have its lower number first, got {value}")
+        raise InputError(f"`{name}` must have its lower number first, got {value}")
     return least, most
 
 
 def checked_option(name: str, value: Any, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
-        raise ValueError(f"`{name}` must be one of {', '.join(options)}; got {short_repr(value)}")
+        raise InputError(f"`{name}` must be one of {', '.join(options)}; got {short_repr(value)}")
     return value

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.errors import InputError
 from aajax.ops.pixel_format import as_floats, nan_if_out_of_range
+from aajax.ops.sharding import varying_alike
 from aajax.policy.operations.blending import gray
 from aajax.transforms.arguments import checked_interval, checked_number, frozen
 from aajax.transforms.transform import (
@@ -23,6 +25,7 @@ from aajax.transforms.transform import (
 from aajax.transforms.windows import Interval
 
 _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)
+_NO_CHANGE = np.array([[1, 1, 1, 0]], np.float32)
 
 
 def color_jitter(
@@ -36,7 +39,8 @@ def color_jitter(
 ) -> Transform:
     """Changes four qualities of color in a random order, as torchvision's ColorJitter does.
 
-    The defaults are timm's. The image is rounded only once, at the end.
+    The defaults are timm's, so give 0 for a quality that should stay as it is. The image is rounded
+    only once, at the end.
 
     Args:
         brightness: x draws a factor from 1 - x to 1 + x. Two numbers give its range.
@@ -135,14 +139,18 @@ class _Recoloring(Transform):
         """Takes and returns NHWC floats from 0 to 1."""
         raise NotImplementedError
 
+    def _keep_unchosen(self, result: jax.Array, images: jax.Array, drawn: Any) -> jax.Array:
+        return result
+
     def _apply(self, entries: Entries, drawn: Any, about: About) -> Entries:
         pixels = about.pixels(entries["image"])
 
         def run(images: jax.Array, drawn: Any) -> jax.Array:
-            colors = pixels.on_levels(
-                lambda levels: 255 * self._recolor(levels / 255, drawn), pixels.colors(images)
-            )
-            result = pixels.with_colors(images, colors)
+            with jax.numpy_dtype_promotion("standard"):  # dm-pix adds booleans to floats
+                colors = pixels.on_levels(
+                    lambda levels: 255 * self._recolor(levels / 255, drawn), pixels.colors(images)
+                )
+            result = self._keep_unchosen(pixels.with_colors(images, colors), images, drawn)
             return nan_if_out_of_range(result, images, pixels.value_range)
 
         return {"image": on_batch(run, entries["image"], drawn)}
@@ -157,12 +165,23 @@ class ColorJitter(_Recoloring):
 
     def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Jitter:
         drawn, (low, high) = fractions(key, count, 9), np.array(self.ranges, np.float32).T[:, None]
-        amounts, none = low + (high - low) * drawn[:, :4], np.array([[1, 1, 1, 0]], np.float32)
+        amounts = low + (high - low) * drawn[:, :4]
         order = jnp.argsort(drawn[:, 4:8], axis=1).astype(jnp.int32)
-        return Jitter(jnp.where(drawn[:, 8:] < self.probability, amounts, none), order)
+        return Jitter(jnp.where(drawn[:, 8:] < self.probability, amounts, _NO_CHANGE), order)
+
+    def _keep_unchosen(self, result: jax.Array, images: jax.Array, drawn: Jitter) -> jax.Array:
+        """Floats would otherwise be rounded and clipped on their way to levels and back."""
+        if self.probability == 1 or images.dtype == jnp.uint8:
+            return result
+        return jnp.where(per_image((drawn.amounts == _NO_CHANGE).all(axis=1)), images, result)
 
     def _recolor(self, colors: jax.Array, drawn: Jitter) -> jax.Array:
+        # Inside shard_map, a loop's input must vary by device as its output does.
+        colors, drawn = varying_alike((colors, drawn))
         amounts = drawn.amounts.astype(colors.dtype)
+
+        def blend_in_turn(colors: jax.Array, order: jax.Array) -> jax.Array:
+            return jax.lax.scan(lambda x, which: (blend(x, which), None), colors, order.T)[0]
 
         def blend(colors: jax.Array, which: jax.Array) -> jax.Array:
             """The hue stands for no change."""
@@ -177,19 +196,15 @@ class ColorJitter(_Recoloring):
 
         turns_hue = self.ranges[_HUE] != (0, 0) and colors.shape[-1] != 1
         if turns_hue and colors.shape[-1] != 3:
-            raise ValueError(f"`hue` needs gray or RGB images, not {colors.shape[-1]} bands")
+            raise InputError(f"`hue` needs gray or RGB images, not {colors.shape[-1]} bands")
         # The hue is costly, so all images get it at once, between the blends before and after it.
         is_after = jnp.cumsum(drawn.order == _HUE, axis=1) > 0
         if not turns_hue:
             order = jnp.where(is_after[:, :3], drawn.order[:, 1:], drawn.order[:, :3])
-            return jax.lax.scan(lambda x, which: (blend(x, which), None), colors, order.T)[0]
-        before, after = (
-            jnp.where(is_after, _HUE, drawn.order),
-            jnp.where(is_after, drawn.order, _HUE),
-        )
-        colors = jax.lax.scan(lambda x, which: (blend(x, which), None), colors, before.T[:3])[0]
+            return blend_in_turn(colors, order)
+        colors = blend_in_turn(colors, jnp.where(is_after, _HUE, drawn.order)[:, :3])
         colors = jax.vmap(pix.adjust_hue)(colors, amounts[:, _HUE])
-        return jax.lax.scan(lambda x, which: (blend(x, which), None), colors, after.T[1:])[0]
+        return blend_in_turn(colors, jnp.where(is_after, drawn.order, _HUE)[:, 1:])
 
 
 @dataclass(frozen=True)
@@ -224,7 +239,7 @@ class Normalize(Transform):
         images, lengths = entries["image"], {len(self.mean), len(self.std)} - {1}
         channels = images.shape[-1]
         if lengths - {3 if channels == 1 else channels}:
-            raise ValueError(
+            raise InputError(
                 f"`mean` and `std` need one value or {channels}, one for each channel; "
                 f"they have {len(self.mean)} and {len(self.std)}"
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from inspect import isfunction
 from typing import Any, NoReturn, Unpack
 
@@ -9,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.errors import short_repr
+from aajax.errors import InputError, short_repr
 from aajax.ops.augment import count_of
 from aajax.ops.batch import images_of, with_entries
 from aajax.ops.sharding import on_auto_axes
-from aajax.transforms.arguments import checked_number
+from aajax.transforms.arguments import checked_number, frozen
 from aajax.transforms.mixing import as_weights
-from aajax.transforms.transform import About, AboutArguments, Transform, fractions
+from aajax.transforms.transform import About, AboutArguments, Transform, channels_of, fractions
 
 Part = Callable[[Any, jax.Array], Any]
 
@@ -65,12 +66,18 @@ def choice(
         >>> T.choice(T.mixup(10), T.cutmix(10))(batch, jax.random.key(0))["label"].shape
         (4, 10)
     """
-    given = [1] * len(transforms) if weights is None else list(weights)
+    if not _checked(transforms):
+        raise InputError("choice needs at least one transform")
+    given = (1,) * len(transforms) if weights is None else frozen(weights)
+    if not isinstance(given, tuple) or len(given) != len(transforms):
+        raise InputError(
+            f"`weights` must have a number for each transform, got {short_repr(given)}"
+        )
     shares = [checked_number("weights", each, 0, 1e30) for each in given]
-    if len(shares) != len(transforms) or not sum(shares):
-        raise ValueError("choice needs at least one transform, and `weights` one number for each")
+    if not sum(shares):
+        raise InputError("`weights` must not all be 0")
     ends = tuple(np.cumsum(shares)[:-1] / sum(shares))
-    return Choice(_checked(transforms), ends, about=About.of(about))
+    return Choice(transforms, ends, about=About.of(about))
 
 
 def _checked(transforms: tuple[Part, ...]) -> tuple[Part, ...]:
@@ -88,17 +95,20 @@ class _Composite(Transform):
     def draw(self, *_: Any) -> NoReturn:  # type: ignore[override]
         raise TypeError("a chain or a choice has no parameters of its own; use its `parts`")
 
-    def _run_part(self, index: int, batch: Any, key: jax.Array, outer: About) -> Any:
+    def _run_part(self, index: int, batch: Any, key: jax.Array, about: About) -> Any:
         part, key = self.parts[index], jax.random.fold_in(key, index)
         if isinstance(part, Transform):
-            return part.run(batch, key, self.about.within(outer))
+            return part.run(batch, key, about)
         return part(batch, key)
 
 
 class Chain(_Composite):
     def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
+        about = self.about.within(outer)
         for index in range(len(self.parts)):
-            batch = self._run_part(index, batch, key, outer)
+            batch = self._run_part(index, batch, key, about)
+            if about.bands is not None:  # `normalize` can turn one band into three
+                about = about._replace(bands=channels_of(batch))
         return batch
 
 
@@ -107,33 +117,38 @@ class Choice(_Composite):
     ends: tuple[float, ...]  # the cumulative chance of each part but the last
 
     def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
-        images = images_of(batch, self.about.within(outer).bands)
-        results = [self._run_part(index, batch, key, outer) for index in range(len(self.parts))]
+        about, images = self.about.within(outer), images_of(batch, channels_of(batch))
+        results = [self._run_part(index, batch, key, about) for index in range(len(self.parts))]
         drawn = fractions(jax.random.fold_in(key, len(self.parts)), count_of(images))
         chosen = jnp.sum(drawn[:, None] >= np.array([self.ends], np.float32), axis=1)
         chosen = chosen if images.ndim > 3 else chosen[0]
         if not isinstance(batch, Mapping):
-            return _select("the images", chosen, results)
+            return _select("the images", chosen, *results)
         if any(each.keys() != results[0].keys() for each in results):
-            raise ValueError("the transforms of a choice must return the same entries")
+            raise InputError("the transforms of a choice must return the same entries")
         options = {name: [each[name] for each in results] for name in results[0]}
         changed = {
-            name: _select(repr(name), chosen, values)
+            name: jax.tree.map(partial(_select, repr(name), chosen), *values)
             for name, values in options.items()
             if any(value is not values[0] for value in values)
         }
         return with_entries(results[0], changed)
 
 
-def _select(name: str, chosen: jax.Array, values: list[Any]) -> jax.Array:
+def _select(name: str, chosen: jax.Array, *values: Any) -> Any:
+    if all(value is values[0] for value in values):
+        return values[0]
     options = list(map(jnp.asarray, values))
     if name == "'label'" and (mixed := [each for each in options if each.ndim == 2]):
         options = [as_weights(each, mixed[0].shape[1]) for each in options]
     if len(types := {f"{each.dtype} of shape {each.shape}" for each in options}) > 1:
-        raise ValueError(
+        raise InputError(
             f"the transforms of a choice must agree on {name}, but they give "
             + " and ".join(sorted(types))
         )
+
+    if options[0].shape[: chosen.ndim] != chosen.shape:
+        raise InputError(f"a choice is made for each example, so {name} needs an item for each")
 
     def select(chosen: jax.Array, result: jax.Array, *others: jax.Array) -> jax.Array:
         chosen = jnp.expand_dims(chosen, range(chosen.ndim, result.ndim))

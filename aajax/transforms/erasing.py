@@ -148,7 +148,7 @@ class Cutout(Transform):
 
 
 def _hidden(entries: Entries, window: Window) -> Entries:
-    boxes = {key: entries[key] for key in ("boxes", "box_visibility") if key in entries}
+    boxes: Entries = {key: entries[key] for key in ("boxes", "box_visibility") if key in entries}
     after = moved(boxes, window.as_cover(*entries["image"].shape[-3:-1]))
     return {key: value for key, value in after.items() if key == "box_visibility"}
 
@@ -164,8 +164,11 @@ def _scramble(bits: jax.Array) -> jax.Array:
 
 
 def _normal(bits: jax.Array) -> jax.Array:
-    """The sum of the four bytes, with Cornish and Fisher's correction for its short tails."""
+    """The sum of the four bytes, with Cornish and Fisher's correction for its short tails.
+
+    Its variance is 1, and it stays within 4 of 0.
+    """
     pairs = (bits & 0x00FF00FF) + (bits >> 8 & 0x00FF00FF)
     total = ((pairs & 0xFFFF) + (pairs >> 16)).astype(jnp.int32)
     x = (total - 510).astype(jnp.float32) * (1 / math.sqrt((256**2 - 1) / 3))
-    return x * (1 - 3 * 0.0165 + 0.0165 * x * x)
+    return x * (0.955 + 0.0165 * x * x)

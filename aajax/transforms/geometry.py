@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.errors import InputError
 from aajax.ops.annotations import moved
 from aajax.ops.batch import MAX_SIDE
 from aajax.ops.choices import pick
@@ -187,10 +188,8 @@ class RandomResizedCrop(Transform):
         # If no try fits, it takes the largest central part that has an allowed ratio.
         rows = max(min(height, round(width / self.ratio[0])), 1)
         columns = max(min(width, round(height * self.ratio[1])), 1)
-        middle, size = (
-            ((height - rows) // 2, (width - columns) // 2, rows, columns),
-            (height, width),
-        )
+        middle = (height - rows) // 2, (width - columns) // 2, rows, columns
+        size = height, width
         return random_window(key, count, size, self.scale, self.ratio, size, middle)[0]
 
     def _apply(self, entries: Entries, drawn: Window, about: About) -> Entries:
@@ -260,8 +259,12 @@ class PadAndCrop(Transform):
             "image": on_batch(self._crop, images, drawn, pixels.fill_for(fill, images.dtype))
         }
         if "mask" in entries:
-            results |= on_mask(self._crop, entries, drawn, about.label_for(entries["mask"]))
-        return results | moved(entries, drawn.as_crop(*images.shape[-3:-1]))
+            label = about.label_for(entries["mask"]) if self.mode == "constant" else None
+            results |= on_mask(self._crop, entries, drawn, label)
+        # The result's size is fixed, whatever sides a window given to `apply` has.
+        window = _same_window(len(images), 0, 0, *results["image"].shape[-3:-1])
+        window = window._replace(top=drawn.top, left=drawn.left)
+        return results | moved(entries, window.as_crop(*images.shape[-3:-1]))
 
     def _crop(self, images: jax.Array, window: Window, fill: jax.Array) -> jax.Array:
         size, edges = self.size or images.shape[1:3], [(0, 0), *[(self.pad,) * 2] * 2, (0, 0)]
@@ -280,8 +283,9 @@ class PadAndCrop(Transform):
             return image
 
         corner = window.top + self.pad, window.left + self.pad
-        crops = {"tpu": jax.vmap(by_sliding), "default": jax.vmap(by_slicing)}
-        return lax.platform_dependent(padded, *corner, **crops)
+        return lax.platform_dependent(
+            padded, *corner, tpu=jax.vmap(by_sliding), default=jax.vmap(by_slicing)
+        )
 
 
 @dataclass(frozen=True)
@@ -322,15 +326,14 @@ def _same_window(count: int, *fields: int) -> Window:
 def _checked_size(size: Any) -> Size:
     sides = frozen(size) if np.ndim(size) else (size, size)
     if len(sides) != 2:
-        raise ValueError(f"`size` must be one side, or (height, width); got {len(sides)} numbers")
-    return checked_count("size", sides[0], 1, MAX_SIDE), checked_count(
-        "size", sides[1], 1, MAX_SIDE
-    )
+        raise InputError(f"`size` must be one side, or (height, width); got {len(sides)} numbers")
+    height, width = (checked_count("size", side, 1, MAX_SIDE) for side in sides)
+    return height, width
 
 
 def _check_fits(transform: Transform, size: Size, height: int, width: int) -> None:
     if size[0] > height or size[1] > width:
-        raise ValueError(
+        raise InputError(
             f"{transform.name} cannot cut {size[0]}x{size[1]} from {height}x{width}; "
             "resize the images first"
         )

@@ -1,8 +1,8 @@
 """Mixup (Zhang et al. 2018) and CutMix (Yun et al. 2019), which mix images and their labels.
 
-An image's partner is its neighbor in the batch: 0 with 1, 2 with 3, and so on. So no image leaves
-its device, and the result does not depend on the sharding. In a batch of odd size, the partner is
-the image before.
+An image's partner is its neighbor in the batch: 0 with 1, 2 with 3, and so on. So the result does
+not depend on the sharding, and no image leaves a device that has an even number of them. In a batch
+of odd size, the partner is the image before.
 """
 
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Unpack
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from aajax.errors import InputError
 from aajax.ops.choices import log_gamma
 from aajax.ops.pixel_format import as_floats, rounded_to
 from aajax.ops.sharding import on_auto_axes
@@ -39,7 +39,8 @@ def mixup(
 ) -> Transform:
     """Blends each image with another of the batch, and "label" becomes (N, classes) weights.
 
-    Masks, boxes and keypoints are refused.
+    Images 0 and 1 are partners, then 2 and 3, and so on, so the batch must be shuffled. Masks,
+    boxes and keypoints are refused.
 
     Args:
         num_classes: the number of classes. "label" holds their indices, or weights for them.
@@ -71,8 +72,8 @@ def cutmix(
 ) -> Transform:
     """Pastes a rectangle of another image into each, and "label" becomes (N, classes) weights.
 
-    The weights are the two images' shares of the pixels. A mask is pasted too. Boxes and keypoints
-    are refused.
+    The partners are those of `mixup`, and the weights are the two images' shares of the pixels. A
+    mask is pasted too. Boxes and keypoints are refused.
 
     Args:
         num_classes: the number of classes. "label" holds their indices, or weights for them.
@@ -126,36 +127,36 @@ class _Mixing(Transform):
 
     def _check(self, entries: Entries) -> None:
         if refused := [key for key in self.refused if key in entries]:
-            raise ValueError(f"{self.name} mixes two images, so {refused[0]!r} cannot follow it")
+            raise InputError(f"{self.name} mixes two images, so {refused[0]!r} cannot follow it")
         if entries["image"].ndim == 3:
-            raise ValueError(f"{self.name} needs a batch of images, but it got a single image")
+            raise InputError(f"{self.name} needs a batch of images, but it got a single image")
         if (labels := entries.get("label")) is None:
             if "mask" not in entries:
-                raise ValueError(f"{self.name} needs a dict batch with an 'image' and a 'label'")
+                raise InputError(f"{self.name} needs a dict batch with an 'image' and a 'label'")
             return
         count = len(entries["image"])
         are_indices = labels.shape == (count,) and jnp.issubdtype(labels.dtype, jnp.integer)
         if not are_indices and labels.shape != (count, self.num_classes):
-            raise ValueError(
+            raise InputError(
                 f"'label' must be integers of shape ({count},) or weights of shape "
                 f"({count}, {self.num_classes}), got {labels.dtype} of shape {labels.shape}"
             )
         is_wrong = are_indices and _is_outside(labels, self.num_classes).any()
         if not isinstance(is_wrong, jax.core.Tracer) and is_wrong:
-            raise ValueError(
+            raise InputError(
                 f"the labels go from {labels.min()} to {labels.max()}, "
                 f"but `num_classes` is {self.num_classes}"
             )
 
-    def _labels(self, entries: Entries, other_weight: jax.Array) -> Entries:
-        def run(labels: jax.Array, other_weight: jax.Array) -> jax.Array:
-            own, share = as_weights(labels, self.num_classes), other_weight[:, None]
-            mixed = (1 - share) * own + share * _partners(own)
+    def _labels(self, entries: Entries, *shares: jax.Array) -> Entries:
+        def run(labels: jax.Array, own_share: jax.Array, other_share: jax.Array) -> jax.Array:
+            own = as_weights(labels, self.num_classes)
+            mixed = own_share[:, None] * own + other_share[:, None] * _partners(own)
             return (1 - self.label_smoothing) * mixed + self.label_smoothing / self.num_classes
 
         if (labels := entries.get("label")) is None:
             return {}
-        return {"label": on_auto_axes(run, like=labels)(labels, other_weight.astype(jnp.float32))}
+        return {"label": on_auto_axes(run, like=labels)(labels, *shares)}
 
 
 class Mixup(_Mixing):
@@ -170,7 +171,8 @@ class Mixup(_Mixing):
             share = per_image(1 - own_weight).astype(own.dtype)
             return rounded_to(own + share * (other - own), images.dtype)
 
-        return {"image": on_batch(run, entries["image"], drawn)} | self._labels(entries, 1 - drawn)
+        labels = self._labels(entries, drawn, 1 - drawn)
+        return {"image": on_batch(run, entries["image"], drawn)} | labels
 
 
 class CutMix(_Mixing):
@@ -187,8 +189,11 @@ class CutMix(_Mixing):
             return jnp.where(window.covers(images.shape), _partners(images), images)
 
         height, width = entries["image"].shape[-3:-1]
-        share = (drawn.height * drawn.width).astype(jnp.float32) / np.float32(height * width)
-        others = on_mask(paste, entries, drawn) | self._labels(entries, share)
+        pasted = (drawn.height * drawn.width).astype(jnp.float32)
+        # If it saw a constant, XLA would multiply by the reciprocal, which is not exact.
+        whole = jnp.maximum(pasted, height * width)
+        labels = self._labels(entries, (whole - pasted) / whole, pasted / whole)
+        others = on_mask(paste, entries, drawn) | labels
         return {"image": on_batch(paste, entries["image"], drawn)} | others
 
 

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import jax
 
-from aajax.ops.augment import Options, apply_to_entries, count_of
+from aajax.ops.augment import Options, apply_to_entries
 from aajax.ops.batch import annotations_of, images_of, with_entries
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
 from aajax.ops.other_entries import check_other_entries, moves_pixels
@@ -16,7 +16,7 @@ from aajax.policy.load import load_policy
 from aajax.policy.table import MAX_STEPS, Policy
 from aajax.policy.timm_strings import augmix_policy
 from aajax.transforms.arguments import checked_count, checked_number
-from aajax.transforms.transform import About, AboutArguments, Shape, Transform
+from aajax.transforms.transform import About, AboutArguments, Shape, Transform, count_in
 
 
 def policy(
@@ -98,11 +98,14 @@ class ApplyPolicy(Transform):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def draw(self, key: jax.Array, shape: Shape) -> Choices:
-        return draw(self.policy, key, 1 if len(shape) == 3 else shape[0])
+        return draw(self.policy, key, count_in(shape))
+
+    def _checked_draws(self, drawn: Any, shape: Shape) -> Any:
+        check_choices(drawn, self.policy, count_in(shape))
+        return drawn
 
     def _to_batch(self, batch: Any, drawn: Choices, about: About) -> Any:
         images = images_of(batch, about.bands)
-        check_choices(drawn, self.policy, count_of(images))
         if moves_pixels(self.policy):
             check_other_entries(batch, images.shape, self.name)
         given: Any = {name: value for name, value in about._asdict().items() if value is not None}

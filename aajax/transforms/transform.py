@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypedDict
 import jax
 import jax.numpy as jnp
 
+from aajax.errors import InputError, short_repr
 from aajax.ops import annotations
 from aajax.ops.batch import annotations_of, images_of, with_entries
 from aajax.ops.choices import check_key
@@ -42,7 +43,14 @@ class About(NamedTuple):
     def of(cls, arguments: AboutArguments) -> "About":
         if unknown := [name for name in arguments if name not in cls._fields]:
             raise TypeError(f"this transform has no argument `{unknown[0]}`")
-        return cls(**{name: frozen(value) for name, value in arguments.items()})
+        values = {name: frozen(value) for name, value in arguments.items()}
+        for name, value in values.items():
+            try:
+                hash(value)
+            except TypeError:
+                got = short_repr(value)
+                raise TypeError(f"`{name}` must hold only fixed numbers, got {got}") from None
+        return cls(**values)
 
     def within(self, outer: "About") -> "About":
         pairs = zip(self, outer, strict=True)
@@ -88,16 +96,42 @@ class Transform:
         return self.run(self._checked(batch), key, About())
 
     def draw(self, key: jax.Array, shape: Shape) -> Any:
-        """Returns the random parameters for images of this shape, with an item for each example."""
+        """Makes the random choices that a call with this key would make.
+
+        Args:
+            key: one JAX key for the whole batch.
+            shape: that of the images.
+
+        Returns:
+            Arrays with an item for each example, or None if the transform has no randomness.
+
+        Example:
+            >>> import jax
+            >>> from aajax import transforms as T
+            >>> T.pad_and_crop(4).draw(jax.random.key(0), (2, 32, 24, 3)).width.tolist()
+            [24, 24]
+        """
         check_key(key)
-        return _draw(self, key, 1 if len(shape) == 3 else shape[0], *shape[-3:-1])
+        return _draw(self, key, count_in(shape), *shape[-3:-1])
 
     def apply(self, batch: Any, drawn: Any) -> Any:
-        """Applies parameters that `draw` returned, or that you wrote in the same form."""
-        shape = images_of(batch, self.about.bands).shape
-        expected = jax.eval_shape(lambda: self.draw(jax.random.key(0), shape))
-        if jax.tree.map(jnp.shape, drawn) != jax.tree.map(jnp.shape, expected):
-            raise ValueError(f"{self.name} needs parameters like {expected}, as `draw` returns")
+        """Applies choices that were made before.
+
+        Args:
+            batch: images, or a dict with an "image".
+            drawn: what `draw` returned, or your own values in the same form. Only their shapes are
+                checked, so keep a window within the places where `draw` could put it.
+
+        Returns:
+            The transformed batch.
+
+        Example:
+            >>> import numpy as np
+            >>> from aajax import transforms as T
+            >>> T.flip().apply(np.uint8([[[1], [2]]]), [True]).tolist()
+            [[[2], [1]]]
+        """
+        drawn = self._checked_draws(drawn, images_of(batch, self.about.bands).shape)
         return self._to_batch(self._checked(batch), drawn, self.about)
 
     def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
@@ -118,8 +152,21 @@ class Transform:
     def _checked(self, batch: Any) -> Any:
         if not (entries := annotations_of(batch)):
             return batch
-        images = images_of(batch, jnp.shape(batch.get("image", ()))[-1])
+        # Only the transforms of a chain know their `bands`, so any number passes here.
+        images = images_of(batch, channels_of(batch))
         return with_entries(batch, annotations.checked(entries, images.shape))
+
+    def _checked_draws(self, drawn: Any, shape: Shape) -> Any:
+        """Returns them with the dtypes of `draw`."""
+        expected = jax.eval_shape(lambda: self.draw(jax.random.key(0), shape))
+        error = InputError(f"{self.name} needs parameters like {expected}, as `draw` returns")
+        try:
+            drawn = jax.tree.map(lambda like, own: jnp.asarray(own, like.dtype), expected, drawn)
+        except (TypeError, ValueError):
+            raise error from None
+        if jax.tree.map(jnp.shape, drawn) != jax.tree.map(jnp.shape, expected):
+            raise error
+        return drawn
 
     def _to_batch(self, batch: Any, drawn: Any, about: About) -> Any:
         images = images_of(batch, about.bands)
@@ -128,7 +175,7 @@ class Transform:
         if self.reads_range:
             check_values(images, about.pixels(images).value_range)  # type: ignore[arg-type]
         entries = annotations_of(batch) | {"image": images}
-        if self.reads_label and isinstance(batch, Mapping) and "label" in batch:
+        if self.reads_label and isinstance(batch, Mapping) and batch.get("label") is not None:
             entries["label"] = jnp.asarray(batch["label"])
         self._check(entries)
         return with_entries(batch, _apply(self, entries, drawn, about))
@@ -145,6 +192,19 @@ def _apply(transform: Transform, entries: Entries, drawn: Any, about: About) -> 
         return transform._apply(entries, drawn, about)
     batch_of_one = {name: value[None] for name, value in entries.items()}
     return {name: value[0] for name, value in transform._apply(batch_of_one, drawn, about).items()}
+
+
+def count_in(shape: Shape) -> int:
+    """Returns the number of examples in images of this shape."""
+    if not isinstance(shape, tuple | list) or len(shape) not in (3, 4, 5):
+        raise InputError(f"`shape` must be that of the images, got {short_repr(shape)}")
+    return 1 if len(shape) == 3 else shape[0]
+
+
+def channels_of(batch: Any) -> int | None:
+    """Returns the length of the images' last axis, or None if the batch holds no such array."""
+    images = batch.get("image") if isinstance(batch, Mapping) else batch
+    return shape[-1] if (shape := getattr(images, "shape", ())) else None
 
 
 def on_batch(function: Callable[..., jax.Array], images: jax.Array, *drawn: Any) -> jax.Array:
