@@ -1,12 +1,16 @@
 """The examples, and the code in the docs, run as they stand."""
 
+import random
 import re
 import runpy
 import subprocess
 import sys
 from importlib.util import find_spec
 
+import jax
+import numpy as np
 import pytest
+from PIL import Image
 
 import aajax
 from aajax.cli.main import main
@@ -14,6 +18,8 @@ from aajax.search.rewards import REWARDS
 from aajax.search.scoring import Score
 from tests.cli.commands import ROOT, lines
 from tests.isolation import isolated
+from tests.models.references import import_reference
+from tests.transforms.samples import assert_same, assert_same_distribution
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
 
@@ -37,6 +43,42 @@ def test_the_torch_loader_learns():
     assert accuracy(subprocess.check_output(command, text=True)) > 70
 
 
+@pytest.fixture(scope="module")
+def deit():
+    return runpy.run_path(f"{ROOT}/examples/deit_recipe.py")
+
+
+@pytest.mark.integration
+def test_the_deit_recipe_learns(deit):
+    assert np.mean(deit["guesses"] == deit["labels"][deit["held_out"]]) > 0.4
+
+
+@pytest.mark.integration
+def test_the_deit_recipe_gives_images_like_those_of_timm(deit):
+    def described(images):
+        edges = np.abs(np.diff(images, axis=1)).mean(axis=(1, 2, 3))
+        moments = [each(images, axis=(1, 2)) for each in (np.mean, np.std)]
+        return np.column_stack([*moments, edges, images[:, 0, 0]]).round(2)
+
+    create_transform = import_reference("timm").data.create_transform
+    theirs = create_transform(
+        28,
+        is_training=True,
+        color_jitter=0.4,
+        auto_augment="rand-m9-mstd0.5-inc1",
+        interpolation="bicubic",
+        re_prob=0.25,
+        re_mode="pixel",
+    )
+    random.seed(0)
+    np.random.seed(0)  # noqa: NPY002
+    import_reference("torch").manual_seed(0)
+    images = np.uint8(deit["images"][::2][:1500] * [0.7, 0.5, -0.3] + [30, 60, 150])
+    expected = np.stack([theirs(Image.fromarray(each)).permute(1, 2, 0).numpy() for each in images])
+    result = np.asarray(deit["augment"](images, jax.random.key(0)))
+    assert_same_distribution(described(result), described(expected))
+
+
 @pytest.mark.integration
 def test_the_search_writes_a_policy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -54,6 +96,15 @@ def test_the_page_on_applying_a_policy(tmp_path, monkeypatch):
     exec("\n".join(blocks), names := {})
     assert names["moved"]["boxes"].shape == (8, 5, 4)
     assert aajax.load_policy("gamma.json", custom=[names["GAMMA"]]) == names["policy"]
+
+
+@pytest.mark.integration
+def test_the_page_on_transforms():
+    page = (ROOT / "docs/transforms.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    assert names["mixed"]["image"].shape == (8, 32, 32, 3)
+    assert names["mixed"]["label"].shape == (8, 10)
+    assert_same(names["sharded"], names["moved"])
 
 
 def test_the_rewards_on_the_architecture_page(stripes_file, tmp_path, monkeypatch, no_report):
