@@ -15,7 +15,9 @@ import aajax
 from aajax.cli.main import COMMANDS as CLI
 from aajax.cli.main import main
 from aajax.search import config as search_config
+from aajax.search.child_steps import ChildSteps
 from aajax.train import load_model, recipes
+from aajax.transforms.preprocessing import Preprocessing
 from tests.cli.commands import contents, lines, refusal
 from tests.released import COMMANDS, FIXTURES, RELEASED, WORKDIRS, copy_everything
 
@@ -115,8 +117,24 @@ def test_a_finished_search_extends_and_old_versions_only_warn(capsys):
     assert_no_new_workdir()
 
 
+@pytest.fixture
+def _flips_of_the_release(monkeypatch):
+    """The release drew other flips from the same key. With those, its rewards can be compared."""
+    for_training = Preprocessing.for_training
+
+    def as_released(self, batch, policy, key):
+        keys = jax.random.split(jax.random.split(key, 3)[0], len(batch["image"]))
+        flips = jax.vmap(lambda key: jax.random.bernoulli(jax.random.split(key, 3)[0]))(keys)
+        flipped = aajax.transforms.flip().apply(batch, flips)
+        return for_training(replace(self, flip=False), flipped, policy, key)
+
+    monkeypatch.setattr(Preprocessing, "for_training", as_released)
+    monkeypatch.setattr("aajax.search.plan.ChildSteps", ChildSteps)  # not the tests' shared cache
+
+
 @with_children
 @pytest.mark.integration
+@pytest.mark.usefixtures("_flips_of_the_release")
 def test_an_unfinished_search_resumes_with_the_policies_that_the_release_would_try():
     log = WORKDIRS["unfinished"] / "trials.jsonl"
     stored = lines(log)

@@ -148,7 +148,7 @@ def _describe(result: object) -> str:
     return (
         f"It compiles for {tpu.name}. Nothing was run; these are the compiler's figures.\n"
         f"  memory         {forecast.memory / 2**30:.1f} GiB a core, of {tpu.memory / 2**30:g}\n"
-        f"  augmentation   {forecast.augmentation_share:.1%} of the step, by its estimate\n"
+        f"  augmentation   at least {forecast.augmentation_share:.1%} of the step\n"
         f"  time           at least {duration(forecast.seconds)}: an estimate of the lower bound, "
         "without reading data, compiling or saving"
     )

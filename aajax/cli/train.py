@@ -9,6 +9,7 @@ from aajax.cli import flags
 from aajax.cli.flags import NUMBER
 from aajax.data.crops import CROPS
 from aajax.data.names import shortened
+from aajax.ops.warps import INTERPOLATIONS
 from aajax.train import TrainedModel, train
 from aajax.train.evaluation import evaluate
 from aajax.train.optimizer import SCHEDULES
@@ -27,12 +28,21 @@ def add_train_flags(parser: ArgumentParser) -> None:
     add("--recipe", choices=RECIPES, metavar="NAME", help="train as on this dataset of the paper")
     add("--arch", metavar="NAME", help="such as wrn-28-10, shake-shake-96 or resnet200")
     add("--policy", help=f"none, {flags.POLICY_HELP} (default: the dataset's published one)")
+    add(
+        "--policy-interpolation",
+        choices=INTERPOLATIONS,
+        help="of the policy's warps (default: bilinear for timm's policies, or else nearest)",
+    )
     add("--epochs", **NUMBER)
     add("--batch-size", **NUMBER, help="from scratch, the learning rate is scaled to match")
     add("--learning-rate", type=float, metavar="RATE")
     add("--weight-decay", type=float, metavar="DECAY")
     add("--schedule", choices=SCHEDULES, help="of the learning rate")
     add("--preprocessing", choices=CROPS, help="how training images are cut from larger ones")
+    add("--erase", type=float, metavar="CHANCE", help="of random erasing, such as 0.25")
+    add("--mixup", type=float, metavar="ALPHA", help="blend pairs of images; such as 0.8")
+    add("--cutmix", type=float, metavar="ALPHA", help="paste part of another image; such as 1")
+    add("--label-smoothing", type=float, metavar="SHARE", help="such as 0.1")
     add(
         "--balance",
         action=BooleanOptionalAction,

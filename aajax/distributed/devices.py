@@ -37,8 +37,13 @@ class Cluster:
         return self.devices[0].platform == "cpu"
 
     @property
+    def is_gpu(self) -> bool:
+        return self.devices[0].platform == "gpu"
+
+    @property
     def compute_dtype(self) -> DTypeLike:
-        return jnp.float32 if self.is_cpu else jnp.bfloat16
+        is_slow = self.is_cpu or any(map(_lacks_bfloat16, self.devices))
+        return jnp.float32 if is_slow else jnp.bfloat16
 
     def at_most(self, count: int) -> Self:
         """Its first devices. Several hosts keep all of theirs, since all must take part."""
@@ -69,6 +74,12 @@ def copy_to_each(tree: Any, devices: Sequence[Any]) -> Any:
 def spread_over(tree: Any, devices: Sequence[Any]) -> Any:
     """`tree` with one row of its leading axis on each device."""
     return jax.pmap(_unchanged, devices=devices)(tree)
+
+
+def _lacks_bfloat16(device: Any) -> bool:
+    """NVIDIA's GPUs have it from compute capability "8.0". AMD's give a name, such as "gfx90a"."""
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return major.isdigit() and int(major) < 8
 
 
 def _unchanged(tree: Any) -> Any:

@@ -42,7 +42,8 @@ class Forecast:
         costs: of each program.
         memory: the most bytes that a device needs.
         seconds: a lower bound, without reading data, compiling or saving.
-        augmentation_share: of the time of a training step.
+        augmentation_share: of the time of a training step. It is a lower bound: on large images,
+            warps and tables run in a loop whose trips depend on the draws, and it counts one.
     """
 
     tpu: Tpu

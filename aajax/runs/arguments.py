@@ -38,11 +38,13 @@ _WHOLE_NUMBERS = dict.fromkeys(_COUNTS, (1, MAX_COUNT)) | {
     "verdict_seeds": (0, 1000),
 }
 _RATES = ("learning_rate", "child_learning_rate", "weight_decay")
+_FRACTIONS = ("erase", "label_smoothing")
+_ALPHAS = ("mixup", "cutmix")
 _SWITCHES = (
     *("flip", "skip_unreadable", "with_validation", "simulate", "compile_only"),
     *("multi_label", "balance"),
 )
-_TEXTS = ("file_column", "group_column", "split_column", "label_separator")
+_TEXTS = ("file_column", "group_column", "split_column", "label_separator", "policy_interpolation")
 _CUSTOM = "custom "
 
 
@@ -107,6 +109,14 @@ def _checked(name: str, value: Any) -> Any:
     if name in _RATES:
         if not (_is_number(value) and 0 <= value < 1e100):
             raise _invalid(name, "a number of 0 or more", value)
+        return float(value)
+    if name in _FRACTIONS:
+        if not (_is_number(value) and 0 <= value <= 1):
+            raise _invalid(name, "a number from 0 to 1", value)
+        return float(value)
+    if name in _ALPHAS:
+        if not (_is_number(value) and (value == 0 or 1e-3 <= value <= 1e6)):
+            raise _invalid(name, "an alpha from 0.001 to 1,000,000, or 0 for none", value)
         return float(value)
     if name in _SWITCHES:
         if not isinstance(value, bool | np.bool_):

@@ -26,6 +26,7 @@ Pixels = Annotated[int, msgspec.Meta(ge=0, le=4096)]
 Side = Annotated[int, msgspec.Meta(ge=1, le=2**14)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Rate = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
+Alpha = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
 
 

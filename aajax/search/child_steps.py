@@ -16,7 +16,7 @@ from aajax.train.step import TrainState, TrainStep, Variables
 
 MAX_SCORING_BATCH = 250
 MAX_SCORING_PIXELS = MAX_SCORING_BATCH * 32 * 32
-SATURATING_FLOPS = 20e9  # a step with fewer leaves most of an accelerator waiting
+SATURATING_FLOPS = 20e9  # a step with fewer leaves most of a TPU core waiting
 MAX_CHILDREN_A_DEVICE = 8
 MAX_STEPS_A_DISPATCH = 200  # progress and SIGTERM are noticed between dispatches
 
@@ -35,10 +35,14 @@ def plan_packing(
     """For updates of `samples` policies. `children` overrides the choice of how many to a device.
 
     A CPU gets one of each: it is many times slower in `lax.scan`, and a few times under `vmap`.
+    A GPU gets one child: `vmap` makes the convolutions grouped, and XLA has no backward kernel of
+    cuDNN's for those.
     """
     if cluster.is_cpu:
         return Packing(children or 1)
     steps = max(n for n in range(1, MAX_STEPS_A_DISPATCH + 1) if total_steps % n == 0)
+    if cluster.is_gpu:
+        return Packing(children or 1, steps)
     share = math.ceil(samples / len(cluster.devices))
     most = min(max(int(SATURATING_FLOPS / step_flops), 1), MAX_CHILDREN_A_DEVICE)
     return Packing(children or max(n for n in range(1, most + 1) if share % n == 0), steps)

@@ -166,6 +166,6 @@ class SearchPlan:
     def _steps(self, optimizer: OptimizerConfig) -> ChildSteps:
         step, cluster = replace(self.train_step, optimizer=optimizer), self.cluster
         samples, children = self.config.samples_per_update, self.children_per_device
-        flops = 0 if cluster.is_cpu else self.step_flops  # a CPU's packing does not depend on it
+        flops = 0 if cluster.is_cpu or cluster.is_gpu else self.step_flops  # only a TPU's needs it
         packing = plan_packing(cluster, samples, flops, step.total_steps, children)
         return ChildSteps(step, self.image_shape, packing, cluster.local_devices)

@@ -64,7 +64,8 @@ def _child_programs(
     state, key, policies, seed, rows = shapes_of(of_a_child, count, packing.children)
     batch = shapes_of(data.validation.images[0], count, steps.scoring_batch)
     held_out = bytes_of((data.validation, data.test))
-    shape = packing.children, batch_size, *data.train.images.shape[1:]
+    example = jax.tree.map(lambda array: array[0], data.train)
+    examples = shapes_of(example, count, packing.children, batch_size)
     return {
         "step": Program(
             steps.advance,
@@ -74,7 +75,7 @@ def _child_programs(
             resident_bytes=held_out,
         ),
         "augmentation": augmentation_program(
-            train_step.preprocessing, shape, policy, steps.devices, data.train.images.dtype
+            train_step.preprocessing, examples, policy, steps.devices
         ),
         "start": Program(steps.warm_start, (shapes_of(one.variables, count), seed), rounds)
         if warm_start or plan.weights

@@ -99,13 +99,26 @@ class Classifier:
     def of(
         cls, config: TrainConfig, inputs: ModelInputs, cluster: Cluster, module: nn.Module | None
     ) -> Self:
-        baseline = config.flip, config.pad, config.color_jitter, config.cutout
         classes, card = len(inputs.class_names), inputs.card
+        preprocessing = Preprocessing(
+            inputs.mean,
+            inputs.std,
+            flip=config.flip,
+            pad=config.pad,
+            color_jitter=config.color_jitter,
+            cutout=config.cutout,
+            bands=config.bands,
+            interpolation=config.policy_interpolation,
+            erase=config.erase,
+            mixup=config.mixup,
+            cutmix=config.cutmix,
+            classes=classes,
+        )
         return cls(
             card.build(classes, cluster.compute_dtype)
             if card
             else build_arch(config.arch, classes, cluster, module),
-            Preprocessing(inputs.mean, inputs.std, *baseline, bands=config.bands),
+            preprocessing,
             inputs.image_shape,
             config.center_crop,
             config.micro_batch,

@@ -10,7 +10,7 @@ from aajax.data.depth import EIGHT_BITS, PixelScale
 from aajax.models.pretrained import ModelCard
 from aajax.models.registry import family
 from aajax.runs.arguments import is_custom
-from aajax.runs.config import Count, Fraction, Pixels, Rate, Side, Whole
+from aajax.runs.config import Alpha, Count, Fraction, Pixels, Rate, Side, Whole
 from aajax.train.optimizer import OptimizerConfig
 
 MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
@@ -38,6 +38,10 @@ class TrainConfig:
         keep_best: whether the model is the one that scored best on validation, or the last.
         balance: whether an epoch draws every class equally often.
         bands: the number of channels, unless the images are gray, RGB or RGBA.
+        policy_interpolation: how the policy's warps sample an image.
+        erase: the chance that a rectangle of an image is filled with noise.
+        mixup: Mixup's alpha; 0 for none.
+        cutmix: CutMix's alpha; 0 for none.
     """
 
     arch: str
@@ -62,6 +66,10 @@ class TrainConfig:
     keep_best: bool = False
     balance: bool = False
     bands: Count | None = None
+    policy_interpolation: Literal["nearest", "bilinear", "bicubic"] = "nearest"
+    erase: Fraction = 0.0
+    mixup: Alpha = 0.0
+    cutmix: Alpha = 0.0
 
     def __post_init__(self) -> None:
         if self.crop not in CROPS:

@@ -75,7 +75,7 @@ class DataParallelStep:
             return jax.pmap(function, "devices", devices=self._cluster.devices, **options)
 
         self.init = pmap(init, out_axes=None)
-        self._init_from = pmap(
+        self.init_from = pmap(
             lambda v, _: train_step.init_from(v), in_axes=(None, 0), out_axes=None
         )
         self._place = pmap(lambda state, _: state, in_axes=(None, 0), out_axes=None)
@@ -85,7 +85,7 @@ class DataParallelStep:
 
     def start(self, weights: Variables | None = None) -> TrainState:
         each = np.zeros(len(self._cluster.local_devices), np.int32)
-        return self.init(each) if weights is None else self._init_from(weights, each)
+        return self.init(each) if weights is None else self.init_from(weights, each)
 
     def place(self, state: TrainState) -> TrainState:
         """A state from the host as the step would return it, so that the step compiles once."""

@@ -15,7 +15,6 @@ from aajax.distributed import preemption
 from aajax.distributed.hosts import on_leader
 from aajax.errors import DivergedError, InputError, PreemptedError
 from aajax.files import in_bucket
-from aajax.runs.arguments import is_custom
 from aajax.runs.progress import Progress
 from aajax.train.optimizer import learning_rate_schedule
 from aajax.train.plan import TrainPlan
@@ -184,7 +183,7 @@ class Trainer:
         plan, labels = self._plan, self._plan.dataset.train.labels
         if plan.weights:
             return with_prior_bias(plan.weights.with_new_head(like), labels)
-        if plan.dataset.multi_label and not is_custom(plan.config.arch):
+        if plan.sets_prior_bias:
             return with_prior_bias(_copy_to_host(plan.parallel_step.start().variables), labels)
         return None
 

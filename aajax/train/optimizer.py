@@ -50,7 +50,8 @@ class OptimizerConfig:
         warmup = " after a warm-up" if self.warmup_epochs else ""
         head = f" (the head's {self.head_factor * self.learning_rate:.2g})"
         rate = f"rate {self.learning_rate:g}{head * (self.head_factor != 1)}{warmup}, {shape}"
-        return f"{self.name}, {rate}, weight decay {self.weight_decay:g}"
+        smoothing = f", label smoothing {self.label_smoothing:g}" if self.label_smoothing else ""
+        return f"{self.name}, {rate}, weight decay {self.weight_decay:g}{smoothing}"
 
 
 def learning_rate_schedule(config: OptimizerConfig, steps_per_epoch: int) -> optax.Schedule:

@@ -16,6 +16,7 @@ from aajax.data.stream import channel_statistics
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.table import Policy
+from aajax.runs.arguments import is_custom
 from aajax.train.classifier import Classifier, check_model
 from aajax.train.config import ModelInputs, TrainConfig
 from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
@@ -87,6 +88,11 @@ class TrainPlan:
                 f"a batch of {batch_size:,} is more than the {len(dataset.train):,} training "
                 "images; lower `batch_size`"
             )
+        if (config.mixup or config.cutmix) and config.group_size == 1:
+            raise InputError(
+                "`mixup` and `cutmix` mix two images of a BatchNorm group, and these groups have "
+                "one; raise `group_size` or `batch_size`"
+            )
         require_fit(policy.operations if policy else (), dataset.scale.dtype, config.bands)
         layout = plan_layout(batch_size, config.group_size, cluster, config.micro_batch)
         inputs = inputs or _measure_inputs(config, dataset, weights)
@@ -120,6 +126,11 @@ class TrainPlan:
         splits = filter(None, (self.dataset.train, self.dataset.validation))
         return "balanced" if any(is_uneven(split.labels) for split in splits) else "top1"
 
+    @property
+    def sets_prior_bias(self) -> bool:
+        """Whether a run from scratch starts its head at the labels' log-odds."""
+        return self.dataset.multi_label and not is_custom(self.config.arch)
+
     def scored_at(self, step: int) -> dict[str, Split]:
         """The splits to score after a step: the first held-out one now and then, all at the end."""
         most = MAX_FINE_TUNE_EVALUATIONS if self.weights else MAX_EVALUATIONS
@@ -147,6 +158,8 @@ class TrainPlan:
         best = f"the best by validation {METRIC_NAMES[self.metric]}"
         kept = best if config.keep_best else "the last"
         sampling = "balanced, so small classes are drawn as often as large ones (see `balance`)"
+        is_interpolated = self.policy and config.policy_interpolation != "nearest"
+        warps = f", with {config.policy_interpolation} warps" if is_interpolated else ""
         tuning = self.weights and {"weights": self.weights.describe(config.tune), "model": kept}
         return {
             **(tuning or {}),
@@ -155,7 +168,7 @@ class TrainPlan:
             "classes": describe_classes(dataset.class_names, dataset.train.labels),
             **({"sampling": sampling} if config.balance else {}),
             "baseline": crop + self.classifier.preprocessing.describe(),
-            "policy": policy_name,
+            "policy": policy_name + warps,
             "length": f"{config.optimizer.epochs:,} epoch(s), {self.train_step.total_steps:,} "
             f"steps of {config.optimizer.batch_size:,} images{groups}",
             "optimizer": config.optimizer.describe(),

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 
 from aajax.data.dataset import Examples
 from aajax.distributed.forecast import Program, bytes_of, shapes_of
@@ -22,25 +21,22 @@ def train_programs(plan: TrainPlan) -> dict[str, Program]:
     step, layout, image_shape = plan.parallel_step, plan.layout, plan.inputs.image_shape
     state, steps = plan.train_step.state_shapes(image_shape), plan.train_step.total_steps
     parts, shape = layout.accumulation_steps, (layout.devices, layout.groups, layout.group_size)
-    loss: Any = jax.ShapeDtypeStruct((), jnp.float32)
-    batch_stats = {} if plan.weights else state.variables["batch_stats"]
-    output = StepOutput(loss, plan.train_step.trainable(state.variables), batch_stats)
-    outputs = shapes_of(output, layout.devices)
-    inputs = state, _examples(shape, plan.inputs), jax.ShapeDtypeStruct(shape[:2], jnp.int32)
-    # The step takes neither the optimizer's state nor the sum of the earlier gradients.
-    resident = bytes_of((state.opt_state, state.ema)) + bytes_of(output) * (parts > 1)
+    outputs = shapes_of(_output(plan), layout.devices)
+    each = jax.ShapeDtypeStruct(shape[:1], jnp.int32)
     programs = {
-        "step": Program(step.compute_grads, inputs, steps * parts, resident_bytes=resident),
+        "step": step_program(plan),
         "augmentation": augmentation_program(
             plan.classifier.preprocessing,
-            (*shape[1:], *image_shape),
+            _examples(shape, plan.inputs),
             plan.policy,
             plan.cluster.devices,
-            plan.inputs.scale.dtype,
         ),
         "update": Program(step.update, (state, outputs), steps),
-        "start": Program(step.init, (jax.ShapeDtypeStruct(shape[:1], jnp.int32),), 1),
     }
+    if not plan.weights:
+        programs["start"] = Program(step.init, (each,), 1)
+    if plan.weights or plan.sets_prior_bias:
+        programs["warm start"] = Program(step.init_from, (state.variables, each), 1)
     if parts > 1:
         programs["accumulation"] = Program(
             step.add, (outputs, outputs), steps * (parts - 1), resident_bytes=bytes_of(state)
@@ -57,20 +53,37 @@ def train_programs(plan: TrainPlan) -> dict[str, Program]:
     return programs
 
 
+def step_program(plan: TrainPlan) -> Program:
+    """The gradients of one micro-batch on every device."""
+    layout, state = plan.layout, plan.train_step.state_shapes(plan.inputs.image_shape)
+    parts, shape = layout.accumulation_steps, (layout.devices, layout.groups, layout.group_size)
+    inputs = state, _examples(shape, plan.inputs), jax.ShapeDtypeStruct(shape[:2], jnp.int32)
+    # The step takes neither the optimizer's state nor the sum of the earlier gradients.
+    resident = bytes_of((state.opt_state, state.ema)) + bytes_of(_output(plan)) * (parts > 1)
+    calls = plan.train_step.total_steps * parts
+    return Program(plan.parallel_step.compute_grads, inputs, calls, resident_bytes=resident)
+
+
 def augmentation_program(
-    preprocessing: Preprocessing,
-    shape: tuple[int, ...],
-    policy: Policy | None,
-    devices: Sequence[Any],
-    dtype: DTypeLike = jnp.uint8,
+    preprocessing: Preprocessing, examples: Examples, policy: Policy | None, devices: Sequence[Any]
 ) -> Program:
-    """A step's preprocessing alone. `shape` is that of a device's images, with groups first."""
-    images = jax.ShapeDtypeStruct((len(devices), *shape), dtype)
-    keys = jax.ShapeDtypeStruct((len(devices), shape[0]), jax.random.key(0).dtype)
-    each_group = jax.vmap(preprocessing.for_training, (0, None, 0))
-    function = jax.pmap(each_group, in_axes=(0, None, 0), devices=devices)
+    """A step's preprocessing alone. `examples` lead with (devices, groups, images a group)."""
+
+    def prepare(policy: Policy | None, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
+        return preprocessing.for_training({"image": images, "label": labels}, policy, key)
+
+    keys = jax.ShapeDtypeStruct(examples.labels.shape[:2], jax.random.key(0).dtype)
+    axes = None, 0, 0, 0
+    function = jax.pmap(jax.vmap(prepare, axes), in_axes=axes, devices=devices)
     trips = 1 if policy is None else loop_trips(policy.draws * policy.codes.shape[-1])
-    return Program(function, (images, policy, keys), calls=0, trips=trips)
+    return Program(function, (policy, *examples, keys), calls=0, trips=trips)
+
+
+def _output(plan: TrainPlan) -> StepOutput:
+    variables = plan.train_step.state_shapes(plan.inputs.image_shape).variables
+    loss: Any = jax.ShapeDtypeStruct((), jnp.float32)
+    batch_stats = {} if plan.weights else variables["batch_stats"]
+    return StepOutput(loss, plan.train_step.trainable(variables), batch_stats)
 
 
 def _examples(leading: tuple[int, ...], inputs: ModelInputs) -> Examples:

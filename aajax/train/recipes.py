@@ -85,12 +85,16 @@ _MOST_FINE_TUNE_EPOCHS = 25
 
 RECIPES = (*_SMALL_IMAGES, "imagenet", "reduced_imagenet", *FINE_GRAINED)
 
-_OPTIMIZER_ARGUMENTS = ("epochs", "learning_rate", "weight_decay", "schedule")
+_OPTIMIZER_ARGUMENTS = ("epochs", "learning_rate", "weight_decay", "schedule", "label_smoothing")
 _OTHER_ARGUMENTS = (
     "image_size",
     "flip",
     "pad",
     "cutout",
+    "erase",
+    "mixup",
+    "cutmix",
+    "policy_interpolation",
     "seed",
     "micro_batch",
     "with_validation",

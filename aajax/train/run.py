@@ -18,13 +18,16 @@ from aajax.distributed.hardware import find_cluster
 from aajax.distributed.hosts import on_leader
 from aajax.distributed.tpus import tpu_named
 from aajax.files import PathLike
+from aajax.ops.warps import INTERPOLATIONS
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
 from aajax.runs.arguments import check_arguments, dataset_for
+from aajax.runs.config import override
 from aajax.runs.progress import Progress, as_progress
 from aajax.train.config import TUNES, TrainConfig
 from aajax.train.loop import Trainer
+from aajax.train.memory import sized_to_memory
 from aajax.train.optimizer import SCHEDULES
 from aajax.train.plan import TrainPlan, policy_digest, splits_for_training
 from aajax.train.programs import train_programs
@@ -32,6 +35,7 @@ from aajax.train.recipes import RECIPES, training_request
 from aajax.train.trained import TrainedModel, load_model
 from aajax.train.weights import load_weights
 from aajax.train.workdir import StoredTraining, TrainWorkdir
+from aajax.transforms.preprocessing import interpolation_for
 
 TO_SAVE_MEMORY = (
     "lower `micro_batch`; below one BatchNorm group, lower `group_size` or `image_size`"
@@ -59,6 +63,11 @@ def train(
     flip: bool | None = None,
     pad: int | None = None,
     cutout: int | None = None,
+    erase: float | None = None,
+    mixup: float | None = None,
+    cutmix: float | None = None,
+    label_smoothing: float | None = None,
+    policy_interpolation: str | None = None,
     preprocessing: str | None = None,
     balance: bool | None = None,
     with_validation: bool = False,
@@ -110,13 +119,21 @@ def train(
         flip: whether to mirror half of the training images.
         pad: pads by this many pixels, then crops at random.
         cutout: covers a random square with this side.
+        erase: the chance that a random rectangle of an image is filled with noise, such as 0.25.
+        mixup: Mixup's alpha, such as 0.8. It blends two images and their labels.
+        cutmix: CutMix's alpha, such as 1. It pastes part of another image. With `mixup` too, each
+            image gets one of the two.
+        label_smoothing: the share of each label's weight that is spread over all classes.
+        policy_interpolation: how the policy's warps sample an image: "nearest", "bilinear" or
+            "bicubic". By default it is bilinear for timm's policies, and nearest for the others.
         preprocessing: how to cut training images from larger ones: "inception", "resnet", "mild"
             or "none".
         balance: whether to draw every class equally often. By default it is on for your own data
             if one class has twice the training images of another.
         with_validation: whether to train on the validation images too.
         group_size: the images that BatchNorm normalizes together.
-        micro_batch: the most images on a device at once. Lower it to save memory.
+        micro_batch: the most images on a device at once. Lower it to save memory. On a GPU, by
+            default it follows from the memory.
         seed: 0 by default. The same seed gives the same model.
         custom: your own operations, if a policy file names them.
         workdir: the run's folder. By default it is under runs/. A run with a module or an operation
@@ -150,7 +167,12 @@ def train(
         (6, 61)
     """
     arguments = check_arguments(
-        locals(), recipe=RECIPES, schedule=SCHEDULES, preprocessing=CROPS, tune=TUNES
+        locals(),
+        recipe=RECIPES,
+        schedule=SCHEDULES,
+        preprocessing=CROPS,
+        tune=TUNES,
+        policy_interpolation=INTERPOLATIONS,
     )
     cluster = find_cluster(arguments)
     progress = as_progress(progress, cluster.host)
@@ -162,7 +184,9 @@ def train(
     dataset = seen.for_fine_tuning(dataset) if seen else dataset
     request = training_request(arguments, dataset, start)
     policy, policy_name = _load(request.config.policy if policy is None else policy, custom)
-    request = replace(request, config=replace(request.config, policy=policy_digest(policy)))
+    warps = policy_interpolation or interpolation_for(policy)
+    settings = {"policy": policy_digest(policy), "policy_interpolation": warps}
+    request = replace(request, config=override(request.config, settings))
 
     def announce(plan: TrainPlan) -> None:
         progress.say(
@@ -218,6 +242,8 @@ def train(
     # A resumed run keeps its statistics, which another version of a JPEG decoder could shift.
     inputs = stored.inputs if stored else None
     plan = TrainPlan.of(request.config, dataset, policy, cluster, module, inputs, start)
+    if not micro_batch and (not stored or folder.saved_step() < plan.train_step.total_steps):
+        plan = sized_to_memory(plan, progress)
     announce(plan)
     _check_length(plan, folder, stored)
     if not stored:  # found only at the end of the run, an unreadable file would delay the result

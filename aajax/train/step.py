@@ -1,6 +1,7 @@
 """The training step, in two halves so that gradients can be gathered between them."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,7 +12,7 @@ import optax
 
 from aajax.policy.table import Policy
 from aajax.train.optimizer import HEAD, OptimizerConfig, build_optimizer
-from aajax.transforms.preprocessing import Preprocessing
+from aajax.transforms.preprocessing import Preprocessing, label_weights
 
 AUXILIARY_WEIGHT = 0.4
 
@@ -99,16 +100,19 @@ class TrainStep:
 
         `labels` has a class for each image or, for several labels an image, a row of 0 and 1.
         `groups` gives each group's number within the whole batch. A group has its own random key
-        and BatchNorm statistics, so its gradient does not depend on the device that computes it.
+        and BatchNorm statistics, and mixes only its own images, so its gradient does not depend on
+        the device that computes it. A label of -1 is padding, which adds nothing to the loss.
         """
         step_key = jax.random.fold_in(key, state.step)
         schedule = {"progress": state.step / self.total_steps}
+        cross_entropy = partial(self._cross_entropy, multi_label=labels.ndim == 3)
 
-        def prepare(images: jax.Array, group: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def prepare(batch: Any, group: jax.Array) -> tuple[Any, jax.Array]:
             data_key, model_key = jax.random.split(jax.random.fold_in(step_key, group))
-            return self.preprocessing.for_training(images, policy, data_key), model_key
+            return self.preprocessing.for_training(batch, policy, data_key), model_key
 
-        inputs, model_keys = jax.vmap(prepare)(images, groups)
+        batch, model_keys = jax.vmap(prepare)({"image": images, "label": labels}, groups)
+        inputs, labels = batch["image"], batch["label"]
 
         def group_loss(
             params: Any, inputs: jax.Array, labels: jax.Array, model_key: jax.Array
@@ -120,9 +124,9 @@ class TrainStep:
                 rngs={"dropout": model_key},
                 mutable=["batch_stats", "auxiliary"],
             )
-            loss = self._cross_entropy(logits, labels)
+            loss = cross_entropy(logits, labels)
             for auxiliary_logits in jax.tree.leaves(written.get("auxiliary")):
-                loss += AUXILIARY_WEIGHT * self._cross_entropy(auxiliary_logits, labels)
+                loss += AUXILIARY_WEIGHT * cross_entropy(auxiliary_logits, labels)
             return loss, written.get("batch_stats", {})
 
         def mean_loss(params: Any) -> tuple[jax.Array, Any]:
@@ -133,7 +137,7 @@ class TrainStep:
             """With fixed statistics, the groups can be one batch."""
             variables = state.variables | {"params": state.variables["params"] | params}
             logits = self.model.apply(variables, jax.lax.collapse(inputs, 0, 2), train=False)
-            return self._cross_entropy(jnp.asarray(logits), jax.lax.collapse(labels, 0, 2)), {}
+            return cross_entropy(jnp.asarray(logits), jax.lax.collapse(labels, 0, 2)), {}
 
         loss_of = mean_loss if self.tuned is None else tuning_loss
         differentiated = jax.value_and_grad(loss_of, has_aux=True)
@@ -153,15 +157,15 @@ class TrainStep:
             ema = optax.incremental_update(variables, state.ema, 1 - kept)
         return TrainState(state.step + 1, variables, opt_state, ema)
 
-    def _cross_entropy(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
-        smoothing = self.optimizer.label_smoothing
-        if labels.ndim < logits.ndim:
-            targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
-            return jnp.mean(optax.softmax_cross_entropy(logits, targets))
-        # The sum over labels has gradients of a softmax's size, so the same rates suit both.
-        targets = optax.smooth_labels(labels.astype(logits.dtype), smoothing)
-        losses = optax.sigmoid_binary_cross_entropy(logits, targets)
-        return jnp.mean(jnp.where(labels >= 0, losses, 0).sum(axis=-1))  # -1 is padding
+    def _cross_entropy(self, logits: jax.Array, labels: jax.Array, multi_label: bool) -> jax.Array:
+        weights = label_weights(labels, logits.shape[-1])
+        targets = optax.smooth_labels(weights, self.optimizer.label_smoothing)
+        if multi_label:
+            # The sum over labels has gradients of a softmax's size, so the same rates suit both.
+            losses = optax.sigmoid_binary_cross_entropy(logits, targets).sum(axis=-1)
+        else:
+            losses = optax.softmax_cross_entropy(logits, targets)
+        return jnp.mean(jnp.where(weights[:, 0] < 0, 0, losses))
 
 
 def with_prior_bias(variables: Variables, labels: np.ndarray) -> Variables:

@@ -1,28 +1,28 @@
-"""What happens to a batch on the device: the paper's baseline preprocessing around the policy."""
+"""`Preprocessing`: the device's part of a training recipe, as settings that build a chain."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
-import dm_pix as pix
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 
+from aajax import transforms as T
 from aajax.data.crops import MAX_ASPECT, MILD_AREA
-from aajax.data.depth import white_of
 from aajax.errors import InputError
-from aajax.ops.augment import augment
-from aajax.ops.indexing import slide
-from aajax.ops.kernels import cutout
+from aajax.ops.batch import images_of
 from aajax.policy.operations import Operation, definition_of
 from aajax.policy.operations.kinds import Recolor
 from aajax.policy.table import Policy
+from aajax.transforms.color import Normalize
+from aajax.transforms.transform import About, Entries, per_image
+
+_OFF = T.chain()  # It keeps a stage's place, so that turning one off changes no other's draws.
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """In training: flip, crops, color jitter and the policy; standardize; Cutout.
+    """In training: crops, flip and color jitter; the policy; standardize; Cutout, erasing, mixing.
 
     Images are uint8, uint16 from 0 to 65535, or float32 from 0 to 1.
     If `mean` has three channels, gray images become RGB when they are standardized.
@@ -34,8 +34,13 @@ class Preprocessing:
         pad: pixels of the mean color on every side, before a random crop to the old size.
         color_jitter: whether colors get Inception's random distortions.
         cutout: the side of a square that is set to the mean color; 0 for none.
-        crop_size: if not 0, a random part of each square image is resized to this side.
+        crop_size: if not 0, a random part of each image is resized to this side.
         bands: the number of channels, unless the images are gray, RGB or RGBA.
+        interpolation: of the policy's warps. None leaves it to `interpolation_for`.
+        erase: the chance that a rectangle of an image is filled with noise.
+        mixup: Mixup's alpha; 0 for none.
+        cutmix: CutMix's alpha; 0 for none. With both, each image gets one of the two.
+        classes: their number, which only Mixup and CutMix need.
     """
 
     mean: tuple[float, ...]
@@ -46,27 +51,47 @@ class Preprocessing:
     cutout: int = 0
     crop_size: int = 0
     bands: int | None = None
+    interpolation: str | None = None
+    erase: float = 0.0
+    mixup: float = 0.0
+    cutmix: float = 0.0
+    classes: int = 0
 
-    def for_training(self, images: jax.Array, policy: Policy | None, key: jax.Array) -> jax.Array:
-        baseline_key, policy_key, cutout_key = jax.random.split(key, 3)
-        images = jax.vmap(self._baseline)(images, jax.random.split(baseline_key, len(images)))
-        if policy is not None:
-            images = augment(images, policy, policy_key, bands=self.bands)
-        inputs = self.standardize(images)
-        if self.cutout:
-            count, height, width, channels = inputs.shape
-            centers = jax.random.randint(cutout_key, (count, 2), 0, np.array([[height, width]]))
-            cover = jax.vmap(cutout, in_axes=(0, None, 0, None))
-            inputs = cover(inputs, self.cutout, centers, jnp.zeros(channels, inputs.dtype))
-        return inputs
+    @property
+    def mixes(self) -> bool:
+        return bool(self.mixup or self.cutmix)
+
+    def for_training(self, batch: Any, policy: Policy | None, key: jax.Array) -> Any:
+        """Takes images, or a dict with an "image" and a "label". The policy may be traced.
+
+        Mixing needs the dict, and its labels come back as `label_weights` gives them.
+        """
+        channels = images_of(batch, self.bands).shape[-1]
+        mean_color = [round(255 * value) for value in self.mean[:channels]]
+        mild: dict[str, Any] = {"scale": (MILD_AREA, 1), "ratio": (1 / MAX_ASPECT, MAX_ASPECT)}
+        before = T.chain(
+            T.random_resized_crop(self.crop_size, **mild) if self.crop_size else _OFF,
+            T.flip() if self.flip else _OFF,
+            T.pad_and_crop(self.pad, fill=mean_color) if self.pad else _OFF,
+            T.inception_jitter() if self.color_jitter else _OFF,
+        )
+        warps = self.interpolation or interpolation_for(policy)
+        augment = _OFF if policy is None else T.policy(policy, interpolation=warps)
+        after = T.chain(
+            self._normalize(),
+            T.cutout(self.cutout) if self.cutout else _OFF,
+            T.erase(self.erase) if self.erase else _OFF,
+            self._mix if self.mixes else _OFF,
+        )
+        about: Any = {"bands": self.bands} if self.bands else {}
+        return T.chain(before, augment, after, **about)(batch, key)
 
     def standardize(self, images: jax.Array) -> jax.Array:
         """The images as the model's input. Evaluation does nothing else."""
-        white = white_of(images.dtype)
-        mean, std = (white * np.array([[[values]]], np.float32) for values in (self.mean, self.std))
-        return (images.astype(jnp.float32) - mean) / std
+        return self._normalize(bands=images.shape[-1]).apply(images, None)
 
     def describe(self) -> str:
+        mixers = {"Mixup": self.mixup, "CutMix": self.cutmix}
         stages = {
             "mild crop": self.crop_size,
             "flip": self.flip,
@@ -74,46 +99,40 @@ class Preprocessing:
             "color jitter": self.color_jitter,
             "standardize": True,
             f"Cutout {self.cutout}": self.cutout,
+            f"erasing with probability {self.erase:g}": self.erase,
+            " or ".join(f"{name} {alpha:g}" for name, alpha in mixers.items() if alpha): self.mixes,
         }
         return ", ".join(stage for stage, used in stages.items() if used)
 
-    def _baseline(self, image: jax.Array, key: jax.Array) -> jax.Array:
-        flip_key, crop_key, color_key = jax.random.split(key, 3)
-        if self.crop_size:
-            image = _mild_crop(image, self.crop_size, jax.random.fold_in(crop_key, 1))
-        if self.flip:
-            image = jnp.asarray(pix.random_flip_left_right(flip_key, image))
-        if self.pad:
-            height, width, channels = image.shape
-            mean = white_of(image.dtype) * np.array([[self.mean[:channels]]])
-            mean = (mean if image.dtype == np.float32 else np.round(mean)).astype(image.dtype)
-            # dm-pix pads with zeros. Unsigned integers wrap around, so the mean comes off and on
-            # exactly, and floats pass as their bits.
-            offset = mean.view(f"u{mean.itemsize}")
-            size = height + 2 * self.pad, width + 2 * self.pad
-            padded = pix.pad_to_size(image.view(offset.dtype) - offset, *size)
-            cropped = lax.platform_dependent(
-                padded, crop_key, tpu=self._crop_by_sliding, default=self._crop
-            )
-            image = (cropped + offset).view(image.dtype)
-        if self.color_jitter:
-            colors = self.bands or min(image.shape[-1], 3)
-            jittered = _jitter(image[..., :colors], color_key)
-            image = jnp.concatenate([jittered, image[..., colors:]], axis=-1)
-        return image
+    def _normalize(self, bands: int | None = None) -> T.Transform:
+        """`T.normalize` takes a `std` above 1 for a mistake, but a checkpoint may state one."""
+        return Normalize(self.mean, self.std, jnp.dtype(jnp.float32), about=About(bands=bands))
 
-    def _crop(self, padded: jax.Array, key: jax.Array) -> jax.Array:
-        height, width, channels = padded.shape
-        size = height - 2 * self.pad, width - 2 * self.pad, channels
-        return jnp.asarray(pix.random_crop(key, padded, size))
+    def _mix(self, batch: Entries, key: jax.Array) -> Entries:
+        """Padding counts as one more class. An image that gets any of that is left unmixed."""
+        images, weights = batch["image"], label_weights(batch["label"], self.classes)
+        alphas = (T.mixup, self.mixup), (T.cutmix, self.cutmix)
+        mixers = [make(self.classes + 1, alpha) for make, alpha in alphas if alpha]
+        mix = T.choice(*mixers, bands=images.shape[-1])
+        is_padding = weights[:, :1] < 0
+        mixed = mix({"image": images, "label": jnp.hstack([weights, 1.0 * is_padding])}, key)
+        is_kept = is_padding | (mixed["label"][:, -1:] > 0)
+        return {
+            "image": jnp.where(per_image(is_kept[:, 0]), images, mixed["image"]),
+            "label": jnp.where(is_kept, weights, mixed["label"][:, :-1]),
+        }
 
-    def _crop_by_sliding(self, padded: jax.Array, key: jax.Array) -> jax.Array:
-        """The same draws and pixels. Under vmap, dm-pix's slice would be a gather."""
-        margin = 2 * self.pad
-        for axis, axis_key in enumerate(jax.random.split(key, 3)[:2]):
-            start = jax.random.randint(axis_key, (), 0, margin + 1)
-            padded = slide(padded, start, (0, margin), padded.shape[axis] - margin, axis)
-        return padded
+
+def label_weights(labels: jax.Array, classes: int) -> jax.Array:
+    """Returns class indices, or rows of weights, as rows of floats. Padding is -1 in both."""
+    if labels.ndim == 2:
+        return labels.astype(jnp.float32)
+    return jnp.where(labels[:, None] < 0, -1, jax.nn.one_hot(labels, classes, dtype=jnp.float32))
+
+
+def interpolation_for(policy: Policy | None) -> str:
+    """timm's policies are meant for warps that interpolate. The paper's take the nearest pixel."""
+    return "bilinear" if policy is not None and policy.scale.startswith("timm") else "nearest"
 
 
 def unfit_operations(operations: Iterable[str], dtype: str, bands: int | None) -> dict[str, str]:
@@ -134,32 +153,3 @@ def unfit_operations(operations: Iterable[str], dtype: str, bands: int | None) -
 def require_fit(operations: Iterable[str], dtype: str, bands: int | None) -> None:
     for name, reason in unfit_operations(operations, dtype, bands).items():
         raise InputError(f"{name} {reason}; use other operations")
-
-
-def _mild_crop(image: jax.Array, size: int, key: jax.Array) -> jax.Array:
-    """The host's "mild" crop, except that a side that is too long is clipped, not drawn again."""
-    area, aspect, *corner = jax.random.uniform(key, (4,))
-    stretch = MAX_ASPECT ** (jnp.stack([aspect, 1 - aspect]) - 0.5)
-    sides = jnp.minimum(jnp.sqrt(MILD_AREA + (1 - MILD_AREA) * area) * stretch, 1)
-    zoom, shift = size / (len(image) * sides), -jnp.stack(corner) * (1 - sides) * size / sides
-    shape, pixels = (size, size, image.shape[-1]), image.astype(jnp.float32)
-    resized = jax.image.scale_and_translate(pixels, shape, (0, 1), zoom, shift, "linear")
-    return _as_pixels(resized, image.dtype)
-
-
-def _as_pixels(values: jax.Array, dtype: np.dtype) -> jax.Array:
-    clipped = jnp.clip(values, 0, white_of(dtype))
-    return (clipped if dtype == np.float32 else jnp.round(clipped)).astype(dtype)
-
-
-def _jitter(pixels: jax.Array, key: jax.Array) -> jax.Array:
-    """Inception's four distortions, with TensorFlow-Slim's ranges, in the first of its orders."""
-    keys = jax.random.split(key, 4)
-    white = white_of(pixels.dtype)
-    image = jnp.clip(pixels.astype(jnp.float32) * (1 / white), 0, 1)
-    result = jnp.clip(pix.random_brightness(keys[0], image, 32 / 255), 0, 1)
-    if pixels.shape[-1] == 3:
-        result = jnp.asarray(pix.random_saturation(keys[1], result, 0.5, 1.5))
-        result = jnp.asarray(pix.random_hue(keys[2], result, 0.2))
-    result = jnp.asarray(pix.random_contrast(keys[3], result, 0.5, 1.5))
-    return _as_pixels(result * white, pixels.dtype)

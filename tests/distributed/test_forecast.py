@@ -66,7 +66,7 @@ def test_a_small_training_step_on_a_v3_8(compile_only):
     result = compile_only("train.py", "--tpu=v3-8", "--epochs=2", *flags)
     assert figure(r"step .* ms, ([\d,]+) time", result) == 2 * 2 * (597_063 // 512)
     assert "gradients of 2 micro-batches" in result.stdout
-    assert 0 < figure(r"augmentation +([\d.]+)% of the step", result) < 100
+    assert 0 < figure(r"augmentation +at least ([\d.]+)% of the step", result) < 100
 
 
 @pytest.mark.slow
@@ -111,6 +111,7 @@ def test_a_forecast_compiles_and_counts_every_program(
     calls = dict(re.findall(r"^  (\w[\w ]*?) +[\d.]+ GiB, .* ms, (\d+) time", output, re.MULTILINE))
     assert {name: int(calls[name]) for name in counts} == counts
     assert "It compiles for v4-8. Nothing was run" in output
+    assert re.search(r"augmentation +at least [\d.]+% of the step", output)
     assert not (tmp_path / "run").exists()
 
 

@@ -114,8 +114,9 @@ def test_an_accelerators_packing_trains_the_same_children(children):
         ("cpu", 2, 8, 1e9, Packing(1, 1)),
         ("tpu", 8, 24, 230e9, Packing(1, 186)),
         ("tpu", 8, 8, 1e9, Packing(1, 186)),
-        ("gpu", 1, 8, 1e9, Packing(8, 186)),
-        ("gpu", 1, 20, 3e9, Packing(5, 186)),
+        ("tpu", 1, 8, 1e9, Packing(8, 186)),
+        ("tpu", 1, 20, 3e9, Packing(5, 186)),
+        ("gpu", 1, 8, 1e9, Packing(1, 186)),
     ],
 )
 def test_packing(platform, devices, samples, flops, expected):
