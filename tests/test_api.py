@@ -65,7 +65,7 @@ def test_a_released_name_keeps_its_arguments(name):
 
 
 def test_the_docs_list_every_exported_name():
-    modules = aajax, aajax.interop, aajax.search, aajax.train
+    modules = aajax, aajax.interop, aajax.search, aajax.train, aajax.transforms
     exported = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
     assert exported <= set(DOCUMENTED)
 
@@ -75,7 +75,9 @@ def test_a_docstring_describes_every_argument_and_the_result(name):
     text, signature = inspect.getdoc(target := public(name)), inspect.signature(target)
     for argument in signature.parameters.keys() - {"self"}:
         is_private = argument.startswith("_")
-        assert is_private or re.search(rf"^ +\*?{argument}\b.*:", text, re.MULTILINE), argument
+        assert is_private or re.search(rf"^ +\*{{0,2}}{argument}\b.*:", text, re.MULTILINE), (
+            argument
+        )
     if not inspect.isclass(target) and signature.return_annotation not in (None, "None"):
         assert "Returns:" in text
 

@@ -56,6 +56,10 @@ _TIMM = {
     "threshold": "min(256 * m // {steps}, 256)",
 }
 _TIMM_R = _TIMM | {"bits": "max(4 - 4 * m // {steps}, 0)"}
+_TIMM_INCREASING = _TIMM_R | {
+    "factor": "max(1 + sign * m / {steps} * 0.9, 0.1)",
+    "threshold": "max(256 - 256 * m // {steps}, 0)",
+}
 _FAST_AUTOAUGMENT = _PAPER | {"translation": _TIMM["translation"], "bits": "8 * m // {steps}"}
 _RANGES = {
     "paper": _PAPER,
@@ -74,11 +78,8 @@ _RANGES = {
     },
     "quick": _TORCHVISION,
     "timm": _TIMM,
-    "timm_inc": _TIMM_R
-    | {
-        "factor": "max(1 + sign * m / {steps} * 0.9, 0.1)",
-        "threshold": "max(256 - 256 * m // {steps}, 0)",
-    },
+    "timm_inc": _TIMM_INCREASING,
+    "timm_augmix": _TIMM_INCREASING | {"translation": "m / {steps} * 0.3 * {side}"},
     "timm_original": _TIMM | {"bits": "min(4 + 4 * m // {steps}, 8)"},
     "timm_r": _TIMM_R,
     "efficientnet": _PAPER

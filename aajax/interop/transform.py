@@ -120,7 +120,8 @@ class PillowTransform:
         ]
 
     def __repr__(self) -> str:
-        return f"PillowTransform({self.policy}, fill={self._fill})"
+        interpolation = self._interpolation
+        return f"PillowTransform({self.policy}, fill={self._fill}, {interpolation=})"
 
     def _draw(self) -> list[list[_Step]]:
         """Returns the steps of each draw."""
@@ -144,7 +145,8 @@ class PillowTransform:
         ]
 
     def _draw_step(self, name: str, magnitude: float) -> _Step:
-        (std, top, uniform, *_), last = self.policy.sampling, self.policy.bins - 1
+        sampling, last = self.policy.sampling, self.policy.bins - 1
+        std, top, uniform = sampling.magnitude_std, sampling.magnitude_max, sampling.uniform
         center, sign = (random.random(), random.random()), random.choice((1, -1))
         if std:
             magnitude = random.gauss(magnitude, std)
@@ -268,7 +270,7 @@ def _run_filter(image: Image.Image, operation: kinds.Filter, value: float) -> Im
 
 
 def _warp(image: Image.Image, affine: kinds.Affine, fill: Color) -> Image.Image:
-    if affine[1] == affine[3] == 0 and not affine[0] == affine[4] == 1:
+    if affine[1] == affine[3] == 0 and any(number % 1 for number in affine):
         # Pillow scales in floating point. Round the map first, so that it picks the same pixels as
         # the fixed point that it uses for other maps and that the JAX kernels always use.
         a, _, c, _, e, f = (number / 65536 for number in fixed_point(affine))

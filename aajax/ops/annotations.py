@@ -198,9 +198,8 @@ def _follow(box: jax.Array, motion: Motion) -> tuple[jax.Array, jax.Array]:
         hidden = jnp.concatenate([jnp.maximum(box, hides)[:2], jnp.minimum(box, hides)[2:]])
         visible *= 1 - _area(hidden) / jnp.maximum(_area(box), _TINY)
     visible = jnp.where(jnp.any(box != 0), visible, 0)
-    return jnp.where(jnp.isnan(given), jnp.nan, box), jnp.where(
-        jnp.isnan(given[0]), jnp.nan, visible
-    )
+    is_nan = jnp.isnan(given)
+    return jnp.where(is_nan, jnp.nan, box), jnp.where(is_nan[0], jnp.nan, visible)
 
 
 def _mapped(point: jax.Array, matrix: jax.Array) -> jax.Array:

@@ -143,9 +143,12 @@ def _apply_to_batch(batch: Any, policy: Policy, choices: Choices, options: Optio
     images = images_of(batch, options.bands)
     check_policy(policy)
     check_choices(choices, policy, count_of(images))
+    entries = annotations_of(batch)
     if moves_pixels(policy):
         check_other_entries(batch, images.shape, "the policy")
-    entries = annotations.checked(annotations_of(batch), images.shape)
+    else:
+        entries.pop("keypoints", None)  # they pass through, in whatever form they are
+    entries = annotations.checked(entries, images.shape)
     return with_entries(
         batch, apply_to_entries(entries | {"image": images}, policy, choices, options)
     )

@@ -29,7 +29,10 @@ def images_of(batch: Any, bands: int | None = None) -> jax.Array | np.ndarray:
     if not isinstance(batch, jax.Array | np.ndarray):
         raise TypeError(f"images must be a JAX or NumPy array, got {type(batch).__name__}")
     if batch.dtype not in (jnp.uint8, jnp.uint16) and not jnp.issubdtype(batch.dtype, jnp.floating):
-        raise TypeError(f"images must be uint8, uint16 or floating point, got {batch.dtype}")
+        raise TypeError(
+            f"images must be uint8, uint16 or floating point, got {batch.dtype}; "
+            "cast them to float32, and pass the values of black and white as `value_range`"
+        )
     if batch.ndim not in (3, 4, 5) or batch.shape[-1] == 0:
         raise ValueError(
             f"images must be NHWC, HWC or NTHWC, got shape {batch.shape}; "
@@ -71,7 +74,7 @@ def not_differentiable(images: jax.Array) -> jax.Array:
 @not_differentiable.defjvp
 def _refuse_gradient(primals: Any, tangents: Any) -> Any:
     raise TypeError(
-        "aajax's operations round to 256 levels, so they have no gradient with respect to the "
-        "images. Augment before the part that you differentiate, or pass "
+        "aajax's operations have no gradient with respect to the images. "
+        "Augment before the part that you differentiate, or pass "
         "jax.lax.stop_gradient(images) to treat them as constants"
     )

@@ -53,10 +53,8 @@ def convert_boxes(
         raise ValueError(f"`boxes` must have four numbers on its last axis; got {boxes.shape}")
     dtype = boxes.dtype if boxes.dtype == np.float64 else np.float32
     boxes = boxes.astype(dtype).reshape((0, 4) if boxes.shape == (0,) else boxes.shape)
-    # A matrix product would round them on a TPU.
-    return (boxes[..., None, :] * arrays.broadcast_to(matrix.astype(dtype), (*boxes.shape, 4))).sum(
-        -1
-    )
+    factors = arrays.broadcast_to(matrix.astype(dtype), (*boxes.shape, 4))
+    return (boxes[..., None, :] * factors).sum(axis=-1)  # a TPU would round a matrix product
 
 
 def _matrix(name: str, image_size: Any) -> np.ndarray:

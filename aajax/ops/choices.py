@@ -18,6 +18,8 @@ from aajax.policy.operations.kinds import Mix
 from aajax.policy.sampling import Sampling
 from aajax.policy.table import Policy
 
+_ROWS, _BINS, _CHAINS = 1, 2, 3  # folded into the key, for the draws that `Sampling` adds
+
 
 class _Arrays(NamedTuple):
     sub_policy: jax.Array
@@ -144,7 +146,7 @@ def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     uniform = jax.random.uniform(rng, (math.prod(shape),), jnp.float32).reshape(shape)
     sub_policy = pick(uniform[..., 0], rows)
     if sampling.weights:  # the largest of Gumbel noise plus log weights are a weighted sample
-        noise = jax.random.gumbel(jax.random.fold_in(rng, 1), (count, rows), jnp.float32)
+        noise = jax.random.gumbel(jax.random.fold_in(rng, _ROWS), (count, rows), jnp.float32)
         scores = noise + np.log([sampling.weights]).astype(np.float32)
         sub_policy = lax.top_k(scores, policy.draws)[1]
     each = uniform[..., 1:].reshape(count, policy.draws, length, 5)
@@ -166,8 +168,9 @@ def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
 
 
 def _vary(policy: Policy, codes: jax.Array, bins: jax.Array, rng: jax.Array) -> jax.Array:
-    std, top, uniform, *_ = policy.sampling
-    fractions = jax.random.uniform(jax.random.fold_in(rng, 2), (2, *bins.shape), jnp.float32)
+    sampling = policy.sampling
+    std, top, uniform = sampling.magnitude_std, sampling.magnitude_max, sampling.uniform
+    fractions = jax.random.uniform(jax.random.fold_in(rng, _BINS), (2, *bins.shape), jnp.float32)
     varied = bins.astype(jnp.float32)
     if std:
         varied += std * _as_normal(fractions[0])
@@ -179,12 +182,12 @@ def _vary(policy: Policy, codes: jax.Array, bins: jax.Array, rng: jax.Array) -> 
 
 def _with_chains(choices: Choices, sampling: Sampling, rng: jax.Array) -> Choices:
     (count, draws, _), chains, fired = choices.fired.shape, sampling.chains, choices.fired
-    depth_key, mixing_key = jax.random.split(jax.random.fold_in(rng, 3))
+    depth_key, mixing_key = jax.random.split(jax.random.fold_in(rng, _CHAINS))
     if sampling.random_depth:
-        last = jax.random.randint(depth_key, (count, chains, 1), 0, draws // chains, jnp.int32)
-        fired &= (np.arange(draws // chains, dtype=np.int32)[None, None] <= last).reshape(
-            count, draws, 1
-        )
+        chain, place = np.divmod(np.arange(draws, dtype=np.int32), draws // chains)
+        last = pick(jax.random.uniform(depth_key, (count, chains, 1), jnp.float32), draws // chains)
+        is_in_chain = chain[None, None] == np.arange(chains)[None, :, None]
+        fired &= jnp.any(is_in_chain & (place[None, None] <= last), axis=1)[..., None]
     logs = log_gamma(mixing_key, sampling.alpha, (count, chains + 2))
     weights, share = jax.nn.softmax(logs[:, :chains]), jax.nn.softmax(logs[:, chains:])[:, :1]
     return choices._replace(fired=fired, mixing=jnp.concatenate([weights, share], axis=1))
@@ -244,22 +247,29 @@ def check_choices(choices: object, policy: Policy, count: int) -> None:
                 f"choices.{name} has shape {jnp.shape(array)}, and this batch and policy need "
                 f"{shape}; use aajax.draw(policy, rng, {count})"
             )
-    chains = policy.sampling.chains
-    needed = each if policy.sampling.varies_magnitudes else None, chains and (count, chains + 1)
-    has = [None if x is None else jnp.shape(x) for x in (choices.magnitude, choices.mixing)]
-    if has != [shape or None for shape in needed] or not _could_come_from(choices, policy):
+    chains, bins = policy.sampling.chains, choices.magnitude
+    varies = policy.sampling.varies_magnitudes
+    needed = [each if varies else None, (count, chains + 1) if chains else None]
+    has = [None if array is None else jnp.shape(array) for array in (bins, choices.mixing)]
+    if has != needed or _is_outside(bins, policy.bins) or not _could_come_from(choices, policy):
         raise ValueError(
             f"`choices` were drawn from another policy; use aajax.draw(policy, rng, {count})"
         )
+
+
+def _is_outside(indices: jax.Array | None, size: int) -> bool:
+    """Whether an index that can be seen is not from 0 to `size - 1`."""
+    if indices is None or isinstance(indices, jax.core.Tracer):
+        return False
+    with jax.ensure_compile_time_eval():
+        return bool(((indices < 0) | (indices >= size)).any())
 
 
 def _could_come_from(choices: Choices, policy: Policy) -> bool:
     """A draw depends only on the probabilities, so the same table on another scale passes."""
     rows, drawn_with = len(policy.codes), choices._probabilities
     if choices._table_size.rows is None:
-        indices = choices.sub_policy
-        is_outside = ((indices < 0) | (indices >= rows)).any()
-        return isinstance(is_outside, jax.core.Tracer) or not is_outside
+        return not _is_outside(choices.sub_policy, rows)
     if choices._table_size.rows != rows:
         return False
     if drawn_with is None or drawn_with is policy.probabilities:
@@ -269,15 +279,15 @@ def _could_come_from(choices: Choices, policy: Policy) -> bool:
     )
 
 
-def check_key(rng: jax.Array) -> None:
+def check_key(rng: jax.Array, name: str = "rng") -> None:
     dtype = getattr(rng, "dtype", None)
     typed = dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key)
     if not typed and dtype != jnp.uint32:
         raise TypeError(
-            f"`rng` must be a JAX key, such as jax.random.key(0); got {short_repr(rng)}"
+            f"`{name}` must be a JAX key, such as jax.random.key(0); got {short_repr(rng)}"
         )
     if rng.ndim != (0 if typed else 1):
         raise ValueError(
-            f"`rng` must be one key for the whole batch, got shape {rng.shape}; "
+            f"`{name}` must be one key for the whole batch, got shape {rng.shape}; "
             "each image still gets its own random choices"
         )

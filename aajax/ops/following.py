@@ -48,13 +48,15 @@ def follow_policy(
     entries: Mapping[str, Any], policy: Policy, choices: Choices, pairs: Sequence[tuple[int, int]]
 ) -> dict[str, jax.Array]:
     """Returns the batch's boxes, their visibility and its keypoints after these choices."""
-    if not entries.keys() & {"boxes", "keypoints"} or entries["image"].size == 0:
+    values = entries.get("boxes", entries.get("keypoints"))
+    if values is None or entries["image"].size == 0:
         return {}
-    return moved(entries, _motion(policy, choices, *entries["image"].shape[-3:-1]), pairs)
+    return moved(entries, _motion(policy, choices, values, *entries["image"].shape[-3:-1]), pairs)
 
 
 @partial(jax.jit, static_argnames=("height", "width"))
-def _motion(policy: Policy, choices: Choices, height: int, width: int) -> Motion:
+def _motion(policy: Policy, choices: Choices, values: jax.Array, height: int, width: int) -> Motion:
+    """The result is sharded over the examples as `values` are."""
     params, size = param_table(policy, height, width), np.array([[[height, width]]], np.float32)
     table = _maps(params.affines.reshape(-1, 6), height, width)
     slides, covers = ([isinstance(x, kind) for x in params.operations] for kind in (Slide, Cover))
@@ -77,7 +79,8 @@ def _motion(policy: Policy, choices: Choices, height: int, width: int) -> Motion
             hides=jnp.where(is_among(code, covers)[..., None], square / np.tile(size, 2), 0),
         )
 
-    return on_auto_axes(run, like=choices.sub_policy)(policy, choices)
+    one_an_example = values.sum(axis=tuple(range(values.ndim > 2, values.ndim)))
+    return on_auto_axes(run, like=one_an_example)(policy, choices)
 
 
 def _maps(affines: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -19,6 +19,7 @@ ValueRange = tuple[float, float]
 # overshoots by at most 0.45 at sharp edges, and it keeps the mean.
 _MAX_OVERSHOOT = 0.5
 _MAX_MEAN_OVERSHOOT = 0.1
+_MOST_USUAL_BANDS = 16
 
 
 class PixelFormat(NamedTuple):
@@ -52,6 +53,16 @@ class PixelFormat(NamedTuple):
         low, high = self.value_range
         return rounded_to(jnp.clip(levels * ((high - low) / 255) + low, low, high), dtype)
 
+    def widened(self, images: jax.Array) -> jax.Array:
+        """Returns 16-bit floats as float32. A value that stands for a whole level becomes it."""
+        floats = as_floats(images)
+        if floats.dtype == images.dtype:
+            return floats
+        nearest = self.from_levels(jnp.round(self.to_levels(floats)), floats.dtype)
+        bits = jnp.finfo(images.dtype)
+        is_level = jax.lax.reduce_precision(nearest, bits.nexp, bits.nmant) == floats
+        return jnp.where(is_level, nearest, floats)
+
     def fill_for(self, fill: jax.Array, dtype: Any) -> jax.Array:
         """Returns a color that `fill_color` gave as pixels of this format."""
         return fill if dtype == jnp.uint8 else self.from_levels(jnp.float32(fill), dtype)
@@ -69,14 +80,18 @@ def rounded_to(values: jax.Array, dtype: Any) -> jax.Array:
 
 
 def truncated_to(values: jax.Array, dtype: Any) -> jax.Array:
-    """Rounds floats of less than 2**22 down, and clips them to an unsigned type.
+    """Rounds floats down, and clips them to an unsigned type."""
+    return jnp.clip(floor_of(values), 0, jnp.iinfo(dtype).max).astype(dtype)
+
+
+def floor_of(values: jax.Array) -> jax.Array:
+    """Rounds floats of less than 2**22 down to int32.
 
     Adding 1.5 * 2**23 moves a whole number into the low bits of a float. Unlike a cast, which must
     handle NaN and overflow, that vectorizes on a CPU.
     """
     shifted = jnp.floor(values).astype(jnp.float32) + 1.5 * 2**23
-    whole = jax.lax.bitcast_convert_type(shifted, jnp.int32) - 0x4B400000
-    return jnp.clip(whole, 0, jnp.iinfo(dtype).max).astype(dtype)
+    return jax.lax.bitcast_convert_type(shifted, jnp.int32) - 0x4B400000
 
 
 def pixel_format(images: Any, value_range: ValueRange | None, bands: int | None) -> PixelFormat:
@@ -131,7 +146,9 @@ def check_bands(bands: object, shape: tuple[int, ...]) -> None:
         return
     first, middle, last = shape[-3:]
     is_channels_first = first != middle and (first <= 4 or middle == last or 2 * first <= last)
-    may_lack_channels = len(shape) == 3 and last >= min(first, middle)
+    may_be_a_side = last > _MOST_USUAL_BANDS
+    is_channels_first |= may_be_a_side and first < min(middle, last)
+    may_lack_channels = len(shape) == 3 and (may_be_a_side or last >= min(first, middle))
     if last > 4 and (is_channels_first or may_lack_channels):
         raise ValueError(
             f"images must be NHWC, HWC or NTHWC, and shape {shape} does not look so; move the "
@@ -150,10 +167,11 @@ def check_values(images: jax.Array | np.ndarray, value_range: ValueRange) -> Non
     low, high = float(images.min()), float(images.max())
     if not math.isfinite(low + high):
         raise ValueError("the images contain NaN or infinity")
+    advice = "`value_range=(0, 255)` or `value_range=(-1, 1)`, and augment before you standardize"
     raise ValueError(
         f"the images have values from {low:.4g} to {high:.4g}, but `value_range` is "
         f"({value_range[0]:g}, {value_range[1]:g}). Pass the values of black and white, such as "
-        "`value_range=(0, 255)` or `value_range=(-1, 1)`, and augment before you standardize"
+        + ("`value_range=(0, 4095)` for 12 bits" if images.dtype == jnp.uint16 else advice)
     )
 
 

@@ -54,7 +54,7 @@ def run_on_images(
     params = param_table(policy, height, width, interpolation)._replace(pixels=pixels)
     if not jnp.issubdtype(images.dtype, jnp.floating):
         return _run(images, policy, choices, pixels.fill_for(fill, images.dtype), params, backend)
-    floats = as_floats(not_differentiable(images))
+    floats = pixels.widened(not_differentiable(images))
     result = _run(floats, policy, choices, pixels.fill_for(fill, floats.dtype), params, backend)
     return nan_if_out_of_range(result, floats, pixels.value_range).astype(images.dtype)
 

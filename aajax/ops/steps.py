@@ -146,14 +146,10 @@ def is_among(code: jax.Array, flags: list[bool]) -> jax.Array:
 
 def table_entries(policy: Policy, choices: Choices) -> tuple[jax.Array, jax.Array]:
     """Returns each step's operation, fired or not, and its index in a flattened `ParamTable`."""
-    codes, bins = policy.codes, policy.magnitudes
-    code, magnitude = take(jnp.stack([codes, bins], axis=-1), choices.sub_policy).transpose(
-        3, 0, 1, 2
-    )
-    magnitude = magnitude if choices.magnitude is None else choices.magnitude
-    entry = (jnp.maximum(code, 0) * policy.bins + magnitude) * 2 + (choices.sign < 0).astype(
-        code.dtype
-    )
+    both = take(jnp.stack([policy.codes, policy.magnitudes], axis=-1), choices.sub_policy)
+    code, negative = both[..., 0], (choices.sign < 0).astype(both.dtype)
+    magnitude = both[..., 1] if choices.magnitude is None else choices.magnitude
+    entry = (jnp.maximum(code, 0) * policy.bins + magnitude) * 2 + negative
     return code.reshape(len(code), -1), entry.reshape(len(code), -1)
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.errors import short_repr
-from aajax.ops.pixel_format import ValueRange, as_floats, rounded_to, truncated_to
+from aajax.ops.pixel_format import ValueRange, as_floats, floor_of, rounded_to, truncated_to
 from aajax.policy.operations.kinds import Affine
 
 IDENTITY: Affine = (1, 0, 0, 0, 1, 0)
@@ -68,18 +68,11 @@ def precise_sources(
     sources, covered = [], jnp.ones((height, width), bool)
     coarse, fine = _positions(coefficients, height, width), _positions(residues, height, width)
     for position, residue, size in zip(coarse, fine, (height, width), strict=True):
-        residue += (
-            height + width
-        ) * 2**-22  # a source that is exactly on an edge counts as past it
-        position += _floor(residue)
+        # The small excess makes a source that is exactly on an edge count as past it.
+        position += floor_of(residue + (height + width) * 2**-22)
         covered &= in_range(position, size << 16)
         sources.append(position - 2**15)
     return sources, covered
-
-
-def _floor(values: jax.Array) -> jax.Array:
-    """As int32, in the way of `truncated_to`."""
-    return lax.bitcast_convert_type(jnp.floor(values) + 1.5 * 2**23, jnp.int32) - 0x4B400000
 
 
 def interpolate(

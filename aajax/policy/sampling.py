@@ -58,6 +58,7 @@ def checked_sampling(
     if not isinstance(sampling, Sampling):
         raise TypeError(f"`sampling` must be a Sampling or a dict, got {short_repr(sampling)}")
     std, top, uniform, weights, chains, random_depth, alpha = sampling
+    weights = getattr(weights, "tolist", lambda: weights)()
 
     def require(is_right: object, field: str, expected: str) -> None:
         if not is_right:
@@ -76,7 +77,8 @@ def checked_sampling(
         raise InputError(f"{draws} draws without replacement need {draws} sub-policies, not {rows}")
     divides = _is_within(chains, 0, draws) and chains % 1 == 0 and draws % (chains or 1) == 0
     require(divides, "chains", f"0, or a divisor of the {draws} draws")
-    require(random_depth is False or (random_depth is True and chains), "random_depth", "false")
+    is_depth = random_depth is False or (random_depth is True and chains)
+    require(is_depth, "random_depth", "false, or true with chains")
     require(_is_within(alpha, 1e-3, 1e6), "alpha", "a number from 0.001 to 1,000,000")
     return Sampling(
         magnitude_std=float(std),

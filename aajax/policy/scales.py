@@ -128,6 +128,10 @@ SCALES = {
     "quick": _QUICK,
     "timm": _TIMM,
     "timm_inc": _TIMM_INCREASING,
+    "timm_augmix": replace(
+        _TIMM_INCREASING,
+        translation=lambda magnitude, bins, side: _timm_level(magnitude, bins) * 0.3 * side,
+    ),
     "timm_original": replace(_TIMM, bits=lambda level: min(4 + int(4 * level), 8)),
     "timm_r": _TIMM_R,
     "efficientnet": _EFFICIENTNET,

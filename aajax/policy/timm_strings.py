@@ -43,7 +43,7 @@ _WEIGHTED: dict[str, dict[str, float]] = {
 
 # Each part of a string, with the type and the range of its number.
 Parts = Mapping[str, tuple[Callable[[str], Any], float, float]]
-_NOISE: Parts = {"mstd": (float, 0, 1e6)}
+_NOISE: Parts = {"mstd": (float, 0, 1e4)}
 _RAND_PARTS: Parts = {
     "m": (int, 0, _MOST),
     "n": (int, 1, MAX_STEPS),
@@ -109,9 +109,11 @@ def augmix_policy(
     m: int = 3, w: int = 3, d: int = 0, a: float = 1, b: int = 0, mstd: float | None = None
 ) -> Policy:
     """timm's `b` asks for the same mixture with other rounding, so it changes nothing here."""
+    if w * (d or 3) > MAX_STEPS:
+        raise InputError(f"{w} chains of {d or 3} operations are over the limit of {MAX_STEPS}")
     return _of_single_operations(
         [(name, 1.0, m) for name in _AUGMIX],
-        "timm_inc",
+        "timm_augmix",
         draws=w * (d or 3),
         sampling=_noise(m, mstd, 10, _AUGMIX)._replace(chains=w, random_depth=not d, alpha=a),
     )
@@ -131,7 +133,7 @@ def _of_single_operations(
     entries: list[Entry], scale: str, draws: int, sampling: Sampling
 ) -> Policy:
     rows = [[(name, p, m * _STEP)] for name, p, m in entries]
-    bins = max(_BINS, rows[0][0][2] + 1, (sampling.magnitude_max or 0) + 1)
+    bins = max(_BINS, max(m for _, _, m in entries) * _STEP + 1, (sampling.magnitude_max or 0) + 1)
     return Policy.from_sub_policies(rows, scale, bins=bins, draws=draws, sampling=sampling)
 
 

@@ -92,7 +92,7 @@ class Transform:
     reads_label: ClassVar[bool] = False
 
     def __call__(self, batch: Any, key: jax.Array) -> Any:
-        check_key(key)
+        check_key(key, "key")
         return self.run(self._checked(batch), key, About())
 
     def draw(self, key: jax.Array, shape: Shape) -> Any:
@@ -111,7 +111,7 @@ class Transform:
             >>> T.pad_and_crop(4).draw(jax.random.key(0), (2, 32, 24, 3)).width.tolist()
             [24, 24]
         """
-        check_key(key)
+        check_key(key, "key")
         return _draw(self, key, count_in(shape), *shape[-3:-1])
 
     def apply(self, batch: Any, drawn: Any) -> Any:

@@ -108,6 +108,22 @@ def test_color_operations_keep_the_levels_of_a_dark_image(backend, bands):
         assert len(np.unique(result)) > 3000
 
 
+def test_rounding_noise_in_a_flat_image_is_not_stretched():
+    policy = aajax.Policy.from_sub_policies(
+        [[("Sharpness", 1.0, 9), (name, 1.0, 0)] for name in ("AutoContrast", "Equalize")]
+    )
+    flat = np.float32(np.linspace(0, 1, 100)[:, None, None, None] * np.ones((1, 8, 8, 3)))
+    assert_allclose(aajax.apply(flat, policy, random_choices(policy, 100)), flat, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_half_floats_that_hold_levels_are_equalized_as_pillow_does(dtype):
+    policy, images = always("Equalize"), varied_images(8, 20, 27)
+    choices = random_choices(policy, 8)
+    result = 255 * np.float32(aajax.apply((images / 255).astype(dtype), policy, choices))
+    assert_allclose(result, pillow.replay(images, policy, choices), atol=0.51)
+
+
 def test_uint8_bands_are_each_treated_as_a_gray_image():
     names = set(PAPER_OPERATIONS) - {"Color", "Contrast"}
     policy = random_chains(operations=sorted(names))
@@ -132,7 +148,15 @@ def test_a_fourth_channel_is_alpha_unless_it_is_called_a_band():
 
 
 @pytest.mark.parametrize(
-    "shape", [(8, 3, 32, 48), (8, 13, 64, 64), (8, 13, 48, 64), (2, 200, 9, 9), (128, 48, 64)]
+    "shape",
+    [
+        (8, 3, 32, 48),
+        (8, 13, 64, 64),
+        (8, 13, 48, 64),
+        (2, 200, 9, 9),
+        (128, 48, 32),
+        (8, 13, 32, 20),
+    ],
 )
 def test_shapes_that_look_channels_first_are_refused_unless_the_bands_are_given(shape):
     images = np.zeros(shape, np.uint8)

@@ -81,6 +81,13 @@ def test_floats_are_interpolated_as_floats(backend):
     assert_array_equal(result[translations], expected[translations])
 
 
+def test_a_nearest_shift_by_half_a_pixel_is_the_same_in_jax_and_in_pillow():
+    policy, choices = every_entry(["TranslateX"], "timm", 201)
+    images = noise(len(choices.fired), 1, 200, 3)
+    expected = PillowTransform(policy).apply(list(map(Image.fromarray, images)), choices)
+    assert_array_equal(aajax.apply(images, policy, choices), expected)
+
+
 def test_masks_stay_nearest():
     policy, choices = every_entry(WARPS)
     images = noise(len(choices.fired), 23, 50, 3)

@@ -82,6 +82,11 @@ def test_wrong_keypoints_are_named(points, pairs, error, message):
         aajax.augment(batch, always("FlipX"), KEY, keypoint_pairs=pairs)
 
 
+def test_keypoints_of_any_form_pass_a_policy_that_moves_nothing():
+    batch = {"image": coordinates(2, 24, 32), "keypoints": np.full((2, 17, 3), 20)}
+    assert aajax.augment(batch, always("Invert"), KEY)["keypoints"] is batch["keypoints"]
+
+
 def test_keypoints_in_pixels_become_nan_under_jit():
     batch = {"image": coordinates(2, 24, 32), "keypoints": np.float32([[[20, 3]], [[0.5, 0.5]]])}
     moved = jax.jit(aajax.augment)(batch, always("FlipX"), KEY)["keypoints"]

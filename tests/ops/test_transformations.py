@@ -216,7 +216,7 @@ def test_temporary_memory_is_linear_in_pixels(backend):
         program = fresh_jit(aajax.apply).lower(images, policy, random_choices(policy, 16)).compile()
         return program.memory_analysis().temp_size_in_bytes
 
-    sides = (56, 128) if backend == "tpu" else (64,)  # a TPU has another method from 128 pixels
+    sides = (56, 160) if backend == "tpu" else (64,)  # a TPU has another method from 128 pixels
     for side in sides:
         assert 3 < temporary_bytes(2 * side) / temporary_bytes(side) < 4.5
 

@@ -40,10 +40,9 @@ STRINGS = [
 
 
 def timm_transform(text):
-    module = import_reference("timm").data.auto_augment
-    settings = {"img_mean": (128,) * 3, "interpolation": Image.Resampling.NEAREST}
-    builders = {"rand": module.rand_augment_transform, "augmix": module.augment_and_mix_transform}
-    transform = builders.get(text.split("-")[0], module.auto_augment_transform)(text, settings)
+    create = import_reference("timm").data.create_transform
+    settings = {"mean": (0.502,) * 3, "interpolation": "nearest", "separate": True}
+    transform = create(32, is_training=True, auto_augment=text, **settings)[1].transforms[0]
     rows = transform.policy if hasattr(transform, "policy") else [[op] for op in transform.ops]
     return transform, rows
 
@@ -201,7 +200,7 @@ def test_augmix_on_floats_mixes_its_chains():
         ("rand-p2", "'p2' needs a number from 0 to 1"),
         ("rand-m9-m8", "'m' appears twice"),
         ("rand-n20-tweights", "without replacement"),
-        ("augmix-w50", "from 1 to 100"),
+        ("augmix-w50", "50 chains of 3 operations are over"),
     ],
 )
 def test_a_wrong_part_is_refused_by_name(text, message):

@@ -39,7 +39,7 @@ def chain_of(*parts):
 MIX = T.choice(EVERY["mixup"], EVERY["cutmix"], T.chain())
 RECIPES = {
     "geometry": (
-        chain_of("pad", "resize", "center crop", "crop", "flip", "cutout"),
+        chain_of("pad", "resize", "center crop", "crop", "flip", "policy", "cutout"),
         annotated(noise(dtype=np.float32)),
     ),
     "color": (

@@ -135,12 +135,13 @@ def _equalize_levels(levels: jax.Array, value: jax.Array, indexing: Indexing) ->
     within = (place - bins.astype(levels.dtype)) * look_up(
         counts.astype(levels.dtype) * share, bins
     )
-    return jnp.where(high > low, look_up(start, bins) + within, levels)
+    return jnp.where(high - low > TOLERANCE, look_up(start, bins) + within, levels)
 
 
 def _stretch(levels: jax.Array, *_: object) -> jax.Array:
+    """A flat channel is left alone, also if float32's rounding has made it slightly uneven."""
     low, high = channel_range(levels)
-    return jnp.where(high > low, (levels - low) * (255 / (high - low)), levels)
+    return jnp.where(high - low > TOLERANCE, (levels - low) * (255 / (high - low)), levels)
 
 
 EQUALIZE = Lookup(
