@@ -118,3 +118,13 @@ def test_a_view_that_helps_must_do_so_in_several_groups(groups, is_chosen):
 def test_views_that_are_noise_seldom_give_a_policy():
     heads = (LinearHead(*made_up(seed, shift=0), 3, False) for seed in range(10))
     assert sum(refine(head, VIEWS, [])[0] == PLAIN for head in heads) >= 8
+
+
+def test_a_view_that_dwarfs_the_plain_features_does_not_make_the_head_singular():
+    """float32 moments of such a view have rounding errors that are larger than the usual ridge."""
+    random, labels = np.random.default_rng(0), np.arange(64) % 2
+    direction = random.normal(size=16).astype(np.float32)
+    bank = random.normal(0, 1e-5, (64, CROPS + 1, 16)).astype(np.float32)
+    bank[:, CROPS] += np.outer(1 + labels, direction)
+    head = LinearHead(bank, labels, Examples(bank[:, CROPS], labels), 2, balance=False)
+    assert (head.logits(np.ones(1)).argmax(axis=1) == labels).all()

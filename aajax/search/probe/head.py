@@ -12,6 +12,7 @@ from aajax.search.scoring import log_likelihoods
 MAX_DIMENSIONS = 512  # wider features keep their largest principal components
 
 _RIDGE = 1.0  # times the mean variance of a feature
+_LEAST_RIDGE = 1e-5  # times the features' squared length, to stay above float32's rounding errors
 _ROWS_FOR_COMPONENTS = 8192
 
 
@@ -49,8 +50,8 @@ class LinearHead:
         self._targets = (weights * targets).sum(axis=0)
         # Training meets many crops of each image, which acts as noise with this covariance.
         noise = np.concatenate(np.sqrt(weights[:, None] / (CROPS - 1)) * (crops - images[:, None]))
-        variance = max(float(np.mean(np.square(crops))), 1e-12)
-        self._fixed = noise.T @ noise + _RIDGE * variance * np.eye(images.shape[1], dtype="f4")
+        self._noise = noise.T @ noise
+        self._ridge = _RIDGE * max(float(np.mean(np.square(crops))), 1e-12)
 
         moments, strengths = [], []
         for column in (0, *range(CROPS, bank.shape[1])):
@@ -68,8 +69,10 @@ class LinearHead:
         shares = np.array([1 - mixture.sum(), *mixture], np.float32)
         used = [(share, each) for share, each in zip(shares, self._moments, strict=True) if share]
         mean, square, cross = (sum(share * each[n] for share, each in used) for n in range(3))
-        covariance = square - np.outer(mean, mean) + self._fixed
-        head = solve(covariance.astype(np.float64), cross, assume_a="pos", check_finite=False)
+        covariance = (square - np.outer(mean, mean) + self._noise).astype(np.float64)
+        ridge = max(self._ridge, _LEAST_RIDGE * np.trace(square))
+        covariance[np.diag_indices_from(covariance)] += ridge
+        head = solve(covariance, cross, assume_a="pos", check_finite=False)
         # An output estimates the probability of its label, so it says "no" below one half.
         outputs = (self._validation - mean) @ head + self._targets - 0.5
 
