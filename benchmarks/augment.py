@@ -3,7 +3,8 @@
 python benchmarks/augment.py DATASET [--policy cifar10] [--count 512] [--image-size N] [--peers PY]
     [--contenders NAME ...] [--rounds N]
 
-All get the same real images and policy, and all but two-cores get one core. It needs Linux.
+All get the same real images and policy. Only two-cores and two-devices get a second core.
+It needs Linux.
 """
 
 import argparse
@@ -16,8 +17,8 @@ from released import RELEASED, released_source
 
 import aajax
 
-TWO_CORES = "two-cores"
-NAMES = ("aajax", TWO_CORES, RELEASED, "one-pass", "Pillow", *contenders.PEERS)
+TWO_CORES, TWO_DEVICES = "two-cores", "two-devices"
+NAMES = ("aajax", TWO_CORES, TWO_DEVICES, RELEASED, "one-pass", "Pillow", *contenders.PEERS)
 
 
 def main() -> None:
@@ -34,6 +35,7 @@ def main() -> None:
     script = contenders.__file__
     entrants = {name: Entrant(script, name) for name in contenders.OWN}
     entrants[TWO_CORES] = Entrant(script, "aajax", cores=2)
+    entrants[TWO_DEVICES] = Entrant(script, TWO_DEVICES, cores=2)
     if flags.peers:
         entrants |= {name: Entrant(script, name, flags.peers) for name in contenders.PEERS}
     with ExitStack() as stack:
@@ -51,8 +53,9 @@ def main() -> None:
             f"{ours.first_call / old.first_call:.2f} times the first call's time, "
             f"{ours.memory / old.memory:.2f} times the peak memory"
         )
-    if ours and (two := results.get(TWO_CORES)):
-        print(f"Two cores against one, as one device: {two.rate / ours.rate:.2f} times the speed")
+    for name, form in (TWO_CORES, "one device"), (TWO_DEVICES, "two devices"):
+        if ours and (two := results.get(name)):
+            print(f"Two cores against one, as {form}: {two.rate / ours.rate:.2f} times the speed")
 
 
 if __name__ == "__main__":

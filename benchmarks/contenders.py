@@ -7,6 +7,7 @@ neighbor.
 """
 
 import json
+import os
 import random
 import re
 import sys
@@ -43,12 +44,21 @@ class Job(NamedTuple):
         return cls(np.load(Path(folder, "images.npy")), *others)
 
 
-def with_aajax(job: Job) -> Run:
+def device_a_core() -> Any:
+    """Gives JAX a CPU device for each core, and returns the sharding of a batch over them."""
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
+    return jax.NamedSharding(jax.make_mesh((jax.device_count(),), ("batch",)), jax.P("batch"))
+
+
+def with_aajax(job: Job, sharded: bool = False) -> Run:
     import jax
 
     from aajax import augment, load_policy
 
-    policy, images, seeds = load_policy(job.policy), jax.device_put(job.images), count()
+    images = jax.device_put(job.images, device_a_core() if sharded else None)
+    policy, seeds = load_policy(job.policy), count()
     jitted = jax.jit(lambda images, seed: augment(images, policy, jax.random.key(seed)))
     return lambda: jitted(images, next(seeds)).block_until_ready()
 
@@ -155,7 +165,12 @@ def one_pass(job: Job) -> Run:
     return partial(np.invert, job.images, out=job.images.copy())
 
 
-OWN = {"aajax": with_aajax, "one-pass": one_pass, "Pillow": with_pillow}
+OWN: dict[str, Callable[[Job], Run]] = {
+    "aajax": with_aajax,
+    "two-devices": partial(with_aajax, sharded=True),
+    "one-pass": one_pass,
+    "Pillow": with_pillow,
+}
 PEERS: dict[str, Callable[[Job], Run]] = {
     "timm": with_timm,
     "torchvision": with_torchvision,

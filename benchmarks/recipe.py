@@ -28,7 +28,8 @@ from aajax.data.pixels import decode
 
 LINKED_FILES = 10_000
 TURN_SECONDS = 1.0  # long, because loaders deliver their batches in bursts
-READ_FILES = ("aajax", "timm")
+OURS = ("aajax", "aajax-reusing")
+READ_FILES = (*OURS, "timm")
 
 
 def decoded(photos: Path, count: int, side: int) -> np.ndarray:
@@ -45,7 +46,7 @@ def main() -> None:
     parser.add_argument("--jpeg", action="store_true", help="read the files: aajax and timm only")
     add_race_flags(parser, list(CONTENDERS), rounds=5)
     flags = parser.parse_args()
-    pythons = dict.fromkeys(CONTENDERS, flags.peers) | {"aajax": sys.executable}
+    pythons = dict.fromkeys(CONTENDERS, flags.peers) | dict.fromkeys(OURS, sys.executable)
     entrants = {
         name: Entrant(recipe_contenders.__file__, name, pythons[name], flags.cores)
         for name in flags.contenders
@@ -57,7 +58,7 @@ def main() -> None:
         results = race(Job(images, POLICY, [], files), entrants, flags.rounds, TURN_SECONDS)
     source = "JPEG files" if flags.jpeg else f"decoded photos of {flags.photo_size} px"
     title = f"The whole recipe from {source}, in batches of {BATCH_SIZE}, on {flags.cores} core(s)"
-    print_results(title, results, [name for name in CONTENDERS if name != "aajax"])
+    print_results(title, results, [name for name in CONTENDERS if name not in OURS])
 
 
 if __name__ == "__main__":

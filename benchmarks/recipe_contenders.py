@@ -7,7 +7,8 @@ erasing, and Mixup or CutMix. It gives float32 images, in the library's own orde
 labels. RandAugment is timm's: two operations, each applied half of the time. The other libraries
 get their nearest equivalent, with as many operations an image.
 
-On one core a library works in its own process. On more, it gets a worker or a thread for each.
+On one core a library works in its own process. On more, it gets a worker, a thread or a JAX
+device for each.
 """
 
 import itertools
@@ -15,10 +16,11 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
-from contenders import GRAY, Job, dali_pipeline, serve
+from contenders import GRAY, Job, dali_pipeline, device_a_core, serve
 from PIL import Image
 
 POLICY = "rand-m9-mstd0.5-inc1"
@@ -50,19 +52,23 @@ def aajax_steps() -> dict[str, Any]:
     }
 
 
-def with_aajax(job: Job) -> Batches:
-    """From files, its loader decodes and crops on the host, and the transforms do the rest."""
+def with_aajax(job: Job, reuse: bool = False) -> Batches:
+    """From files, its loader decodes and crops on the host, and the transforms do the rest.
+
+    With `reuse`, each result is written into the memory of the one before.
+    """
     import jax
 
     from aajax import transforms as T
     from aajax.data.load import load_dataset
     from aajax.data.stream import train_batches
 
+    by_core = device_a_core()
     crop, *others = aajax_steps().values()
     recipe = T.chain(*others) if job.files else T.chain(crop, *others)
 
-    @jax.jit
-    def prepare(images: jax.Array, labels: jax.Array, seed: int) -> Any:
+    @partial(jax.jit, donate_argnames="old", keep_unused=True)
+    def prepare(images: jax.Array, labels: jax.Array, seed: int, old: Any) -> Any:
         return recipe({"image": images, "label": labels}, jax.random.key(seed))
 
     batches: Batches
@@ -71,8 +77,20 @@ def with_aajax(job: Job) -> Batches:
         batches = train_batches(split, BATCH_SIZE, seed=0, image_size=SIZE, crop="inception")
     else:
         parts, labels = np.split(job.images, BATCHES_A_CALL), np.arange(BATCH_SIZE)
-        batches = itertools.cycle(jax.device_put([(images, labels) for images in parts]))
-    return (jax.block_until_ready(prepare(*batch, seed)) for seed, batch in enumerate(batches))
+        batches = itertools.cycle(jax.device_put([(each, labels) for each in parts], by_core))
+
+    def results() -> Batches:
+        old = (
+            jax.device_put(np.zeros((BATCH_SIZE, SIZE, SIZE, 3), np.float32), by_core)
+            if reuse
+            else None
+        )
+        for seed, batch in enumerate(batches):
+            result = jax.block_until_ready(prepare(*jax.device_put(batch, by_core), seed, old))
+            old = result["image"] if reuse else None
+            yield result
+
+    return results()
 
 
 def with_timm(job: Job) -> Batches:
@@ -194,6 +212,7 @@ def with_dali(job: Job) -> Batches:
 
 CONTENDERS: dict[str, Callable[[Job], Batches]] = {
     "aajax": with_aajax,
+    "aajax-reusing": partial(with_aajax, reuse=True),
     "timm": with_timm,
     "torchvision": with_torchvision,
     "Albumentations": with_albumentations,

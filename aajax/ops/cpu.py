@@ -1,4 +1,8 @@
-"""The CPU backend: a loop with a real branch, so that an image costs only what it drew."""
+"""The CPU backend: a loop with a real branch, so that an image costs only what it drew.
+
+The loop keeps one core busy. XLA would not run several such loops at once, because it gives their
+temporary arrays the same memory. More cores need more devices, over which the batch is sharded.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +15,6 @@ from jax import lax
 from aajax.ops.cpu_kernels import INDEXING, Kernel, histogram, kernels_for
 from aajax.ops.indexing import at, gather
 from aajax.ops.kernels import look_up, table_of, table_positions
-from aajax.ops.lanes import in_lanes
 from aajax.ops.sharding import on_each_shard
 from aajax.ops.steps import ParamTable, Steps, is_among, partner_indices
 from aajax.policy.operations import kinds
@@ -62,10 +65,10 @@ def _on_one_device(images: jax.Array, steps: Steps, params: ParamTable) -> jax.A
     first = np.arange(len(originals), dtype=np.int32) // count * count  # vmap adds more batches
     partners = first[:, None] + flatten(partner_indices(steps.pairing))
     steps = jax.tree.map(flatten, steps)._replace(pairing=partners)
-    return in_lanes(partial(_loop, params, originals), originals, steps).reshape(images.shape)
+    return _loop(originals, steps, params).reshape(images.shape)
 
 
-def _loop(params: ParamTable, originals: jax.Array, images: jax.Array, steps: Steps) -> jax.Array:
+def _loop(originals: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
     """Visits the steps that fired, and updates each one's image in place."""
     queue, kernel_of = _Queue.of(steps), kernels_for(params, originals)
     kernels = list(dict.fromkeys(kernel_of))
@@ -93,7 +96,7 @@ def _loop(params: ParamTable, originals: jax.Array, images: jax.Array, steps: St
         put = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
         return put(images, image, owner), turn
 
-    start = images, jnp.zeros_like(queue.order[0])
+    start = originals, jnp.zeros_like(queue.order[0])
     return lax.while_loop(lambda state: queue.has(state[1]), visit, start)[0]
 
 

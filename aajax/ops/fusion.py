@@ -5,9 +5,11 @@ result. That is often several times slower than writing an intermediate array to
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
+from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 
@@ -17,3 +19,11 @@ def unfused(function: Callable[..., Any], *arguments: Any) -> Any:
     `lax.optimization_barrier` does that only from JAX 0.12. The results never depend on it.
     """
     return set_xla_metadata(jax.jit(lambda *xs: function(*xs))(*arguments), inlineable="false")
+
+
+def in_memory(arrays: Any) -> Any:
+    """Returns the same arrays. A CPU computes them before the kernels that read them."""
+    if not jax.tree.leaves(arrays):
+        return arrays
+    on_cpu = partial(unfused, lax.optimization_barrier)
+    return lax.platform_dependent(arrays, cpu=on_cpu, default=lambda arrays: arrays)

@@ -14,7 +14,6 @@ from jax import lax
 
 from aajax.ops.fusion import unfused
 from aajax.ops.indexing import gather, take
-from aajax.ops.lanes import map_in_lanes
 from aajax.ops.pixel_format import as_floats, rounded_to
 from aajax.ops.sharding import on_each_shard
 from aajax.ops.warps import REACH
@@ -82,18 +81,18 @@ def _by_lines(images: jax.Array, window: Window, size: Size, reach: float) -> ja
         sources = (before + new) // (2 * new) + tap
         return start + jnp.clip(sources, 0, length - 1), _weights(sources, length, reach)
 
-    def resize(image: jax.Array, both: tuple[Taps, Taps]) -> jax.Array:
-        rows = unfused(partial(_add_lines, dtype=between), image.reshape(height, -1), both[0])
+    def resize(both: tuple[Taps, Taps]) -> jax.Array:
+        rows = unfused(partial(_add_lines, dtype=between), all_rows, both[0])
         columns = _transposed(rows).reshape(width, -1)
-        columns = unfused(partial(_add_lines, dtype=image.dtype), columns, both[1])
+        columns = unfused(partial(_add_lines, dtype=images.dtype), columns, both[1])
         return _transposed(columns.reshape(-1, size[0]))
 
-    def taps_of(window: Window) -> tuple[Taps, Taps]:
-        down = taps(window.top, window.height, height, size[0])
-        return down, taps(window.left, window.width, width, size[1])
-
-    flat = images.reshape(-1, height, width, channels)
-    resized = map_in_lanes(resize, flat, jax.vmap(taps_of)(jax.tree.map(jnp.ravel, window)))
+    all_rows = images.reshape(-1, width * channels)
+    top, left, rows, columns = map(jnp.ravel, window)
+    top += height * lax.iota(jnp.int32, len(top))
+    down = jax.vmap(partial(taps, old=height, new=size[0]))(top, rows)
+    across = jax.vmap(partial(taps, old=width, new=size[1]))(left, columns)
+    resized = lax.map(resize, (down, across))  # one by one, so that its arrays stay in the cache
     return resized.reshape(*images.shape[:-3], *size, channels)
 
 

@@ -13,6 +13,7 @@ from aajax.errors import InputError, short_repr
 from aajax.ops import annotations
 from aajax.ops.batch import annotations_of, images_of, with_entries
 from aajax.ops.choices import check_key
+from aajax.ops.fusion import in_memory
 from aajax.ops.other_entries import check_other_entries
 from aajax.ops.pixel_format import PixelFormat, ValueRange, check_values, pixel_format
 from aajax.ops.sharding import on_auto_axes
@@ -183,7 +184,7 @@ class Transform:
 
 @partial(jax.jit, static_argnums=(0, 2, 3, 4))
 def _draw(transform: Transform, key: jax.Array, count: int, height: int, width: int) -> Any:
-    return transform._draw(key, count, height, width)
+    return in_memory(transform._draw(key, count, height, width))
 
 
 @partial(jax.jit, static_argnums=(0, 3))

@@ -107,6 +107,14 @@ def test_random_chains_of_two(backend, form):
     assert_matches_pillow(varied_images(count, *shape), random_chains(scale=scale), fill=fill)
 
 
+@on_backends(cpu=ALWAYS, cuda=IN_CI)
+def test_table_operations_in_a_row(backend):
+    names = ("Equalize", "AutoContrast", "Solarize", "Posterize", "Invert", "Tint", "Cutout")
+    policy = random_chains(operations=names, length=5)
+    images, choices = varied_images(200, 24, 25), random_choices(policy, 200)
+    pillow.assert_matches(aajax.apply(images, policy, choices), images, policy, choices)
+
+
 POLICIES = {
     "svhn": aajax.load_policy("svhn"),
     "trivialaugment": aajax.load_policy("trivialaugment"),

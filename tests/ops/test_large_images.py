@@ -1,4 +1,4 @@
-"""What only large batches use: a CPU's lanes, and a TPU's groups of the images that drew a pass."""
+"""On large images, a TPU runs a costly pass only on groups of the images that drew it."""
 
 import re
 
@@ -9,12 +9,9 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_array_equal
 
 import aajax
-from aajax.ops import lanes
 from tests import pillow_reference as pillow
 from tests.ops.samples import (
-    ALWAYS,
     IN_CI,
-    on_backends,
     random_chains,
     random_choices,
     varied_images,
@@ -24,22 +21,6 @@ from tests.platforms import lowered_for
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 POLICY = random_chains(operations=("Rotate", "Equalize", "Solarize", "SamplePairing"))
-
-
-def test_three_lanes_of_unequal_size_give_pillows_bytes(monkeypatch):
-    monkeypatch.setattr(lanes, "_cores_a_device", lambda: 3)
-    images, choices = varied_images(35, 130, 131), random_choices(POLICY, 35)
-    program = jax.jit(aajax.apply).lower(images, POLICY, choices).compile()
-    assert len(re.findall(r"= \(u8\[1[12],130,131,3\].* while\(", program.as_text())) == 3
-    pillow.assert_matches(program(images, POLICY, choices), images, POLICY, choices)
-
-
-@on_backends(cpu=ALWAYS, cuda=IN_CI)
-def test_table_operations_in_a_row(backend):
-    names = ("Equalize", "AutoContrast", "Solarize", "Posterize", "Invert", "Tint", "Cutout")
-    policy = random_chains(operations=names, length=5)
-    images, choices = varied_images(200, 24, 25), random_choices(policy, 200)
-    pillow.assert_matches(aajax.apply(images, policy, choices), images, policy, choices)
 
 
 @IN_CI
