@@ -60,8 +60,9 @@ def _shift_rows(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
 def _covered(row: jax.Array, shift: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """Whether each value of rows that come from `row`, and `shift` pixels along, is inside."""
     height, width, channels = shape
-    start = jnp.where(in_range(row, height), shift, width) * channels
-    return in_range(start + lax.iota(jnp.int32, width * channels)[None], width * channels)
+    start = jnp.where(in_range(row, height), jnp.clip(shift, -width, width), width) * channels
+    dtype = np.uint16 if width * channels < 2**15 else np.uint32  # more of those fit in a vector
+    return start.astype(dtype) + lax.iota(dtype, width * channels)[None] < width * channels
 
 
 def _shift_rows_smoothly(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
