@@ -14,7 +14,9 @@ import pytest
 import aajax
 from aajax.cli.main import COMMANDS as CLI
 from aajax.cli.main import main
+from aajax.data.load import load_dataset
 from aajax.search import config as search_config
+from aajax.search.analyses import ablate
 from aajax.search.child_steps import ChildSteps
 from aajax.train import load_model, recipes
 from aajax.transforms.preprocessing import Preprocessing
@@ -70,6 +72,25 @@ def test_a_finished_run_is_found_under_any_name_and_keeps_its_results(name, caps
     assert_no_new_workdir()
     del before["config.json"]
     assert before.items() <= contents(workdir).items()
+
+
+@pytest.mark.parametrize("name", ["finished", "compare", "train"])
+@pytest.mark.parametrize("white", [1, 255])
+def test_a_run_on_floats_that_were_rounded_to_8_bits_is_found_and_resumes(name, white, capsys):
+    """The release rounded these floats to the bytes of stripes.npz, so it stored the same run."""
+    with np.load("stripes.npz") as file:
+        arrays = dict(file)
+    for key in (key for key, array in arrays.items() if array.ndim > 2):
+        noise = np.random.default_rng(0).uniform(-0.4, 0.4, arrays[key].shape)
+        arrays[key] = np.float32((arrays[key] + noise).clip(0, 255) * white / 255)
+    np.savez("stripes.npz", **arrays)
+    assert load_dataset("stripes.npz").scale.dtype == "float32"
+    workdir = WORKDIRS[name].rename("runs/renamed")
+    assert main(COMMANDS[name]) == 0
+    assert "runs/renamed" in capsys.readouterr().out
+    assert_no_new_workdir()
+    if (name, white) == ("finished", 1):
+        assert len(ablate(workdir, sizes=[1], draws=1, progress=False).accuracies) > 0
 
 
 @pytest.mark.parametrize("name", ["finished", "compare", "train"])

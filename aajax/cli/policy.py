@@ -4,14 +4,15 @@ from argparse import ArgumentParser
 from typing import Any
 
 from aajax.cli.flags import NUMBER, POLICY_HELP
-from aajax.errors import InputError
 from aajax.files import as_path
+from aajax.ops.batch import MAX_SIDE
 from aajax.ops.warps import INTERPOLATIONS
 from aajax.policy.display import as_text
 from aajax.policy.file import POLICY_FILE
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.scales import SCALES
 from aajax.runs.config import CONFIG_FILE
+from aajax.transforms.arguments import checked_count
 
 
 def add_show_flags(parser: ArgumentParser) -> None:
@@ -21,9 +22,8 @@ def add_show_flags(parser: ArgumentParser) -> None:
 
 def run_show(policy: str, scale: str | None, image_size: int | None, progress: object) -> str:
     table = load_policy(policy, scale)
-    if image_size is not None and not 1 <= image_size <= 2**14:
-        raise InputError(f"`image_size` must be a whole number from 1 to 16,384, got {image_size}")
-    size = None if image_size is None else (image_size, image_size)
+    side = None if image_size is None else checked_count("image_size", image_size, 1, MAX_SIDE)
+    size = None if side is None else (side, side)
     text = as_text(table.sub_policies, table.scale, table.bins, table.draws, size, table.sampling)
     folder = as_path(policy).parent if as_path(policy).name == POLICY_FILE else as_path(policy)
     is_workdir = all((folder / name).exists() for name in (POLICY_FILE, CONFIG_FILE))

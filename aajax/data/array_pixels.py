@@ -95,31 +95,35 @@ def read_pixels(
     `scale` is that of a trained model. Without it, the scale is measured on all splits.
     """
     if all(split.stored.dtype in (np.uint8, bool) for split in splits):
+        if scale and (fault := scale.misfit_of_stated()):
+            raise InputError(f"the images have {fault}.")
         factors = [255 if split.stored.dtype == bool else 1 for split in splits]
         return _as_uint8(splits, factors), scale or EIGHT_BITS
     surveys = [_Survey.of(split.stored) for split in splits]
+    if scale == EIGHT_BITS:
+        for odd in (survey for survey in surveys if not survey.extent.fits(255)):
+            raise InputError(
+                f"{odd.name} has {odd.extent.describe()}, but the model was trained on 8-bit "
+                "images. Give them as 0..255, or as floats in 0..1."
+            )
+        return _as_uint8(splits, [255 // (survey.white or 255) for survey in surveys]), scale
+    if scale and (converted := _in_range_of(scale, splits, surveys)):
+        return converted, scale
     whites = [survey.white for survey in surveys if survey.white]
-    is_usual = len(whites) == len(splits)
-    if scale == EIGHT_BITS and not is_usual:
-        odd = next(survey for survey in surveys if not survey.white)
-        raise InputError(
-            f"{odd.name} has {odd.extent.describe()}, but the model was trained on 8-bit images. "
-            "Give them as 0..255, or as floats in 0..1."
-        )
-    is_8_bit = is_usual and all(survey.has_only_8_bit_levels for survey in surveys)
-    if scale == EIGHT_BITS or (is_8_bit and not scale):
-        return _as_uint8(splits, [255 // white for white in whites]), EIGHT_BITS
-    if is_usual and len(set(whites)) > 1:
-        pairs = zip(splits, whites, strict=True)
-        images = [split.read(np.float32, 1 / white) for split, white in pairs]
-        return images, scale or PixelScale("float32", (0.0, 1.0))
+    if not scale and len(whites) == len(splits):
+        if all(survey.has_only_8_bit_levels for survey in surveys):
+            return _as_uint8(splits, [255 // white for white in whites]), EIGHT_BITS
+        if len(set(whites)) > 1:
+            pairs = zip(splits, whites, strict=True)
+            images = [split.read(np.float32, 1 / white) for split, white in pairs]
+            return images, PixelScale("float32", (0.0, 1.0), surveys[0].extent.mean / whites[0])
 
     _require_one_scale(surveys)
     extent = Extent.joined(survey.extent for survey in surveys)
     if scale and (fault := scale.misfit(extent)):
         raise InputError(f"the images have {fault}.")
     if not scale and all(survey.has_8_bits_in_16 for survey in surveys):
-        scale = PixelScale("uint8", (0.0, 65535.0))
+        scale = PixelScale("uint8", (0.0, 65535.0), extent.mean)
     dtype = _stored_dtype(splits, extent)
     return [split.read(dtype) for split in splits], scale or extent.scale()
 
@@ -169,6 +173,23 @@ class _Survey(NamedTuple):
     def has_8_bits_in_16(self) -> bool:
         fits = self.extent.low >= 0 and 32767 < self.extent.high <= 65535
         return fits and self.distinct is not None and not (self.distinct % 257).any()
+
+
+def _in_range_of(
+    scale: PixelScale, splits: Sequence[Images], surveys: Sequence[_Survey]
+) -> list[np.ndarray] | None:
+    """Converts the splits that are in another usual range than a model's. None if none is."""
+    whites = [
+        255 if split.stored.dtype == np.uint8 else scale.other_white(survey.extent)
+        for split, survey in zip(splits, surveys, strict=True)
+    ]
+    if not (own := scale.usual_white) or set(whites) <= {None, own}:
+        return None
+    for survey, white in zip(surveys, whites, strict=True):
+        if not white and (fault := scale.misfit(survey.extent)):
+            raise InputError(f"{survey.name} has {fault}.")
+    pairs = zip(splits, whites, strict=True)
+    return [split.read(np.float32, own / (white or own)) for split, white in pairs]
 
 
 def _as_uint8(splits: Sequence[Images], factors: Sequence[int]) -> list[np.ndarray]:

@@ -1,6 +1,6 @@
 """One scale for a set of image files, of which some or all have more than 8 bits."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ def scale_of_files(depths: Mapping[str, Depth], count: int) -> PixelScale:
         scale = Extent.joined(depth.extent for depth in unstated.values()).scale()
     else:
         scale = PixelScale("uint16", (0.0, float(max(whites))))
+    scale = replace(scale, has_stated_ranges=len(unstated) < count)
     if len(depths) < MIN_DEEP_SHARE * count:
         is_usual = all(scale.limits == (0, depth.usual_white) for depth in unstated.values())
         return EIGHT_BITS if is_usual else replace(scale, dtype="uint8")
@@ -56,7 +57,14 @@ def scale_of_files(depths: Mapping[str, Depth], count: int) -> PixelScale:
     return replace(scale, dtype="uint16") if needs_more else scale
 
 
-def misfit_among(depths: Collection[Depth], scale: PixelScale) -> str | None:
-    """Says why these files were saved on another scale than a model's, if they clearly were."""
-    extents = [depth.extent for depth in depths if not depth.white]
-    return scale.misfit(Extent.joined(extents)) if extents and scale.limits else None
+def require_fit(names: Iterable[str], depths: Mapping[str, Depth], scale: PixelScale) -> None:
+    """Refuses files that were clearly saved on another scale than a model's.
+
+    `names` are those of all files, and `depths` has the deep ones among them.
+    """
+    unstated = {name: depth.extent for name, depth in depths.items() if not depth.white}
+    if unstated and scale.limits and (fault := scale.misfit(Extent.joined(unstated.values()))):
+        raise InputError(f"{next(iter(unstated))} and the files like it have {fault}.")
+    if fault := scale.misfit_of_stated():
+        for name in (name for name in names if name not in unstated):
+            raise InputError(f"{name} has {fault}.")

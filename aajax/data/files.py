@@ -15,7 +15,7 @@ from PIL import Image
 
 from aajax.data.dataset import Dataset, Store, spread
 from aajax.data.depth import EIGHT_BITS, PixelScale
-from aajax.data.file_scale import Depth, misfit_among, scale_of_files
+from aajax.data.file_scale import Depth, require_fit, scale_of_files
 from aajax.data.formats import file_kind
 from aajax.data.hashes import (
     hash_bytes,
@@ -26,7 +26,7 @@ from aajax.data.hashes import (
     hash_whole_file,
     repeated,
 )
-from aajax.data.names import some
+from aajax.data.names import counted, some
 from aajax.data.parallel import process_map, thread_map
 from aajax.data.pixels import (
     ArrayImage,
@@ -40,6 +40,7 @@ from aajax.data.samples import (
     Samples,
     as_picture,
     has_band_as_alpha,
+    lacks_fourth_channel,
     may_have_samples,
     read_samples,
 )
@@ -120,9 +121,7 @@ class FileStore(Store):
         self._scale = EIGHT_BITS
         self._bands: int | None = None
         self._channels = np.zeros(count, np.uint16)  # 0 where it is not known
-        self._depths: dict[
-            int, Depth
-        ] = {}  # of the files with more than 8 bits, until `survey` ends
+        self._depths: dict[int, Depth] = {}  # of the deep files, until `survey` ends
         self._notes: list[str] = []
         self._readable, self._inspected = np.ones(count, bool), np.zeros(count, bool)
         self._shapes = np.zeros((count, 2), np.int32)
@@ -156,7 +155,7 @@ class FileStore(Store):
                 every file is decoded.
         """
         rows = np.arange(len(self._sizes))
-        self._bands = bands or self._hidden_bands(spread(rows, _PROBED_FOR_BANDS))
+        self._bands = bands or self._hidden_bands(rows)
         sample = rows if self._small else spread(rows, SAMPLED_FILES)
         faults = self._inspect(rows if skip_unreadable else sample)
         if faults and not skip_unreadable:
@@ -173,6 +172,8 @@ class FileStore(Store):
             names = (self._paths[row].lower() for row in unknown)
             jpegs = np.array([name.endswith((b".jpg", b".jpeg")) for name in names], bool)
             self._read_headers(unknown[~jpegs])
+        if not self._bands:
+            faults |= self._keep_only_colors(skip_unreadable)
         self._bands, self._scale = self._common_channels(), self._common_scale(scale)
         shapes = self._shapes[self._readable]
         if len(shapes) and (shapes == shapes[0]).all():
@@ -251,37 +252,68 @@ class FileStore(Store):
         return ids
 
     def _hidden_bands(self, rows: np.ndarray) -> int | None:
-        """Returns 4 if most of these files call a fourth band alpha, as many programs write it."""
-        others = 0
-        for row in rows:
+        """Returns 4 if all files have four channels, and most call a band alpha.
+
+        Many programs write a fourth band so.
+        """
+        votes = []
+        for row in spread(rows[self._sizes > 0], _PROBED_FOR_BANDS):
             with suppress(UnreadableImageError):  # `_inspect` reports it
-                others += not self._open(row, has_band_as_alpha)
-            if 2 * others >= len(rows):
-                return None
+                votes.append(self._open(row, has_band_as_alpha))
+        if 2 * sum(votes) <= len(votes) or sum(self._map(self._lacks_fourth, rows.tolist())):
+            return None
         self._notes.append(
-            "The files' fourth channel is not like alpha, so it is read as a band (see `bands`)."
+            "The files' fourth channel is not like alpha, so it is read as a band. If it is alpha, "
+            "pass `bands=3`."
         )
         return 4
+
+    def _lacks_fourth(self, row: int) -> bool:
+        with suppress(UnreadableImageError):  # `_inspect` reports it
+            return self._open(row, lacks_fourth_channel)
+        return False
+
+    def _keep_only_colors(self, skip_unreadable: bool) -> dict[int, str]:
+        """Beside plain images, reads only the colors of RGB files that have further channels.
+
+        Returns what is wrong with the files of other bands, if they are few and may be skipped.
+        """
+        self._channels[self._readable & ~self._inspected] = 3  # Their headers are plain.
+        odd = np.flatnonzero(self._readable & (self._channels != 3))
+        if not (plain := int(self._readable.sum()) - len(odd)) or not len(odd):
+            return {}
+        self._bands, self._pixel_hashes[odd] = 3, 0
+        for row in odd.tolist():
+            self._depths.pop(row, None)
+        faults = self._inspect(odd)
+        if kept := [self.describe(row) for row in odd.tolist() if row not in faults]:
+            self._notes.append(
+                f"The others are plain images, so only the colors of {counted(len(kept), 'file')} "
+                f"with more channels are read: {some(kept, 1)}."
+            )
+        if not skip_unreadable or len(faults) >= plain:
+            return {}  # `_common_channels` refuses them
+        self._readable[list(faults)], self._channels[list(faults)] = False, 0
+        return faults
 
     def _common_channels(self) -> int:
         known = np.flatnonzero(self._channels)
         counts, first = np.unique(self._channels[known], return_index=True)
         if len(counts) > 1:
             files = some(f"{self.describe(row)} has {self._channels[row]}" for row in known[first])
+            advice = "" if self._bands else ", or pass `bands=3` to read only RGB colors"
             raise InputError(
-                f"The files differ in their number of bands: {files}. Remove the odd ones, or "
-                "pass `bands=3` to read only the colors of RGB files."
+                f"The files differ in their number of bands: {files}. Remove the odd ones{advice}."
             )
         return int(counts[0]) if len(counts) else 3
 
     def _common_scale(self, given: PixelScale | None) -> PixelScale:
-        depths, self._depths = self._depths, {}
-        if given and (fault := misfit_among(depths.values(), given)):
-            raise InputError(
-                f"{self.describe(next(iter(depths)))} and the files like it have {fault}."
-            )
-        named = {self.describe(row): depth for row, depth in depths.items()}
-        return given or scale_of_files(named, int(self._readable.sum()))
+        depths = {self.describe(row): depth for row, depth in self._depths.items()}
+        self._depths = {}
+        if given:
+            rows = np.flatnonzero(self._readable).tolist()
+            require_fit(map(self.describe, rows), depths, given)
+        return given or scale_of_files(depths, int(self._readable.sum()))
 
     def _inspect(self, rows: np.ndarray) -> dict[int, str]:
         """Decodes these files, and returns what is wrong with each unreadable one."""

@@ -57,6 +57,12 @@ def is_deep_color_png(file: BinaryIO) -> bool:
     return start.startswith(_PNG) and start[24:] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")
 
 
+def is_rgba_png(file: BinaryIO) -> bool:
+    file.seek(0)
+    start = file.read(26)
+    return start.startswith(_PNG) and start[25:] == b"\x06"
+
+
 def tiff_tags(file: BinaryIO) -> Mapping[int, Any]:
     """Returns the tags of a TIFF's first page, and none for another file. Damage raises errors."""
     file.seek(0)

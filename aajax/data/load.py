@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from aajax.data.dataset import NONE, Dataset, LoadOptions, TableOptions
-from aajax.data.depth import PixelScale
+import numpy as np
+
+from aajax.data.dataset import NONE, Dataset, LoadOptions, TableOptions, spread
+from aajax.data.depth import PixelScale, white_of
 from aajax.data.names import shortened
 from aajax.data.sources import arrays, demo, folder, huggingface, npz, paper, spreadsheet, tfds
 from aajax.errors import InputError
@@ -31,6 +33,7 @@ SOURCES = (
     npz,
 )
 _TABLES = (spreadsheet, huggingface)
+_PROBED_FOR_COLOR = 16  # images of each split
 
 
 def load_dataset(
@@ -100,15 +103,26 @@ def _load(data: object, options: LoadOptions) -> Dataset | None:
             f"`multi_label=True`, but {dataset.name} can give an image only one label. Use a "
             "table, or labels of shape (images, classes)."
         )
-    if (
-        options.bands not in (None, dataset.channels)
-        and dataset.channels in (1, 3)
-        and options.bands != 1
-    ):
+    if (options.bands, dataset.channels) == (1, 3):  # Gray files are read as RGB.
+        if _has_color(dataset):
+            raise InputError(
+                f"`bands=1`, but {dataset.name} has color images. Convert them to gray, or leave "
+                "`bands` out."
+            )
+    elif options.bands not in (None, dataset.channels) and dataset.channels in (1, 3):
         raise InputError(f"the images of {dataset.name} do not have {options.bands} bands.")
     if dataset.scale.limits:
         return replace(dataset, notes=(*dataset.notes, dataset.scale.describe()))
     return dataset
+
+
+def _has_color(dataset: Dataset) -> bool:
+    noise = white_of(dataset.scale.dtype) / 64  # Lossy formats tint gray a little.
+    return any(
+        np.ptp(split.image(index), axis=2).max() > noise
+        for split in dataset.splits.values()
+        for index in spread(np.arange(len(split)), _PROBED_FOR_COLOR)
+    )
 
 
 def _existing_path(text: str) -> Path:

@@ -8,8 +8,16 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from aajax.data.depth import EIGHT_BITS, Extent, PixelScale, looks_like_a_band, rounded, white_of
-from aajax.data.formats import file_kind, is_deep_color_png, tiff_tags
+from aajax.data.depth import (
+    EIGHT_BITS,
+    Extent,
+    PixelScale,
+    has_texture,
+    looks_like_a_band,
+    rounded,
+    white_of,
+)
+from aajax.data.formats import file_kind, is_deep_color_png, is_rgba_png, tiff_tags
 from aajax.data.names import counted, shortened
 from aajax.data.pixels import (
     MAX_FILE_BYTES,
@@ -22,6 +30,7 @@ from aajax.data.pixels import (
     decode,
     is_deep,
     load_rgb,
+    read_shape,
     tagged_bits,
     to_array,
     to_picture,
@@ -147,13 +156,22 @@ def may_have_samples(file: BinaryIO) -> bool:
 
 def has_band_as_alpha(file: BinaryIO) -> bool:
     """Returns whether the file has four channels, and the last does not look like alpha."""
-    if file_kind(file) not in ("a PNG image", "a TIFF image"):
+    if not (is_png := is_rgba_png(file)) and file_kind(file) != "a TIFF image":
         return False
     try:
         found = read_samples(file, bands=4)
     except UnreadableImageError:
         return False
-    return isinstance(found, Samples) and looks_like_a_band(found.values[..., 3])
+    if not isinstance(found, Samples) or not looks_like_a_band(last := found.values[..., 3]):
+        return False
+    return not is_png or has_texture(last)  # A PNG is seldom used for bands.
+
+
+def lacks_fourth_channel(file: BinaryIO) -> bool:
+    """Returns whether the header is that of an image, and not of a TIFF or PNG of four channels."""
+    if tiff := _Tiff.of(file):
+        return tiff.channels != 4
+    return not is_rgba_png(file) and read_shape(file) is not None
 
 
 class _Tiff(NamedTuple):

@@ -11,7 +11,7 @@ import flax.linen as nn
 import numpy as np
 
 from aajax.data.dataset import Dataset, TableOptions
-from aajax.data.depth import PixelScale
+from aajax.data.depth import EIGHT_BITS, PixelScale
 from aajax.data.load import load_dataset
 from aajax.data.sources.paper import NAMES as PAPER_NAMES
 from aajax.data.sources.paper import dummy_dataset
@@ -75,6 +75,20 @@ def dataset_for(arguments: Arguments, scale: PixelScale | None = None) -> Datase
     skip_unreadable = arguments.get("skip_unreadable", False)
     data_dir, bands = arguments.get("data_dir"), arguments.get("bands")
     return load_dataset(data, data_dir, skip_unreadable, bands=bands, scale=scale, **table)
+
+
+def dataset_as_stored(
+    dataset: Dataset, arguments: Arguments, scale: PixelScale, bands: int | None
+) -> Dataset:
+    """Loads `dataset` again if a stored run, with this scale and bands, got less from it."""
+    if dataset.bands and not bands and dataset.train.store.shape is None:
+        if arguments.get("bands"):
+            raise InputError(
+                f"the stored run began on RGB images, not on `bands={dataset.bands}`; leave that "
+                "out to continue it, or choose another `workdir`"
+            )
+        return dataset_for({**arguments, "bands": 3}, scale)
+    return dataset_for(arguments, scale) if scale == EIGHT_BITS != dataset.scale else dataset
 
 
 def seconds_in(budget: object) -> float:

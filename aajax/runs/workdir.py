@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import aajax
-from aajax.data.dataset import Dataset
-from aajax.data.depth import EIGHT_BITS, PixelScale
 from aajax.distributed.hosts import on_leader
 from aajax.distributed.preemption import deferring_sigterm
 from aajax.errors import InputError, first_line
@@ -172,19 +170,6 @@ class Workdir(ABC, Generic[Run]):
 
     def check_same_data(self, old: Fingerprint, new: Fingerprint) -> None:
         self.refuse_changed_data(changed_splits(old, new))
-
-    def check_same_reading(self, scale: PixelScale, bands: int | None, dataset: Dataset) -> None:
-        """Names the cause if a stored run, with this scale and bands, got less from the data."""
-        if scale == EIGHT_BITS != dataset.scale:
-            raise InputError(
-                f"the run in {self.path} began on pixels of 8 bits, and {dataset.name} has more "
-                "levels, which aajax now keeps; choose another `workdir`"
-            )
-        if dataset.bands and not bands and dataset.train.store.shape is None:
-            raise InputError(
-                f"the run in {self.path} began on RGB images, and the files of {dataset.name} have "
-                f"{dataset.bands} bands; pass `bands=3` to continue it, or choose another `workdir`"
-            )
 
     def refuse_changed_data(self, changed: Collection[str]) -> None:
         if changed:

@@ -73,9 +73,9 @@ def ablate(
             "this search ran on arrays; save them as an .npz file and give it as `data`"
         )
     weights = {"weights": run.inputs.weights} if run.inputs.weights else {}
-    task = Task.of(
-        dataset_for({"bands": config.bands} | arguments | {"data": source}), weights, progress
-    )
+    arguments = {"bands": config.bands} | arguments | {"data": source}
+    task = Task.of(dataset_for(arguments), weights, progress)
+    task = task.as_stored(arguments, run.scale, config.bands)
     if task.digest != config.weights:
         raise InputError(f"{task.source} has changed since the search in {folder.path} began")
     plan = SearchPlan(config, task.data(config), cluster, weights=task.weights)
@@ -115,7 +115,7 @@ def transfer(
     planned = {
         source: comparison.plan_comparison(
             TransferWorkdir,
-            arguments,
+            arguments | {"data": source},
             sources,
             dataset_for(arguments | {"data": source}),
             cluster,

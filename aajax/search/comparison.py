@@ -21,7 +21,7 @@ from aajax.policy.table import Policy
 from aajax.runs.arguments import Arguments, check_arguments, dataset_for
 from aajax.runs.config import Request, differences, flatten, override
 from aajax.runs.progress import Progress, as_progress, duration
-from aajax.runs.workdir import RUNS, StoredRun
+from aajax.runs.workdir import RUNS
 from aajax.search.config import (
     BAYESIAN,
     PRESETS,
@@ -196,8 +196,9 @@ def plan_comparison(
     """The children for this data, and their workdir: the `workdir` argument, or one in `parent`."""
     task, defaults = _task_and_defaults(arguments, sources, dataset, cluster, progress)
 
-    def has_same_data(_: object, run: StoredRun, child: ChildConfig) -> bool:
-        return _fingerprint(task, child) == run.data
+    def has_same_data(_: object, run: StoredComparison, child: ChildConfig) -> bool:
+        own = task.as_stored(arguments, run.scale, run.settings.bands)
+        return _fingerprint(own, child) == run.data
 
     asked = task.request(arguments, defaults)
     child = ChildConfig(**asked.config.child_settings())
@@ -219,7 +220,7 @@ def plan_comparison(
         name += f"-{task.data(child).fingerprint['train'][:4]}"
         workdir = kind.find(name, request, has_same_data, parent, has_code)
     if stored := workdir.resumable():
-        workdir.check_same_reading(stored.scale, stored.settings.bands, dataset)
+        task = task.as_stored(arguments, stored.scale, stored.settings.bands)
     child = (request := workdir.resume(request)).config
     seeds = arguments.get("seeds", defaults.verdict_seeds)
     config = replace(asked.config, verdict_seeds=seeds, **child.child_settings())

@@ -176,7 +176,7 @@ def search(
 
     config, module = request.config, child_arch if isinstance(child_arch, nn.Module) else None
     if not compile_only and (stored := folder.resumable()):
-        folder.check_same_reading(stored.scale, stored.settings.bands, dataset)
+        task = task.as_stored(arguments, stored.scale, stored.settings.bands)
         start -= stored.spent
     clock = Budget(config.budget, start) if config.budget and not config.samples else None
     deadline = start + PREPARING_SHARE * clock.seconds if clock else math.inf
@@ -200,7 +200,7 @@ def search(
         chosen=tuple(sorted(request.chosen)),
         data=plan.data.fingerprint,
         inputs=SearchInputs(dataset.name, source, decoded.class_names, task.source),
-        scale=dataset.scale,
+        scale=decoded.scale,
     )
     with folder.open(run, request.free, progress):
         return run_search(plan, folder, clock, proposer, reward, progress)
@@ -212,13 +212,17 @@ def _workdir_for(
     """If no strategy is named, a stored run keeps its own, and with it that strategy's defaults."""
     asked = request.config
 
+    def has_same_data(_: object, run: StoredSearch, config: SearchConfig) -> bool:
+        own = task.as_stored(arguments, run.scale, run.settings.bands)
+        return run.data == own.data(config).fingerprint
+
     def find(request: Request[SearchConfig]) -> SearchWorkdir:
         if "workdir" in arguments:
             return SearchWorkdir(arguments["workdir"])
         return SearchWorkdir.find(
             f"search-{task.dataset.name}-{asked.preset}-seed{asked.seed}",
             request,
-            lambda _, run, config: run.data == task.data(config).fingerprint,
+            has_same_data,
             has_code=bool(asked.custom_operations),
         )
 

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 from aajax.data.balance import is_uneven
 from aajax.data.dataset import Dataset
+from aajax.data.depth import PixelScale
 from aajax.data.reduced import SearchData, search_data
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
-from aajax.runs.arguments import Arguments
+from aajax.runs.arguments import Arguments, dataset_as_stored
 from aajax.runs.config import Request, differences
 from aajax.runs.progress import Progress
 from aajax.search.config import (
@@ -38,6 +39,7 @@ class Task:
     dataset: Dataset
     weights: Weights | None = None
     _decoded: dict[object, SearchData] = field(default_factory=dict, init=False, repr=False)
+    _as_stored: dict[object, "Task"] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, dataset: Dataset, arguments: Arguments, progress: Progress) -> Self:
@@ -53,6 +55,15 @@ class Task:
     @property
     def source(self) -> str:
         return self.weights.source if self.weights else ""
+
+    def as_stored(self, arguments: Arguments, scale: PixelScale, bands: int | None) -> "Task":
+        """With the data of `arguments` read as a stored run with this scale and bands reads it."""
+        if (key := (scale, bands)) not in self._as_stored:
+            dataset = dataset_as_stored(self.dataset, arguments, scale, bands)
+            if dataset is self.dataset:
+                return self
+            self._as_stored[key] = Task(dataset, self.weights)
+        return self._as_stored[key]
 
     def data(self, config: ChildConfig) -> SearchData:
         """The images at the sizes that these children take. They are decoded once."""

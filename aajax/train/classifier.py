@@ -168,8 +168,10 @@ class Classifier:
             fault = self.scale.misfit(found.extent) if self.scale.limits else None
             if self.scale == EIGHT_BITS and found.extent.high > 0:
                 fault = too_dark(found.extent.high / found.usual_white, self.preprocessing.mean)
-            if fault:
-                raise UnreadableImageError(fault)
+        else:
+            fault = self.scale.misfit_of_stated()
+        if fault:
+            raise UnreadableImageError(fault)
         return as_picture(found, self.scale)
 
     def images_per_device(self, split: Split, cluster: Cluster) -> int:
@@ -232,14 +234,16 @@ class Classifier:
         if not is_taken or values.ndim != 3 or not values.size:
             array = "an HWC array of numbers" if self.scale.limits else "a uint8 HWC array"
             raise InputError(f"an image is a path or {array}, got {values.dtype} {values.shape}")
+        white, fault = None, self.scale.misfit_of_stated()
         if values.dtype != np.uint8:
             try:
-                fault = self.scale.misfit(Extent.of(values))
+                white = self.scale.other_white(extent := Extent.of(values))
+                fault = None if white else self.scale.misfit(extent)
             except InputError as error:
                 fault = str(error)
-            if fault:
-                raise InputError(f"an image has {fault}")
-        return self.scale.apply(values)
+        if fault:
+            raise InputError(f"an image has {fault}")
+        return self.scale.apply(values, white)
 
     def _read(self, path: Path) -> np.ndarray:
         try:

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import flax.linen as nn
 
 from aajax.data.crops import CROPS
 from aajax.data.dataset import Dataset
+from aajax.data.depth import PixelScale
 from aajax.data.load import Data
 from aajax.data.manifest import Manifest
 from aajax.data.names import safe_name
@@ -22,9 +24,10 @@ from aajax.ops.warps import INTERPOLATIONS
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
-from aajax.runs.arguments import check_arguments, dataset_for
+from aajax.runs.arguments import check_arguments, dataset_as_stored, dataset_for
 from aajax.runs.config import override
 from aajax.runs.progress import Progress, as_progress
+from aajax.runs.workdir import Fingerprint
 from aajax.train.config import TUNES, TrainConfig
 from aajax.train.loop import Trainer
 from aajax.train.memory import sized_to_memory
@@ -210,13 +213,22 @@ def train(
         request = replace(request, config=replace(config, optimizer=optimizer))
     data_hash = fingerprint(dataset)
 
+    @cache
+    def as_stored(scale: PixelScale, bands: int | None) -> tuple[Dataset, Dataset, Fingerprint]:
+        """The data as a stored run reads it: as loaded, in its splits, and their hashes."""
+        if (again := dataset_as_stored(loaded, arguments, scale, bands)) is loaded:
+            return loaded, dataset, data_hash
+        splits = splits_for_training(again, with_validation, fine_tunes=weights is not None)
+        splits = seen.for_fine_tuning(splits) if seen else splits
+        return again, splits, fingerprint(splits)
+
     def has_same_data(folder: TrainWorkdir, run: StoredTraining, _: object) -> bool:
         # Without a manifest, the fingerprint is too weak to overrule another dataset's name.
         name = folder.path.name
         is_named_for_other = name.startswith("train-") and f"-{dataset.name}-" not in name
         if is_named_for_other and dataset.train.store.shape is None and not folder.has_manifest():
             return False
-        return not folder.data_changes(run, dataset, data_hash)
+        return not folder.data_changes(run, *as_stored(run.inputs.scale, run.settings.bands)[1:])
 
     if workdir is None:
         name = _folder_name(request.config, dataset, policy_name)
@@ -226,7 +238,7 @@ def train(
         folder = TrainWorkdir(workdir)
     request, stored = folder.resume(request), folder.resumable()
     if stored:
-        folder.check_same_reading(stored.inputs.scale, stored.settings.bands, dataset)
+        loaded, dataset, data_hash = as_stored(stored.inputs.scale, stored.settings.bands)
     if stored and (changes := folder.data_changes(stored, dataset, data_hash)):
         may_have_lost_files = skip_unreadable and folder.has_manifest()
         if may_have_lost_files and loaded.scale != stored.inputs.scale:  # The brightest is gone.

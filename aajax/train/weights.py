@@ -152,9 +152,12 @@ def load_weights(source: PathLike, dataset: Dataset, arch: object, progress: Pro
     channels = len(weights.inputs.mean)
     if dataset.channels != channels and (dataset.channels, channels) != (1, 3):
         takes = "gray or RGB images" if channels == 3 else f"{channels} channel(s)"
+        is_file = dataset.train.store.shape is None
+        has_colors = is_file and channels == 3 < dataset.channels
+        advice = "pass `bands=3` to read only RGB colors" if has_colors else "save only such bands"
         raise InputError(
             f"the model in `weights` takes {takes}, and the images of {dataset.name} have "
-            f"{dataset.channels} channel(s); save only such bands, or train from scratch"
+            f"{dataset.channels} channel(s); {advice}, or train from scratch"
         )
     if arch is not None and str(arch).replace("-", "") != weights.arch.replace("-", ""):
         raise InputError(

@@ -15,7 +15,7 @@ from aajax.ops.annotations import moved
 from aajax.ops.batch import MAX_SIDE
 from aajax.ops.choices import pick
 from aajax.ops.indexing import slide
-from aajax.ops.pixel_format import Fill, fill_color
+from aajax.ops.pixel_format import Fill, PixelFormat, fill_color
 from aajax.ops.warps import checked_interpolation
 from aajax.transforms.arguments import (
     checked_count,
@@ -253,11 +253,9 @@ class PadAndCrop(Transform):
         )
 
     def _apply(self, entries: Entries, drawn: Window, about: About) -> Entries:
-        images, pixels = entries["image"], about.pixels(entries["image"])
-        fill = fill_color(self.fill, images.shape[-1], pixels.has_alpha)
-        results = {
-            "image": on_batch(self._crop, images, drawn, pixels.fill_for(fill, images.dtype))
-        }
+        images = entries["image"]
+        fill = self._color(images, about.pixels(images))
+        results = {"image": on_batch(self._crop, images, drawn, fill)}
         if "mask" in entries:
             label = about.label_for(entries["mask"]) if self.mode == "constant" else None
             results |= on_mask(self._crop, entries, drawn, label)
@@ -265,6 +263,10 @@ class PadAndCrop(Transform):
         window = _same_window(len(images), 0, 0, *results["image"].shape[-3:-1])
         window = window._replace(top=drawn.top, left=drawn.left)
         return results | moved(entries, window.as_crop(*images.shape[-3:-1]))
+
+    def _color(self, images: jax.Array, pixels: PixelFormat) -> jax.Array:
+        fill = fill_color(self.fill, images.shape[-1], pixels.has_alpha)
+        return pixels.fill_for(fill, images.dtype)
 
     def _crop(self, images: jax.Array, window: Window, fill: jax.Array) -> jax.Array:
         size, edges = self.size or images.shape[1:3], [(0, 0), *[(self.pad,) * 2] * 2, (0, 0)]

@@ -11,13 +11,22 @@ from aajax import transforms as T
 from aajax.data.crops import MAX_ASPECT, MILD_AREA
 from aajax.errors import InputError
 from aajax.ops.batch import images_of
+from aajax.ops.pixel_format import PixelFormat
 from aajax.policy.operations import Operation, definition_of
 from aajax.policy.operations.kinds import Recolor
 from aajax.policy.table import Policy
 from aajax.transforms.color import Normalize
+from aajax.transforms.geometry import PadAndCrop
 from aajax.transforms.transform import About, Entries, per_image
 
 _OFF = T.chain()  # It keeps a stage's place, so that turning one off changes no other's draws.
+
+
+class _PadWithMean(PadAndCrop):
+    """Its fill is from 0 to 1 and is not rounded to 256 levels, too few for dark deep images."""
+
+    def _color(self, images: jax.Array, pixels: PixelFormat) -> jax.Array:
+        return pixels.from_levels(255 * jnp.float32(self.fill), images.dtype)
 
 
 @dataclass(frozen=True)
@@ -67,12 +76,11 @@ class Preprocessing:
         Mixing needs the dict, and its labels come back as `label_weights` gives them.
         """
         channels = images_of(batch, self.bands).shape[-1]
-        mean_color = [round(255 * value) for value in self.mean[:channels]]
         mild: dict[str, Any] = {"scale": (MILD_AREA, 1), "ratio": (1 / MAX_ASPECT, MAX_ASPECT)}
         before = T.chain(
             T.random_resized_crop(self.crop_size, **mild) if self.crop_size else _OFF,
             T.flip() if self.flip else _OFF,
-            T.pad_and_crop(self.pad, fill=mean_color) if self.pad else _OFF,
+            _PadWithMean(self.pad, None, self.mean[:channels], "constant") if self.pad else _OFF,
             T.inception_jitter() if self.color_jitter else _OFF,
         )
         warps = self.interpolation or interpolation_for(policy)

@@ -20,6 +20,7 @@ from aajax.data.samples import as_picture, read_samples
 from aajax.data.stream import channel_statistics, evaluation_batches, fingerprint, train_batches
 from aajax.errors import InputError
 from tests.data.images import banded_tiff, deep_png, encode, noise, tiff, twelve_bit_tiff, write
+from tests.data.tables import write_table
 from tests.data.test_properties import damaged
 
 LABELS = np.arange(20) % 2
@@ -91,6 +92,65 @@ def test_floats_from_0_to_1_go_with_a_split_of_bytes():
     dataset = load_dataset({"train": (floats, LABELS), "test": (levels, LABELS)})
     np.testing.assert_allclose(dataset.train.read().images, floats, atol=1e-7)
     np.testing.assert_allclose(dataset.test.read().images, levels / 255, atol=1e-7)
+
+
+LEVELS = values(20, 6, 7, 3, top=256)
+FINE = (values(20, 6, 7, 3) / 4095).astype("f4")
+TRAINED_ON = {"0..1": FINE, "0..255": FINE * 255, "times 257": LEVELS * 257}
+GIVEN = {
+    "0..1": LEVELS / 255,
+    "0..255": LEVELS * np.float32(0.9999),
+    "uint8": LEVELS.astype(np.uint8),
+    "int64": LEVELS.astype(np.int64),
+}
+
+
+def scale_of(images):
+    return load_dataset((images, LABELS)).scale
+
+
+@pytest.mark.parametrize("given", GIVEN)
+@pytest.mark.parametrize("trained_on", TRAINED_ON)
+def test_a_models_scale_takes_arrays_in_any_usual_range(trained_on, given):
+    scale = scale_of(own := TRAINED_ON[trained_on])
+    for others in ({}, {"train": (own, LABELS)}):
+        test = load_dataset({**others, "test": (GIVEN[given], LABELS)}, scale=scale).test
+        pixels = test.read().images
+        levels = pixels if pixels.dtype == np.uint8 else pixels * 255
+        np.testing.assert_allclose(levels, LEVELS, atol=0.03)
+
+
+def test_bytes_get_the_brightness_that_a_model_of_dark_floats_knows(tmp_path):
+    scale, dark = scale_of(FINE * 100), noise(0) // 3
+    from_file = load_dataset(folder(tmp_path, encode(dark)), scale=scale).test.image(0)
+    np.testing.assert_allclose(from_file, dark / 128, atol=1e-6)
+
+
+def test_a_hot_pixel_does_not_make_fractions_another_range():
+    hot = FINE.copy()
+    hot[0, 0, 0, 0] = 200
+    found = load_dataset((FINE, LABELS), scale=scale_of(hot)).train.read().images
+    np.testing.assert_allclose(found, FINE / 255, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "given"),
+    [(FINE * 3000, FINE), (values(20, 6, 7, 3), GIVEN["int64"]), (NORMAL, GIVEN["uint8"])],
+)
+def test_arrays_that_cannot_be_put_on_a_models_scale_are_refused(trained_on, given):
+    with pytest.raises(InputError, match="but the model's scale is"):
+        load_dataset((given, LABELS), scale=scale_of(trained_on))
+
+
+def test_files_that_cannot_be_put_on_a_models_scale_are_refused(tmp_path):
+    floats = folder(tmp_path / "a", banded_tiff(FINE[0], "rgb"))
+    with pytest.raises(InputError, match="the model's scale is 0 to 255"):
+        load_dataset(floats, scale=scale_of(FINE * 255))
+    with pytest.raises(InputError, match=r"000.png has 8 bits.* the model's scale is -"):
+        load_dataset(folder(tmp_path / "b", encode(noise(0))), scale=scale_of(NORMAL))
+    mixed = folder(tmp_path / "c", encode(noise(0)), banded_tiff(NORMAL[0].astype("f4"), "rgb"))
+    found = load_dataset(tmp_path / "b", scale=load_dataset(mixed).scale).test.image(0)
+    np.testing.assert_allclose(found, noise(0) / 255, atol=1e-6)
 
 
 @given(st.lists(st.floats(-1e29, 1e29) | st.integers(-70000, 70000), min_size=1, max_size=5))
@@ -195,11 +255,69 @@ def test_a_fourth_band_of_8_bit_files_is_left_out_only_on_request(tmp_path):
         assert (dataset.bands, dataset.scale) == (4, EIGHT_BITS)
         np.testing.assert_array_equal(dataset.test.image(0), four, strict=True)
     mixed = folder(tmp_path / "c", content, encode(noise(0)), encode(noise(1)))
-    with pytest.raises(InputError, match=r"number of bands: .*001.png has 3.*000.png has 4"):
-        load_dataset(mixed)
     np.testing.assert_array_equal(load_dataset(mixed, bands=3).test.image(0), four[..., :3])
     with pytest.raises(InputError, match=r"001.png \(it has 3 bands, not 4"):
         load_dataset(mixed, bands=4)
+
+
+FOUR = values(16, 16, 4, top=256).astype(np.uint8)
+ALPHAS = {
+    "nearly opaque": 252 + FOUR[..., 3] % 4,
+    "a fade": np.tile(np.linspace(1, 255, 16), (16, 1)).astype(np.uint8),
+    "half transparent": np.full((16, 16), 128, np.uint8),
+}
+
+
+@pytest.mark.parametrize("name", ALPHAS)
+def test_soft_alpha_is_alpha(tmp_path, name):
+    rgba = np.dstack([FOUR[..., :3], ALPHAS[name]])
+    white = Image.new("RGBA", (16, 16), "white")
+    expected = Image.alpha_composite(white, Image.fromarray(rgba)).convert("RGB")
+    np.testing.assert_array_equal(
+        load_dataset(folder(tmp_path, encode(rgba))).test.image(0), expected
+    )
+
+
+def test_one_plain_file_anywhere_makes_the_fourth_channel_alpha(tmp_path):
+    assert "pass `bands=3`" in load_dataset(folder(tmp_path, *[encode(FOUR)] * 40)).notes[0]
+    folder(tmp_path, encode(FOUR), encode(noise(0), "JPEG"))
+    dataset = load_dataset(tmp_path, skip_unreadable=True)
+    assert (dataset.channels, len(dataset.test)) == (3, 40)
+
+
+@pytest.mark.parametrize(
+    ("content", "channels"), [(encode(noise(0), "JPEG"), 3), (encode(FOUR), 4)]
+)
+def test_missing_files_do_not_decide_on_bands(tmp_path, content, channels):
+    for number in range(20):
+        write(tmp_path, f"{number}.img", content=content)
+    rows = [(f"{number}.img", "ab"[number % 2]) for number in range(60)]
+    write_table(tmp_path, [("file", "label"), *rows])
+    dataset = load_dataset(tmp_path / "labels.csv", skip_unreadable=True)
+    assert (dataset.channels, len(dataset.train)) == (channels, 20)
+
+
+@pytest.mark.parametrize("inspected", [1, 100])
+def test_rgb_with_more_channels_is_color_beside_photos(tmp_path, monkeypatch, inspected):
+    monkeypatch.setattr(files, "MAX_INSPECTED_FILES", inspected)
+    monkeypatch.setattr(files, "SAMPLED_FILES", 1)
+    photos = [encode(noise(seed, 16, 16)) for seed in range(3)]
+    rgbx = banded_tiff(FOUR, "rgb", extrasamples=[0])
+    dataset = load_dataset(folder(tmp_path, rgbx, *photos))
+    assert (dataset.channels, len(dataset.test)) == (3, 4)
+    assert "only the colors of 1 file" in dataset.notes[0]
+    np.testing.assert_array_equal(dataset.test.image(0), FOUR[..., :3], strict=True)
+    folder(tmp_path, banded_tiff(values(9, 11, 13)))
+    with pytest.raises(InputError, match=r"number of bands: .*001.png has 3.*000.png has 13"):
+        load_dataset(tmp_path)
+    dataset = load_dataset(tmp_path, skip_unreadable=True)
+    assert (dataset.scale, len(dataset.test), len(dataset.skipped)) == (EIGHT_BITS, 3, 1)
+
+
+def test_one_band_is_refused_for_files_in_color(tmp_path):
+    assert len(load_dataset(folder(tmp_path, encode(noise(0)[..., 0])), bands=1).test) == 1
+    with pytest.raises(InputError, match=r"`bands=1`, but .* has color images"):
+        load_dataset(folder(tmp_path, encode(noise(0))), bands=1)
 
 
 def test_8_bit_files_among_deep_ones_keep_their_own_white(tmp_path):

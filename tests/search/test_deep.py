@@ -47,10 +47,6 @@ def test_a_search_learns_from_the_last_band_and_reports_it(tmp_path, bands, fact
     assert config["scale"]["limits"] == [0, 16383 if factor == 1 else 2]
     assert "The first three bands are shown" in (tmp_path / "report.html").read_text()
     assert search((scenes(bands) * factor, LABELS), **arguments).policy == result.policy
-    del config["scale"]
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    with pytest.raises(InputError, match="began on pixels of 8 bits"):
-        search((scenes(bands) * factor, LABELS), **arguments)
 
 
 def test_operations_that_need_rgb_are_left_out_or_refused(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from aajax.train.plan import policy_digest
 from aajax.train.weights import load_weights
 from aajax.transforms.preprocessing import Preprocessing
 from tests.cli.commands import refusal
-from tests.data.images import banded_tiff, deep_png, write
+from tests.data.images import banded_tiff, deep_png, encode, write
 from tests.models.tiny_pretrained import write_tiny_resnet
 
 pytestmark = pytest.mark.usefixtures("_quick_to_compile")
@@ -79,7 +79,31 @@ def test_scores_use_the_stored_scale_and_leave_out_training_images(scans, tmp_pa
     assert (result.scores["top1"], result.scores["count"]) == (1, 80)
 
 
-def test_a_run_that_began_on_8_bits_predicts_as_before_and_does_not_resume(tmp_path):
+def test_predictions_take_either_usual_range_and_refuse_8_bits_for_offsets(scans, tmp_path):
+    images = np.random.default_rng(0).random((80, 8, 8, 3), np.float32) * 255
+    model = train((images, LABELS), workdir=tmp_path, **SETTINGS)
+    np.testing.assert_allclose(
+        model.predict(images[:4] / 255), model.predict(images[:4]), atol=1e-5
+    )
+    levels = images[0].astype(np.uint8)
+    write(tmp_path, "photo.png", content=encode(levels))
+    for image in (levels, tmp_path / "photo.png"):
+        with pytest.raises(InputError, match=r"8 bits .* the model's scale is 2000 to 2056"):
+            scans[2].predict([image])
+
+
+def test_a_run_on_the_colors_of_four_bands_resumes_without_being_told(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (80, 8, 8, 4), np.uint8)
+    arguments = {"data": save(tmp_path / "data", images, encode), "workdir": tmp_path / "run"}
+    first = train(**arguments, **SETTINGS, bands=3)
+    assert train(**arguments, **SETTINGS).metrics == first.metrics
+    with pytest.raises(InputError, match="began on RGB images"):
+        train(**arguments, **SETTINGS, bands=4)
+    with pytest.raises(InputError, match="pass `bands=3`"):
+        train(arguments["data"], weights=write_tiny_resnet(tmp_path / "resnet"), progress=False)
+
+
+def test_a_run_that_began_on_8_bits_predicts_as_before_and_resumes(tmp_path):
     images = np.random.default_rng(0).integers(0, 65536, (80, 8, 8, 1)).astype(np.uint16)
     data, workdir = save(tmp_path / "data", images), tmp_path / "run"
     train(data, workdir=workdir, **SETTINGS)
@@ -89,8 +113,7 @@ def test_a_run_that_began_on_8_bits_predicts_as_before_and_does_not_resume(tmp_p
     model, levels = load_model(workdir), np.rint(images[:1] / 257).astype(np.uint8).repeat(3, 3)
     np.testing.assert_array_equal(model.predict([data / "0/0.png"]), model.predict(levels))
     assert evaluate(workdir, data, progress=False)[0][0].scores["count"] == 16
-    with pytest.raises(InputError, match="began on pixels of 8 bits"):
-        train(data, workdir=workdir, **SETTINGS)
+    assert train(data, workdir=workdir, **SETTINGS).value_range == (0, 255)
     dark = save(tmp_path / "dark", images >> 4)
     with pytest.raises(InputError, match="nearly black"):
         model.predict([dark / "0/0.png"])

@@ -74,6 +74,14 @@ def test_gray_images_are_padded_with_the_first_mean_and_become_rgb():
     assert colors == {(200,) * 3, (MEAN_LEVELS[0],) * 3, tuple(MEAN_LEVELS)}
 
 
+@pytest.mark.parametrize(("dtype", "white"), [(np.uint16, 65535), (np.float32, 1)])
+def test_dark_deep_images_are_padded_with_their_mean(dtype, white):
+    mean = 120 / 65535
+    images = np.full((50, 4, 4, 1), 130 * white / 65535, dtype)
+    results = Preprocessing((mean,), (10 / 65535,), pad=2).for_training(images, None, KEY)
+    assert set(np.round(np.asarray(results), 3).ravel()) == {0, 1}
+
+
 def test_a_checkpoints_deviation_may_be_above_one():
     white = np.full((1, 2, 2, 3), 255, np.uint8)
     assert_allclose(Preprocessing((0.0,) * 3, (4.0,) * 3).standardize(white), 0.25, rtol=1e-6)
