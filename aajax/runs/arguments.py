@@ -81,12 +81,8 @@ def dataset_as_stored(
     dataset: Dataset, arguments: Arguments, scale: PixelScale, bands: int | None
 ) -> Dataset:
     """Loads `dataset` again if a stored run, with this scale and bands, got less from it."""
-    if dataset.bands and not bands and dataset.train.store.shape is None:
-        if arguments.get("bands"):
-            raise InputError(
-                f"the stored run began on RGB images, not on `bands={dataset.bands}`; leave that "
-                "out to continue it, or choose another `workdir`"
-            )
+    is_files = dataset.train.store.shape is None
+    if is_files and dataset.bands and not (bands or arguments.get("bands")):
         return dataset_for({**arguments, "bands": 3}, scale)
     return dataset_for(arguments, scale) if scale == EIGHT_BITS != dataset.scale else dataset
 

@@ -96,8 +96,11 @@ def test_a_run_on_the_colors_of_four_bands_resumes_without_being_told(tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (80, 8, 8, 4), np.uint8)
     arguments = {"data": save(tmp_path / "data", images, encode), "workdir": tmp_path / "run"}
     first = train(**arguments, **SETTINGS, bands=3)
+    config = json.loads((path := tmp_path / "run/config.json").read_text())
+    config["chosen"].remove("bands")
+    path.write_text(json.dumps(config))
     assert train(**arguments, **SETTINGS).metrics == first.metrics
-    with pytest.raises(InputError, match="began on RGB images"):
+    with pytest.raises(InputError, match="bands was None and is now 4"):
         train(**arguments, **SETTINGS, bands=4)
     with pytest.raises(InputError, match="pass `bands=3`"):
         train(arguments["data"], weights=write_tiny_resnet(tmp_path / "resnet"), progress=False)
@@ -113,7 +116,7 @@ def test_a_run_that_began_on_8_bits_predicts_as_before_and_resumes(tmp_path):
     model, levels = load_model(workdir), np.rint(images[:1] / 257).astype(np.uint8).repeat(3, 3)
     np.testing.assert_array_equal(model.predict([data / "0/0.png"]), model.predict(levels))
     assert evaluate(workdir, data, progress=False)[0][0].scores["count"] == 16
-    assert train(data, workdir=workdir, **SETTINGS).value_range == (0, 255)
+    assert train(data, workdir=workdir, **SETTINGS).value_range is None
     dark = save(tmp_path / "dark", images >> 4)
     with pytest.raises(InputError, match="nearly black"):
         model.predict([dark / "0/0.png"])
