@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 from pathlib import Path
@@ -50,6 +51,16 @@ def _share_compilations(tmp_path_factory):
         patch.setattr(train_plan, "DataParallelStep", cache(train_plan.DataParallelStep))
         patch.setattr(TrainStep, "state_shapes", cache(TrainStep.state_shapes))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _limit_memory_maps():
+    """Every compiled kernel takes memory maps, and XLA crashes at Linux's limit of 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -25,5 +25,5 @@ def in_memory(arrays: Any) -> Any:
     """Returns the same arrays. A CPU computes them before the kernels that read them."""
     if not jax.tree.leaves(arrays):
         return arrays
-    on_cpu = partial(unfused, lax.optimization_barrier)
+    on_cpu = partial(unfused, partial(jax.tree.map, lax.optimization_barrier))
     return lax.platform_dependent(arrays, cpu=on_cpu, default=lambda arrays: arrays)

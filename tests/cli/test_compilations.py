@@ -35,12 +35,12 @@ def preview(tmp_path):
 
 def test_a_second_run_compiles_nothing(preview, tmp_path):
     assert preview() == ""
-    assert list((tmp_path / "cache/aajax/compilations").glob("jit__apply*"))
+    assert list((tmp_path / "cache/aajax/compilations").glob("jit_run_on_images*"))
     log = preview(JAX_LOG_COMPILES="1")
     assert log.count("Persistent compilation cache hit") == log.count("Compiling jit") > 0
 
 
 def test_a_folder_that_the_user_gave_jax_is_kept(preview, tmp_path):
     preview(JAX_COMPILATION_CACHE_DIR=str(tmp_path / "own"))
-    assert list((tmp_path / "own").glob("jit__apply*"))
+    assert list((tmp_path / "own").glob("jit_run_on_images*"))
     assert not (tmp_path / "cache/aajax").exists()

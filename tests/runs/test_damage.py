@@ -86,7 +86,7 @@ def test_a_damaged_file_gives_a_result_or_one_message(sound, place, data):
         contextlib.chdir(RELEASED),
         mock.patch("aajax.search.plan.Children", side_effect=WouldTrain),
         mock.patch("aajax.train.loop.Trainer._train", side_effect=WouldTrain),
-        mock.patch("aajax.search.report.sub_policy_grids", lambda p, _: [b""] * len(p.codes)),
+        mock.patch("aajax.search.report.sub_policy_grids", lambda p, *_: [b""] * len(p.codes)),
         mock.patch("aajax.train.evaluation.score_model", side_effect=WouldTrain),
         mock.patch("matplotlib.figure.Figure.savefig"),
     ):

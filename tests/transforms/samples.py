@@ -127,10 +127,13 @@ def assert_same_distribution(ours, theirs):
 @contextmanager
 def code_of(platform):
     """Like `lowered_for`, with a jit for each platform, so that none finds another's trace."""
-    with lowered_for(platform), mock.patch.object(transform, "_apply", _jit_for(platform)):
+    with lowered_for(platform), mock.patch.multiple(transform, **_jits_for(platform)):
         yield
 
 
 @cache
-def _jit_for(platform, function=transform._apply.__wrapped__):
-    return jax.jit(lambda *arguments: function(*arguments), static_argnums=(0, 3))
+def _jits_for(platform, draw=transform._draw.__wrapped__, apply=transform._apply.__wrapped__):
+    return {
+        "_draw": jax.jit(lambda *arguments: draw(*arguments), static_argnums=(0, 2, 3, 4)),
+        "_apply": jax.jit(lambda *arguments: apply(*arguments), static_argnums=(0, 3)),
+    }
