@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from aajax.ops import annotations, following
-from aajax.ops.batch import annotations_of, images_of, with_entries
+from aajax.ops.batch import annotations_of, count_in, images_of, with_entries
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
 from aajax.ops.other_entries import check_other_entries, moves_pixels
 from aajax.ops.pixel_format import (
@@ -20,8 +19,7 @@ from aajax.ops.pixel_format import (
 )
 from aajax.ops.running import run_on_images, run_on_mask, run_on_this_platform
 from aajax.ops.warps import checked_interpolation
-from aajax.policy.operations import definition_of
-from aajax.policy.operations.kinds import Recolor
+from aajax.policy.operations import missing_form
 from aajax.policy.table import Policy
 
 Pairs = Sequence[tuple[int, int]]
@@ -92,7 +90,7 @@ def augment(
         >>> result["image"][0, 0, 0].tolist(), result["label"].tolist()
         ([255, 255, 255], [3, 7])
     """
-    choices = draw(policy, rng, count_of(images_of(batch, bands)))
+    choices = draw(policy, rng, count_in(images_of(batch, bands).shape))
     options = Options(fill, value_range, ignore_label, interpolation, bands, keypoint_pairs)
     return _apply_to_batch(batch, policy, choices, options)
 
@@ -142,7 +140,7 @@ def apply(
 def _apply_to_batch(batch: Any, policy: Policy, choices: Choices, options: Options) -> Any:
     images = images_of(batch, options.bands)
     check_policy(policy)
-    check_choices(choices, policy, count_of(images))
+    check_choices(choices, policy, count_in(images.shape))
     entries = annotations_of(batch)
     if moves_pixels(policy):
         check_other_entries(batch, images.shape, "the policy")
@@ -181,21 +179,12 @@ def apply_to_entries(
 def _check_operations(policy: Policy, images: jax.Array, pixels: PixelFormat) -> None:
     """Refuses an operation that has no meaning for these images."""
     channels = images.shape[-1] - pixels.has_alpha
+    reasons = {
+        "bands": f"needs gray or RGB images, not {channels} bands;",
+        "continuous": f"takes only uint8 images, not {images.dtype};",
+        "on_floats": "takes only 8-bit images; create it with "
+        "aajax.Operation(..., on_floats=function), or",
+    }
     for name in policy.operations:
-        if not isinstance(operation := definition_of(name), Recolor):
-            continue
-        advice = f"use policy.without({str(name)!r})"
-        if operation.needs_color and channels not in (1, 3):
-            raise ValueError(f"{name} needs gray or RGB images, not {channels} bands; {advice}")
-        if operation.continuous is None and images.dtype != jnp.uint8:
-            raise ValueError(f"{name} takes only uint8 images, not {images.dtype}; {advice}")
-    for name in policy.custom:
-        if name.on_floats is None and images.dtype == jnp.uint16:
-            raise ValueError(
-                f"{name} takes only 8-bit images; create it with aajax.Operation(..., "
-                f"on_floats=function), or use policy.without({str(name)!r})"
-            )
-
-
-def count_of(images: Any) -> int:
-    return 1 if images.ndim == 3 else len(images)
+        if missing := missing_form(name, images.dtype.name, channels not in (1, 3)):
+            raise ValueError(f"{name} {reasons[missing]} use policy.without({str(name)!r})")

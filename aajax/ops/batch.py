@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.errors import short_repr
+from aajax.errors import InputError, short_repr
 from aajax.ops.pixel_format import check_bands
 
 # Above these, sums of pixels and fixed-point coordinates overflow 32 bits.
@@ -46,6 +46,13 @@ def images_of(batch: Any, bands: int | None = None) -> jax.Array | np.ndarray:
             f"got {height}x{width}"
         )
     return batch
+
+
+def count_in(shape: tuple[int, ...]) -> int:
+    """Returns the number of examples in images of this shape."""
+    if not isinstance(shape, tuple | list) or len(shape) not in (3, 4, 5):
+        raise InputError(f"`shape` must be that of the images, got {short_repr(shape)}")
+    return 1 if len(shape) == 3 else shape[0]
 
 
 def annotations_of(batch: Any) -> dict[str, Any]:

@@ -141,9 +141,7 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
 def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     rows, length = policy.codes.shape
     sampling = policy.sampling
-    # One flat call, because each call is slow to compile, and four times slower with a short axis.
-    shape = count, policy.draws, 1 + 5 * length
-    uniform = jax.random.uniform(rng, (math.prod(shape),), jnp.float32).reshape(shape)
+    uniform = fractions(rng, count, policy.draws, 1 + 5 * length)  # each call is slow to compile
     sub_policy = pick(uniform[..., 0], rows)
     if sampling.weights:  # the largest of Gumbel noise plus log weights are a weighted sample
         noise = jax.random.gumbel(jax.random.fold_in(rng, _ROWS), (count, rows), jnp.float32)
@@ -170,13 +168,13 @@ def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
 def _vary(policy: Policy, codes: jax.Array, bins: jax.Array, rng: jax.Array) -> jax.Array:
     sampling = policy.sampling
     std, top, uniform = sampling.magnitude_std, sampling.magnitude_max, sampling.uniform
-    fractions = jax.random.uniform(jax.random.fold_in(rng, _BINS), (2, *bins.shape), jnp.float32)
+    drawn = jax.random.uniform(jax.random.fold_in(rng, _BINS), (2, *bins.shape), jnp.float32)
     varied = bins.astype(jnp.float32)
     if std:
-        varied += std * _as_normal(fractions[0])
+        varied += std * _as_normal(drawn[0])
     if uniform:
         is_uniform = sum(codes == policy.operations.index(name) for name in uniform)
-        varied = jnp.where(is_uniform, jnp.minimum(varied, policy.bins - 1) * fractions[1], varied)
+        varied = jnp.where(is_uniform, jnp.minimum(varied, policy.bins - 1) * drawn[1], varied)
     return jnp.round(jnp.clip(varied, 0, policy.bins - 1 if top is None else top)).astype(jnp.int32)
 
 
@@ -205,6 +203,11 @@ def log_gamma(key: jax.Array, alpha: float, shape: tuple[int, ...]) -> jax.Array
     accepted = jnp.log(uniform[6:12]) < normal**2 / 2 + d * (1 - cube + jnp.log(cube))
     first = jax.nn.one_hot(jnp.argmax(accepted, axis=0), 6, axis=0, dtype=cube.dtype)
     return jnp.log(d * jnp.sum(first * cube, axis=0)) + jnp.log(uniform[12]) / alpha
+
+
+def fractions(key: jax.Array, *shape: int) -> jax.Array:
+    """Uniform numbers from 0 to 1, drawn flat because a short last axis is slow on a CPU."""
+    return jax.random.uniform(key, (math.prod(shape),), jnp.float32).reshape(shape)
 
 
 def _as_normal(fraction: jax.Array) -> jax.Array:

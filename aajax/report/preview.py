@@ -22,7 +22,8 @@ from aajax.ops.augment import augment
 from aajax.policy.display import in_units
 from aajax.policy.table import Policy
 from aajax.report.pictures import Display, through_sub_policy
-from aajax.runs.arguments import check_arguments, check_range
+from aajax.runs.arguments import check_arguments
+from aajax.runs.numbers import check_range
 from aajax.transforms.preprocessing import require_fit
 
 T = TypeVar("T")

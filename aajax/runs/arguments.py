@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 from collections.abc import Collection, Mapping
-from numbers import Integral, Real
 from typing import Any
 
 import flax.linen as nn
@@ -15,7 +14,7 @@ from aajax.data.depth import EIGHT_BITS, PixelScale
 from aajax.data.load import load_dataset
 from aajax.data.sources.paper import NAMES as PAPER_NAMES
 from aajax.data.sources.paper import dummy_dataset
-from aajax.errors import InputError, short_repr
+from aajax.runs.numbers import check_range, invalid, is_number
 
 Arguments = dict[str, Any]  # those that the user gave, by name
 
@@ -56,14 +55,8 @@ def check_arguments(arguments: Mapping[str, Any], **choices: Collection[str]) ->
     given = {name: value for name, value in arguments.items() if value is not None}
     for name, allowed in choices.items():
         if isinstance(value := given.get(name), str) and value not in allowed:
-            raise _invalid(name, f"one of {', '.join(allowed)}", value)
+            raise invalid(name, f"one of {', '.join(allowed)}", value)
     return {name: _checked(name, value) for name, value in given.items()}
-
-
-def check_range(name: str, value: Any, least: int, most: int) -> int:
-    if not (_is_number(value) and isinstance(value, Integral) and least <= int(value) <= most):
-        raise _invalid(name, f"a whole number from {least} to {most:,}", value)
-    return int(value)
 
 
 def dataset_for(arguments: Arguments, scale: PixelScale | None = None) -> Dataset:
@@ -89,11 +82,11 @@ def dataset_as_stored(
 
 def seconds_in(budget: object) -> float:
     """From a number of seconds, or from text such as "90s", "10m" or "1.5h"."""
-    if _is_number(budget) and 0 < budget < 1e100:  # type: ignore[operator]
+    if is_number(budget) and 0 < budget < 1e100:  # type: ignore[operator]
         return float(budget)  # type: ignore[arg-type]
     match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d)", str(budget).strip().lower())
     if not match or not float(match[1]):
-        raise _invalid("budget", "a time such as 90s, 10m or 1.5h", budget)
+        raise invalid("budget", "a time such as 90s, 10m or 1.5h", budget)
     return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2][0]]
 
 
@@ -117,45 +110,37 @@ def _checked(name: str, value: Any) -> Any:
     if name in _WHOLE_NUMBERS:
         return check_range(name, value, *_WHOLE_NUMBERS[name])
     if name in _RATES:
-        if not (_is_number(value) and 0 <= value < 1e100):
-            raise _invalid(name, "a number of 0 or more", value)
+        if not (is_number(value) and 0 <= value < 1e100):
+            raise invalid(name, "a number of 0 or more", value)
         return float(value)
     if name in _FRACTIONS:
-        if not (_is_number(value) and 0 <= value <= 1):
-            raise _invalid(name, "a number from 0 to 1", value)
+        if not (is_number(value) and 0 <= value <= 1):
+            raise invalid(name, "a number from 0 to 1", value)
         return float(value)
     if name in _ALPHAS:
-        if not (_is_number(value) and (value == 0 or 1e-3 <= value <= 1e6)):
-            raise _invalid(name, "an alpha from 0.001 to 1,000,000, or 0 for none", value)
+        if not (is_number(value) and (value == 0 or 1e-3 <= value <= 1e6)):
+            raise invalid(name, "an alpha from 0.001 to 1,000,000, or 0 for none", value)
         return float(value)
     if name in _SWITCHES:
         if not isinstance(value, bool | np.bool_):
-            raise _invalid(name, "True or False", value)
+            raise invalid(name, "True or False", value)
         return bool(value)
     if name in _TEXTS and not _is_text(value):
-        raise _invalid(name, "text that is not empty", value)
+        raise invalid(name, "text that is not empty", value)
     if name == "label_column" and not _is_text(value):
         if not (isinstance(value, list | tuple) and value and all(map(_is_text, value))):
-            raise _invalid(name, "a column's name or a list of names", value)
+            raise invalid(name, "a column's name or a list of names", value)
         return tuple(value)
     if name in ("arch", "child_arch") and not isinstance(value, str | nn.Module):
-        raise _invalid(name, "a name or an instance of a Flax Linen module", value)
+        raise invalid(name, "a name or an instance of a Flax Linen module", value)
     if name == "weights" and not (isinstance(value, str | os.PathLike) and os.fspath(value)):
-        raise _invalid(name, "a Hugging Face name or a path", value)
+        raise invalid(name, "a Hugging Face name or a path", value)
     if name == "reward" and not isinstance(value, str) and not callable(value):
-        raise _invalid(name, "a name or a function", value)
+        raise invalid(name, "a name or a function", value)
     if name in ("operations", "exclude") and isinstance(value, str):
-        raise _invalid(name, "a list of names", value)
+        raise invalid(name, "a list of names", value)
     return seconds_in(value) if name == "budget" else value
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value)
-
-
-def _invalid(name: str, expected: str, value: object) -> InputError:
-    return InputError(f"`{name}` must be {expected}, got {short_repr(value)}")

@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from aajax.ops.indexing import take_one_hot
 from aajax.search.space import SLOTS
 
 UNITS = 100
@@ -33,13 +34,8 @@ def _row(table: jax.Array, index: jax.Array) -> jax.Array:
     The gradient of indexing is a scatter-add. A CPU adds in order, but a GPU does not, so a resumed
     search would not rebuild the same controller there. An accelerator gets a masked sum.
     """
-
-    def masked_sum(table: jax.Array, index: jax.Array) -> jax.Array:
-        is_chosen = jnp.expand_dims(jnp.arange(len(table)) == index, range(1, table.ndim))
-        return jnp.where(is_chosen, table, 0).sum(axis=0)
-
     table = jnp.asarray(table)
-    return jax.lax.platform_dependent(table, index, cpu=operator.getitem, default=masked_sum)
+    return jax.lax.platform_dependent(table, index, cpu=operator.getitem, default=take_one_hot)
 
 
 class Slot(nn.Module):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from aajax.errors import InputError
+from aajax.ops.choices import fractions
 from aajax.ops.pixel_format import as_floats, nan_if_out_of_range
 from aajax.ops.sharding import varying_alike
 from aajax.policy.operations.blending import gray
@@ -18,7 +19,6 @@ from aajax.transforms.transform import (
     AboutArguments,
     Entries,
     Transform,
-    fractions,
     on_batch,
     per_image,
 )

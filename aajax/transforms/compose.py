@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from aajax.errors import InputError, short_repr
-from aajax.ops.augment import count_of
-from aajax.ops.batch import images_of, with_entries
+from aajax.ops.batch import count_in, images_of, with_entries
+from aajax.ops.choices import fractions
 from aajax.ops.sharding import on_auto_axes
 from aajax.transforms.arguments import checked_number, frozen
 from aajax.transforms.mixing import as_weights
-from aajax.transforms.transform import About, AboutArguments, Transform, channels_of, fractions
+from aajax.transforms.transform import About, AboutArguments, Transform, channels_of
 
 Part = Callable[[Any, jax.Array], Any]
 
@@ -119,7 +119,7 @@ class Choice(_Composite):
     def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
         about, images = self.about.within(outer), images_of(batch, channels_of(batch))
         results = [self._run_part(index, batch, key, about) for index in range(len(self.parts))]
-        drawn = fractions(jax.random.fold_in(key, len(self.parts)), count_of(images))
+        drawn = fractions(jax.random.fold_in(key, len(self.parts)), count_in(images.shape))
         chosen = jnp.sum(drawn[:, None] >= np.array([self.ends], np.float32), axis=1)
         chosen = chosen if images.ndim > 3 else chosen[0]
         if not isinstance(batch, Mapping):

@@ -15,6 +15,7 @@ from jax import lax
 
 from aajax.ops.annotations import moved
 from aajax.ops.batch import MAX_SIDE
+from aajax.ops.choices import fractions
 from aajax.transforms.arguments import (
     checked_count,
     checked_interval,
@@ -26,7 +27,6 @@ from aajax.transforms.transform import (
     AboutArguments,
     Entries,
     Transform,
-    fractions,
     on_batch,
     per_image,
 )

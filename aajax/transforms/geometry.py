@@ -13,7 +13,7 @@ from jax import lax
 from aajax.errors import InputError
 from aajax.ops.annotations import moved
 from aajax.ops.batch import MAX_SIDE
-from aajax.ops.choices import pick
+from aajax.ops.choices import fractions, pick
 from aajax.ops.indexing import slide
 from aajax.ops.pixel_format import Fill, PixelFormat, fill_color
 from aajax.ops.warps import checked_interpolation
@@ -30,7 +30,6 @@ from aajax.transforms.transform import (
     AboutArguments,
     Entries,
     Transform,
-    fractions,
     on_batch,
     on_mask,
     per_image,

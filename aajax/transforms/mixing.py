@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from aajax.errors import InputError
-from aajax.ops.choices import log_gamma
+from aajax.ops.choices import fractions, log_gamma
 from aajax.ops.pixel_format import as_floats, rounded_to
 from aajax.ops.sharding import on_auto_axes
 from aajax.transforms.arguments import checked_count, checked_number
@@ -21,7 +21,6 @@ from aajax.transforms.transform import (
     AboutArguments,
     Entries,
     Transform,
-    fractions,
     on_batch,
     on_mask,
     per_image,

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import jax
 
 from aajax.ops.augment import Options, apply_to_entries
-from aajax.ops.batch import annotations_of, images_of, with_entries
+from aajax.ops.batch import annotations_of, count_in, images_of, with_entries
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
 from aajax.ops.other_entries import check_other_entries, moves_pixels
 from aajax.ops.pixel_format import Fill
@@ -16,7 +16,7 @@ from aajax.policy.load import load_policy
 from aajax.policy.table import MAX_STEPS, Policy
 from aajax.policy.timm_strings import augmix_policy
 from aajax.transforms.arguments import checked_count, checked_number
-from aajax.transforms.transform import About, AboutArguments, Shape, Transform, count_in
+from aajax.transforms.transform import About, AboutArguments, Shape, Transform
 
 
 def policy(

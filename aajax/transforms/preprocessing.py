@@ -12,8 +12,7 @@ from aajax.data.crops import MAX_ASPECT, MILD_AREA
 from aajax.errors import InputError
 from aajax.ops.batch import images_of
 from aajax.ops.pixel_format import PixelFormat
-from aajax.policy.operations import Operation, definition_of
-from aajax.policy.operations.kinds import Recolor
+from aajax.policy.operations import missing_form
 from aajax.policy.table import Policy
 from aajax.transforms.color import Normalize
 from aajax.transforms.geometry import PadAndCrop
@@ -145,17 +144,13 @@ def interpolation_for(policy: Policy | None) -> str:
 
 def unfit_operations(operations: Iterable[str], dtype: str, bands: int | None) -> dict[str, str]:
     """Returns the operations that such images cannot take, each with the reason."""
-    unfit = {}
-    for name in operations:
-        if isinstance(name, Operation):
-            if name.on_floats is None and dtype == "uint16":
-                unfit[str(name)] = "needs `on_floats` to change images of 16 bits"
-        elif isinstance(operation := definition_of(name), Recolor):
-            if operation.needs_color and bands:
-                unfit[name] = f"can change only RGB images, and these have {bands} bands"
-            elif operation.continuous is None and dtype != "uint8":
-                unfit[name] = "can change only images of 8 bits, and these have more"
-    return unfit
+    reasons = {
+        "bands": f"can change only RGB images, and these have {bands} bands",
+        "continuous": "can change only images of 8 bits, and these have more",
+        "on_floats": "needs `on_floats` to change images of 16 bits",
+    }
+    missing = {str(name): missing_form(name, dtype, bool(bands)) for name in operations}
+    return {name: reasons[form] for name, form in missing.items() if form}
 
 
 def require_fit(operations: Iterable[str], dtype: str, bands: int | None) -> None:

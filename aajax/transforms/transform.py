@@ -1,6 +1,5 @@
 """`Transform`: draw, then apply. This is what all transforms share."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 
 from aajax.errors import InputError, short_repr
 from aajax.ops import annotations
-from aajax.ops.batch import annotations_of, images_of, with_entries
+from aajax.ops.batch import annotations_of, count_in, images_of, with_entries
 from aajax.ops.choices import check_key
 from aajax.ops.fusion import in_memory
 from aajax.ops.other_entries import check_other_entries
@@ -195,13 +194,6 @@ def _apply(transform: Transform, entries: Entries, drawn: Any, about: About) -> 
     return {name: value[0] for name, value in transform._apply(batch_of_one, drawn, about).items()}
 
 
-def count_in(shape: Shape) -> int:
-    """Returns the number of examples in images of this shape."""
-    if not isinstance(shape, tuple | list) or len(shape) not in (3, 4, 5):
-        raise InputError(f"`shape` must be that of the images, got {short_repr(shape)}")
-    return 1 if len(shape) == 3 else shape[0]
-
-
 def channels_of(batch: Any) -> int | None:
     """Returns the length of the images' last axis, or None if the batch holds no such array."""
     images = batch.get("image") if isinstance(batch, Mapping) else batch
@@ -222,11 +214,6 @@ def on_mask(function: Callable[..., jax.Array], entries: Entries, *drawn: Any) -
     if mask.ndim == entries["image"].ndim:
         return {"mask": on_batch(function, mask, *drawn)}
     return {"mask": on_batch(function, mask[..., None], *drawn)[..., 0]}
-
-
-def fractions(key: jax.Array, *shape: int) -> jax.Array:
-    """Uniform numbers from 0 to 1, drawn flat because a short last axis is slow on a CPU."""
-    return jax.random.uniform(key, (math.prod(shape),), jnp.float32).reshape(shape)
 
 
 def per_image(values: jax.Array) -> jax.Array:

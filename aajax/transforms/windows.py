@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 
 from aajax.ops.annotations import Motion
-from aajax.ops.choices import pick
+from aajax.ops.choices import fractions, pick
 from aajax.ops.warps import in_range
-from aajax.transforms.transform import fractions, per_image
+from aajax.transforms.transform import per_image
 
 Interval = tuple[float, float]
 

@@ -5,11 +5,12 @@ To add an operation, define it as one of the kinds in `kinds.py` and add a line 
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import Literal
 
 from aajax.errors import InputError, short_repr
 from aajax.policy.operations import blending, blur, spatial, tone, white_balance
 from aajax.policy.operations.custom import Operation, as_filter, custom_among, custom_by_name
-from aajax.policy.operations.kinds import Definition, NoOp
+from aajax.policy.operations.kinds import Definition, NoOp, Recolor
 from aajax.policy.scales import SCALES, Bin
 
 
@@ -79,6 +80,19 @@ PAPER_OPERATIONS = (
 def definition_of(name: str) -> Definition:
     """Returns the entry for one of a policy's `operations`, built-in or custom."""
     return as_filter(name) if isinstance(name, Operation) else REGISTRY[name]
+
+
+def missing_form(
+    name: str, dtype: str, has_bands: bool
+) -> Literal["bands", "continuous", "on_floats"] | None:
+    """Returns what an operation lacks for such images, or None if it takes them."""
+    if isinstance(name, Operation):
+        return "on_floats" if name.on_floats is None and dtype == "uint16" else None
+    if not isinstance(operation := REGISTRY[name], Recolor):
+        return None
+    if operation.needs_color and has_bands:
+        return "bands"
+    return "continuous" if operation.continuous is None and dtype != "uint8" else None
 
 
 def uses_magnitude(name: str) -> bool:
