@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from aajax.policy.display import as_html
 from aajax.policy.file import policy_bytes
 from aajax.policy.operations import known_operations, operation_named, operation_set
 from aajax.policy.operations.custom import Operation, custom_among, custom_by_name
+from aajax.policy.pytree import register_policy
 from aajax.policy.sampling import Sampling, checked_sampling
 from aajax.policy.scales import SCALES
 
@@ -24,10 +25,8 @@ NO_OPERATION = -1
 MAX_BINS = 2001
 MAX_STEPS = 100  # operations applied to one image: draws x the longest sub-policy
 
-_STATIC = {"static": True}
 
-
-@jax.tree_util.register_dataclass
+@register_policy
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy:
     """A list of sub-policies. Each image is sent through one of them, chosen at random.
@@ -60,14 +59,14 @@ class Policy:
     codes: np.ndarray | jax.Array
     probabilities: np.ndarray | jax.Array
     magnitudes: np.ndarray | jax.Array
-    scale: str = field(metadata=_STATIC)
-    bins: int = field(metadata=_STATIC)
-    draws: int = field(metadata=_STATIC)
-    operations: tuple[str, ...] = field(metadata=_STATIC)
+    scale: str
+    bins: int
+    draws: int
+    operations: tuple[str, ...]
     # An Operation equals its name, so without this field jit could not tell a user's "Rotate" from
     # the built-in one.
-    custom: tuple[Operation, ...] = field(metadata=_STATIC)
-    sampling: Sampling = field(default=Sampling(), metadata=_STATIC)
+    custom: tuple[Operation, ...]
+    sampling: Sampling = Sampling()  # noqa: RUF009
 
     @classmethod
     def from_sub_policies(
