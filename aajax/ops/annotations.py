@@ -196,7 +196,8 @@ def _follow(box: jax.Array, motion: Motion) -> tuple[jax.Array, jax.Array]:
         visible *= jnp.where(moves, _share_in_frame(box, forward), 1)
         box = jnp.where(moves, jnp.where(stays & jnp.any(box != 0), jnp.clip(there, 0, 1), 0), box)
         hidden = jnp.concatenate([jnp.maximum(box, hides)[:2], jnp.minimum(box, hides)[2:]])
-        visible *= 1 - _area(hidden) / jnp.maximum(_area(box), _TINY)
+        covered, whole = _area(hidden), jnp.maximum(_area(box), _TINY)
+        visible *= jnp.where(covered < whole, 1 - covered / whole, 0)  # a GPU's x / x may not be 1
     visible = jnp.where(jnp.any(box != 0), visible, 0)
     is_nan = jnp.isnan(given)
     return jnp.where(is_nan, jnp.nan, box), jnp.where(is_nan[0], jnp.nan, visible)
@@ -235,7 +236,8 @@ def _share_in_frame(box: jax.Array, matrix: jax.Array) -> jax.Array:
     crossings = jnp.concatenate(
         [-starts / slopes, (1 - starts) / slopes, 0 * starts[:, :1]], axis=1
     )
-    along = jnp.sort(jnp.clip(crossings, 0, 1), axis=1)[..., None]
+    # A TPU cannot sort float64 (jax#11831).
+    along = jnp.sort(jnp.clip(crossings, 0, 1).astype(jnp.float32)).astype(box.dtype)[..., None]
     outline = jnp.clip(starts[:, None] + along * edges[:, None], 0, 1).reshape(-1, 2)
     y, x = (outline - outline[:1]).T
     inside = jnp.abs(jnp.sum(x * jnp.roll(y, 1) - y * jnp.roll(x, 1))) / 2

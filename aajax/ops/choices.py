@@ -1,5 +1,6 @@
 """Sampling: the random choices for each image, which are made before any pixel is read."""
 
+import json
 import math
 from functools import partial
 from numbers import Integral
@@ -103,6 +104,12 @@ def _unflatten(table_size: _TableSize, arrays: Any) -> Choices:
 
 
 jax.tree_util.register_pytree_with_keys(Choices, _flatten, _unflatten)
+jax.export.register_pytree_node_serialization(
+    Choices,
+    serialized_name="aajax.Choices",
+    serialize_auxdata=lambda size: json.dumps(size.rows).encode(),
+    deserialize_auxdata=lambda data: _TableSize(json.loads(data)),
+)
 
 
 def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
@@ -146,7 +153,8 @@ def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     if sampling.weights:  # the largest of Gumbel noise plus log weights are a weighted sample
         noise = jax.random.gumbel(jax.random.fold_in(rng, _ROWS), (count, rows), jnp.float32)
         scores = noise + np.log([sampling.weights]).astype(np.float32)
-        sub_policy = lax.top_k(scores, policy.draws)[1]
+        # `lax.top_k` is a custom call, for which the compiler gathers a sharded batch's scores.
+        sub_policy = jnp.argsort(-scores)[:, : policy.draws].astype(jnp.int32)
     each = uniform[..., 1:].reshape(count, policy.draws, length, 5)
 
     def row_of(table: jax.Array | np.ndarray) -> jax.Array:

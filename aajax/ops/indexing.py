@@ -43,7 +43,8 @@ def take_one_hot(table: jax.Array, index: jax.Array) -> jax.Array:
     if table.dtype == jnp.uint8:
         rows = jnp.tensordot(chosen.astype(jnp.bfloat16), table.astype(jnp.bfloat16), axes=1)
         return rows.astype(jnp.uint8)
-    if table.ndim > 2 and table.dtype.itemsize > 1:  # large rows go through the product as bytes
+    # Large rows go through the product as bytes. A TPU cannot take 64-bit values apart (jax#30629).
+    if table.ndim > 2 and 1 < table.dtype.itemsize <= 4:
         rows = take_one_hot(lax.bitcast_convert_type(table, jnp.uint8), index)
         return lax.bitcast_convert_type(rows, table.dtype)
     chosen = chosen.reshape(*chosen.shape, *[1] * (table.ndim - 1))

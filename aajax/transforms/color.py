@@ -198,7 +198,7 @@ class ColorJitter(_Recoloring):
         if turns_hue and colors.shape[-1] != 3:
             raise InputError(f"`hue` needs gray or RGB images, not {colors.shape[-1]} bands")
         # The hue is costly, so all images get it at once, between the blends before and after it.
-        is_after = jnp.cumsum(drawn.order == _HUE, axis=1) > 0
+        is_after = jnp.cumsum(drawn.order == _HUE, axis=1, dtype=jnp.int32) > 0
         if not turns_hue:
             order = jnp.where(is_after[:, :3], drawn.order[:, 1:], drawn.order[:, :3])
             return blend_in_turn(colors, order)
