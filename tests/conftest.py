@@ -15,7 +15,7 @@ settings.register_profile("long", settings.get_profile("seeded"), max_examples=3
 settings.load_profile("seeded")
 
 # A worker runs a whole folder, whose tests share what they compile. The longest start first.
-_LONGEST_FIRST = ["search", "ops", "train", "distributed", "models", "data"]
+_LONGEST_FIRST = ["search", "ops", "train", "sharding", "distributed", "models", "data"]
 
 
 @pytest.hookimpl(tryfirst=True)

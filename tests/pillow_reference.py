@@ -185,5 +185,12 @@ def replay(images, policy, choices, fill=128, batch=None, start=0):
     return results
 
 
+def replay_in_blocks(images, policy, choices, blocks):
+    """Each of that many equal blocks is a batch of its own, from which partners come."""
+    drawn = zip(*(np.split(np.asarray(field), blocks) for field in choices), strict=True)
+    each = zip(np.split(np.asarray(images), blocks), drawn, strict=True)
+    return np.concatenate([replay(own, policy, its_choices) for own, its_choices in each])
+
+
 def assert_matches(results, images, policy, choices, fill=128, **part):
     assert_array_equal(results, replay(images, policy, choices, fill, **part), strict=True)

@@ -18,8 +18,9 @@ from aajax.search.rewards import REWARDS
 from aajax.search.scoring import Score
 from tests.cli.commands import ROOT, lines
 from tests.isolation import isolated
+from tests.lowerings import ALLOWED_CUSTOM_CALLS, custom_calls
 from tests.models.references import import_reference
-from tests.transforms.samples import assert_same, assert_same_distribution
+from tests.transforms.samples import KEY, assert_same, assert_same_distribution
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
 
@@ -28,12 +29,40 @@ def accuracy(printed):
     return int(re.search(r"Accuracy.*: (\d+)%", printed)[1])
 
 
-@pytest.mark.parametrize("name", ["linen_step", "nnx_step", "sharded_step"])
-def test_a_step_learns(name, capsys):
-    if name == "nnx_step":  # it reaches into JAX's private names, so a new JAX can break it
-        pytest.importorskip("flax.nnx", exc_type=ImportError)
-    runpy.run_path(f"{ROOT}/examples/{name}.py")
+def assert_lowers_for_accelerators(step, *arguments):
+    traced = step.trace(*arguments)
+    for platform in ("tpu", "cuda"):
+        program = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert custom_calls(program) <= ALLOWED_CUSTOM_CALLS
+
+
+def first_rows(names):
+    return {"image": names["images"][:8], "label": names["labels"][:8]}
+
+
+def test_the_linen_step_learns(capsys):
+    names = runpy.run_path(f"{ROOT}/examples/linen_step.py")
     assert accuracy(capsys.readouterr().out) > 70
+    assert_lowers_for_accelerators(names["train_step"], names["state"], first_rows(names), KEY)
+
+
+def test_the_nnx_step_learns(capsys):
+    # It reaches into JAX's private names, so a new JAX can break it.
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
+    names = runpy.run_path(f"{ROOT}/examples/nnx_step.py")
+    assert accuracy(capsys.readouterr().out) > 70
+    own = [names[each] for each in ("model", "optimizer", "rngs")]
+    assert_lowers_for_accelerators(names["train_step"], *own, *first_rows(names).values())
+
+
+@pytest.mark.integration
+def test_the_sharded_step_learns(capsys):
+    names = runpy.run_path(f"{ROOT}/examples/sharded_step.py")
+    assert accuracy(capsys.readouterr().out) > 70
+    assert dict(names["mesh"].shape) == {"data": 2, "model": 2}
+    with jax.set_mesh(names["mesh"]):
+        arguments = names["params"], names["state"], names["read_batch"](0), names["rng"]
+        assert_lowers_for_accelerators(names["train_step"], *arguments)
 
 
 @needs_torch
@@ -51,6 +80,7 @@ def deit():
 @pytest.mark.integration
 def test_the_deit_recipe_learns(deit):
     assert np.mean(deit["guesses"] == deit["labels"][deit["held_out"]]) > 0.4
+    assert_lowers_for_accelerators(deit["train_step"], deit["state"], first_rows(deit), KEY)
 
 
 @pytest.mark.integration

@@ -2,7 +2,7 @@
 
 `augment.py` checks the arguments (`batch.py`, `pixel_format.py`) and draws what each image gets
 (`choices.py`). `running.py` turns that into physical arguments (`steps.py`) and passes them to the
-platform's backend: `cpu.py`, `gpu.py` or `tpu.py`, which share `kernels.py` and `warps.py`. Masks,
-boxes and keypoints are in `annotations.py` and `following.py`. The operations themselves are
-defined in `aajax.policy.operations`.
+platform's backend: `cpu.py`, `gpu.py` or `tpu.py`, which share `kernels.py` and `warps.py`.
+`each_shard.py` gives a backend the images of one device. Masks, boxes and keypoints are in
+`annotations.py` and `following.py`. The operations are defined in `aajax.policy.operations`.
 """

@@ -15,7 +15,6 @@ from jax import lax
 from aajax.ops.cpu_kernels import INDEXING, Kernel, histogram, kernels_for
 from aajax.ops.indexing import at, gather
 from aajax.ops.kernels import look_up, table_of, table_positions
-from aajax.ops.sharding import on_each_shard
 from aajax.ops.steps import ParamTable, Steps, is_among, partner_indices
 from aajax.policy.operations import kinds
 from aajax.policy.operations.tone import identity_table
@@ -55,11 +54,7 @@ class _Queue(NamedTuple):
 
 
 def run_on_cpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
-    # Without `on_each_shard`, vmap would run every branch and sharding would gather the batch.
-    return on_each_shard(partial(_on_one_device, params=params))(images, steps)
-
-
-def _on_one_device(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
+    """Needs `on_each_shard`, or vmap would run every branch and sharding gather the batch."""
     flatten = partial(lax.collapse, start_dimension=0, stop_dimension=images.ndim - 3)
     originals, count = flatten(images), images.shape[-4]
     first = np.arange(len(originals), dtype=np.int32) // count * count  # vmap adds more batches

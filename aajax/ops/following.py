@@ -79,8 +79,7 @@ def _motion(policy: Policy, choices: Choices, values: jax.Array, height: int, wi
             hides=jnp.where(is_among(code, covers)[..., None], square / np.tile(size, 2), 0),
         )
 
-    one_an_example = values.sum(axis=tuple(range(values.ndim > 2, values.ndim)))
-    return on_auto_axes(run, like=one_an_example)(policy, choices)
+    return on_auto_axes(run, like=values, leading=int(values.ndim > 2))(policy, choices)
 
 
 def _maps(affines: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -11,11 +11,11 @@ from aajax.ops.shared_passes import Kernels, on_all_images, run_shared_passes
 from aajax.ops.steps import ParamTable, Steps
 
 
-def run_on_gpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
+def run_on_gpu(images: jax.Array, steps: Steps, params: ParamTable, devices: int = 1) -> jax.Array:
     kernels = Kernels(
         partial(_warp, params=params), slide_mirrored, histogram, look_up, on_all_images
     )
-    return run_shared_passes(images, steps, params, kernels)
+    return run_shared_passes(images, steps, params, kernels, devices)
 
 
 def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:

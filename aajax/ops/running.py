@@ -11,6 +11,7 @@ from aajax.ops import following
 from aajax.ops.batch import not_differentiable
 from aajax.ops.choices import Choices
 from aajax.ops.cpu import run_on_cpu
+from aajax.ops.each_shard import on_each_shard
 from aajax.ops.gpu import run_on_gpu
 from aajax.ops.kernels import mix, product
 from aajax.ops.pixel_format import (
@@ -32,9 +33,9 @@ def run_on_this_platform(images: jax.Array, steps: Steps, params: ParamTable) ->
     return lax.platform_dependent(
         images,
         steps,
-        cpu=partial(run_on_cpu, params=params),
-        tpu=partial(run_on_tpu, params=params),
-        default=partial(run_on_gpu, params=params),
+        cpu=on_each_shard(partial(run_on_cpu, params=params)),
+        tpu=on_each_shard(partial(run_on_tpu, params=params), splits=True),
+        default=on_each_shard(partial(run_on_gpu, params=params), splits=True),
     )
 
 
@@ -86,18 +87,17 @@ def _run(
     params: ParamTable,
     backend: Backend,
 ) -> jax.Array:
-    def run(images: jax.Array, policy: Policy, choices: Choices, fill: jax.Array) -> jax.Array:
-        if images.ndim == 5:  # all frames of a clip get the same choices
-            return jax.vmap(run, (1, None, None, None), 1)(images, policy, choices, fill)
-        batch = images.reshape(-1, *images.shape[-3:])
-        steps = plan_steps(batch.shape, policy, choices, fill, params)
-        # Inside shard_map, a loop's input must vary by device as its output does.
-        batch, steps = varying_alike((batch, steps))
-        if choices.mixing is None:
-            return backend(batch, steps, params).reshape(images.shape)
-        return _mix_chains(batch, steps, choices.mixing, params, backend).reshape(images.shape)
-
-    return on_auto_axes(run, like=images)(images, policy, choices, fill)
+    if images.ndim == 5:  # all frames of a clip get the same choices
+        return jax.vmap(lambda x: _run(x, policy, choices, fill, params, backend), 1, 1)(images)
+    if images.ndim == 3:
+        return _run(images[None], policy, choices, fill, params, backend)[0]
+    plan = partial(plan_steps, images.shape, params=params)
+    steps = on_auto_axes(plan, like=images, leading=1)(policy, choices, fill)
+    # Inside shard_map, a loop's input must vary by device as its output does.
+    images, steps = varying_alike((images, steps))
+    if choices.mixing is None:
+        return backend(images, steps, params)
+    return _mix_chains(images, steps, choices.mixing, params, backend)
 
 
 def _mix_chains(

@@ -4,6 +4,7 @@ A step is one warp, one table lookup, one blend, and a pass for each other opera
 these changes the image. A pass is built only if one of the policy's operations needs it.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import compress
@@ -16,9 +17,7 @@ from jax import lax
 
 from aajax.ops.indexing import take
 from aajax.ops.kernels import blend, cutout, mix, recolor, table_of
-from aajax.ops.sharding import on_each_shard
 from aajax.ops.steps import ParamTable, Steps, is_among, partner_indices
-from aajax.ops.tracing import traced_when_lowered
 from aajax.policy.operations import kinds
 from aajax.policy.operations.tone import identity_table
 
@@ -40,33 +39,35 @@ class Kernels(NamedTuple):
 
 
 def on_all_images(run: Pass, images: jax.Array, steps: Steps, flags: jax.Array) -> jax.Array:
-    return jnp.where(flags[:, None, None, None], jax.vmap(run)(images, steps), images)
+    return jnp.where(flags[..., None, None, None], _mapped(run, flags.ndim)(images, steps), images)
 
 
 def run_shared_passes(
-    images: jax.Array, steps: Steps, params: ParamTable, kernels: Kernels
+    images: jax.Array, steps: Steps, params: ParamTable, kernels: Kernels, devices: int
 ) -> jax.Array:
+    """The compiler may split the arrays over `devices`. Each vmap has put an axis in front."""
+
     def run_step(images: jax.Array, inputs: tuple[Steps, Partner]) -> tuple[jax.Array, None]:
         step, partners = inputs
 
         def where_drawn(run: Pass, images: jax.Array, flags: list[bool]) -> jax.Array:
             if not any(flags):
                 return images
-            return kernels.where_drawn(
-                traced_when_lowered(run), images, step, is_among(step.code, flags)
-            )
+            return kernels.where_drawn(run, images, step, is_among(step.code, flags))
 
         images = where_drawn(kernels.warp, images, _is_warp(params))
         images = where_drawn(partial(_table_pass, params, kernels, by_table), images, by_table)
         cheap_passes = partial(_cheap_passes, params, kernels, by_table)
-        return traced_when_lowered(jax.vmap(cheap_passes))(images, partners, step), None
+        return _mapped(cheap_passes, batch_axes)(images, partners, step), None
 
-    by_table = _of_kind(params, kinds.Lookup)
+    batch_axes, by_table = images.ndim - 3, _of_kind(params, kinds.Lookup)
     if any(by_table) and images.dtype == jnp.uint8 and kernels.where_drawn is on_all_images:
         by_table = _of_kind(params, kinds.Lookup | kinds.Curve)  # the look-up runs anyway
-    mixes = any(_of_kind(params, kinds.Mix))
-    partners = on_each_shard(_partners)(steps.pairing, images) if mixes else None
-    by_step = jax.tree.map(lambda field: field.swapaxes(0, 1), (steps, partners))
+    partners = None
+    if any(_of_kind(params, kinds.Mix)):
+        of_a_batch = partial(_partners, devices=devices)
+        partners = _mapped(of_a_batch, batch_axes - 1)(steps.pairing, images)
+    by_step = jax.tree.map(lambda field: jnp.moveaxis(field, batch_axes, 0), (steps, partners))
     return lax.scan(run_step, images, by_step, unroll=_UNROLLED)[0]
 
 
@@ -87,10 +88,22 @@ def _is_warp(params: ParamTable) -> list[bool]:
     return [is_warp and not is_reflection for is_warp, is_reflection in both]
 
 
-def _partners(fractions: jax.Array, images: jax.Array) -> jax.Array:
-    if images.ndim > 4:  # the extra axes come from a caller's vmap
-        return jax.vmap(_partners)(fractions, images)
-    return take(images, partner_indices(fractions))
+def _mapped(function: Callable[..., jax.Array], axes: int) -> Callable[..., jax.Array]:
+    """Maps over each leading axis. Merging them could move images between devices."""
+    return _mapped(jax.vmap(function), axes - 1) if axes else function
+
+
+def _partners(fractions: jax.Array, images: jax.Array, devices: int) -> jax.Array:
+    """Partners come from blocks that lie on one device, however the batch is sharded.
+
+    A block has at least two images, so with no more images than devices it may lie on several.
+    """
+    count = len(images)
+    size = count // math.gcd(count, devices)
+    if size == 1:
+        size = next((each for each in range(2, count) if count % each == 0), count)
+    fractions, blocks = (each.reshape(-1, size, *each.shape[1:]) for each in (fractions, images))
+    return lax.collapse(jax.vmap(take)(blocks, partner_indices(fractions)), 0, 2)
 
 
 def _table_pass(

@@ -13,7 +13,6 @@ from jax import lax
 
 from aajax.ops.indexing import pack_bytes, take_one_hot
 from aajax.ops.kernels import mirrored_sources, warp
-from aajax.ops.sharding import on_each_shard
 from aajax.ops.shared_passes import Kernels, Pass, on_all_images, run_shared_passes
 from aajax.ops.shears import Extent, extent_of, fetch_by_shears
 from aajax.ops.steps import ParamTable, Steps, is_among
@@ -25,38 +24,36 @@ _LARGE_IMAGE = 128 * 128
 _GROUPS = 8
 
 
-def run_on_tpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
-    height, width = images.shape[1:3]
+def run_on_tpu(images: jax.Array, steps: Steps, params: ParamTable, devices: int = 1) -> jax.Array:
+    height, width = images.shape[-3:-1]
     pairs = zip(params.operations, params.by_shears, strict=True)
     sheared = [can and not isinstance(operation, Reflection) for operation, can in pairs]
     affines = params.affines[sheared].reshape(-1, 6).tolist()
     extent = extent_of(map(tuple, affines), height, width, REACH[params.interpolation])
-    where_drawn = _on_drawn_images if height * width >= _LARGE_IMAGE else on_all_images
+    # If the compiler split the groups' loop over devices, it could put collectives inside it.
+    in_groups = height * width >= _LARGE_IMAGE and devices == 1
+    where_drawn = _on_drawn_images if in_groups else on_all_images
     kernels = Kernels(partial(_warp, params, extent), _slide, _histogram, _look_up, where_drawn)
-    return run_shared_passes(images, steps, params, kernels)
+    return run_shared_passes(images, steps, params, kernels, devices)
 
 
 def _on_drawn_images(run: Pass, images: jax.Array, steps: Steps, flags: jax.Array) -> jax.Array:
     """Collects the flagged images in groups of an eighth of the batch, and runs only those."""
+    flatten = partial(lax.collapse, start_dimension=0, stop_dimension=flags.ndim)
+    originals, steps, flags = jax.tree.map(flatten, (images, steps, flags))
+    size = math.ceil(len(flags) / _GROUPS)
+    rank = jnp.where(flags, jnp.cumsum(flags, dtype=jnp.int32) - 1, -1)
 
-    def on_one_device(images: jax.Array, steps: Steps, flags: jax.Array) -> jax.Array:
-        flatten = partial(lax.collapse, start_dimension=0, stop_dimension=flags.ndim)
-        originals, steps, flags = jax.tree.map(flatten, (images, steps, flags))
-        size = math.ceil(len(flags) / _GROUPS)
-        rank = jnp.where(flags, jnp.cumsum(flags, dtype=jnp.int32) - 1, -1)
+    def run_group(group: jax.Array, results: jax.Array) -> jax.Array:
+        place = rank - group * size
+        members = lax.argmax(lax.iota(jnp.int32, size)[:, None] == place[None], 1, jnp.int32)
+        own_steps = jax.tree.map(lambda field: take_one_hot(field, members), steps)
+        done = jax.vmap(run)(take_one_hot(originals, members), own_steps)
+        is_member = ((place >= 0) & (place < size))[:, None, None, None]
+        return jnp.where(is_member, take_one_hot(done, place), results)
 
-        def run_group(group: jax.Array, results: jax.Array) -> jax.Array:
-            place = rank - group * size
-            members = jnp.argmax(lax.iota(jnp.int32, size)[:, None] == place[None], axis=1)
-            own_steps = jax.tree.map(lambda field: take_one_hot(field, members), steps)
-            done = jax.vmap(run)(take_one_hot(originals, members), own_steps)
-            is_member = ((place >= 0) & (place < size))[:, None, None, None]
-            return jnp.where(is_member, take_one_hot(done, place), results)
-
-        groups = (jnp.max(rank) + size) // size
-        return lax.fori_loop(jnp.int32(0), groups, run_group, originals).reshape(images.shape)
-
-    return on_each_shard(on_one_device)(images, steps, flags)
+    groups = (jnp.max(rank) + size) // size
+    return lax.fori_loop(jnp.int32(0), groups, run_group, originals).reshape(images.shape)
 
 
 def _warp(params: ParamTable, extent: Extent, image: jax.Array, step: Steps) -> jax.Array:

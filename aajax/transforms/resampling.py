@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from aajax.ops.each_shard import on_each_shard
 from aajax.ops.fusion import unfused
 from aajax.ops.indexing import gather, take
 from aajax.ops.pixel_format import as_floats, rounded_to
-from aajax.ops.sharding import on_each_shard
 from aajax.ops.warps import REACH
 from aajax.transforms.windows import Window
 
@@ -31,9 +31,9 @@ def resize_windows(images: jax.Array, window: Window, size: Size, interpolation:
         return jnp.zeros((len(images), *size, images.shape[-1]), images.dtype)
     if interpolation == "nearest":
         return jax.vmap(partial(_nearest, size=size))(images, window)
-    by_lines = partial(_by_lines, size=size, reach=REACH[interpolation])
+    by_lines = on_each_shard(partial(_by_lines, size=size, reach=REACH[interpolation]), size=size)
     by_products = jax.vmap(partial(_by_products, size=size, reach=REACH[interpolation]))
-    return lax.platform_dependent(images, window, cpu=on_each_shard(by_lines), default=by_products)
+    return lax.platform_dependent(images, window, cpu=by_lines, default=by_products)
 
 
 def _nearest(image: jax.Array, window: Window, size: Size) -> jax.Array:

@@ -120,13 +120,6 @@ def test_a_forecast_that_does_not_fit_says_what_to_lower(four_cpus_as_a_v4_8, mo
     assert "lower --micro-batch" in refusal(train("run", *four_cpus_as_a_v4_8), capsys)
 
 
-def test_the_papers_programs_lower_for_eight_tpu_cores():
-    command = [sys.executable, "-m", "tests.distributed.lowering"]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.splitlines()[-2:] == ["wrn-40-2: 8 x tpu", "resnet200: 8 x tpu"]
-
-
 def test_the_users_compiler_flags_stay_last(monkeypatch):
     monkeypatch.setenv("LIBTPU_INIT_ARGS", "--mine=1")
     prepare_compiler(tpu_named("v3-8"))

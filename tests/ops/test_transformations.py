@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import aajax
 from tests import pillow_reference as pillow
+from tests.lowerings import collectives
 from tests.ops.samples import (
     ALWAYS,
     IN_CI,
@@ -35,7 +36,6 @@ EVERY_KIND = random_chains(operations=KINDS)
 FEW = ("Rotate", "SamplePairing")
 POLICY = random_chains(operations=FEW)
 BATCHES = varied_images(32, 18, 16).reshape(4, 8, 18, 16, 3)
-COLLECTIVES = r"all-gather|all-to-all|all-reduce|collective-permute"
 
 axis_types = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
 
@@ -49,8 +49,8 @@ def fresh_jit(function, **options):
     return jax.jit(lambda *arguments: function(*arguments), **options)
 
 
-def by_pillow(images, key, policy=POLICY):
-    return pillow.replay(images, policy, aajax.draw(policy, key, len(images)))
+def by_pillow(images, key, policy=POLICY, blocks=1):
+    return pillow.replay_in_blocks(images, policy, aajax.draw(policy, key, len(images)), blocks)
 
 
 def one_by_one(batches=BATCHES):
@@ -135,7 +135,7 @@ def test_sharded_batch_stays_where_it_is(backend, axis_type, mesh_is_set):
         program = jax.jit(partial(augment, policy=EVERY_KIND)).lower(images, KEY).compile()
         result = program(images, KEY)
     assert result.sharding.is_equivalent_to(images.sharding, 4)
-    assert not re.search(COLLECTIVES, program.as_text())
+    assert not collectives(program.as_text())
     # Each shard is its own batch, so SamplePairing's partners come from it.
     choices = jax.device_get(aajax.draw(EVERY_KIND, KEY, 32))
     for shard, own in enumerate(np.reshape(np.asarray(result), BATCHES.shape)):
@@ -170,7 +170,10 @@ def test_vmap_over_a_sharded_axis(backend, axis_type):
     keys = sharded(KEYS, axis_type)
     with jax.set_mesh(batches.sharding.mesh):
         result = jax.jit(jax.vmap(augment))(batches, keys)
-    assert_array_equal(result, one_by_one())
+    expected = one_by_one()
+    if (backend, axis_type) == ("cuda", AxisType.Auto):  # either axis could be the sharded one
+        expected = np.stack(list(map(partial(by_pillow, blocks=4), BATCHES, KEYS)))
+    assert_array_equal(result, expected)
     assert result.sharding.is_equivalent_to(batches.sharding, 5)
 
 
@@ -231,7 +234,7 @@ def test_a_cpu_holds_no_second_copy_of_the_batch():
 def test_the_platform_chooses_the_backend(platform, branches):
     traced = fresh_jit(augment).trace(BATCHES[0], KEY, EVERY_KIND)
     program = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert ("call @_on_one_device" in program) == branches
+    assert ("stablehlo.sort" in program) == branches  # of the CPU's queue of steps
     assert bool(re.search(r"stablehlo\.(gather|scatter)", program)) == (platform != "tpu")
 
 
@@ -272,3 +275,20 @@ def test_x64_changes_no_bit(backend):
     expected = augment(images, KEY, policy)
     with jax.enable_x64():
         assert_array_equal(augment(images, KEY, policy), expected, strict=True)
+
+
+def test_a_step_that_ran_without_x64_runs_with_it():
+    policy = random_chains(length=1, operations=FEW)
+    step = fresh_jit(lambda images, key: jax.jit(aajax.augment)(images, policy, key))
+    for x64 in (False, True, False):
+        with jax.enable_x64(x64):
+            assert_array_equal(step(BATCHES[0], KEY), by_pillow(BATCHES[0], KEY, policy))
+
+
+def test_x64_may_be_on_for_only_a_part_of_a_step():
+    def step(images, key):
+        with jax.enable_x64():
+            return augment(images.astype(np.float64), key, always("FlipX")).astype(np.float32)
+
+    images = np.float32(BATCHES[0] / 255)
+    assert_array_equal(jax.jit(step)(images, KEY), images[:, :, ::-1])

@@ -1,16 +1,19 @@
 """The transforms give the same results inside JAX's transformations, and on every platform."""
 
 import re
+from collections import defaultdict
 from contextlib import nullcontext
-from copy import deepcopy
 
 import jax
 import numpy as np
 import pytest
+from jax.extend.mlir import ir
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from aajax import transforms as T
+from tests.lowerings import collectives, custom_calls
+from tests.ops.samples import random_chains
 from tests.transforms.samples import (
     CLASSES,
     EVERY,
@@ -28,7 +31,6 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 IN_CI = pytest.mark.integration
 IMAGES, KEYS = noise(), jax.random.split(KEY, 4)
-COLLECTIVES = r"all-gather|all-to-all|all-reduce|collective-permute"
 
 
 def chain_of(*parts):
@@ -48,11 +50,6 @@ RECIPES = {
     ),
 }
 each_recipe = pytest.mark.parametrize("recipe", RECIPES)
-
-
-def unused(prepare):
-    """JAX remembers a closed-over array's dtype, so a policy cannot serve with and without x64."""
-    return deepcopy(prepare)
 
 
 def mesh_of(axis_type, shape=(4, 1)):
@@ -105,7 +102,7 @@ def assert_stays_sharded(prepare, batch, axis_type, mesh_is_set):
     with jax.set_mesh(sharding.mesh) if mesh_is_set else nullcontext():
         program = jax.jit(prepare).lower(spread, KEY).compile()
         result = program(spread, KEY)
-    assert not re.search(COLLECTIVES, program.as_text())
+    assert not collectives(program.as_text())
     for name, value in result.items():
         assert value.sharding.is_equivalent_to(sharding, value.ndim), name
     assert_same(result, prepare(batch, KEY))
@@ -158,9 +155,7 @@ def test_mixing_with_an_odd_number_of_images_on_each_device(axis_type, count):
 def test_strict_promotion(name, x64):
     def lower(dtype):
         batch = batch_for(name, noise(dtype=dtype))
-        return (
-            jax.jit(unused(EVERY[name])).trace(batch, KEY).lower(lowering_platforms=("cpu", "tpu"))
-        )
+        return jax.jit(EVERY[name]).trace(batch, KEY).lower(lowering_platforms=("cpu", "tpu"))
 
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         for dtype in (np.uint8, np.float64) if x64 else (np.uint16, jax.numpy.bfloat16):
@@ -177,9 +172,33 @@ def test_strict_promotion(name, x64):
 @each_recipe
 def test_x64_changes_nothing(recipe):
     prepare, batch = RECIPES[recipe]
+    step = jax.jit(prepare)
+    expected = step(batch, KEY)
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"), jax.enable_x64():
-        result = jax.jit(unused(prepare))(batch, KEY)
-    assert_same(result, prepare(batch, KEY))
+        assert_same(step(batch, KEY), expected)
+
+
+@IN_CI
+def test_under_x64_a_tpu_gets_no_64_bit_operation_that_it_refuses():
+    policy = T.policy(random_chains(operations=("Rotate", "Equalize"), length=1))
+    prepare = chain_of(policy, "nearest crop", "hue")
+    with jax.enable_x64():
+        scene = annotated(noise((2, 128, 128, 3)))
+        wide = {key: x.astype(np.int64 if key == "mask" else float) for key, x in scene.items()}
+        traced = jax.jit(prepare).trace(wide, KEY)
+        module = traced.lower(lowering_platforms=("tpu",)).compiler_ir()
+    first_operands = defaultdict(set)
+
+    def record(operation):
+        if operation.operands:
+            first_operands[operation.name].add(str(operation.operands[0].type.element_type))
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(record)
+    assert "f64" in first_operands["stablehlo.multiply"]
+    assert first_operands["stablehlo.sort"] == {"f32"}
+    assert "i64" not in first_operands["stablehlo.reduce_window"]
+    assert not {"f64", "i64"} & first_operands["stablehlo.bitcast_convert"]
 
 
 @pytest.mark.parametrize(
@@ -211,7 +230,7 @@ def test_the_code_of_other_platforms_gives_the_same(platform, name, dtype):
     assert "platform_index" in program()
     with code_of(platform):
         result = EVERY[name](batch, KEY)
-        assert "custom_partitioning" not in program()
+        assert not custom_calls(jax.jit(lambda: EVERY[name](batch, KEY)).lower().as_text())
         assert name == "policy" or "platform_index" not in program()
     # A CPU rounds uint8 between the two passes of a bilinear resize, as Pillow does.
     assert_same(result, expected, levels=name in ("crop", "bicubic crop", "resize"))
@@ -250,6 +269,11 @@ def test_equal_transforms_share_their_compilations(caplog):
     with jax.log_compiles():
         prepare(second)
     assert not re.search("Compiling|tracing", caplog.text)
+
+
+def test_a_resized_image_has_no_gradient():
+    with pytest.raises(TypeError, match="no gradient with respect to the images"):
+        jax.grad(lambda images: EVERY["crop"](images, KEY).sum())(noise(dtype=np.float32))
 
 
 @IN_CI

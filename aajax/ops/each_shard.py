@@ -1,0 +1,125 @@
+"""Running code on each device's own images, under vmap and under any sharding.
+
+A loop over the images that drew an operation must be one device's own. If the compiler split it,
+the devices would exchange images inside it. While a step is traced, JAX does not always know how
+many devices will run it. So this is a primitive, and its code is traced when the step is lowered.
+That also spares tracing the code of the platforms that are not used.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
+
+from aajax.ops.batch import refuse_gradient
+from aajax.ops.cpu_partitioning import lower_for_each_cpu
+from aajax.ops.sharding import varying_alike
+
+ImageFunction = Callable[..., jax.Array]
+
+_each_shard = Primitive("aajax_each_shard")
+
+
+class _Call(NamedTuple):
+    function: ImageFunction  # of flat arguments
+    splits: bool
+    image_shape: tuple[int, ...]  # of one image of the result
+    x64: bool  # a step can be lowered outside the `jax.enable_x64` that it was traced in
+
+
+def on_each_shard(
+    function: ImageFunction, *, splits: bool = False, size: tuple[int, int] | None = None
+) -> ImageFunction:
+    """Runs `function` on each device's own images. The result has no gradient.
+
+    On one device, under pmap or a fully manual shard_map, and on Explicit mesh axes, it is known
+    which images those are. On Auto axes it is known only to the compiler, and `splits` decides.
+
+    Args:
+        function: takes NHWC images and pytrees of arrays with an item for each image, and returns
+            images of the same dtype. vmap does not transform it, but adds an axis in front of
+            every array, which `function` must accept.
+        splits: whether the compiler can split `function` over Auto axes. There it then gets the
+            whole batch, and the keyword `devices`, their number. Only a CPU can do without this.
+        size: the height and width of the result, if they are not those of the images.
+    """
+
+    def call(images: jax.Array, *others: Any) -> jax.Array:
+        structure: Any
+        leaves, structure = jax.tree.flatten(varying_alike((images, *others)))
+
+        def of_leaves(*leaves: jax.Array, **keywords: int) -> jax.Array:
+            return function(*structure.unflatten(leaves), **keywords)
+
+        image_shape = *(size or images.shape[-3:-1]), images.shape[-1]
+        x64 = jax.enable_x64.value
+        return _each_shard.bind(*leaves, call=_Call(of_leaves, splits, image_shape, x64))
+
+    return call
+
+
+def _lower(context: Any, *arguments: Any, call: _Call) -> Any:
+    [result], devices = context.avals_out, _devices_to_split_over(context)
+    function = call.function
+    with jax.enable_x64(call.x64):
+        if result.size == 0:  # from a vmap over nothing
+            function = partial(_empty, shape=result.shape)
+        elif result.sharding.mesh.explicit_axes:
+            function = partial(_on_explicit_axes, call=call)
+        elif devices > 1 and call.splits:
+            function = partial(function, devices=devices)
+        elif devices > 1:
+            return lower_for_each_cpu(function, devices, context, *arguments)
+        return mlir.lower_fun(function, multiple_results=False)(context, *arguments)
+
+
+def _devices_to_split_over(context: Any) -> int:
+    """The size of the program's mesh, without the axes that a shard_map has made manual."""
+    axes = context.module_context.axis_context
+    if isinstance(axes, mlir.ShardingContext):
+        return axes.num_devices
+    return math.prod(size for name, size in axes.mesh.shape.items() if name not in axes.manual_axes)
+
+
+def _empty(images: jax.Array, *_: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return jnp.zeros_like(images, shape=shape)
+
+
+def _on_explicit_axes(images: jax.Array, *others: jax.Array, call: _Call) -> jax.Array:
+    """A device gets whole images, even if their rows are sharded too."""
+    sharding = jax.typeof(images).sharding
+    by_image = PartitionSpec(*sharding.spec[:-3])
+    with jax.sharding.use_abstract_mesh(sharding.mesh):
+        on_one_shard = jax.shard_map(
+            partial(_each_shard.bind, call=call),  # the mesh may have Auto axes too
+            in_specs=by_image,
+            out_specs=by_image,
+            axis_names=set(sharding.mesh.explicit_axes),
+        )
+        return jax.reshard(on_one_shard(*jax.reshard((images, *others), by_image)), sharding.spec)
+
+
+def _add_axis(mapped: Any, arguments: Any, axes: Any, call: _Call) -> tuple[jax.Array, int | None]:
+    if all(axis is None for axis in axes):
+        return _each_shard.bind(*arguments, call=call), None
+    to_front = partial(
+        batching.bdim_at_front, size=mapped.size, mesh_axis=mapped.explicit_mesh_axis
+    )
+    return _each_shard.bind(*map(to_front, arguments, axes), call=call), 0
+
+
+def _result_type(images: Any, *_: Any, call: _Call) -> Any:
+    return images.update(shape=(*images.shape[:-3], *call.image_shape))
+
+
+_each_shard.def_impl(lambda *arguments, call: call.function(*arguments))
+_each_shard.def_abstract_eval(_result_type)
+ad.primitive_jvps[_each_shard] = refuse_gradient
+batching.fancy_primitive_batchers[_each_shard] = _add_axis
+mlir.register_lowering(_each_shard, _lower)

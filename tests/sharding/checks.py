@@ -1,0 +1,94 @@
+"""What the tests do in the process that has eight devices. These return facts, and assert none."""
+
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+import aajax
+from aajax import transforms as T
+from tests.lowerings import collectives, custom_calls, open_loops, operations
+from tests.ops.samples import random_chains, varied_images
+from tests.platforms import lowered_for
+from tests.sharding.ways import AUTO, EXPLICIT, WAYS, jit
+from tests.transforms.samples import EVERY, KEY, annotated, labeled, noise
+
+COUNT = 32
+
+
+class Exported(NamedTuple):
+    devices: int
+    custom_calls: set
+    operations: set
+
+
+class Ran(NamedTuple):
+    result: np.ndarray
+    collectives: list
+    open_loops: list
+
+
+@cache
+def policy_and_images(side, pairs):
+    """A warp and a table, which large images get in groups, and one of the cheap operations."""
+    names = "Rotate", "Equalize", "SamplePairing" if pairs else "Solarize"
+    policy = random_chains(rows=12, operations=names, length=1)
+    return policy, varied_images(COUNT, side, side, 3 if side == 32 else 1)
+
+
+def _export(spread, platform):
+    with spread.context:
+        exported = jax.export.export(spread.step, platforms=[platform])(spread.batch, KEY)
+    loaded = jax.export.deserialize(exported.serialize())
+    text = loaded.mlir_module()
+    return Exported(loaded.nr_devices, custom_calls(text), operations(text))
+
+
+def export_augment(way, side, pairs, platform):
+    policy, images = policy_and_images(side, pairs)
+    return _export(WAYS[way].spread(lambda x, k: aajax.augment(x, policy, k), images), platform)
+
+
+def export_every_transform(way, platform):
+    """With `apply` too, on masks, boxes and keypoints."""
+    mixing = EVERY["mixup"], EVERY["cutmix"]
+    policy = EVERY["policy"].policy
+
+    def step(batch, key):
+        scene, pairs = batch
+        choices = aajax.draw(policy, key, len(scene["image"]))
+        results = [each(scene, key) for each in EVERY.values() if each not in mixing]
+        results += [each(pairs, key) for each in (*mixing, T.choice(*mixing))]
+        return [*results, aajax.apply(scene, policy, choices)]
+
+    images = noise((COUNT, 14, 20, 3))
+    return _export(WAYS[way].spread(step, (annotated(images), labeled(images))), platform)
+
+
+def _run(spread_with, policy, images, platform):
+    with lowered_for(platform):
+        spread = spread_with(lambda x, k: aajax.augment(x, policy, k), images)
+        with spread.context:
+            program = spread.step.lower(spread.batch, KEY).compile()
+            result = np.asarray(program(spread.batch, KEY))
+    return Ran(result, collectives(program.as_text()), open_loops(program.as_text()))
+
+
+def run_augment(way, side, pairs, platform):
+    return _run(WAYS[way].spread, *policy_and_images(side, pairs), platform)
+
+
+def run_with_sharded_rows(is_explicit):
+    types = [EXPLICIT if is_explicit else AUTO] * 2
+    spread_with = jit((4, 2), *types, spec=("data", "model"))
+    return _run(spread_with, *policy_and_images(224, False), "tpu")
+
+
+def run_on_few_images(way, count, platform):
+    """Every image draws SamplePairing, and is of one color."""
+    policy = aajax.Policy.from_sub_policies([[("SamplePairing", 1.0, 9)]])
+    images = np.broadcast_to(
+        np.uint8(range(0, 20 * count, 20))[:, None, None, None], (count, 2, 2, 1)
+    )
+    return images, _run(WAYS[way].spread, policy, images, platform).result
