@@ -36,7 +36,8 @@ class Counts(NamedTuple):
     open_loops: float = 0
 
 
-def count_operations(stablehlo: str) -> Counts:
+def count_operations(stablehlo: str, devices: int = 1) -> Counts:
+    """For one of `devices`. Outside a shard_map, they are taken to share every array evenly."""
     with mlir.make_ir_context():
         module = ir.Module.parse(stablehlo)
         functions = {
@@ -45,26 +46,31 @@ def count_operations(stablehlo: str) -> Counts:
         }
 
         @cache
-        def of_function(name: str) -> Counts:
-            return of_region(functions[name].regions[0])
+        def of_function(name: str, sharers: int) -> Counts:
+            return of_region(functions[name].regions[0], sharers)
 
-        def of_region(region: Any) -> Counts:
-            return _total(of_operation(each.operation) for each in region.blocks[0].operations)
+        def of_region(region: Any, sharers: int) -> Counts:
+            operations = region.blocks[0].operations
+            return _total(of_operation(each.operation, sharers) for each in operations)
 
-        def of_operation(operation: Any) -> Counts:
+        def of_operation(operation: Any, sharers: int) -> Counts:
             name = _name(operation)
             if name == "call":
-                return of_function(ir.FlatSymbolRefAttr(operation.attributes["callee"]).value)
+                callee = ir.FlatSymbolRefAttr(operation.attributes["callee"]).value
+                return of_function(callee, sharers)
+            if name == "manual_computation":
+                return of_region(operation.regions[0], 1)
             if name in ("case", "if"):
-                return max(map(of_region, operation.regions), key=lambda each: each.written)
+                branches = (of_region(each, sharers) for each in operation.regions)
+                return max(branches, key=lambda each: each.written)
             if name != "while":
-                return _own_counts(operation)
-            body = of_region(operation.regions[1])
+                return _own_counts(operation, sharers)
+            body = of_region(operation.regions[1], sharers)
             if (trips := _trips(operation)) is None and (trips := _stated(operation)) is None:
                 return _total([body, Counts(open_loops=1)])
             return Counts(*(trips * each for each in body))
 
-        return of_function("main")
+        return of_function("main", devices)
 
 
 def count_kernels(hlo: str) -> float:
@@ -90,7 +96,7 @@ def count_kernels(hlo: str) -> float:
     return sum(of_computation(name) for is_entry, name, _ in found if is_entry)
 
 
-def _own_counts(operation: Any) -> Counts:
+def _own_counts(operation: Any, sharers: int) -> Counts:
     name, inputs, outputs = _name(operation), list(operation.operands), list(operation.results)
     if name in _FREE:
         return Counts()
@@ -102,9 +108,9 @@ def _own_counts(operation: Any) -> Counts:
         inputs, outputs = inputs[len(outputs) :], inputs[-len(outputs) :]
     return Counts(
         operations=1,
-        elements=sum(map(_elements, outputs)),
-        read=sum(_bytes(_before_views(each)) for each in inputs),
-        written=sum(map(_bytes, outputs)),
+        elements=sum(map(_elements, outputs)) / sharers,
+        read=sum(_bytes(_before_views(each)) for each in inputs) / sharers,
+        written=sum(map(_bytes, outputs)) / sharers,
         gathers=int(name == "gather"),
         scatters=int(name == "scatter"),
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-RELEASED = "4c6033e"
+RELEASED = "4ba45e2"
 ROOT = Path(__file__).resolve().parents[1]
 
 
