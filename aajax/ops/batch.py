@@ -79,7 +79,7 @@ def not_differentiable(images: jax.Array) -> jax.Array:
 
 
 @not_differentiable.defjvp
-def refuse_gradient(primals: Any, tangents: Any, **_: Any) -> Any:
+def refuse_gradient(primals: Any, tangents: Any) -> Any:
     raise TypeError(
         "aajax's operations have no gradient with respect to the images. "
         "Augment before the part that you differentiate, or pass "

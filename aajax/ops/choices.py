@@ -209,7 +209,7 @@ def log_gamma(key: jax.Array, alpha: float, shape: tuple[int, ...]) -> jax.Array
     normal, d = _as_normal(uniform[:6]), alpha + 2 / 3  # for alpha + 1, which the last line undoes
     cube = jnp.maximum(1 + normal / math.sqrt(9 * d), 1e-6) ** 3
     accepted = jnp.log(uniform[6:12]) < normal**2 / 2 + d * (1 - cube + jnp.log(cube))
-    first = jax.nn.one_hot(jnp.argmax(accepted, axis=0), 6, axis=0, dtype=cube.dtype)
+    first = jax.nn.one_hot(lax.argmax(accepted, 0, jnp.int32), 6, axis=0, dtype=cube.dtype)
     return jnp.log(d * jnp.sum(first * cube, axis=0)) + jnp.log(uniform[12]) / alpha
 
 

@@ -54,7 +54,7 @@ class _Queue(NamedTuple):
 
 
 def run_on_cpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
-    """Needs `on_each_shard`, or vmap would run every branch and sharding gather the batch."""
+    """Runs the steps on one device's images. Each vmap around it has put an axis in front."""
     flatten = partial(lax.collapse, start_dimension=0, stop_dimension=images.ndim - 3)
     originals, count = flatten(images), images.shape[-4]
     first = np.arange(len(originals), dtype=np.int32) // count * count  # vmap adds more batches

@@ -1,11 +1,10 @@
 """On Auto mesh axes, asking the compiler which images each CPU device has.
 
 `custom_partitioning` calls back into Python while the step compiles. A Cloud TPU refuses that, and
-such a step can be neither exported nor cached, so only a CPU uses it. Code that the compiler can
-split by itself, as a GPU's, takes a CPU at least nine times as long.
+such a step can be neither exported nor cached, so only a CPU uses it. A CPU needs it because its
+speed comes from a loop with real branches, which the compiler cannot split by itself.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,14 +24,14 @@ def lower_for_each_cpu(
 
     # All arrays cross as one row for each image, so that one sharding fits them all. It is that of
     # the marker, whose rows have one value, and so cannot be sharded themselves.
-    def on_one_device(marker: jax.Array, *rows: jax.Array) -> jax.Array:
-        own = marker.shape[:-1]
+    def on_rows(marker: jax.Array, *rows: jax.Array) -> jax.Array:
+        own, items = marker.shape[:-1], zip(rows, item_shapes, strict=True)
+        return function(*(each.reshape(*own, *shape) for each, shape in items)).reshape(*own, -1)
+
+    def on_one_device(*operands: jax.Array) -> jax.Array:
         # This is traced while compiling, when the caller's `jax.set_mesh` is still in force.
         with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
-            items = zip(rows, item_shapes, strict=True)
-            return function(*(each.reshape(*own, *shape) for each, shape in items)).reshape(
-                *own, -1
-            )
+            return on_rows(*operands)
 
     def partition(mesh: Mesh, operands: Any, _: Any) -> tuple[Any, ...]:
         sharding = operands[0].sharding
@@ -42,18 +41,17 @@ def lower_for_each_cpu(
         rows = [each.reshape(*batch, -1) for each in arrays]
         return partitioned(jnp.zeros((*batch, 1), bool), *rows).reshape(result.shape)
 
-    @custom_partitioning
-    def partitioned(marker: jax.Array, images: jax.Array, *_: jax.Array) -> jax.Array:
-        """Only says what the result looks like."""
-        return jnp.zeros_like(images, shape=(*batch, math.prod(result.shape[-3:])))
-
+    # custom_partitioning allows no closed-over constants, so the jit hides them.
+    partitioned = custom_partitioning(lambda *operands: jax.jit(on_rows)(*operands))
     shared = [f"batch{axis}" for axis in range(len(batch))]
     *of_operands, of_result = (ArrayMapping(*shared, f"row{n}") for n in range(len(arguments) + 2))
     partitioned.def_partition(
-        partition, sharding_rule=SdyShardingRule(tuple(of_operands), (of_result,))
+        partition,
+        sharding_rule=SdyShardingRule(tuple(of_operands), (of_result,)),
     )
-    # JAX names the devices only for a step whose trace has the call. Any that many will do.
-    with_devices = mlir.ShardingContext(devices, tuple(jax.devices("cpu")[:devices]))
+    # custom_partitioning needs a list of devices, which JAX provides only if it sees the call
+    # before lowering starts. Only the length of the list matters.
+    with_devices = mlir.ShardingContext(devices, (jax.devices("cpu")[0],) * devices)
     module = context.module_context.replace(axis_context=with_devices)
     lower = mlir.lower_fun(run, multiple_results=False)
     return lower(context.replace(module_context=module), *arguments)

@@ -8,6 +8,7 @@ That also spares tracing the code of the platforms that are not used.
 
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,32 +22,44 @@ from aajax.ops.batch import refuse_gradient
 from aajax.ops.cpu_partitioning import lower_for_each_cpu
 from aajax.ops.sharding import varying_alike
 
-ImageFunction = Callable[..., jax.Array]
+BatchFunction = Callable[..., jax.Array]
+
+# A step can be lowered outside the `with` blocks that it was traced in, so these are carried along.
+_SETTINGS: tuple[Any, ...] = (
+    jax.enable_x64,
+    jax.default_matmul_precision,
+    jax.numpy_dtype_promotion,
+    jax.numpy_rank_promotion,
+)
 
 _each_shard = Primitive("aajax_each_shard")
 
 
 class _Call(NamedTuple):
-    function: ImageFunction  # of flat arguments
-    splits: bool
+    function: BatchFunction  # of flat arguments
+    compiler_can_split: bool
     image_shape: tuple[int, ...]  # of one image of the result
-    x64: bool  # a step can be lowered outside the `jax.enable_x64` that it was traced in
+    settings: tuple[Any, ...]  # the values of `_SETTINGS`
 
 
 def on_each_shard(
-    function: ImageFunction, *, splits: bool = False, size: tuple[int, int] | None = None
-) -> ImageFunction:
+    function: BatchFunction,
+    *,
+    compiler_can_split: bool = False,
+    size: tuple[int, int] | None = None,
+) -> BatchFunction:
     """Runs `function` on each device's own images. The result has no gradient.
 
     On one device, under pmap or a fully manual shard_map, and on Explicit mesh axes, it is known
-    which images those are. On Auto axes it is known only to the compiler, and `splits` decides.
+    which images those are. On Auto axes it is known only to the compiler.
 
     Args:
         function: takes NHWC images and pytrees of arrays with an item for each image, and returns
             images of the same dtype. vmap does not transform it, but adds an axis in front of
             every array, which `function` must accept.
-        splits: whether the compiler can split `function` over Auto axes. There it then gets the
-            whole batch, and the keyword `devices`, their number. Only a CPU can do without this.
+        compiler_can_split: what to do on Auto axes. If True, `function` gets the whole batch and
+            the keyword `devices`, and the compiler splits its work over that many. If False, the
+            compiler is asked through `custom_partitioning`, which works only on a CPU.
         size: the height and width of the result, if they are not those of the images.
     """
 
@@ -58,8 +71,10 @@ def on_each_shard(
             return function(*structure.unflatten(leaves), **keywords)
 
         image_shape = *(size or images.shape[-3:-1]), images.shape[-1]
-        x64 = jax.enable_x64.value
-        return _each_shard.bind(*leaves, call=_Call(of_leaves, splits, image_shape, x64))
+        settings = tuple(each.value for each in _SETTINGS)
+        return _each_shard.bind(
+            *leaves, call=_Call(of_leaves, compiler_can_split, image_shape, settings)
+        )
 
     return call
 
@@ -67,12 +82,14 @@ def on_each_shard(
 def _lower(context: Any, *arguments: Any, call: _Call) -> Any:
     [result], devices = context.avals_out, _devices_to_split_over(context)
     function = call.function
-    with jax.enable_x64(call.x64):
+    with ExitStack() as stack:
+        for setting, value in zip(_SETTINGS, call.settings, strict=True):
+            stack.enter_context(setting(value))
         if result.size == 0:  # from a vmap over nothing
             function = partial(_empty, shape=result.shape)
         elif result.sharding.mesh.explicit_axes:
             function = partial(_on_explicit_axes, call=call)
-        elif devices > 1 and call.splits:
+        elif devices > 1 and call.compiler_can_split:
             function = partial(function, devices=devices)
         elif devices > 1:
             return lower_for_each_cpu(function, devices, context, *arguments)
@@ -101,6 +118,8 @@ def _on_explicit_axes(images: jax.Array, *others: jax.Array, call: _Call) -> jax
             in_specs=by_image,
             out_specs=by_image,
             axis_names=set(sharding.mesh.explicit_axes),
+            # The check would refuse loops in a user's operation. A shard_map around this needs it.
+            check_vma=bool(sharding.mesh.manual_axes),
         )
         return jax.reshard(on_one_shard(*jax.reshard((images, *others), by_image)), sharding.spec)
 
@@ -118,8 +137,8 @@ def _result_type(images: Any, *_: Any, call: _Call) -> Any:
     return images.update(shape=(*images.shape[:-3], *call.image_shape))
 
 
-_each_shard.def_impl(lambda *arguments, call: call.function(*arguments))
+_each_shard.def_impl(lambda *arguments, call: call.function(*arguments))  # with jit disabled
 _each_shard.def_abstract_eval(_result_type)
-ad.primitive_jvps[_each_shard] = refuse_gradient
+ad.primitive_jvps[_each_shard] = lambda primals, tangents, call: refuse_gradient(primals, tangents)
 batching.fancy_primitive_batchers[_each_shard] = _add_axis
 mlir.register_lowering(_each_shard, _lower)

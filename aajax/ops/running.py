@@ -34,8 +34,8 @@ def run_on_this_platform(images: jax.Array, steps: Steps, params: ParamTable) ->
         images,
         steps,
         cpu=on_each_shard(partial(run_on_cpu, params=params)),
-        tpu=on_each_shard(partial(run_on_tpu, params=params), splits=True),
-        default=on_each_shard(partial(run_on_gpu, params=params), splits=True),
+        tpu=on_each_shard(partial(run_on_tpu, params=params), compiler_can_split=True),
+        default=on_each_shard(partial(run_on_gpu, params=params), compiler_can_split=True),
     )
 
 
@@ -91,13 +91,16 @@ def _run(
         return jax.vmap(lambda x: _run(x, policy, choices, fill, params, backend), 1, 1)(images)
     if images.ndim == 3:
         return _run(images[None], policy, choices, fill, params, backend)[0]
-    plan = partial(plan_steps, images.shape, params=params)
-    steps = on_auto_axes(plan, like=images, leading=1)(policy, choices, fill)
-    # Inside shard_map, a loop's input must vary by device as its output does.
-    images, steps = varying_alike((images, steps))
-    if choices.mixing is None:
+
+    def plan(policy: Policy, choices: Choices, fill: jax.Array) -> tuple[Steps, jax.Array | None]:
+        return plan_steps(images.shape, policy, choices, fill, params), choices.mixing
+
+    steps, mixing = on_auto_axes(plan, like=images, leading=1)(policy, choices, fill)
+    if mixing is None:
         return backend(images, steps, params)
-    return _mix_chains(images, steps, choices.mixing, params, backend)
+    # Inside shard_map, a loop's input must vary by device as its output does.
+    images, steps, mixing = varying_alike((images, steps, mixing))
+    return _mix_chains(images, steps, mixing, params, backend)
 
 
 def _mix_chains(

@@ -94,9 +94,10 @@ def _mapped(function: Callable[..., jax.Array], axes: int) -> Callable[..., jax.
 
 
 def _partners(fractions: jax.Array, images: jax.Array, devices: int) -> jax.Array:
-    """Partners come from blocks that lie on one device, however the batch is sharded.
+    """Partners come from the same block of the batch.
 
-    A block has at least two images, so with no more images than devices it may lie on several.
+    Any way of sharding the batch by example keeps a block on one device. The exception is a number
+    of images that divides `devices`, because a block must have at least two.
     """
     count = len(images)
     size = count // math.gcd(count, devices)

@@ -20,7 +20,7 @@ def register_policy(cls: PolicyClass) -> PolicyClass:
     static_names = [field.name for field in fields(cls) if field.name not in _LEAVES]
 
     def flatten(policy: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-        leaves = [(jax.tree_util.GetAttrKey(n), _narrowed(getattr(policy, n))) for n in _LEAVES]
+        leaves = [(jax.tree_util.GetAttrKey(n), _new_view(getattr(policy, n))) for n in _LEAVES]
         return leaves, tuple(getattr(policy, name) for name in static_names)
 
     jax.tree_util.register_pytree_with_keys(
@@ -35,17 +35,17 @@ def register_policy(cls: PolicyClass) -> PolicyClass:
     return cls
 
 
-def _narrowed(leaf: Any) -> Any:
-    """The probabilities are float64, so that a file keeps every digit, and JAX gets float32.
+def _new_view(leaf: Any) -> Any:
+    """Lets a step that closes over a policy run both without x64 and with it.
 
-    JAX remembers how it narrowed a NumPy array that a step closed over. If that array were float64,
-    a step that had run without x64 would fail to compile with it.
+    JAX caches its float32 form of a float64 array by the array's identity. With x64 it then passes
+    that form where float64 is expected, and the step fails to lower. A new view is in no cache.
     """
-    is_wide = isinstance(leaf, np.ndarray) and leaf.dtype == np.float64
-    return leaf.astype(np.float32) if is_wide else leaf
+    return leaf.view() if isinstance(leaf, np.ndarray) else leaf
 
 
 def _to_bytes(static: tuple[Any, ...]) -> bytes:
+    """`static` holds the other fields of `Policy`, in their order."""
     scale, bins, draws, operations, custom, sampling = static
     if custom:
         raise InputError(

@@ -81,7 +81,7 @@ def random_window(
         jnp.round(jnp.sqrt(each)).astype(jnp.int32) for each in (pixels / ratio, pixels * ratio)
     )
     fits = in_range(heights - 1, limit[0]) & in_range(widths - 1, limit[1])
-    is_first = jax.nn.one_hot(jnp.argmax(fits, axis=0), _TRIES, axis=0, dtype=bool)
+    is_first = jax.nn.one_hot(lax.argmax(fits, 0, jnp.int32), _TRIES, axis=0, dtype=bool)
     height, width = (jnp.where(is_first, each, 0).max(axis=0) for each in (heights, widths))
     top, left = pick(drawn[-3], size[0] - height + 1), pick(drawn[-2], size[1] - width + 1)
     found = zip((top, left, height, width), fallback, strict=True)

@@ -188,6 +188,44 @@ def test_every_image_draws_its_own_sub_policy(backend, axis_type):
     assert len({shard.tobytes() for shard in white.reshape(4, -1)}) == 4
 
 
+def own_policy(function):
+    return aajax.Policy.from_sub_policies([[(aajax.Operation("Own", function), 1.0, 9)]])
+
+
+@axis_types
+@on_backends(cpu=ALWAYS, tpu=ALWAYS)
+def test_a_users_operation_may_branch_in_a_sharded_step(backend, axis_type):
+    def blacken(image, value):
+        return jax.lax.cond(value > 0.5, lambda: jnp.zeros(image.shape, image.dtype), lambda: image)
+
+    assert not np.any(augment(sharded(BATCHES[0], axis_type), KEY, own_policy(blacken)))
+
+
+@axis_types
+def test_a_users_faulty_operation_is_named_in_a_sharded_step(axis_type):
+    with pytest.raises((TypeError, ValueError), match="Own"):
+        augment(sharded(BATCHES[0], axis_type), KEY, own_policy(lambda image, _: image[1:]))
+
+
+def test_a_users_operation_gets_the_settings_around_the_call():
+    policy = own_policy(lambda image, _: (image @ jnp.eye(3)).astype(np.uint8))
+
+    def step(images):
+        with jax.default_matmul_precision("highest"):
+            return augment(images, KEY, policy)
+
+    assert "HIGHEST" in jax.jit(step).lower(BATCHES[0]).as_text()
+
+
+@IN_CI
+def test_augmix_takes_choices_that_are_sharded_otherwise():
+    policy = aajax.Policy.from_sub_policies([[("Invert", 0.5, 0)]], draws=2, sampling={"chains": 2})
+    choices = aajax.draw(policy, KEY, 8)
+    spread = partial(sharded, axis_type=AxisType.Explicit, shape=(2, 2))
+    result = aajax.apply(spread(BATCHES[0]), policy, spread(choices, spec=("model",)))
+    assert_array_equal(result, aajax.apply(BATCHES[0], policy, choices))
+
+
 def test_keys_and_policies_share_one_trace():
     traces = []
 

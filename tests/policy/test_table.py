@@ -71,3 +71,8 @@ def test_without_keeps_every_sub_policy_its_turn():
 def test_wrong_tables_are_refused(rows, options, error, message):
     with pytest.raises(error, match=message):
         Policy.from_sub_policies(rows, **options)
+
+
+def test_a_policy_keeps_every_digit_as_a_pytree():
+    policy = Policy.from_sub_policies([[("Invert", 1 / 3, 0)]])
+    assert jax.tree.map(lambda leaf: leaf, policy).sub_policies == [[("Invert", 1 / 3, 0)]]
