@@ -1,10 +1,18 @@
-"""What version 0.1.0 (commit 4c6033e) wrote, with the commands that made it from stripes.npz."""
+"""What the releases wrote, with the commands that made it.
 
+Commit 4c6033e wrote format 1, and commit 4ba45e2 format 2, both on four CPU devices. Of format 2,
+`unfinished` has each search as it was after half of its trials. To keep them small, they have no
+report, no controller and only their last checkpoint, and the path of their weights is relative.
+"""
+
+import json
 import shutil
 from pathlib import Path
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASED = FIXTURES / "format_1"
+FORMAT_2 = FIXTURES / "format_2"
+FORMAT_2_COMMANDS = json.loads((FORMAT_2 / "commands.json").read_text())
 
 _SEARCH = ["search", "--dataset=stripes.npz", "--samples-per-update=4", "--child-epochs=30"]
 COMMANDS = {
@@ -38,7 +46,7 @@ def copy_workdir(name, target):
     return shutil.copytree(RELEASED / WORKDIRS[name], target)
 
 
-def copy_everything(folder):
+def copy_everything(folder, release=RELEASED):
     """Makes `folder` the working directory in which those commands ran."""
-    shutil.copytree(RELEASED, folder, dirs_exist_ok=True)
+    shutil.copytree(release, folder, dirs_exist_ok=True)
     shutil.copy(FIXTURES / "stripes.npz", folder)
