@@ -14,8 +14,8 @@ import jax
 from measuring import medians
 
 import aajax
+from aajax.data.batches.reduced import search_data
 from aajax.data.load import load_dataset
-from aajax.data.reduced import search_data
 from aajax.distributed.devices import Cluster, copy_to_each, use_every_core
 from aajax.runs.progress import Progress
 from aajax.search.children import Score

@@ -15,9 +15,9 @@ import numpy as np
 from PIL import Image
 from scipy.stats import spearmanr
 
-from aajax.data.crops import CenterCrop
+from aajax.data.batches.crops import CenterCrop
 from aajax.data.load import load_dataset
-from aajax.data.splits import hold_out
+from aajax.data.splits.cuts import hold_out
 from aajax.distributed.hardware import find_cluster
 from aajax.policy.table import Policy
 from aajax.runs.progress import PrintedProgress

@@ -26,13 +26,14 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from aajax.data import files, stream
-from aajax.data.listing import find_images
+from aajax.data.batches import stream
+from aajax.data.batches.stream import train_batches
+from aajax.data.decoding import files
+from aajax.data.decoding.pixels import decode
 from aajax.data.load import load_dataset
-from aajax.data.manifest import Manifest
-from aajax.data.pixels import decode
-from aajax.data.splits import hold_out
-from aajax.data.stream import train_batches
+from aajax.data.sources.listing import find_images
+from aajax.data.splits.cuts import hold_out
+from aajax.data.splits.manifest import Manifest
 from aajax.distributed.devices import CORES
 
 IMAGE_SIZE = 224

@@ -30,9 +30,9 @@ from PIL import Image
 
 import aajax
 from aajax import transforms as T
+from aajax.data.batches.reduced import SearchData, search_data
 from aajax.data.dataset import Examples
 from aajax.data.load import load_dataset
-from aajax.data.reduced import SearchData, search_data
 from aajax.distributed.devices import Cluster
 from aajax.interop import PillowTransform
 from aajax.policy.operations import REGISTRY

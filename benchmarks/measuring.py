@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 from contenders import Run, seconds_a_call
 
+from aajax.data.batches.stream import evaluation_batches
 from aajax.data.load import load_dataset
-from aajax.data.stream import evaluation_batches
 
 ROUNDS = 15
 

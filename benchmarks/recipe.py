@@ -21,10 +21,10 @@ from folder_pipeline import link_dataset
 from race import Entrant, add_race_flags, print_results, race
 from recipe_contenders import BATCH_SIZE, BATCHES_A_CALL, CONTENDERS, POLICY
 
-from aajax.data.crops import center_crop
-from aajax.data.files import read_file
-from aajax.data.listing import find_images
-from aajax.data.pixels import decode
+from aajax.data.batches.crops import center_crop
+from aajax.data.decoding.files import read_file
+from aajax.data.decoding.pixels import decode
+from aajax.data.sources.listing import find_images
 
 LINKED_FILES = 10_000
 TURN_SECONDS = 1.0  # long, because loaders deliver their batches in bursts

@@ -60,8 +60,8 @@ def with_aajax(job: Job, reuse: bool = False) -> Batches:
     import jax
 
     from aajax import transforms as T
+    from aajax.data.batches.stream import train_batches
     from aajax.data.load import load_dataset
-    from aajax.data.stream import train_batches
 
     by_core = device_a_core()
     crop, *others = aajax_steps().values()

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import spearmanr
 
+from aajax.data.batches.reduced import search_data
 from aajax.data.load import load_dataset
-from aajax.data.reduced import search_data
 from aajax.distributed.devices import Cluster, use_every_core
 from aajax.policy.table import Policy
 from aajax.runs.progress import Progress

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from aajax.checks import checked_count
 from aajax.cli.flags import NUMBER, POLICY_HELP
 from aajax.files import as_path
 from aajax.ops.batch import MAX_SIDE
@@ -12,7 +13,6 @@ from aajax.policy.file import POLICY_FILE
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.scales import SCALES
 from aajax.runs.config import CONFIG_FILE
-from aajax.runs.numbers import check_range
 
 
 def add_show_flags(parser: ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_show_flags(parser: ArgumentParser) -> None:
 
 def run_show(policy: str, scale: str | None, image_size: int | None, progress: object) -> str:
     table = load_policy(policy, scale)
-    side = None if image_size is None else check_range("image_size", image_size, 1, MAX_SIDE)
+    side = None if image_size is None else checked_count("image_size", image_size, 1, MAX_SIDE)
     size = None if side is None else (side, side)
     text = as_text(table.sub_policies, table.scale, table.bins, table.draws, size, table.sampling)
     folder = as_path(policy).parent if as_path(policy).name == POLICY_FILE else as_path(policy)

@@ -7,7 +7,7 @@ from typing import Any
 
 from aajax.cli import flags
 from aajax.cli.flags import NUMBER
-from aajax.data.crops import CROPS
+from aajax.data.batches.crops import CROPS
 from aajax.data.names import shortened
 from aajax.ops.warps import INTERPOLATIONS
 from aajax.train import TrainedModel, train

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aajax.data.depth import EIGHT_BITS, PixelScale
-from aajax.data.hashes import hash_pixels, hash_rows
+from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
+from aajax.data.decoding.pixels import Picture, to_array, to_picture
 from aajax.data.names import printable
-from aajax.data.pixels import Picture, to_array, to_picture
+from aajax.data.splits.hashes import hash_pixels, hash_rows
 
 NONE = "none"  # as the name of a column: there is no such column, whatever the headers say
 
@@ -25,30 +24,6 @@ NONE = "none"  # as the name of a column: there is no such column, whatever the 
 class Examples(NamedTuple):
     images: np.ndarray  # NHWC: uint8, uint16 from 0 to 65535, or float32 from 0 to 1
     labels: np.ndarray  # int32: N classes, or (N, classes) of 0 and 1 for several labels an image
-
-
-class TableOptions(NamedTuple):
-    """How to read a table of labels. What is None follows from its headers and cells."""
-
-    file_column: str | None = None
-    label_column: str | Sequence[str] | None = None
-    group_column: str | None = None
-    split_column: str | None = None
-    label_separator: str | None = None
-    multi_label: bool | None = None
-
-    def given(self) -> list[str]:
-        return [name for name, value in self._asdict().items() if value is not None]
-
-
-class LoadOptions(NamedTuple):
-    """The arguments of `load_dataset` that every source receives."""
-
-    data_dir: str | os.PathLike[str] | None = None
-    skip_unreadable: bool = False
-    table: TableOptions = TableOptions()
-    bands: int | None = None
-    scale: PixelScale | None = None
 
 
 class Store(ABC):

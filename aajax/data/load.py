@@ -6,11 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from aajax.data.dataset import NONE, Dataset, LoadOptions, TableOptions, spread
-from aajax.data.depth import PixelScale, white_of
+from aajax.data.dataset import NONE, Dataset
 from aajax.data.names import shortened
+from aajax.data.options import LoadOptions, TableOptions
 from aajax.data.sources import arrays, demo, folder, huggingface, npz, paper, spreadsheet, tfds
 from aajax.errors import InputError
 
@@ -33,30 +31,16 @@ SOURCES = (
     npz,
 )
 _TABLES = (spreadsheet, huggingface)
-_PROBED_FOR_COLOR = 16  # images of each split
 
 
-def load_dataset(
-    data: Data,
-    data_dir: str | os.PathLike[str] | None = None,
-    skip_unreadable: bool = False,
-    *,
-    bands: int | None = None,
-    scale: PixelScale | None = None,
-    **table: Any,
-) -> Dataset:
+def load_dataset(data: Data, **keywords: Any) -> Dataset:
     """Loads a dataset.
 
     Args:
         data: one of `NAMES`; `tfds:NAME`; the path of a folder, a table or an .npz file; an
             `(images, labels)` pair; or a dict of such pairs by split. A name wins over a path
             that is spelled the same.
-        data_dir: where named datasets are kept. The default is `$TFDS_DATA_DIR`, or else
-            `~/tensorflow_datasets`.
-        skip_unreadable: whether to leave out image files that cannot be read.
-        bands: how many channels the images have that are not alpha. By default the data tells.
-        scale: a trained model's scale for the pixel values. By default it is measured.
-        **table: the fields of `TableOptions`, which name the columns of a table.
+        **keywords: the fields of `LoadOptions`.
 
     Returns:
         The splits that the data has. Only the datasets in `NAMES` get those names, so it is safe
@@ -70,9 +54,9 @@ def load_dataset(
         >>> len(dataset.train), dataset.image_shape
         (200, (28, 28))
     """
-    options = LoadOptions(data_dir, skip_unreadable, TableOptions(**table), bands, scale)
+    options = LoadOptions(**keywords)
     if not isinstance(data, os.PathLike) and (dataset := _load(data, options)):
-        if isinstance(data, str) and not data_dir and os.path.isdir(data):  # noqa: PTH112
+        if isinstance(data, str) and not options.data_dir and os.path.isdir(data):  # noqa: PTH112
             note = f"Using aajax's own {data} dataset. For the folder here, write ./{data}."
             return replace(dataset, notes=(note, *dataset.notes))
         return dataset
@@ -91,38 +75,16 @@ def _load(data: object, options: LoadOptions) -> Dataset | None:
     source = next((source for source in SOURCES if source.accepts(data)), None)
     if source is None:
         return None
-    for name in options.table.given() if source not in _TABLES else ():
-        if name != "multi_label" and (name, getattr(options.table, name)) != ("group_column", NONE):
+    for name in options.given(TableOptions) if source not in _TABLES else ():
+        if name != "multi_label" and (name, getattr(options, name)) != ("group_column", NONE):
             raise InputError(
                 f"`{name}` is for a table of labels, such as a CSV or Parquet file, and `data` is "
                 "not one."
             )
-    dataset: Dataset = source.load(data, options)
-    if options.table.multi_label and not dataset.multi_label:
-        raise InputError(
-            f"`multi_label=True`, but {dataset.name} can give an image only one label. Use a "
-            "table, or labels of shape (images, classes)."
-        )
-    if (options.bands, dataset.channels) == (1, 3):  # Gray files are read as RGB.
-        if _has_color(dataset):
-            raise InputError(
-                f"`bands=1`, but {dataset.name} has color images. Convert them to gray, or leave "
-                "`bands` out."
-            )
-    elif options.bands not in (None, dataset.channels) and dataset.channels in (1, 3):
-        raise InputError(f"the images of {dataset.name} do not have {options.bands} bands.")
+    dataset = options.apply(source.load(data, options))
     if dataset.scale.limits:
         return replace(dataset, notes=(*dataset.notes, dataset.scale.describe()))
     return dataset
-
-
-def _has_color(dataset: Dataset) -> bool:
-    noise = white_of(dataset.scale.dtype) / 64  # Lossy formats tint gray a little.
-    return any(
-        np.ptp(split.image(index), axis=2).max() > noise
-        for split in dataset.splits.values()
-        for index in spread(np.arange(len(split)), _PROBED_FOR_COLOR)
-    )
 
 
 def _existing_path(text: str) -> Path:

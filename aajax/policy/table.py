@@ -66,7 +66,7 @@ class Policy:
     # An Operation equals its name, so without this field jit could not tell a user's "Rotate" from
     # the built-in one.
     custom: tuple[Operation, ...]
-    sampling: Sampling = Sampling()  # noqa: RUF009
+    sampling: Sampling = Sampling()
 
     @classmethod
     def from_sub_policies(

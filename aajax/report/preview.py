@@ -10,12 +10,13 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from aajax.data.crops import center_crop
-from aajax.data.depth import PixelScale
-from aajax.data.file_scale import Depth, scale_of_files
-from aajax.data.files import read_file
-from aajax.data.pixels import Picture, UnreadableImageError, to_array
-from aajax.data.samples import as_picture, has_band_as_alpha, read_samples
+from aajax.checks import checked_count
+from aajax.data.batches.crops import center_crop
+from aajax.data.decoding.depth import PixelScale
+from aajax.data.decoding.file_scale import Depth, scale_of_files
+from aajax.data.decoding.files import read_file
+from aajax.data.decoding.pixels import Picture, UnreadableImageError, to_array
+from aajax.data.decoding.samples import as_picture, has_band_as_alpha, read_samples
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, write_atomically
 from aajax.ops.augment import augment
@@ -23,7 +24,6 @@ from aajax.policy.display import in_units
 from aajax.policy.table import Policy
 from aajax.report.pictures import Display, through_sub_policy
 from aajax.runs.arguments import check_arguments
-from aajax.runs.numbers import check_range
 from aajax.transforms.preprocessing import require_fit
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ def preview(
     draws = (3 if len(paths) == 1 else 1) if draws is None else draws
     check_arguments({"seed": seed, "draws": draws})
     if image_size is not None:
-        check_range("image_size", image_size, 1, MAX_SIDE)
+        checked_count("image_size", image_size, 1, MAX_SIDE)
     if missing := [number for number in numbers if not 0 <= number < count]:
         raise InputError(f"there is no sub-policy {missing[0]}; they are 0 to {count - 1}")
     if (rows := draws * len(paths)) > MAX_ROWS or len(numbers) > MAX_COLUMNS:

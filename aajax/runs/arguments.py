@@ -9,12 +9,14 @@ from typing import Any
 import flax.linen as nn
 import numpy as np
 
-from aajax.data.dataset import Dataset, TableOptions
-from aajax.data.depth import EIGHT_BITS, PixelScale
+from aajax.checks import checked_count, invalid, is_number
+from aajax.data.dataset import Dataset
+from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
 from aajax.data.load import load_dataset
+from aajax.data.options import DataOptions
 from aajax.data.sources.paper import NAMES as PAPER_NAMES
 from aajax.data.sources.paper import dummy_dataset
-from aajax.runs.numbers import check_range, invalid, is_number
+from aajax.options import declared_options
 
 Arguments = dict[str, Any]  # those that the user gave, by name
 
@@ -64,10 +66,8 @@ def dataset_for(arguments: Arguments, scale: PixelScale | None = None) -> Datase
     data: Any = arguments.get("data")
     if arguments.get("compile_only") and isinstance(data, str) and data in PAPER_NAMES:
         return dummy_dataset(data)
-    table = {name: arguments.get(name) for name in TableOptions._fields}
-    skip_unreadable = arguments.get("skip_unreadable", False)
-    data_dir, bands = arguments.get("data_dir"), arguments.get("bands")
-    return load_dataset(data, data_dir, skip_unreadable, bands=bands, scale=scale, **table)
+    names = (name for name, _ in declared_options(DataOptions))
+    return load_dataset(data, scale=scale, **{n: arguments[n] for n in names if n in arguments})
 
 
 def dataset_as_stored(
@@ -108,7 +108,7 @@ def is_custom(name: object) -> bool:
 
 def _checked(name: str, value: Any) -> Any:
     if name in _WHOLE_NUMBERS:
-        return check_range(name, value, *_WHOLE_NUMBERS[name])
+        return checked_count(name, value, *_WHOLE_NUMBERS[name])
     if name in _RATES:
         if not (is_number(value) and 0 <= value < 1e100):
             raise invalid(name, "a number of 0 or more", value)

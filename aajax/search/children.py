@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple, Self
 import jax
 import numpy as np
 
-from aajax.data.balance import balanced_order
-from aajax.data.reduced import SearchData
+from aajax.data.batches.balance import balanced_order
+from aajax.data.batches.reduced import SearchData
 from aajax.distributed.devices import Cluster, copy_to_each, spread_over
 from aajax.distributed.hosts import from_every_host
 from aajax.policy.table import Policy

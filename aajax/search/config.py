@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from aajax.data.sources.paper import REDUCED_SIZES
-from aajax.data.splits import MAX_HELD_OUT
+from aajax.data.splits.cuts import MAX_HELD_OUT
 from aajax.errors import InputError
 from aajax.policy.operations import PAPER_OPERATIONS, Operation, operation_set
 from aajax.runs.arguments import Arguments, is_custom, name_of

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from aajax.data.balance import is_uneven
+from aajax.data.batches.balance import is_uneven
 from aajax.policy.load import load_policy
 from aajax.policy.published import PUBLISHED
 from aajax.policy.table import Policy

@@ -10,9 +10,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from aajax.data.batches.reduced import SearchData
+from aajax.data.batches.stream import channel_statistics
 from aajax.data.dataset import Split
-from aajax.data.reduced import SearchData
-from aajax.data.stream import channel_statistics
 from aajax.distributed.devices import Cluster
 from aajax.distributed.forecast import flops_of
 from aajax.distributed.hosts import on_leader

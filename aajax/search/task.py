@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from aajax.data.balance import is_uneven
+from aajax.data.batches.balance import is_uneven
+from aajax.data.batches.reduced import SearchData, search_data
 from aajax.data.dataset import Dataset
-from aajax.data.depth import PixelScale
-from aajax.data.reduced import SearchData, search_data
+from aajax.data.decoding.depth import PixelScale
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.runs.arguments import Arguments, dataset_as_stored

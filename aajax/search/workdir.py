@@ -11,10 +11,10 @@ import jax
 import msgspec
 import numpy as np
 
-from aajax.data.balance import strata
-from aajax.data.depth import EIGHT_BITS, PixelScale
-from aajax.data.reduced import SearchData
-from aajax.data.splits import stratified_order
+from aajax.data.batches.balance import strata
+from aajax.data.batches.reduced import SearchData
+from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
+from aajax.data.splits.cuts import stratified_order
 from aajax.distributed.hosts import arrays_from_leader
 from aajax.errors import InputError, first_line
 from aajax.files import read_limited

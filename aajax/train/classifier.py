@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from aajax.data.crops import CenterCrop
+from aajax.data.batches.crops import CenterCrop
+from aajax.data.batches.stream import evaluation_batches
 from aajax.data.dataset import Split
-from aajax.data.depth import EIGHT_BITS, Extent, PixelScale, rounded, too_dark
-from aajax.data.files import read_file
-from aajax.data.pixels import Picture, UnreadableImageError, to_array, to_picture
-from aajax.data.samples import Samples, as_picture, read_samples
-from aajax.data.stream import evaluation_batches
+from aajax.data.decoding.depth import EIGHT_BITS, Extent, PixelScale, rounded, too_dark
+from aajax.data.decoding.files import read_file
+from aajax.data.decoding.pixels import Picture, UnreadableImageError, to_array, to_picture
+from aajax.data.decoding.samples import Samples, as_picture, read_samples
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.files import PathLike

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from aajax.data.crops import CROPS, CenterCrop
-from aajax.data.depth import EIGHT_BITS, PixelScale
+from aajax.data.batches.crops import CROPS, CenterCrop
+from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
 from aajax.models.pretrained import ModelCard
 from aajax.models.registry import family
 from aajax.runs.arguments import is_custom

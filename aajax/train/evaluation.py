@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from aajax.data.balance import is_uneven
+from aajax.data.batches.balance import is_uneven
+from aajax.data.batches.stream import fingerprint
 from aajax.data.dataset import NONE, Dataset, Split, spread
-from aajax.data.depth import EIGHT_BITS, PixelScale, too_dark
+from aajax.data.decoding.depth import EIGHT_BITS, PixelScale, too_dark
 from aajax.data.load import Data
-from aajax.data.manifest import Manifest
 from aajax.data.names import counted, some
-from aajax.data.splits import evaluation_split
-from aajax.data.stream import fingerprint
+from aajax.data.splits.cuts import evaluation_split
+from aajax.data.splits.manifest import Manifest
 from aajax.distributed.devices import use_every_core
 from aajax.errors import InputError
 from aajax.files import PathLike

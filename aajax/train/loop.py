@@ -9,8 +9,8 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from aajax.data.batches.stream import Batches, train_batches
 from aajax.data.dataset import Examples, Split
-from aajax.data.stream import Batches, train_batches
 from aajax.distributed import preemption
 from aajax.distributed.hosts import on_leader
 from aajax.errors import DivergedError, InputError, PreemptedError

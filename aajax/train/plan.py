@@ -9,10 +9,10 @@ from typing import Self
 import flax.linen as nn
 import numpy as np
 
-from aajax.data.balance import is_uneven
+from aajax.data.batches.balance import is_uneven
+from aajax.data.batches.stream import channel_statistics
 from aajax.data.dataset import Dataset, Split
-from aajax.data.splits import hold_out
-from aajax.data.stream import channel_statistics
+from aajax.data.splits.cuts import hold_out
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.table import Policy

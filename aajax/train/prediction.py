@@ -13,10 +13,10 @@ from typing import TextIO
 
 import numpy as np
 
-from aajax.data.listing import find_images
+from aajax.data.decoding.parallel import thread_map
+from aajax.data.decoding.pixels import UnreadableImageError
 from aajax.data.names import counted, some
-from aajax.data.parallel import thread_map
-from aajax.data.pixels import UnreadableImageError
+from aajax.data.sources.listing import find_images
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, numbered_like
 from aajax.runs.progress import Progress, as_progress

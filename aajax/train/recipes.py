@@ -7,7 +7,7 @@ import math
 import os
 from dataclasses import replace
 
-from aajax.data.balance import is_uneven
+from aajax.data.batches.balance import is_uneven
 from aajax.data.dataset import Dataset
 from aajax.errors import InputError
 from aajax.models.registry import family

@@ -8,13 +8,13 @@ from typing import Any
 
 import flax.linen as nn
 
-from aajax.data.crops import CROPS
+from aajax.data.batches.crops import CROPS
+from aajax.data.batches.stream import fingerprint
 from aajax.data.dataset import Dataset
-from aajax.data.depth import PixelScale
+from aajax.data.decoding.depth import PixelScale
 from aajax.data.load import Data
-from aajax.data.manifest import Manifest
 from aajax.data.names import safe_name
-from aajax.data.stream import fingerprint
+from aajax.data.splits.manifest import Manifest
 from aajax.distributed.forecast import forecast
 from aajax.distributed.hardware import find_cluster
 from aajax.distributed.hosts import on_leader

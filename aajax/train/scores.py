@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.data.balance import is_uneven
+from aajax.data.batches.balance import is_uneven
 from aajax.data.names import some
 from aajax.train.metrics import average_precisions
 

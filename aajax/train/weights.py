@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from aajax.data.crops import CenterCrop
+from aajax.data.batches.crops import CenterCrop
+from aajax.data.batches.stream import channel_statistics
 from aajax.data.dataset import Dataset, spread
-from aajax.data.depth import EIGHT_BITS, PixelScale
-from aajax.data.manifest import Manifest
-from aajax.data.pixels import to_array
-from aajax.data.stream import channel_statistics
+from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
+from aajax.data.decoding.pixels import to_array
+from aajax.data.splits.manifest import Manifest
 from aajax.distributed.forecast import flops_of
 from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError, short_repr

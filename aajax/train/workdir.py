@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from aajax.data.dataset import Dataset
-from aajax.data.manifest import Manifest
+from aajax.data.splits.manifest import Manifest
 from aajax.distributed.hosts import arrays_from_leader, on_leader
 from aajax.errors import InputError
 from aajax.files import read_limited

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from aajax import transforms as T
-from aajax.data.crops import MAX_ASPECT, MILD_AREA
+from aajax.data.batches.crops import MAX_ASPECT, MILD_AREA
 from aajax.errors import InputError
 from aajax.ops.batch import images_of
 from aajax.ops.pixel_format import PixelFormat

@@ -1,6 +1,6 @@
 import pytest
 
-from aajax.data import files
+from aajax.data.decoding import files
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from aajax.data.batches.reduced import search_data
+from aajax.data.batches.stream import fingerprint, train_batches
 from aajax.data.load import load_dataset
-from aajax.data.reduced import search_data
-from aajax.data.splits import hold_out
-from aajax.data.stream import fingerprint, train_batches
+from aajax.data.splits.cuts import hold_out
 from tests.data.images import encode, noise, twelve_bit_tiff, write, write_noise
 
 IMAGES, LABELS = np.stack([noise(seed) for seed in range(40)]), np.arange(40) % 3

@@ -3,9 +3,9 @@
 import csv
 import io
 
+from aajax.data.batches.stream import fingerprint, train_batches
 from aajax.data.load import load_dataset
-from aajax.data.splits import hold_out
-from aajax.data.stream import fingerprint, train_batches
+from aajax.data.splits.cuts import hold_out
 from tests.data.images import encode, noise, write
 
 CLASSES = ("NA", "café", "golden retriever")

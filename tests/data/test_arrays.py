@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from aajax.data.batches.reduced import search_data
+from aajax.data.batches.stream import fingerprint
 from aajax.data.load import load_dataset
-from aajax.data.reduced import search_data
-from aajax.data.stream import fingerprint
 from aajax.errors import InputError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (20, 5, 7, 3), np.uint8)

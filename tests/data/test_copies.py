@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aajax.data import files
+from aajax.data.batches.reduced import search_data
+from aajax.data.batches.stream import fingerprint
+from aajax.data.decoding import files
 from aajax.data.load import load_dataset
-from aajax.data.reduced import search_data
-from aajax.data.splits import hold_out
-from aajax.data.stream import fingerprint
+from aajax.data.splits.cuts import hold_out
 from aajax.errors import InputError
 from tests.data.images import encode, noise, pictures, write, write_noise
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aajax.data.crops import CROPS, center_crop
+from aajax.data.batches.crops import CROPS, center_crop
 
 
 def noise(width, height):

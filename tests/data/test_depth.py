@@ -10,14 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from aajax.data import files
-from aajax.data.crops import CROPS
-from aajax.data.depth import EIGHT_BITS, Extent, PixelScale
+from aajax.data.batches.crops import CROPS
+from aajax.data.batches.reduced import search_data
+from aajax.data.batches.stream import (
+    channel_statistics,
+    evaluation_batches,
+    fingerprint,
+    train_batches,
+)
+from aajax.data.decoding import files
+from aajax.data.decoding.depth import EIGHT_BITS, Extent, PixelScale
+from aajax.data.decoding.pixels import UnreadableImageError, to_array, to_picture
+from aajax.data.decoding.samples import as_picture, read_samples
 from aajax.data.load import load_dataset
-from aajax.data.pixels import UnreadableImageError, to_array, to_picture
-from aajax.data.reduced import search_data
-from aajax.data.samples import as_picture, read_samples
-from aajax.data.stream import channel_statistics, evaluation_batches, fingerprint, train_batches
 from aajax.errors import InputError
 from tests.data.images import banded_tiff, deep_png, encode, noise, tiff, twelve_bit_tiff, write
 from tests.data.tables import write_table

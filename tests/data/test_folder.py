@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from aajax.data import files
+from aajax.data.batches.reduced import search_data
+from aajax.data.batches.stream import evaluation_batches, fingerprint
+from aajax.data.decoding import files
 from aajax.data.load import load_dataset
-from aajax.data.reduced import search_data
-from aajax.data.stream import evaluation_batches, fingerprint
 from aajax.errors import InputError
 from tests.data.images import JPEG, NOISE, encode, write, write_noise
 

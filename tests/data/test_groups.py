@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedGroupKFold
 
+from aajax.data.batches.stream import fingerprint
 from aajax.data.dataset import Dataset
 from aajax.data.load import load_dataset
-from aajax.data.manifest import Manifest
-from aajax.data.splits import evaluation_split, hold_out, subset
-from aajax.data.stream import fingerprint
+from aajax.data.splits.cuts import evaluation_split, hold_out, subset
+from aajax.data.splits.manifest import Manifest
 from aajax.errors import InputError
 from tests.data.numbered import numbered, numbers
 from tests.data.tables import label_names, write_images, write_table

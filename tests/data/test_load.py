@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from aajax.data.batches.reduced import search_data
 from aajax.data.dataset import Dataset, Split
 from aajax.data.load import load_dataset
-from aajax.data.records import ArrayRecords
-from aajax.data.reduced import search_data
-from aajax.data.splits import evaluation_split
+from aajax.data.sources.records import ArrayRecords
+from aajax.data.splits.cuts import evaluation_split
 from aajax.errors import InputError
 from tests.data.images import write
 
@@ -49,10 +49,12 @@ def test_a_name_wins_over_a_folder_and_says_so(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("arguments", [("scheme://data",), ("cifar10", "scheme://data")])
-def test_a_url_is_refused(arguments):
+@pytest.mark.parametrize(
+    ("data", "folder"), [("scheme://data", None), ("cifar10", "scheme://data")]
+)
+def test_a_url_is_refused(data, folder):
     with pytest.raises(InputError, match="local path"):
-        load_dataset(*arguments)
+        load_dataset(data, data_dir=folder)
 
 
 def test_a_platform_without_array_record_is_told_what_to_do(tmp_path, monkeypatch):
@@ -64,7 +66,8 @@ def test_a_platform_without_array_record_is_told_what_to_do(tmp_path, monkeypatc
 def test_data_in_memory_imports_nothing_heavy():
     script = """if True:
         import sys
-        from aajax.data import load, reduced, stream
+        from aajax.data import load
+        from aajax.data.batches import reduced, stream
         dataset = load.load_dataset("demo")
         reduced.search_data(dataset, 100, None)
         next(stream.train_batches(dataset.train, 8, seed=0, image_size=28, crop="none"))

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from aajax.data.hashes import hash_file, hash_pixels
+from aajax.data.batches.stream import fingerprint, train_batches
 from aajax.data.load import load_dataset
-from aajax.data.manifest import Manifest
-from aajax.data.splits import evaluation_split, hold_out
-from aajax.data.stream import fingerprint, train_batches
+from aajax.data.splits.cuts import evaluation_split, hold_out
+from aajax.data.splits.hashes import hash_file, hash_pixels
+from aajax.data.splits.manifest import Manifest
 from aajax.errors import InputError
 from tests.data.images import encode, noise, pictures, write, write_noise
 

@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from aajax.data import array_pixels
+from aajax.data.decoding import array_pixels
 from aajax.data.load import load_dataset
 from aajax.data.sources import npz
 from aajax.errors import InputError

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from aajax.data.batches.reduced import search_data
 from aajax.data.load import load_dataset
-from aajax.data.reduced import search_data
 from aajax.data.sources import paper
 from aajax.data.sources.tfds import TfdsSource
-from aajax.data.splits import hold_out
+from aajax.data.splits.cuts import hold_out
 from aajax.errors import InputError
 from tests.data.numbered import numbered, numbers
 
@@ -34,7 +34,7 @@ class StandIn(TfdsSource):
 @pytest.fixture
 def load(monkeypatch, tmp_path):
     monkeypatch.setattr(paper, "TfdsSource", StandIn)
-    return lambda name: load_dataset(name, tmp_path)
+    return lambda name: load_dataset(name, data_dir=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_datasets_kept_as_folders(tmp_path, name, held_out):
             Image.new("RGB", (4, 4)).save(tmp_path / name / split / label / "1.jpg")
         if split == "train":
             with pytest.raises(InputError, match=f"{tmp_path / name} .*train/"):
-                load_dataset(name, tmp_path)
-    dataset = load_dataset(name, tmp_path)
+                load_dataset(name, data_dir=tmp_path)
+    dataset = load_dataset(name, data_dir=tmp_path)
     assert (dataset.name, list(dataset.splits)) == (name, ["train", "test"])
     assert len(hold_out(dataset, []).test) == 2  # although they are copies of training images
 
@@ -99,4 +99,4 @@ def test_a_dummy_dataset_has_the_real_sizes(load, name):
 
 def test_a_missing_folder_says_what_to_put_where(tmp_path):
     with pytest.raises(InputError, match=f"{tmp_path / 'cars'}.*Put Stanford Cars"):
-        load_dataset("cars", tmp_path)
+        load_dataset("cars", data_dir=tmp_path)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps, PngImagePlugin
 
+from aajax.data.decoding.pixels import MAX_FILE_BYTES, decode, read_shape
 from aajax.data.load import load_dataset
-from aajax.data.pixels import MAX_FILE_BYTES, decode, read_shape
 from aajax.errors import InputError
 from tests.data.images import JPEG, NOISE, PNG, encode, png_chunk, tiff, twelve_bit_tiff, write
 
@@ -238,7 +238,7 @@ def test_an_image_over_the_pixel_limit_is_refused_from_its_header(read, side):
 
 
 def test_metadata_over_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr("aajax.data.pixels.MAX_METADATA_BYTES", 1000)
+    monkeypatch.setattr("aajax.data.decoding.pixels.MAX_METADATA_BYTES", 1000)
     assert read(PNG).shape == read(JPEG).shape == (48, 64, 3)
     for content in (png_with(LARGE_PROFILE), jpeg_with((0xE2, bytes(600)), (0xFE, bytes(600)))):
         with pytest.raises(InputError, match="MiB of metadata"):

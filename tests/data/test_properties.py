@@ -19,11 +19,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from aajax.data.decoding.pixels import UnreadableImageError, decode
 from aajax.data.load import load_dataset
-from aajax.data.manifest import Manifest
-from aajax.data.pixels import UnreadableImageError, decode
-from aajax.data.records import TFRecords, locate_tfrecords
-from aajax.data.splits import hold_out
+from aajax.data.sources.records import TFRecords, locate_tfrecords
+from aajax.data.splits.cuts import hold_out
+from aajax.data.splits.manifest import Manifest
 from aajax.errors import InputError
 from tests.data.images import encode, noise, pictures, twelve_bit_tiff
 

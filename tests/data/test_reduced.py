@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from aajax.data.batches.reduced import search_data
 from aajax.data.dataset import Dataset, Split, Store
 from aajax.data.load import load_dataset
-from aajax.data.reduced import search_data
-from aajax.data.splits import subset
+from aajax.data.splits.cuts import subset
 from aajax.errors import InputError
 from tests.data.numbered import numbered, numbers
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from aajax.data.load import load_dataset
-from aajax.data.splits import hold_out
+from aajax.data.splits.cuts import hold_out
 from tests.data.released import CHANGED, ORDINARY, REAL, summary
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aajax.data.load import load_dataset
-from aajax.data.splits import hold_out
+from aajax.data.splits.cuts import hold_out
 from aajax.data.tables import rows as table_rows
 from aajax.data.tables import table, text
 from aajax.errors import InputError
@@ -373,9 +373,9 @@ def test_worker_processes_get_the_images_without_the_table(load):
 def test_worker_processes_check_and_hash_files_as_threads_do(photos):
     script = """if True:
         import sys
-        from aajax.data import files, parallel
+        from aajax.data.decoding import files, parallel
         from aajax.data.load import load_dataset
-        from aajax.data.manifest import Manifest
+        from aajax.data.splits.manifest import Manifest
         parallel.CORES, parallel._ITEMS_PER_MESSAGE, files.SAMPLED_FILES = 2, 4, 2
         for files.MAX_INSPECTED_FILES in 100, 2:
             found = set()

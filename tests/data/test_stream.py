@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aajax.data.crops import CenterCrop
+from aajax.data.batches.crops import CenterCrop
+from aajax.data.batches.stream import channel_statistics, evaluation_batches, train_batches
 from aajax.data.dataset import Split
 from aajax.data.load import load_dataset
-from aajax.data.stream import channel_statistics, evaluation_batches, train_batches
 from aajax.errors import InputError
 from tests.data.numbered import numbered, numbers
 from tests.isolation import isolated
@@ -92,7 +92,8 @@ def test_channel_statistics():
 WORKERS = """
 import pathlib, sys, psutil
 from itertools import islice
-from aajax.data import load, stream
+from aajax.data import load
+from aajax.data.batches import stream
 from aajax.errors import InputError
 
 def batches():
@@ -133,7 +134,7 @@ def test_worker_processes_agree_with_threads_report_faults_and_let_python_exit(t
 def test_workers_outlive_sigterm_and_end_when_their_parent_is_killed():
     script = """if True:
         import os, signal, psutil
-        from aajax.data.parallel import prefetch
+        from aajax.data.decoding.parallel import prefetch
         results = prefetch(bytes, 0, 10**6, ahead=1, processes=2)
         print(len(next(results)), len(next(results)), flush=True)
         for worker in psutil.Process().children():

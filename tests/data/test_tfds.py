@@ -59,7 +59,9 @@ LOAD = """
 import json, pickle, sys
 from tensorflow_datasets.core import visibility
 from tensorflow_datasets.core.utils import gcs_utils
-from aajax.data import load, manifest, splits, stream
+from aajax.data import load
+from aajax.data.batches import stream
+from aajax.data.splits import cuts as splits, manifest
 from aajax.data.sources import tfds
 from aajax.errors import InputError
 
@@ -71,7 +73,7 @@ settings = gcs_utils._is_gcs_disabled, visibility.get_availables()
 for spec, data_dir, limit in json.loads(sys.argv[1]):
     tfds.MAX_DECODED_BYTES = limit
     try:
-        dataset = pickle.loads(pickle.dumps(load.load_dataset(spec, data_dir)))
+        dataset = pickle.loads(pickle.dumps(load.load_dataset(spec, data_dir=data_dir)))
     except InputError as error:
         print(json.dumps(str(error)))
         continue

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from aajax.data.batches.reduced import SearchData
 from aajax.data.load import load_dataset
-from aajax.data.reduced import SearchData
 from aajax.distributed.devices import Cluster
 from aajax.distributed.forecast import Cost, bytes_of
 from aajax.runs.progress import Progress

@@ -10,9 +10,9 @@ import pytest
 from flax.traverse_util import unflatten_dict
 from PIL import Image
 
-from aajax.data.crops import CenterCrop
+from aajax.data.batches.crops import CenterCrop
+from aajax.data.batches.stream import evaluation_batches
 from aajax.data.sources.folder import load_folder
-from aajax.data.stream import evaluation_batches
 from aajax.models.registry import build_model
 from tests.models.references import import_reference
 

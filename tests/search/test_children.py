@@ -9,8 +9,8 @@ from scipy.special import softmax
 from scipy.stats import gmean
 
 import aajax
+from aajax.data.batches.reduced import SearchData
 from aajax.data.dataset import Examples
-from aajax.data.reduced import SearchData
 from aajax.distributed.devices import Cluster
 from aajax.runs.arguments import name_of
 from aajax.search.child_steps import ChildSteps, Packing, plan_packing, round_up_to_devices

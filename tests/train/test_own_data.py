@@ -71,7 +71,9 @@ def test_a_score_leaves_out_the_images_that_the_model_trained_on(tmp_path, capsy
 
 def test_a_run_is_found_only_for_the_same_images_and_classes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("aajax.data.files._HASHED_BYTES", 8)  # so the fingerprints are all equal
+    monkeypatch.setattr(
+        "aajax.data.decoding.files._HASHED_BYTES", 8
+    )  # so the fingerprints are all equal
     first = train(data := save_noise(tmp_path / "noise"), **SETTINGS).workdir
     assert train(shutil.copytree(data, "moved"), **SETTINGS).workdir == first
 
@@ -160,8 +162,8 @@ def test_an_own_module_and_operation_train_and_load(tmp_path):
 def test_a_large_folder_is_refused_for_a_held_out_file_before_training(
     tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr("aajax.data.files.MAX_INSPECTED_FILES", 0)
-    monkeypatch.setattr("aajax.data.files.SAMPLED_FILES", 1)
+    monkeypatch.setattr("aajax.data.decoding.files.MAX_INSPECTED_FILES", 0)
+    monkeypatch.setattr("aajax.data.decoding.files.SAMPLED_FILES", 1)
     save_noise(tmp_path / "data/train", (8, 8))
     path = save_noise(tmp_path / "data/test", (10, 10)) / "b/9.png"
     path.write_bytes(path.read_bytes()[:-60])

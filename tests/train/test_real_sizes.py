@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import aajax
+from aajax.data.batches.stream import evaluation_batches
 from aajax.data.load import load_dataset
-from aajax.data.stream import evaluation_batches
 from aajax.distributed.devices import Cluster
 from aajax.models.registry import build_model
 from aajax.train.data_parallel import DataParallelStep, Layout

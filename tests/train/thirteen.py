@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from aajax.data.crops import CenterCrop
+from aajax.data.batches.crops import CenterCrop
 from aajax.data.dataset import Split
 from aajax.distributed.devices import Cluster
 from aajax.train.classifier import Classifier

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from aajax.data.array_pixels import NamedArray, channels_last, read_pixels, rows_per_block
-from aajax.data.dataset import Dataset, LoadOptions, Split, spread
-from aajax.data.depth import looks_like_a_band
+from aajax.data.dataset import Dataset, Split, spread
+from aajax.data.decoding.array_pixels import NamedArray, channels_last, read_pixels, rows_per_block
+from aajax.data.decoding.depth import looks_like_a_band
 from aajax.data.names import SPLIT_SPELLINGS, SPLITS, shortened, some
+from aajax.data.options import LoadOptions
 from aajax.errors import InputError
 
 _PROBED_FOR_ALPHA = 64  # images
@@ -47,7 +48,7 @@ def dataset_from_arrays(
             raise InputError(f"{x.name} has {x.shape[0]} images but {y.name} has {found}.")
     try:
         named = {y.name: y.read() for _, y in pairs.values()}
-        class_names, labels = _labels(named, options.table.multi_label)
+        class_names, labels = _labels(named, options.multi_label)
         if "train" in pairs and len(class_names) < 2:
             raise InputError(
                 f"every image is of class {some(class_names)}, but at least two classes are needed."

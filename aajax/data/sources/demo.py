@@ -4,8 +4,9 @@ from importlib import resources
 
 import numpy as np
 
-from aajax.data.dataset import Dataset, LoadOptions, Split
-from aajax.data.splits import stratified_order
+from aajax.data.dataset import Dataset, Split
+from aajax.data.options import LoadOptions
+from aajax.data.splits.cuts import stratified_order
 
 TRAIN_SIZE = 200
 VALIDATION_SIZE = 1_500

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from aajax.data.dataset import Dataset, LoadOptions, Split
-from aajax.data.files import FileStore
-from aajax.data.layout import Layout, read_layout
-from aajax.data.listing import file_size, find_images, list_folder
+from aajax.data.dataset import Dataset, Split
+from aajax.data.decoding.files import FileStore
 from aajax.data.names import counted, printable, safe_name, some
+from aajax.data.options import LoadOptions
+from aajax.data.sources.layout import Layout, read_layout
+from aajax.data.sources.listing import file_size, find_images, list_folder
 from aajax.errors import InputError
 
 

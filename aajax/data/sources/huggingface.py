@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from aajax.data.dataset import Dataset, LoadOptions
-from aajax.data.layout import read_layout, split_named
-from aajax.data.listing import find_images, list_folder
+from aajax.data.dataset import Dataset
 from aajax.data.names import OTHER_SPLIT_WORDS, printable, safe_name, some, words_of
+from aajax.data.options import LoadOptions, TableOptions
 from aajax.data.sources.folder import load_folder
+from aajax.data.sources.layout import read_layout, split_named
+from aajax.data.sources.listing import find_images, list_folder
 from aajax.data.tables import arrow, text
 from aajax.data.tables.columns import find_columns
 from aajax.data.tables.labels import text_of
@@ -37,11 +38,11 @@ def load(data: Path, options: LoadOptions) -> Dataset:
     root = data.absolute()
     if root.is_file():
         with naming(data):
-            table = arrow.read_table(root, None, options.table)
+            table = arrow.read_table(root, None, options)
             return dataset_from_table(safe_name(root.stem), table, options)
     metadata = _metadata_files(root)
     files = metadata or _shards(root)
-    if not options.table.given() and (reason := _why_class_folders(root, metadata, options)):
+    if not options.given(TableOptions) and (reason := _why_class_folders(root, metadata, options)):
         dataset = load_folder(root, options)
         note = (
             f"The classes are the folders, and {files[0].relative_to(root)} is not used: {reason}"
@@ -120,7 +121,7 @@ def _why_class_folders(root: Path, metadata: Sequence[Path], options: LoadOption
         return "to use it, pass it or its own folder as `data`."
     try:
         table = _read(root, metadata, options)
-        columns = find_columns(table, options.table)
+        columns = find_columns(table, options)
     except InputError as error:
         return str(error)
     if columns.group or columns.split or len(columns.labels) > 1 or table.image_columns:
@@ -143,10 +144,10 @@ def _read(root: Path, files: Sequence[Path], options: LoadOptions) -> Table:
     tables = []
     for file, split in _splits_of(root, files).items():
         if file.suffix.lower() in arrow.SUFFIXES:
-            tables.append(arrow.read_table(file, split, options.table))
+            tables.append(arrow.read_table(file, split, options))
             continue
         with naming(file.relative_to(root)):
-            tables.append(text.read_table(file, split, options.table.file_column))
+            tables.append(text.read_table(file, split, options.file_column))
     return Table.joined(tables)
 
 

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from aajax.data.array_pixels import NamedArray, rows_per_block
-from aajax.data.dataset import Dataset, LoadOptions
-from aajax.data.formats import ARCHIVES, file_kind
+from aajax.data.dataset import Dataset
+from aajax.data.decoding.array_pixels import NamedArray, rows_per_block
+from aajax.data.decoding.formats import ARCHIVES, file_kind
 from aajax.data.names import (
     OTHER_SPLIT_WORDS,
     SPLIT_SPELLINGS,
@@ -23,6 +23,7 @@ from aajax.data.names import (
     some,
     words_of,
 )
+from aajax.data.options import LoadOptions
 from aajax.data.sources.arrays import dataset_from_arrays
 from aajax.errors import InputError
 

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from aajax.data.dataset import Dataset, LoadOptions, Split, Store
-from aajax.data.depth import EIGHT_BITS
+from aajax.data.batches.reduced import reduce
+from aajax.data.dataset import Dataset, Split, Store
+from aajax.data.decoding.depth import EIGHT_BITS
 from aajax.data.names import SPLITS, printable
-from aajax.data.reduced import reduce
+from aajax.data.options import LoadOptions
 from aajax.data.sources.folder import load_folder
 from aajax.data.sources.tfds import TfdsSource, resolve_data_dir
-from aajax.data.splits import fixed_permutation
+from aajax.data.splits.cuts import fixed_permutation
 from aajax.errors import InputError
 
 SVHN_VALIDATION_SIZE = 7_325
@@ -106,7 +107,9 @@ def _imagenet(data_dir: Path, skip_unreadable: bool) -> Dataset:
     """Papers report on ImageNet's official validation set, so here that is the test set."""
     root = data_dir / "imagenet"
     if root.is_dir():
-        whole = load_folder(root, LoadOptions(None, skip_unreadable, bands=3, scale=EIGHT_BITS))
+        whole = load_folder(
+            root, LoadOptions(skip_unreadable=skip_unreadable, bands=3, scale=EIGHT_BITS)
+        )
         if not (whole.train and whole.validation):
             raise InputError(f"{printable(root)} needs class folders in train/ and in val/.")
         whole = replace(whole, name="imagenet", validation=None, test=whole.validation)
@@ -133,7 +136,7 @@ def _only(split: Split, classes: np.ndarray) -> Split:
 def _folder(name: str, data_dir: Path, skip_unreadable: bool) -> Dataset:
     root = data_dir / name
     dataset = (
-        load_folder(root, LoadOptions(None, skip_unreadable, bands=3, scale=EIGHT_BITS))
+        load_folder(root, LoadOptions(skip_unreadable=skip_unreadable, bands=3, scale=EIGHT_BITS))
         if root.is_dir()
         else None
     )

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from aajax.data.dataset import Dataset, LoadOptions
+from aajax.data.dataset import Dataset
 from aajax.data.names import safe_name
+from aajax.data.options import LoadOptions
 from aajax.data.tables import text
 from aajax.data.tables.rows import dataset_from_table, naming
 from aajax.errors import InputError
@@ -20,5 +21,5 @@ def load(data: Path, options: LoadOptions) -> Dataset:
     with naming(data):
         if data.suffix.lower() in _WORKBOOKS:
             raise InputError("it is a workbook. Save its sheet as CSV UTF-8, and pass that file.")
-        table = text.read_table(data.absolute(), None, options.table.file_column)
+        table = text.read_table(data.absolute(), None, options.file_column)
         return dataset_from_table(safe_name(data.stem), table, options)

@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from aajax.data.dataset import ArrayStore, Dataset, LoadOptions, Split, Store, spread
-from aajax.data.hashes import hash_file, hash_whole_file
+from aajax.data.dataset import ArrayStore, Dataset, Split, Store, spread
+from aajax.data.decoding.parallel import thread_map
+from aajax.data.decoding.pixels import UnreadableImageError, decode, to_array
 from aajax.data.names import SPLIT_SPELLINGS, printable, safe_name, shortened, some
-from aajax.data.parallel import thread_map
-from aajax.data.pixels import UnreadableImageError, decode, to_array
+from aajax.data.options import LoadOptions
 from aajax.data.prepare import feature_keys, prepare
-from aajax.data.records import ArrayRecords, TFRecords, locate_tfrecords
+from aajax.data.sources.records import ArrayRecords, TFRecords, locate_tfrecords
+from aajax.data.splits.hashes import hash_file, hash_whole_file
 from aajax.errors import InputError
 from aajax.files import cache_folder
 

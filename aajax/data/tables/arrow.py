@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aajax.data.dataset import TableOptions
-from aajax.data.formats import file_kind
+from aajax.data.decoding.formats import file_kind
 from aajax.data.names import printable, safe_name, shortened
+from aajax.data.options import TableOptions
 from aajax.data.tables.columns import may_hold_labels
 from aajax.data.tables.table import Table, check_size
 from aajax.errors import InputError, first_line

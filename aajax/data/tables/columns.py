@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from aajax.data.dataset import NONE, TableOptions
-from aajax.data.layout import split_named
+from aajax.data.dataset import NONE
 from aajax.data.names import SPLITS, shortened, some
+from aajax.data.options import TableOptions
+from aajax.data.sources.layout import split_named
 from aajax.data.tables.table import Table
 from aajax.errors import InputError
 

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
-from aajax.data.files import FileStore, read_file
+from aajax.data.decoding.files import FileStore, read_file
 from aajax.data.names import shortened
 from aajax.data.tables.arrow import unpack
 from aajax.data.tables.paths import FileFinder

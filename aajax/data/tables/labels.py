@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from aajax.data.dataset import TableOptions
 from aajax.data.names import shortened, some
+from aajax.data.options import TableOptions
 from aajax.data.tables.columns import flag, is_plural
 from aajax.data.tables.table import Table
 from aajax.errors import InputError

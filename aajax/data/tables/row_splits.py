@@ -2,9 +2,10 @@
 
 import itertools
 
-from aajax.data.dataset import NONE, TableOptions
-from aajax.data.layout import split_named
+from aajax.data.dataset import NONE
 from aajax.data.names import shortened
+from aajax.data.options import TableOptions
+from aajax.data.sources.layout import split_named
 from aajax.data.tables.columns import Columns
 from aajax.data.tables.labels import text_of
 from aajax.data.tables.table import Table

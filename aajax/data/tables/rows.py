@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from aajax.data.dataset import Dataset, LoadOptions, Split, TableOptions
-from aajax.data.hashes import hash_bytes
+from aajax.data.dataset import Dataset, Split
 from aajax.data.names import SPLITS, counted, printable, shortened, some
+from aajax.data.options import LoadOptions, TableOptions
+from aajax.data.splits.hashes import hash_bytes
 from aajax.data.tables.columns import Columns, find_columns, possible_groups
 from aajax.data.tables.images import Location, locate, store_of
 from aajax.data.tables.labels import Names, plain, read_labels, text_of
@@ -39,14 +40,14 @@ def naming(path: Path) -> Iterator[None]:
 def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset:
     if not len(table):
         raise InputError("it has no rows of images.")
-    columns = find_columns(table, options.table)
-    splits = row_splits(table, columns, options.table)
-    cells, label_notes = read_labels(table, columns.labels, options.table)
+    columns = find_columns(table, options)
+    splits = row_splits(table, columns, options)
+    cells, label_notes = read_labels(table, columns.labels, options)
     notes = list(label_notes)
     rows = _labeled_rows(table, columns, cells, splits, notes)
-    several = _has_several_labels(table, rows, cells, options.table, notes)
+    several = _has_several_labels(table, rows, cells, options, notes)
     labels = {row: cells[row] or () for row in rows}
-    groups = _groups(table, columns, rows, splits, options.table, notes)
+    groups = _groups(table, columns, rows, splits, options, notes)
     locations = locate(table, columns.file, rows, options.skip_unreadable)
     rows = _merge_repeats(table, locations, labels, splits, groups, several, notes)
     class_names = _class_names(table, rows, labels, splits, several)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aajax.data.formats import file_kind
+from aajax.data.decoding.formats import file_kind
 from aajax.data.names import shortened
 from aajax.data.tables.columns import header_score, no_file_column
 from aajax.data.tables.table import Table, check_size

@@ -12,8 +12,8 @@ import jax
 import msgspec
 import numpy as np
 
-from aajax.data.balance import strata
-from aajax.data.splits import stratified_order
+from aajax.data.batches.balance import strata
+from aajax.data.splits.cuts import stratified_order
 from aajax.errors import DivergedError
 from aajax.ops.augment import augment
 from aajax.policy.operations import uses_magnitude

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.data.balance import strata
-from aajax.data.splits import stratified_order
+from aajax.data.batches.balance import strata
+from aajax.data.splits.cuts import stratified_order
 from aajax.distributed.devices import copy_to_each
 from aajax.policy.table import Policy
 from aajax.search.plan import SearchPlan

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import solve
 from scipy.optimize import minimize_scalar
 
-from aajax.data.balance import sampling_weights
+from aajax.data.batches.balance import sampling_weights
 from aajax.data.dataset import Examples
 from aajax.search.probe.bank import CROPS
 from aajax.search.scoring import log_likelihoods

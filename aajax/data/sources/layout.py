@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from aajax.data.listing import find_images, list_folder
 from aajax.data.names import OTHER_SPLIT_WORDS, SPLIT_SPELLINGS, SPLITS, some, words_of
+from aajax.data.sources.listing import find_images, list_folder
 from aajax.errors import InputError
 
 _SPLIT_WORD = "|".join(sorted([*SPLIT_SPELLINGS, *OTHER_SPLIT_WORDS], key=len, reverse=True))

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from aajax.data.balance import strata
-from aajax.data.copies import copy_ids, describe_copies, drop_held_out_copies
+from aajax.data.batches.balance import strata
 from aajax.data.dataset import Dataset, Split
-from aajax.data.groups import assign_groups, linked
 from aajax.data.names import counted, printable, some
+from aajax.data.splits.copies import copy_ids, describe_copies, drop_held_out_copies
+from aajax.data.splits.groups import assign_groups, linked
 from aajax.errors import InputError
 
 HELD_OUT_PARTS = 5  # A split that we cut takes a fifth of the training images...

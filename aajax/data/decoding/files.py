@@ -14,21 +14,11 @@ import numpy as np
 from PIL import Image
 
 from aajax.data.dataset import Dataset, Store, spread
-from aajax.data.depth import EIGHT_BITS, PixelScale
-from aajax.data.file_scale import Depth, require_fit, scale_of_files
-from aajax.data.formats import file_kind
-from aajax.data.hashes import (
-    hash_bytes,
-    hash_end_of_file,
-    hash_file,
-    hash_pixels,
-    hash_rows,
-    hash_whole_file,
-    repeated,
-)
-from aajax.data.names import counted, some
-from aajax.data.parallel import process_map, thread_map
-from aajax.data.pixels import (
+from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
+from aajax.data.decoding.file_scale import Depth, require_fit, scale_of_files
+from aajax.data.decoding.formats import file_kind
+from aajax.data.decoding.parallel import process_map, thread_map
+from aajax.data.decoding.pixels import (
     ArrayImage,
     Picture,
     UnreadableImageError,
@@ -36,13 +26,23 @@ from aajax.data.pixels import (
     read_header,
     to_array,
 )
-from aajax.data.samples import (
+from aajax.data.decoding.samples import (
     Samples,
     as_picture,
     has_band_as_alpha,
     lacks_fourth_channel,
     may_have_samples,
     read_samples,
+)
+from aajax.data.names import counted, some
+from aajax.data.splits.hashes import (
+    hash_bytes,
+    hash_end_of_file,
+    hash_file,
+    hash_pixels,
+    hash_rows,
+    hash_whole_file,
+    repeated,
 )
 from aajax.errors import InputError
 

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from aajax.data.parallel import thread_map
+from aajax.data.decoding.parallel import thread_map
 
 _BLOCK = 2**20
 _SAMPLE = 2**10

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO, Self, TypeAlias
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
-from aajax.data.depth import ROUNDING, rounded
-from aajax.data.formats import (
+from aajax.data.decoding.depth import ROUNDING, rounded
+from aajax.data.decoding.formats import (
     TIFF_SIGNATURES,
     file_kind,
     has_more_metadata_than,

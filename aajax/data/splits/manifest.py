@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aajax.data.dataset import Dataset, Split
-from aajax.data.hashes import hash_bytes
 from aajax.data.names import SPLITS, counted
+from aajax.data.splits.hashes import hash_bytes
 from aajax.errors import InputError
 
 MAX_MISSING_SHARE = 0.1  # of a run's images. If more are gone, it is no longer the same data.

@@ -10,13 +10,13 @@ from random import Random
 import numpy as np
 from PIL import Image
 
-from aajax.data.balance import balanced_order
-from aajax.data.crops import CROPS, CenterCrop
+from aajax.data.batches.balance import balanced_order
+from aajax.data.batches.crops import CROPS, CenterCrop
 from aajax.data.dataset import Dataset, Examples, Split
-from aajax.data.depth import white_of
-from aajax.data.parallel import THREADS_PER_PROCESS, prefetch, thread_map
-from aajax.data.pixels import Picture, to_array
-from aajax.data.splits import subset
+from aajax.data.decoding.depth import white_of
+from aajax.data.decoding.parallel import THREADS_PER_PROCESS, prefetch, thread_map
+from aajax.data.decoding.pixels import Picture, to_array
+from aajax.data.splits.cuts import subset
 from aajax.distributed.devices import CORES
 from aajax.errors import InputError
 

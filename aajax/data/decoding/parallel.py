@@ -30,7 +30,9 @@ _ITEMS_PER_MESSAGE = 256
 
 # Unlike multiprocessing, this does not import the user's script again, so the script needs no
 # `__main__` guard. Its arguments are the parent's import path.
-_WORKER = "import sys; sys.path[:] = sys.argv[1:]; import aajax.data.parallel as p; p._serve()"
+_WORKER = (
+    "import sys; sys.path[:] = sys.argv[1:]; import aajax.data.decoding.parallel as p; p._serve()"
+)
 
 
 def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from aajax.data.files import RAW_SUFFIXES, read_file
-from aajax.data.formats import file_kind
-from aajax.data.pixels import UnreadableImageError, read_shape
+from aajax.data.decoding.files import RAW_SUFFIXES, read_file
+from aajax.data.decoding.formats import file_kind
+from aajax.data.decoding.pixels import UnreadableImageError, read_shape
 from aajax.errors import InputError
 
 MAX_DEPTH = 64

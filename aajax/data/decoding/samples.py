@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from aajax.data.depth import (
+from aajax.data.decoding.depth import (
     EIGHT_BITS,
     Extent,
     PixelScale,
@@ -17,9 +17,8 @@ from aajax.data.depth import (
     rounded,
     white_of,
 )
-from aajax.data.formats import file_kind, is_deep_color_png, is_rgba_png, tiff_tags
-from aajax.data.names import counted, shortened
-from aajax.data.pixels import (
+from aajax.data.decoding.formats import file_kind, is_deep_color_png, is_rgba_png, tiff_tags
+from aajax.data.decoding.pixels import (
     MAX_FILE_BYTES,
     MAX_PIXELS,
     SEVERAL_FRAMES,
@@ -36,6 +35,7 @@ from aajax.data.pixels import (
     to_picture,
     without_pillow_warnings,
 )
+from aajax.data.names import counted, shortened
 from aajax.errors import InputError
 
 _Tag = ExifTags.Base

@@ -1,0 +1,1 @@
+"""From a split to the arrays that a model trains on."""

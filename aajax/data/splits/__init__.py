@@ -1,0 +1,1 @@
+"""Which images are trained on and which are scored, so that none is both."""
