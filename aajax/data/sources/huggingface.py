@@ -13,7 +13,7 @@ from aajax.data.sources.folder import load_folder
 from aajax.data.sources.layout import read_layout, split_named
 from aajax.data.sources.listing import find_images, list_folder
 from aajax.data.tables import arrow, text
-from aajax.data.tables.columns import find_columns
+from aajax.data.tables.columns import find_columns, with_remembered
 from aajax.data.tables.labels import text_of
 from aajax.data.tables.rows import dataset_from_table, naming
 from aajax.data.tables.table import Table
@@ -23,6 +23,7 @@ _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _DEPTH = 3  # as in data/CONFIG/train/0000.parquet
 _MAX_ENTRIES = 32  # We do not search below a folder with more images or subfolders than this.
 _SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+)?(-[0-9a-f]{16})?$")
+_TO_USE_SHARDS = "to use it, pass it or its own folder as `data`."
 _UNLABELED = ("unlabeled", "unlabelled", "unsupervised")
 
 
@@ -42,7 +43,7 @@ def load(data: Path, options: LoadOptions) -> Dataset:
             return dataset_from_table(safe_name(root.stem), table, options)
     metadata = _metadata_files(root)
     files = metadata or _shards(root)
-    if not options.given(TableOptions) and (reason := _why_class_folders(root, metadata, options)):
+    if not options.given(TableOptions) and (reason := _why_class_folders(root, files, options)):
         dataset = load_folder(root, options)
         note = (
             f"The classes are the folders, and {files[0].relative_to(root)} is not used: {reason}"
@@ -109,7 +110,7 @@ def _shards(folder: Path, depth: int = _DEPTH) -> list[Path]:
     return found
 
 
-def _why_class_folders(root: Path, metadata: Sequence[Path], options: LoadOptions) -> str | None:
+def _why_class_folders(root: Path, files: Sequence[Path], options: LoadOptions) -> str | None:
     """Class folders are read as such, unless a metadata file says more or says otherwise."""
     try:
         classes = read_layout(root).classes
@@ -117,13 +118,19 @@ def _why_class_folders(root: Path, metadata: Sequence[Path], options: LoadOption
         return None
     if max(map(len, classes.values()), default=0) < 2:
         return None
-    if not metadata:
-        return "to use it, pass it or its own folder as `data`."
+    for_shards = None if files[0].name in _METADATA else _TO_USE_SHARDS
+    if for_shards and not options.remembered.given(TableOptions):
+        return for_shards
     try:
-        table = _read(root, metadata, options)
+        table = _read(root, files, options)
+        options = with_remembered(options, table.headers)
         columns = find_columns(table, options)
     except InputError as error:
         return str(error)
+    if options.given(TableOptions):
+        return None
+    if for_shards:
+        return for_shards
     if columns.group or columns.split or len(columns.labels) > 1 or table.image_columns:
         return None
     class_of = {path: name for found in classes.values() for name, path in found.items()}
@@ -147,7 +154,7 @@ def _read(root: Path, files: Sequence[Path], options: LoadOptions) -> Table:
             tables.append(arrow.read_table(file, split, options))
             continue
         with naming(file.relative_to(root)):
-            tables.append(text.read_table(file, split, options.file_column))
+            tables.append(text.read_table(file, split, options))
     return Table.joined(tables)
 
 

@@ -21,5 +21,5 @@ def load(data: Path, options: LoadOptions) -> Dataset:
     with naming(data):
         if data.suffix.lower() in _WORKBOOKS:
             raise InputError("it is a workbook. Save its sheet as CSV UTF-8, and pass that file.")
-        table = text.read_table(data.absolute(), None, options.file_column)
+        table = text.read_table(data.absolute(), None, options)
         return dataset_from_table(safe_name(data.stem), table, options)

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from aajax.data.decoding.formats import file_kind
 from aajax.data.names import printable, safe_name, shortened
-from aajax.data.options import TableOptions
-from aajax.data.tables.columns import may_hold_labels
+from aajax.data.options import LoadOptions
+from aajax.data.tables.columns import may_hold_labels, with_remembered
 from aajax.data.tables.table import Table, check_size
 from aajax.errors import InputError, first_line
 from aajax.files import cache_folder
@@ -36,12 +36,13 @@ class Unpacked(NamedTuple):
     sizes: list[int | None]  # None where a row holds only the name of a file
 
 
-def read_table(path: Path, split: str | None, options: TableOptions) -> Table:
+def read_table(path: Path, split: str | None, options: LoadOptions) -> Table:
     """Reads the columns that could be labels, groups, splits or paths, and none of the images."""
     import pyarrow as pa
 
     with _reading(path):
         schema = _schema(path)
+        options = with_remembered(options, schema.names)
         classes = _class_names(schema)
         images = frozenset(field.name for field in schema if _is_image(field.type))
         wanted = [

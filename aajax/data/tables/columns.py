@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from aajax.data.dataset import NONE
 from aajax.data.names import SPLITS, shortened, some
-from aajax.data.options import TableOptions
+from aajax.data.options import LoadOptions, TableOptions
 from aajax.data.sources.layout import split_named
 from aajax.data.tables.table import Table
 from aajax.errors import InputError
@@ -37,9 +38,33 @@ class Columns(NamedTuple):
     split: str | None
 
 
+def with_remembered(options: LoadOptions, headers: Sequence[str]) -> LoadOptions:
+    """Adds an earlier run's options to the user's, for a table with these headers.
+
+    An option that the user gave wins. One that names a column is added only if the table has that
+    column, and the user has not given it another use.
+    """
+
+    def keys(name: str, value: Any) -> set[str]:
+        if name == "label_column":
+            return set(map(_key, _label_names(value, headers)))
+        return {_key(value)} if name.endswith("_column") and value != NONE else set()
+
+    given = options.given(TableOptions)
+    free = set(map(_key, headers)).difference(*(keys(*item) for item in given.items()))
+    usable = {
+        name: value
+        for name, value in options.remembered.given(TableOptions).items()
+        if keys(name, value) <= free
+    }
+    if options.label_separator and usable.get("multi_label") is False:
+        del usable["multi_label"]  # It would switch the user's separator off.
+    return replace(options, **usable | given)
+
+
 def find_columns(table: Table, options: TableOptions) -> Columns:
     """Takes the columns that `options` name, and finds the others by their headers."""
-    free = [*sorted(table.image_columns), *table.columns]
+    free = table.headers
 
     def take(argument: str, wanted: str) -> str:
         found = [wanted] if wanted in free else _matching(free, [_key(wanted)])
@@ -99,9 +124,10 @@ def find_columns(table: Table, options: TableOptions) -> Columns:
     return Columns(file, tuple(labels), group, split)
 
 
-def header_score(cells: Sequence[str], file_column: str | None) -> int:
+def header_score(cells: Sequence[str], options: LoadOptions) -> int:
     """Returns 0 for a row that cannot be the header, and more the surer it is that it is."""
     keys = {_key(cell) for cell in cells if cell}
+    file_column = with_remembered(options, cells).file_column
     if keys.isdisjoint([_key(file_column)] if file_column else _FILE[0] + _FILE[1]):
         return 0
     return 1 + (len(keys) > 1) + (not keys.isdisjoint(_LABEL[0] + _LABEL[1]))
@@ -168,4 +194,4 @@ def _label_names(wanted: str | Sequence[str] | None, names: Sequence[str]) -> Se
 
 
 def _listed(table: Table) -> str:
-    return f"The columns are {some([*sorted(table.image_columns), *table.columns], 20)}."
+    return f"The columns are {some(table.headers, 20)}."

@@ -16,7 +16,7 @@ from aajax.data.dataset import Dataset, Split
 from aajax.data.names import SPLITS, counted, printable, shortened, some
 from aajax.data.options import LoadOptions, TableOptions
 from aajax.data.splits.hashes import hash_bytes
-from aajax.data.tables.columns import Columns, find_columns, possible_groups
+from aajax.data.tables.columns import Columns, find_columns, possible_groups, with_remembered
 from aajax.data.tables.images import Location, locate, store_of
 from aajax.data.tables.labels import Names, plain, read_labels, text_of
 from aajax.data.tables.row_splits import row_splits
@@ -40,6 +40,7 @@ def naming(path: Path) -> Iterator[None]:
 def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset:
     if not len(table):
         raise InputError("it has no rows of images.")
+    options = with_remembered(options, table.headers)
     columns = find_columns(table, options)
     splits = row_splits(table, columns, options)
     cells, label_notes = read_labels(table, columns.labels, options)

@@ -76,6 +76,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    @property
+    def headers(self) -> list[str]:
+        return [*sorted(self.image_columns), *self.columns]
+
     def path(self, row: int) -> Path:
         return self.files[self.file_of_row[row]][0]
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from aajax.data.decoding.formats import file_kind
 from aajax.data.names import shortened
+from aajax.data.options import LoadOptions
 from aajax.data.tables.columns import header_score, no_file_column
 from aajax.data.tables.table import Table, check_size
 from aajax.errors import InputError
@@ -23,12 +24,12 @@ SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
 _DELIMITERS = ",;\t|"
 
 
-def read_table(path: Path, split: str | None, file_column: str | None) -> Table:
+def read_table(path: Path, split: str | None, options: LoadOptions) -> Table:
     """Reads a file with one of `SUFFIXES`. Its header is the row that names the column of files."""
     text = _read_text(path)
     if path.suffix.lower() == ".jsonl":
         return _json_lines(path, split, text)
-    return _delimited(path, split, text, file_column)
+    return _delimited(path, split, text, options)
 
 
 def _read_text(path: Path) -> str:
@@ -61,7 +62,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         ) from None
 
 
-def _find_header(text: str, file_column: str | None) -> tuple[str, int]:
+def _find_header(text: str, options: LoadOptions) -> tuple[str, int]:
     """Returns the delimiter and the row's number that give the most convincing header."""
     start = text[: 2**20]
     found: list[tuple[int, int, str]] = []
@@ -70,7 +71,7 @@ def _find_header(text: str, file_column: str | None) -> tuple[str, int]:
             for number, cells in itertools.islice(
                 _rows(start, delimiter), MAX_ROWS_ABOVE_HEADER + 1
             ):
-                if score := header_score(cells, file_column):
+                if score := header_score(cells, options):
                     found.append((score, -number, delimiter))
     if found:
         _, number, delimiter = max(found)
@@ -78,11 +79,11 @@ def _find_header(text: str, file_column: str | None) -> tuple[str, int]:
     if kind := file_kind(io.BytesIO(start[:512].encode(errors="surrogateescape"))):
         raise InputError(f"it is {kind}. Save the table as CSV UTF-8.")
     first = next((line for line in start.splitlines() if line.strip()), "")
-    raise no_file_column(f"It begins with: {shortened(first[:200])}", file_column)
+    raise no_file_column(f"It begins with: {shortened(first[:200])}", options.file_column)
 
 
-def _delimited(path: Path, split: str | None, text: str, file_column: str | None) -> Table:
-    delimiter, header_number = _find_header(text, file_column)
+def _delimited(path: Path, split: str | None, text: str, options: LoadOptions) -> Table:
+    delimiter, header_number = _find_header(text, options)
     rows = itertools.dropwhile(lambda row: row[0] < header_number, _rows(text, delimiter))
     _, header = next(rows)
     width = max(index for index, name in enumerate(header) if name) + 1
