@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
 from aajax.data.decoding.pixels import Picture, to_array, to_picture
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.names import printable
 from aajax.data.splits.hashes import hash_pixels, hash_rows
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from aajax.checks import invalid
 from aajax.data.dataset import Dataset, spread
-from aajax.data.decoding.depth import PixelScale, white_of
+from aajax.data.decoding.scale import PixelScale, white_of
 from aajax.errors import InputError
 from aajax.files import PathLike
 from aajax.options import SWITCH, YES_OR_NO, Kind, Options, count, option, path, text

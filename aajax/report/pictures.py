@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from aajax.data.decoding.depth import rounded, white_of
+from aajax.data.decoding.scale import rounded, white_of
 from aajax.ops.augment import augment
 from aajax.policy.sampling import Sampling
 from aajax.policy.table import Policy

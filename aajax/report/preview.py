@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 
 from aajax.checks import checked_count
 from aajax.data.batches.crops import center_crop
-from aajax.data.decoding.depth import PixelScale
 from aajax.data.decoding.file_scale import Depth, scale_of_files
 from aajax.data.decoding.files import read_file
 from aajax.data.decoding.pixels import Picture, UnreadableImageError, to_array
 from aajax.data.decoding.samples import as_picture, has_band_as_alpha, read_samples
+from aajax.data.decoding.scale import PixelScale
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, write_atomically
 from aajax.ops.augment import augment

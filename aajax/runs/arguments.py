@@ -11,7 +11,7 @@ import numpy as np
 
 from aajax.checks import checked_count, invalid, is_number
 from aajax.data.dataset import Dataset
-from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.load import load_dataset
 from aajax.data.options import DataOptions
 from aajax.data.sources.paper import NAMES as PAPER_NAMES

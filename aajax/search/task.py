@@ -7,7 +7,7 @@ from typing import Any, Self
 from aajax.data.batches.balance import is_uneven
 from aajax.data.batches.reduced import SearchData, search_data
 from aajax.data.dataset import Dataset
-from aajax.data.decoding.depth import PixelScale
+from aajax.data.decoding.scale import PixelScale
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.runs.arguments import Arguments, dataset_as_stored

@@ -13,7 +13,7 @@ import numpy as np
 
 from aajax.data.batches.balance import strata
 from aajax.data.batches.reduced import SearchData
-from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.splits.cuts import stratified_order
 from aajax.distributed.hosts import arrays_from_leader
 from aajax.errors import InputError, first_line

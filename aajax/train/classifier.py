@@ -18,10 +18,10 @@ from PIL import Image
 from aajax.data.batches.crops import CenterCrop
 from aajax.data.batches.stream import evaluation_batches
 from aajax.data.dataset import Split
-from aajax.data.decoding.depth import EIGHT_BITS, Extent, PixelScale, rounded, too_dark
 from aajax.data.decoding.files import read_file
 from aajax.data.decoding.pixels import Picture, UnreadableImageError, to_array, to_picture
 from aajax.data.decoding.samples import Samples, as_picture, read_samples
+from aajax.data.decoding.scale import EIGHT_BITS, Extent, PixelScale, rounded, too_dark
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.files import PathLike

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 import msgspec
 
 from aajax.data.batches.crops import CROPS, CenterCrop
-from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.models.pretrained import ModelCard
 from aajax.models.registry import family
 from aajax.runs.arguments import is_custom

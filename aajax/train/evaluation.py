@@ -13,7 +13,7 @@ import numpy as np
 from aajax.data.batches.balance import is_uneven
 from aajax.data.batches.stream import fingerprint
 from aajax.data.dataset import NONE, Dataset, Split, spread
-from aajax.data.decoding.depth import EIGHT_BITS, PixelScale, too_dark
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, too_dark
 from aajax.data.load import Data
 from aajax.data.names import counted, some
 from aajax.data.splits.cuts import evaluation_split

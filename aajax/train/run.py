@@ -11,7 +11,7 @@ import flax.linen as nn
 from aajax.data.batches.crops import CROPS
 from aajax.data.batches.stream import fingerprint
 from aajax.data.dataset import Dataset
-from aajax.data.decoding.depth import PixelScale
+from aajax.data.decoding.scale import PixelScale
 from aajax.data.load import Data
 from aajax.data.names import safe_name
 from aajax.data.splits.manifest import Manifest

@@ -19,9 +19,9 @@ from aajax.data.batches.stream import (
     train_batches,
 )
 from aajax.data.decoding import files
-from aajax.data.decoding.depth import EIGHT_BITS, Extent, PixelScale
 from aajax.data.decoding.pixels import UnreadableImageError, to_array, to_picture
 from aajax.data.decoding.samples import as_picture, read_samples
+from aajax.data.decoding.scale import EIGHT_BITS, Extent, PixelScale
 from aajax.data.load import load_dataset
 from aajax.errors import InputError
 from tests.data.images import banded_tiff, deep_png, encode, noise, tiff, twelve_bit_tiff, write

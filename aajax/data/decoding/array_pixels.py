@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aajax.data.decoding.depth import EIGHT_BITS, Extent, PixelScale
+from aajax.data.decoding.scale import EIGHT_BITS, Extent, PixelScale
 from aajax.errors import InputError
 
 BLOCK_BYTES = 2**22  # Images are converted in blocks of this size, to keep memory near the result.

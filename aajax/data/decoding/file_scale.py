@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aajax.data.decoding.depth import EIGHT_BITS, Extent, PixelScale
 from aajax.data.decoding.samples import Samples
+from aajax.data.decoding.scale import EIGHT_BITS, Extent, PixelScale
 from aajax.errors import InputError
 
 # With a smaller share of deep files, as among photos from the web, a dataset stays 8-bit.

@@ -14,7 +14,6 @@ import numpy as np
 from PIL import Image
 
 from aajax.data.dataset import Dataset, Store, spread
-from aajax.data.decoding.depth import EIGHT_BITS, PixelScale
 from aajax.data.decoding.file_scale import Depth, require_fit, scale_of_files
 from aajax.data.decoding.formats import file_kind
 from aajax.data.decoding.parallel import process_map, thread_map
@@ -34,6 +33,7 @@ from aajax.data.decoding.samples import (
     may_have_samples,
     read_samples,
 )
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.names import counted, some
 from aajax.data.splits.hashes import (
     hash_bytes,

@@ -12,7 +12,6 @@ from typing import Any, BinaryIO, Self, TypeAlias
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
-from aajax.data.decoding.depth import ROUNDING, rounded
 from aajax.data.decoding.formats import (
     TIFF_SIGNATURES,
     file_kind,
@@ -20,6 +19,7 @@ from aajax.data.decoding.formats import (
     tiff_samples,
     without_metadata,
 )
+from aajax.data.decoding.scale import ROUNDING, rounded
 from aajax.data.names import shortened
 
 MAX_PIXELS = 89_000_000  # just under the size at which Pillow starts to warn

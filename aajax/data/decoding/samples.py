@@ -8,15 +8,6 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from aajax.data.decoding.depth import (
-    EIGHT_BITS,
-    Extent,
-    PixelScale,
-    has_texture,
-    looks_like_a_band,
-    rounded,
-    white_of,
-)
 from aajax.data.decoding.formats import file_kind, is_deep_color_png, is_rgba_png, tiff_tags
 from aajax.data.decoding.pixels import (
     MAX_FILE_BYTES,
@@ -34,6 +25,15 @@ from aajax.data.decoding.pixels import (
     to_array,
     to_picture,
     without_pillow_warnings,
+)
+from aajax.data.decoding.scale import (
+    EIGHT_BITS,
+    Extent,
+    PixelScale,
+    has_texture,
+    looks_like_a_band,
+    rounded,
+    white_of,
 )
 from aajax.data.names import counted, shortened
 from aajax.errors import InputError

@@ -13,7 +13,7 @@ import numpy as np
 
 from aajax.data.dataset import Dataset, Split, spread
 from aajax.data.decoding.array_pixels import NamedArray, channels_last, read_pixels, rows_per_block
-from aajax.data.decoding.depth import looks_like_a_band
+from aajax.data.decoding.scale import looks_like_a_band
 from aajax.data.names import SPLIT_SPELLINGS, SPLITS, shortened, some
 from aajax.data.options import LoadOptions
 from aajax.errors import InputError

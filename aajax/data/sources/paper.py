@@ -8,7 +8,7 @@ from PIL import Image
 
 from aajax.data.batches.reduced import reduce
 from aajax.data.dataset import Dataset, Split, Store
-from aajax.data.decoding.depth import EIGHT_BITS
+from aajax.data.decoding.scale import EIGHT_BITS
 from aajax.data.names import SPLITS, printable
 from aajax.data.options import LoadOptions
 from aajax.data.sources.folder import load_folder
