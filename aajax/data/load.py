@@ -43,8 +43,8 @@ def load_dataset(data: Data, **keywords: Any) -> Dataset:
         **keywords: the fields of `LoadOptions`.
 
     Returns:
-        The splits that the data has. Only the datasets in `NAMES` get those names, so it is safe
-        to choose a recipe by the name.
+        The splits that the data has. A user's own dataset never gets a name from `NAMES`, so it is
+        safe to choose a recipe by the name.
 
     Raises:
         InputError: if the data cannot be used.

@@ -5,24 +5,46 @@ import unicodedata
 from collections.abc import Iterable
 
 SPLITS = ("train", "validation", "test")
-SPLIT_SPELLINGS = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
+OTHER = "other"  # a split, but its name does not say which of the three
+UNLABELED = "unlabeled"
+
+# Every source of data finds its splits by this list.
+SPLIT_WORDS = {
+    word: split
+    for split, words in {
+        "train": "train training",
+        "validation": "val valid validation",
+        "test": "test testing",
+        OTHER: "dev eval evaluation holdout heldout trainval trn tst validate",
+        UNLABELED: "unlabeled unlabelled unsupervised",
+    }.items()
+    for word in words.split()
 }
-# These words name a split too, but we cannot tell for sure which of the three it is.
-OTHER_SPLIT_WORDS = (
-    *("dev", "eval", "evaluation", "holdout", "heldout", "trainval", "trn", "tst", "validate"),
-    *("unlabeled", "unlabelled"),
-)
+# These are also ordinary names of classes, as in "car" and "train", or "valid" and "invalid".
+_ALSO_CLASSES = ("train", "training", "valid", "dev", "unsupervised")
+_FILLER = "(?:sets?|data|images?|imgs?|photos?|pics|pictures|files|samples|split|folder|dir|v)*"
+_PLAIN_SPLIT_NAME = re.compile(f"{_FILLER}({'|'.join(SPLIT_WORDS)}){_FILLER}")
 
 # Control codes, line separators, marks that reverse the direction of text, and surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MAX_SHOWN_LENGTH = 500
+
+
+def split_named(name: str) -> str | None:
+    """Returns the split of a plain name, which says nothing else: `Training`, `valid_set_2`."""
+    match = _PLAIN_SPLIT_NAME.fullmatch(_letters(name))
+    return SPLIT_WORDS[match[1]] if match else None
+
+
+def split_in(name: str) -> str | None:
+    """Like `split_named`, but the name may have other words too, as `seg_test` has."""
+    found = set(filter(None, map(split_named, words_of(name))))
+    found = found.intersection(SPLITS) or found
+    return split_named(name) or (found.pop() if len(found) == 1 else None)
+
+
+def is_also_a_class(name: str) -> bool:
+    return _letters(name) in _ALSO_CLASSES
 
 
 def printable(name: object) -> str:
@@ -68,3 +90,7 @@ def safe_name(text: str) -> str:
 def words_of(name: str) -> list[str]:
     """Splits a name such as `testImages_v2` into lowercase words, and drops the digits."""
     return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalpha, name.lower()))

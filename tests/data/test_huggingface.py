@@ -206,3 +206,12 @@ def test_metadata_wins_where_it_says_more_than_the_folders(tmp_path):
     rows = [(*row, at // 2) for at, row in enumerate(ROWS)]
     write_table(tmp_path, [("file_name", "label", "group"), *rows], "metadata.csv")
     assert len(set(load_dataset(tmp_path).train.groups)) == 9
+
+
+def test_metadata_that_may_hold_splits_is_not_passed_over(tmp_path):
+    write_images(tmp_path, [file for file, _ in ROWS])
+    rows = [(*row, "test" if at > 14 else "train") for at, row in enumerate(ROWS)]
+    write_table(tmp_path, [("file_name", "label", "set"), *rows], "metadata.csv")
+    with pytest.raises(InputError, match='`split_column="set"`'):
+        load_dataset(tmp_path)
+    assert len(load_dataset(tmp_path, split_column="set").test) == 3

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aajax.data.load import load_dataset
+from aajax.data.names import SPLIT_WORDS
 from aajax.data.splits.cuts import hold_out
 from aajax.data.tables import rows as table_rows
 from aajax.data.tables import table, text
@@ -135,7 +136,7 @@ def test_paths_in_split_folders_give_what_those_folders_give(form, spell, tmp_pa
     path = write_table(tmp_path, [HEADER, *((spell(file), label) for file, label in rows)])
     assert outcome(path) == outcome(tmp_path)
     assert list(load_dataset(path, split_column="none").splits) == ["train"]
-    with pytest.raises(InputError, match=r"name a split, but not in row 20 \(a/b/c\.png"):
+    with pytest.raises(InputError, match=r"split is unclear in row 20 \(a/b/c\.png"):
         load_dataset(write_table(tmp_path, [HEADER, *rows, ("a/b/c.png", "NA")]))
 
 
@@ -145,10 +146,105 @@ def test_classes_named_like_splits_are_classes(tmp_path):
     assert len(load_dataset(write_table(tmp_path, [HEADER, *rows])).train) == 4
 
 
-def test_a_column_of_split_names_is_found_under_any_header(load):
-    rows = [(f"{at}.png", at % 2, "test" if at > 3 else "train") for at in range(6)]
-    assert len(load("file,label,set", *rows).test) == 2
-    assert load("file,label,set", *rows, split_column="none").test is None
+@pytest.mark.parametrize(
+    "folders", [("pre-test", "training", "post-test"), ("train", "test", "a", "b")]
+)
+def test_paths_that_name_splits_unclearly_are_refused(tmp_path, folders):
+    rows = [(f"{folder}/{label}.png", label) for folder in folders for label in "xy"]
+    path = write_table(write_images(tmp_path, [file for file, _ in rows]), [HEADER, *rows])
+    with pytest.raises(InputError, match=r'split is unclear in row .*`split_column="none"`'):
+        load_dataset(path)
+    assert len(load_dataset(path, split_column="none").train) == len(rows)
+
+
+def sizes(dataset):
+    return {name: len(split) for name, split in dataset.splits.items()}
+
+
+def with_column(*cells):
+    return [(f"{at}.png", at % 2, cell) for at, cell in enumerate(cells)]
+
+
+@pytest.mark.parametrize(("no", "yes"), [("False", "True"), ("FALSE", "TRUE"), (0, 1)])
+def test_is_valid_is_the_split(load, no, yes):
+    rows = with_column(no, no, no, no, yes, yes)
+    dataset = load("file,label,is_valid", *rows)
+    assert sizes(dataset) == {"train": 4, "validation": 2}
+    assert {dataset.train.store.path(row)[-5:] for row in dataset.validation.rows} == {
+        "4.png",
+        "5.png",
+    }
+    assert sizes(load("file,label,is_valid", *rows, split_column="none")) == {"train": 6}
+
+
+@pytest.mark.parametrize(("option", "train"), [(None, 4), ("none", 6)])
+def test_is_valid_is_no_class_among_columns_of_0_and_1(load, option, train):
+    rows = [(f"{at}.png", at % 2, 1 - at % 2, at > 3) for at in range(6)]
+    dataset = load("file,dark,bright,is_valid", *rows, split_column=option)
+    assert (dataset.class_names, len(dataset.train)) == (("bright", "dark"), train)
+
+
+def test_a_table_without_training_rows_names_the_way_out(load):
+    with pytest.raises(InputError, match=r'only validation images.*`split_column="none"`'):
+        hold_out(load("file,label,is_valid", *with_column(1, 1)))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("pre-test", "training", "post-test") * 2,
+        ("valid", "not valid") * 3,
+        ("seg_train", "seg_test") * 3,
+        ("test",) * 6,
+    ],
+)
+def test_an_unrelated_column_is_not_the_split(load, cells):
+    assert sizes(load("file,label,phase", *with_column(*cells))) == {"train": 6}
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("set", ("train", "train", "train", "Train", "test", "test_set")),
+        ("is_test", (0, 0, 0, 0, 1, 1)),
+        ("is_train", (1, 1, 1, 1, 0, 0)),
+    ],
+)
+def test_a_column_that_may_be_the_split_is_refused_until_the_user_says(load, header, cells):
+    rows, message = with_column(*cells), f'`split_column="{header}"`.*`split_column="none"`'
+    with pytest.raises(InputError, match=message):
+        load(f"file,label,{header}", *rows)
+    with pytest.raises(InputError, match=message):
+        load(f"file,a,b,{header}", *((file, a, 1 - a, cell) for file, a, cell in rows))
+    assert sizes(load(f"file,label,{header}", *rows, split_column=header)) == {
+        "train": 4,
+        "test": 2,
+    }
+    assert sizes(load(f"file,label,{header}", *rows, split_column="none")) == {"train": 6}
+
+
+@given(
+    st.lists(
+        st.sampled_from([*SPLIT_WORDS, "", "pre-test", "not valid", "x"]), min_size=4, max_size=4
+    )
+)
+def test_a_column_under_another_header_never_splits_the_data_unasked(photos, cells):
+    rows = [(*row, cell) for row, cell in zip(ROWS[:4], cells, strict=True)]
+    path = write_table(photos, [(*HEADER, "phase"), *rows], "phases.csv")
+    if len(set(cells)) > 1 and set(cells) <= {*SPLIT_WORDS, ""}:
+        with pytest.raises(InputError, match='`split_column="phase"`'):
+            load_dataset(path)
+    else:
+        assert sizes(load_dataset(path)) == {"train": 4}
+
+
+@pytest.mark.parametrize("blank", [0, 3])
+def test_a_blank_cell_does_not_hide_a_column_of_splits(load, blank):
+    rows = with_column(*("" if at == blank else "test" if at > 3 else "train" for at in range(6)))
+    with pytest.raises(InputError, match='`split_column="set"`'):
+        load("file,label,set", *rows)
+    with pytest.raises(InputError, match=rf"row {blank + 2} \(empty\)"):
+        load("file,label,set", *rows, split_column="set")
 
 
 @pytest.mark.parametrize(
@@ -226,6 +322,14 @@ def test_splitting_can_be_switched_off(load):
     assert len(load("file,labels", *rows, multi_label=False).class_names) == 4
 
 
+def test_several_labels_that_were_asked_for_but_not_found_need_a_separator(load):
+    rows = numbered("haze primary", "clear primary")
+    assert len(load("file,label", *rows).class_names) == 2
+    with pytest.raises(InputError, match='`label_separator=" "`'):
+        load("file,label", *rows, multi_label=True)
+    assert len(load("file,label", *rows, label_separator=" ").class_names) == 3
+
+
 def test_columns_can_be_named(load):
     rows = [(f"{at}.png", "x", at % 2, at // 2, "test" if at > 3 else "train") for at in range(6)]
     names = {
@@ -284,6 +388,8 @@ TWO = numbered("cat", "dog")
         ("file,label", [*TWO, ("2.png", "cat dog")], 'row 4 .* `label_separator=" "`'),
         ("file,label", [*TWO, ("2.png", "cat, fox")], 'row 4 .* `label_separator=","`'),
         ("file,tags", numbered("haze primary", "clear primary"), "one class or several"),
+        ("file,labels", numbered("sea lion", "cat"), "`multi_label=False`"),
+        ("file,label,is_valid", with_column(0, "maybe"), r"True or False.*row 3 \(maybe\)"),
         ("file,label", numbered("[0, 1, 1]", "[1, 0, 0]"), "lists of 0 and 1"),
         ("file,label", numbered("[0. 1. 1.]", "[1. 0. 0.]"), "lists of 0 and 1"),
         ("file,label", [*TWO, ("2.png", "cat", "dog")], "row 4 has more cells than the header"),

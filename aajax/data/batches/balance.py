@@ -1,4 +1,4 @@
-"""Uneven classes: telling that they are, and drawing them equally often."""
+"""Finding out whether classes differ much in size, and drawing them equally often."""
 
 import numpy as np
 
@@ -9,7 +9,10 @@ MAX_OVERSAMPLING = 100
 
 
 def strata(labels: np.ndarray) -> np.ndarray:
-    """Returns one class for each image. Of several labels it is the rarest, and none is a class."""
+    """Returns one class for each image.
+
+    An image with several labels gets its rarest one. Images without a label get an extra class.
+    """
     if labels.ndim == 1:
         return labels
     order = np.argsort(labels.sum(axis=0), kind="stable")

@@ -14,7 +14,7 @@ import numpy as np
 from aajax.data.dataset import Dataset, Split, spread
 from aajax.data.decoding.array_pixels import NamedArray, channels_last, read_pixels, rows_per_block
 from aajax.data.decoding.scale import looks_like_a_band
-from aajax.data.names import SPLIT_SPELLINGS, SPLITS, shortened, some
+from aajax.data.names import SPLIT_WORDS, SPLITS, shortened, some
 from aajax.data.options import LoadOptions
 from aajax.errors import InputError
 
@@ -85,8 +85,8 @@ def _with_fourth_channel(dataset: Dataset, images: np.ndarray, bands: int | None
 def _pairs_by_split(data: Any) -> dict[str, tuple[NamedArray, NamedArray]]:
     pairs = {}
     for key, pair in data.items() if isinstance(data, Mapping) else [("train", data)]:
-        split = SPLIT_SPELLINGS.get(str(key).lower())
-        if split is None:
+        split = SPLIT_WORDS.get(str(key).lower(), "")
+        if split not in SPLITS:
             raise InputError(
                 f"`data` has the key {shortened(repr(key))}, which is not a split. Pass "
                 '(images, labels), or a dict of such pairs under "train", "validation" and "test".'

@@ -1,7 +1,6 @@
 """Folders of images: a folder for each class, with or without a folder for each split."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from aajax.data.dataset import Dataset, Split
 from aajax.data.decoding.files import FileStore
 from aajax.data.names import counted, printable, safe_name, some
 from aajax.data.options import LoadOptions
+from aajax.data.sources.image_files import dataset_from_files
 from aajax.data.sources.layout import Layout, read_layout
 from aajax.data.sources.listing import file_size, find_images, list_folder
 from aajax.errors import InputError
@@ -42,20 +42,8 @@ def _load(root: Path, options: LoadOptions) -> Dataset:
     class_names = _class_names(root, layout)
     store, splits = _scan(layout, class_names)
     notes = _unlabeled_images(layout, splits)
-
-    shape, unreadable = store.survey(options.skip_unreadable, options.bands, options.scale)
-    for name, split in splits.items():
-        splits[name] = kept = split.take(np.flatnonzero(~np.isin(split.rows, unreadable)))
-        lost = np.setdiff1d(split.labels, kept.labels)
-        if lost.size and (name == "train" or not kept):
-            emptied = some(layout.classes[name][class_names[label]] for label in lost)
-            raise InputError(f"No image in {emptied} can be read.")
-    skipped = tuple(Path(store.path(row)) for row in unreadable)
-    if skipped:
-        notes.append(f"Skipped {counted(len(skipped), 'unreadable file')}: {some(skipped, 1)}.")
-
-    dataset = Dataset.of(safe_name(root.resolve().name), class_names, 3, shape, splits)
-    return store.with_pixel_format(replace(dataset, skipped=skipped, notes=tuple(notes)))
+    name = safe_name(root.resolve().name)
+    return dataset_from_files(name, class_names, store, splits, notes, options)
 
 
 def _class_names(root: Path, layout: Layout) -> list[str]:
@@ -117,7 +105,6 @@ def _unlabeled_images(layout: Layout, splits: dict[str, Split]) -> list[str]:
             )
         if count:
             notes.append(
-                f"Left out {counted(count, 'image')} in {printable(folder)}, outside of any "
-                "class folder."
+                f"Left out {counted(count, 'image')} in {folder}, outside of any class folder."
             )
     return notes

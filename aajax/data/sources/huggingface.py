@@ -7,16 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from aajax.data.dataset import Dataset
-from aajax.data.names import OTHER_SPLIT_WORDS, printable, safe_name, some, words_of
+from aajax.data.names import OTHER, UNLABELED, printable, safe_name, some, split_in
 from aajax.data.options import LoadOptions, TableOptions
 from aajax.data.sources.folder import load_folder
-from aajax.data.sources.layout import read_layout, split_named
+from aajax.data.sources.layout import read_layout
 from aajax.data.sources.listing import find_images, list_folder
 from aajax.data.tables import arrow, text
-from aajax.data.tables.columns import find_columns, with_remembered
-from aajax.data.tables.labels import text_of
-from aajax.data.tables.rows import dataset_from_table, naming
-from aajax.data.tables.table import Table
+from aajax.data.tables.columns import Columns, find_columns, with_remembered
+from aajax.data.tables.rows import dataset_from_table
+from aajax.data.tables.table import Table, errors_in, text_of
 from aajax.errors import InputError
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
@@ -24,7 +23,6 @@ _DEPTH = 3  # as in data/CONFIG/train/0000.parquet
 _MAX_ENTRIES = 32  # We do not search below a folder with more images or subfolders than this.
 _SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+)?(-[0-9a-f]{16})?$")
 _TO_USE_SHARDS = "to use it, pass it or its own folder as `data`."
-_UNLABELED = ("unlabeled", "unlabelled", "unsupervised")
 
 
 def accepts(data: object) -> bool:
@@ -38,7 +36,7 @@ def accepts(data: object) -> bool:
 def load(data: Path, options: LoadOptions) -> Dataset:
     root = data.absolute()
     if root.is_file():
-        with naming(data):
+        with errors_in(data):
             table = arrow.read_table(root, None, options)
             return dataset_from_table(safe_name(root.stem), table, options)
     metadata = _metadata_files(root)
@@ -49,7 +47,7 @@ def load(data: Path, options: LoadOptions) -> Dataset:
             f"The classes are the folders, and {files[0].relative_to(root)} is not used: {reason}"
         )
         return replace(dataset, notes=(printable(note), *dataset.notes))
-    with naming(data):
+    with errors_in(data):
         left_out = _unlisted_splits(root, metadata)
         table = _read(root, files, options)
         dataset = dataset_from_table(safe_name(root.resolve().name), table, options)
@@ -66,29 +64,24 @@ def _metadata_files(root: Path) -> list[Path]:
 
     def of_splits(folder: Path) -> list[Path]:
         children = [Path(entry.path) for entry in list_folder(folder).folders]
-        return [file for child in children if _split_word(child.name) for file in inside(child)]
+        return [file for child in children if split_in(child.name) for file in inside(child)]
 
-    data = root / "data"  # Unlike pathlib, os.path raises nothing for a folder without access.
-    return (
-        inside(root)
-        or of_splits(root)
-        or (
-            inside(data) or of_splits(data) if os.path.isdir(data) else []  # noqa: PTH112
-        )
-    )
+    # Unlike pathlib, os.path raises nothing for a folder without access.
+    for folder in filter(os.path.isdir, (root, root / "data")):
+        if found := inside(folder) or of_splits(folder):
+            return found
+    return []
 
 
 def _unlisted_splits(root: Path, metadata: Sequence[Path]) -> list[str]:
-    """Returns the split folders that lack the metadata file of the others, and have no classes."""
+    """Returns the split folders that have no metadata file. Refuses those with class folders."""
     listed = {file.parent for file in metadata if file.parent != root}
-    if not listed or not _split_word((first := min(listed)).name):
+    if not listed or not split_in((first := min(listed)).name):
         return []
     siblings = (Path(entry.path) for entry in list_folder(first.parent).folders)
-    unlisted = [
-        x for x in siblings if x not in listed and _split_word(x.name) and any(find_images(x))
-    ]
+    unlisted = [x for x in siblings if x not in listed and split_in(x.name) and any(find_images(x))]
     for folder in unlisted:
-        if len(list_folder(folder).folders) > 1 and _split_word(folder.name) not in _UNLABELED:
+        if len(list_folder(folder).folders) > 1 and split_in(folder.name) != UNLABELED:
             raise InputError(
                 f"{first.name} has a metadata file, and {folder.name} has none. Give every split "
                 "one, or remove them all to use the class folders."
@@ -111,16 +104,19 @@ def _shards(folder: Path, depth: int = _DEPTH) -> list[Path]:
 
 
 def _why_class_folders(root: Path, files: Sequence[Path], options: LoadOptions) -> str | None:
-    """Class folders are read as such, unless a metadata file says more or says otherwise."""
+    """Returns why the class folders are used and not `files`, or None if `files` are used.
+
+    A metadata file is used if it has groups or splits, or if its labels differ from the folders.
+    """
     try:
         classes = read_layout(root).classes
     except InputError:
         return None
     if max(map(len, classes.values()), default=0) < 2:
         return None
-    for_shards = None if files[0].name in _METADATA else _TO_USE_SHARDS
-    if for_shards and not options.remembered.given(TableOptions):
-        return for_shards
+    is_metadata = files[0].name in _METADATA
+    if not (is_metadata or options.remembered.given()):
+        return _TO_USE_SHARDS
     try:
         table = _read(root, files, options)
         options = with_remembered(options, table.headers)
@@ -129,22 +125,27 @@ def _why_class_folders(root: Path, files: Sequence[Path], options: LoadOptions) 
         return str(error)
     if options.given(TableOptions):
         return None
-    if for_shards:
-        return for_shards
-    if columns.group or columns.split or len(columns.labels) > 1 or table.image_columns:
+    if not is_metadata:
+        return _TO_USE_SHARDS
+    says_more = columns.group or columns.split or columns.possible_split or len(columns.labels) > 1
+    if says_more or table.image_columns or not _labels_match_folders(table, columns, classes):
         return None
+    return "its labels agree with the folders. To use it anyway, give `label_column`."
+
+
+def _labels_match_folders(
+    table: Table, columns: Columns, classes: dict[str, dict[str, Path]]
+) -> bool:
+    """Returns whether each label belongs to one class folder, and each folder to one label."""
     class_of = {path: name for found in classes.values() for name, path in found.items()}
     pairs = set()
     cells = zip(table.columns[columns.file], table.columns[columns.labels[0]], strict=True)
     for row, (file, label) in enumerate(cells):
         parents = (table.path(row).parent / str(file).replace("\\", "/")).parents
-        pairs.add(
-            (next((class_of[each] for each in parents if each in class_of), ""), text_of(label))
-        )
-    folders, labels = map(set, zip(*pairs, strict=True)) if pairs else (set(), set())
-    if "" in folders or not len(folders) == len(labels) == len(pairs):
-        return None
-    return "its labels follow the folders. To use it anyway, give `label_column`."
+        folder = next((class_of[each] for each in parents if each in class_of), "")
+        pairs.add((folder, text_of(label)))
+    folders, labels = {folder for folder, _ in pairs}, {label for _, label in pairs}
+    return "" not in folders and len(folders) == len(labels) == len(pairs)
 
 
 def _read(root: Path, files: Sequence[Path], options: LoadOptions) -> Table:
@@ -153,7 +154,7 @@ def _read(root: Path, files: Sequence[Path], options: LoadOptions) -> Table:
         if file.suffix.lower() in arrow.SUFFIXES:
             tables.append(arrow.read_table(file, split, options))
             continue
-        with naming(file.relative_to(root)):
+        with errors_in(file.relative_to(root)):
             tables.append(text.read_table(file, split, options))
     return Table.joined(tables)
 
@@ -161,20 +162,20 @@ def _read(root: Path, files: Sequence[Path], options: LoadOptions) -> Table:
 def _splits_of(root: Path, files: Sequence[Path]) -> dict[Path, str | None]:
     """Returns the split that each file's path names. Files of an unlabeled split are left out."""
     splits: dict[Path, str | None] = {}
-    # What remains of a path without its split and its shard's number tells datasets apart.
+    # The files of one split may differ only in their shard's number.
     sets: dict[str | None, dict[tuple[str, ...], Path]] = {}
     for file in files:
         relative = file.relative_to(root)
         parts = [*relative.parent.parts, _SHARD_NUMBER.sub("", file.stem)]
-        word = next(filter(None, map(_split_word, reversed(parts))), None)
-        if word in _UNLABELED:
+        split = next(filter(None, map(split_in, reversed(parts))), None)
+        if split == UNLABELED:
             continue
-        if word and not split_named(word):
+        if split == OTHER:
             raise InputError(
                 f"{relative} is of a split other than train, validation and test. Rename it, or "
                 "move it away."
             )
-        splits[file] = split = split_named(word) if word else None
+        splits[file] = split
         sets.setdefault(split, {}).setdefault((*parts, file.suffix), relative)
     if not splits:
         raise InputError("all its files are unlabeled.")
@@ -190,9 +191,3 @@ def _splits_of(root: Path, files: Sequence[Path]) -> dict[Path, str | None]:
                 "one file as `data`, or a folder that has only one of them."
             )
     return splits
-
-
-def _split_word(name: str) -> str | None:
-    words = [name.lower(), *words_of(name)]
-    known = (*OTHER_SPLIT_WORDS, *_UNLABELED)
-    return next((word for word in words if word in known or split_named(word)), None)

@@ -6,15 +6,10 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from aajax.data.names import OTHER_SPLIT_WORDS, SPLIT_SPELLINGS, SPLITS, some, words_of
+from aajax.data.names import SPLITS, is_also_a_class, some, split_in, split_named
 from aajax.data.sources.listing import find_images, list_folder
 from aajax.errors import InputError
 
-_SPLIT_WORD = "|".join(sorted([*SPLIT_SPELLINGS, *OTHER_SPLIT_WORDS], key=len, reverse=True))
-_FILLER = "(?:sets?|data|images?|imgs?|photos?|pics|pictures|files|samples|split|folder|dir|v)*"
-_ONLY_A_SPLIT = re.compile(f"{_FILLER}({_SPLIT_WORD}){_FILLER}")
-# One of these alone among class folders is an ordinary class: a train, or "valid" and "invalid".
-_ALSO_CLASS_NAMES = ("train", "training", "valid", "dev")
 _DATE = re.compile(r"(19|20)\d\d")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar", ".zst")
 
@@ -35,17 +30,9 @@ def read_layout(root: Path) -> Layout:
     for split, folder in splits.items():
         # Competitions often give the test images without their classes.
         if split == "train" or "train" not in splits or _subfolders(folder):
-            classes[split] = _class_folders(folder)
-            _refuse_splits_as_classes(folder, list(classes[split].values()))
+            classes[split] = _class_folders(folder, advice=f" {_if_classes(root)}")
+            _refuse_splits_as_classes(folder, list(classes[split]))
     return Layout(classes, [root, *splits.values()])
-
-
-def split_named(name: str) -> str | None:
-    """Returns the split that a name such as `Training`, `valid_set` or `seg_test` stands for."""
-    if match := _ONLY_A_SPLIT.fullmatch("".join(filter(str.isalpha, name.lower()))):
-        return SPLIT_SPELLINGS.get(match[1])
-    splits = {SPLIT_SPELLINGS[word] for word in words_of(name) if word in SPLIT_SPELLINGS}
-    return splits.pop() if len(splits) == 1 else None
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -68,76 +55,47 @@ def _unwrapped(folder: Path) -> Path:
     return folder
 
 
+def _named_splits(folders: list[Path]) -> dict[Path, str]:
+    """Returns the folders whose names mean a split. If all are classes, the result is empty."""
+    # A longer name may be a split (`seg_train`) or a class (`test tube`). It takes two different
+    # splits to count, and either no other folder beside them or class folders inside one.
+    named = {folder: split for folder in folders if (split := split_in(folder.name))}
+    if len(set(named.values())) > 1 and (
+        len(named) == len(folders) or not all(map(_holds_images, named))
+    ):
+        return named
+    plain = {folder: split for folder, split in named.items() if split_named(folder.name)}
+    if len(plain) == 1 < len(folders):
+        (only,) = plain
+        if is_also_a_class(only.name) and _holds_images(only):
+            return {}
+    return plain
+
+
 def _split_folders(root: Path, children: list[Path]) -> dict[str, Path]:
     """Returns the folder of each split, or nothing if the children of `root` are classes."""
-    named = _clearly_splits(children)
-    # A name such as `seg_train` also counts, if it holds folders and there is a second split.
-    words = {child: word for child in children if (word := _split_word_in(child))}
-    likely = {child: word for child, word in words.items() if not _holds_images(child)} | named
-    if likely and len(words) == len(children):
-        likely = words | likely
-    if len({SPLIT_SPELLINGS.get(word, word) for word in likely.values()}) > 1:
-        named = likely
-    others = [child.name for child in children if child not in named]
-    if len(named) == 1 and others:
-        (only,) = named
-        if _letters(only) in _ALSO_CLASS_NAMES and _holds_images(only):
-            return {}
-    if not named:
+    if not (named := _named_splits(children)):
         return {}
-
-    known = {
-        child: SPLIT_SPELLINGS[word] for child, word in named.items() if word in SPLIT_SPELLINGS
-    }
-    if outside := [child.name for child in children if child not in known]:
-        beside = f" ({some(child.name for child in known)})" if known else ""
+    if outside := [child.name for child in children if named.get(child) not in SPLITS]:
         raise InputError(
-            f"{root} has images in {some(outside)}, outside its split folders{beside}. Name the "
-            "splits train, val and test, and move other images away. If all these folders are "
-            f"classes, move them into {root / 'train'}."
+            f"{root} has images in {some(outside)}, outside its split folders. Name the splits "
+            f"train, val and test, and move other images away. {_if_classes(root)}"
         )
     splits: dict[str, Path] = {}
-    for child, split in known.items():
-        if split in splits:
+    for child, split in named.items():
+        if splits.setdefault(split, child) != child:
             raise InputError(
                 f"Both {splits[split]} and {child} could be the {split} split. Keep one folder "
-                "for each split, with a folder for each class inside it."
+                f"for each split, with a folder for each class inside it. {_if_classes(root)}"
             )
-        splits[split] = child
     return {split: _unwrapped(splits[split]) for split in SPLITS if split in splits}
 
 
-def _clearly_splits(folders: list[Path]) -> dict[Path, str]:
-    """Returns the folders whose names can only mean a split, with the word that says which.
-
-    Those are names such as `trainset` and `TestImages2`, and pairs that differ in nothing but that
-    word, such as `dogs_train` and `dogs_test`.
-    """
-    found: dict[Path, str] = {}
-    by_rest: dict[str, dict[Path, str]] = {}
-    for folder in folders:
-        letters = _letters(folder)
-        if match := _ONLY_A_SPLIT.fullmatch(letters):
-            found[folder] = match[1]
-        for match in re.finditer(_SPLIT_WORD, letters):
-            rest = f"{letters[: match.start()]} {letters[match.end() :]}"
-            by_rest.setdefault(rest, {})[folder] = match[0]
-    for group in by_rest.values():
-        if len(set(group.values())) > 1:
-            found = group | found
-    return found
+def _if_classes(root: Path) -> str:
+    return f"If the folders in {root} are classes, move them into {root / 'train'}."
 
 
-def _split_word_in(folder: Path) -> str | None:
-    words = [*re.findall("[a-z]+", folder.name.lower()), *words_of(folder.name)]
-    return next((word for word in words if word in SPLIT_SPELLINGS), None)
-
-
-def _letters(folder: Path) -> str:
-    return "".join(filter(str.isalpha, folder.name.lower()))
-
-
-def _class_folders(folder: Path) -> dict[str, Path]:
+def _class_folders(folder: Path, advice: str = "") -> dict[str, Path]:
     classes: dict[str, Path] = {}
     for child in _subfolders(folder):
         # macOS stores an accent as a separate character, and other systems do not.
@@ -152,22 +110,22 @@ def _class_folders(folder: Path) -> dict[str, Path]:
         )
     raise InputError(
         f"{folder} has no class folders with images in them. An image's class is the folder that "
-        f"it is in, as in {folder / 'cat' / '1.jpg'}."
+        f"it is in, as in {folder / 'cat' / '1.jpg'}.{advice}"
     )
 
 
-def _refuse_splits_as_classes(folder: Path, children: list[Path]) -> None:
-    named = _clearly_splits(children)
+def _refuse_splits_as_classes(folder: Path, names: list[str]) -> None:
+    named = {name: split for name in names if (split := split_named(name))}
     if len(set(named.values())) > 1:
         raise InputError(
-            f"{folder} is a split, but it has more splits inside it: "
-            f"{some(child.name for child in named)}. Pass {folder} as `data`."
+            f"{folder} is a split, but it has more splits inside it: {some(named)}. "
+            f"Pass {folder} as `data`."
         )
 
 
 def _splits_inside_classes(root: Path, children: list[Path]) -> dict[str, dict[str, Path]]:
     """Reads `cat/train` and `cat/test`. Returns nothing if that is not the layout."""
-    inside = {child: _clearly_splits(_subfolders(child)) for child in children}
+    inside = {child: _named_splits(_subfolders(child)) for child in children}
     if len(children) < 2 or all(len(set(named.values())) < 2 for named in inside.values()):
         return {}
     classes: dict[str, dict[str, Path]] = {split: {} for split in SPLITS}
@@ -194,7 +152,8 @@ def _one_split(root: Path) -> dict[str, dict[str, Path]]:
 def _refuse_shared_subfolders(root: Path, folders: list[Path], children: list[Path]) -> None:
     """Refuses `a/{cat,dog}` beside `b/{cat,dog}`, where `a` and `b` may be splits or folds.
 
-    Many folders with unrelated names are classes, and subfolders named for dates never are.
+    More than four outer folders are classes, unless they are numbered as folds are. Subfolders
+    named for a date are never classes.
     """
     numbered = len({re.sub(r"\d+", "", child.name) for child in children}) == 1
     if len(children) > len(SPLITS) + 1 and not numbered:
@@ -206,6 +165,6 @@ def _refuse_shared_subfolders(root: Path, folders: list[Path], children: list[Pa
         outer = some(child.name for child in children)
         raise InputError(
             f"The classes of {root} could be {outer}, or they could be {some(shared)}. If {outer} "
-            "are splits, name them train, val and test, or pass one of them as `data`. If they "
-            f"are classes, move them into {root / 'train'}."
+            "are splits, name them train, val and test, or pass one of them as `data`. "
+            + _if_classes(root)
         )

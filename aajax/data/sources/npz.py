@@ -14,9 +14,9 @@ from aajax.data.dataset import Dataset
 from aajax.data.decoding.array_pixels import NamedArray, rows_per_block
 from aajax.data.decoding.formats import ARCHIVES, file_kind
 from aajax.data.names import (
-    OTHER_SPLIT_WORDS,
-    SPLIT_SPELLINGS,
+    SPLIT_WORDS,
     SPLITS,
+    UNLABELED,
     printable,
     safe_name,
     shortened,
@@ -118,7 +118,7 @@ def _find_keys(keys: list[str]) -> dict[str, tuple[str, str]]:
 
 
 def _find_key(keys: list[str], split: str, role: str, words: tuple[str, ...]) -> str | None:
-    spellings = [spelling for spelling, meaning in SPLIT_SPELLINGS.items() if meaning == split]
+    spellings = [spelling for spelling, meaning in SPLIT_WORDS.items() if meaning == split]
     names = {name for a in spellings for b in words for name in (a + b, b + a)}
     names.update(words if split == "train" else ())
     found = [key for key in keys if re.sub("[-_ ]", "", key.lower()) in names]
@@ -133,8 +133,7 @@ def _dropped_splits(
     """Returns the unused arrays that look like a split. Masks, ids and class names do not."""
     lengths = {images.shape[:1] for images, _ in used.values()}
     label_words = {*_USUAL_WORDS["labels"], *_OTHER_WORDS["labels"]}
-    unread = {word for word, split in SPLIT_SPELLINGS.items() if split not in used}
-    unread.update(word for word in OTHER_SPLIT_WORDS if not word.startswith("unlabel"))
+    unread = {word for word, split in SPLIT_WORDS.items() if split not in (*used, UNLABELED)}
 
     def is_labeled(shape: tuple[int, ...]) -> bool:
         return any(

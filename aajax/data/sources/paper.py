@@ -107,9 +107,7 @@ def _imagenet(data_dir: Path, skip_unreadable: bool) -> Dataset:
     """Papers report on ImageNet's official validation set, so here that is the test set."""
     root = data_dir / "imagenet"
     if root.is_dir():
-        whole = load_folder(
-            root, LoadOptions(skip_unreadable=skip_unreadable, bands=3, scale=EIGHT_BITS)
-        )
+        whole = _load_photos(root, skip_unreadable)
         if not (whole.train and whole.validation):
             raise InputError(f"{printable(root)} needs class folders in train/ and in val/.")
         whole = replace(whole, name="imagenet", validation=None, test=whole.validation)
@@ -135,17 +133,18 @@ def _only(split: Split, classes: np.ndarray) -> Split:
 
 def _folder(name: str, data_dir: Path, skip_unreadable: bool) -> Dataset:
     root = data_dir / name
-    dataset = (
-        load_folder(root, LoadOptions(skip_unreadable=skip_unreadable, bands=3, scale=EIGHT_BITS))
-        if root.is_dir()
-        else None
-    )
+    dataset = _load_photos(root, skip_unreadable) if root.is_dir() else None
     if not (dataset and dataset.train and dataset.test):
         raise InputError(
             f"{name} is read from {printable(root)} (see `data_dir`). Put {_FOLDERS[name]} and "
             "so on."
         )
     return replace(dataset, name=name)
+
+
+def _load_photos(root: Path, skip_unreadable: bool) -> Dataset:
+    options = LoadOptions(skip_unreadable=skip_unreadable, bands=3, scale=EIGHT_BITS)
+    return load_folder(root, options)
 
 
 class _BlankStore(Store):
@@ -156,7 +155,7 @@ class _BlankStore(Store):
         return b""
 
     def pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
-        return rows.astype(np.uint64)  # They stand for images that all differ.
+        return rows.astype(np.uint64)  # so that the blank images do not count as copies
 
 
 def _blank(name: str, classes: int, shape: tuple[int, int] | None, sizes: list[int]) -> Dataset:

@@ -6,7 +6,8 @@ from aajax.data.dataset import Dataset
 from aajax.data.names import safe_name
 from aajax.data.options import LoadOptions
 from aajax.data.tables import text
-from aajax.data.tables.rows import dataset_from_table, naming
+from aajax.data.tables.rows import dataset_from_table
+from aajax.data.tables.table import errors_in
 from aajax.errors import InputError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
@@ -18,7 +19,7 @@ def accepts(data: object) -> bool:
 
 
 def load(data: Path, options: LoadOptions) -> Dataset:
-    with naming(data):
+    with errors_in(data):
         if data.suffix.lower() in _WORKBOOKS:
             raise InputError("it is a workbook. Save its sheet as CSV UTF-8, and pass that file.")
         table = text.read_table(data.absolute(), None, options)

@@ -18,7 +18,7 @@ from PIL import Image
 from aajax.data.dataset import ArrayStore, Dataset, Split, Store, spread
 from aajax.data.decoding.parallel import thread_map
 from aajax.data.decoding.pixels import UnreadableImageError, decode, to_array
-from aajax.data.names import SPLIT_SPELLINGS, printable, safe_name, shortened, some
+from aajax.data.names import SPLIT_WORDS, SPLITS, printable, safe_name, shortened, some
 from aajax.data.options import LoadOptions
 from aajax.data.prepare import feature_keys, prepare
 from aajax.data.sources.records import ArrayRecords, TFRecords, locate_tfrecords
@@ -38,8 +38,8 @@ def accepts(data: object) -> bool:
 def load(data: str, options: LoadOptions) -> Dataset:
     name = data.removeprefix("tfds:")
     source = TfdsSource(name, resolve_data_dir(options.data_dir))
-    usable = [split for split in source.split_names if split in SPLIT_SPELLINGS]
-    splits = {SPLIT_SPELLINGS[split]: source.split(split) for split in usable}
+    usable = [split for split in source.split_names if SPLIT_WORDS.get(split) in SPLITS]
+    splits = {SPLIT_WORDS[split]: source.split(split) for split in usable}
     if not any(splits.values()):
         raise InputError(
             f"{name} has no labeled train, validation or test split. "

@@ -12,14 +12,15 @@ from aajax.data.splits.copies import copy_ids, describe_copies, drop_held_out_co
 from aajax.data.splits.groups import assign_groups, linked
 from aajax.errors import InputError
 
-HELD_OUT_PARTS = 5  # A split that we cut takes a fifth of the training images...
-MAX_HELD_OUT = 10_000  # ...but no more than this.
+HELD_OUT_PARTS = 5  # A split that we cut takes a fifth of the training images.
+MAX_HELD_OUT = 10_000  # the most images in a split that we cut
 
 # The paper's datasets keep their copies. We count them, unless that means opening all of ImageNet.
 _MAX_COUNTED_IMAGES = 100_000
 # An image with this many times the usual number of copies, such as a blank frame, is never held
 # out, because it would dominate the score.
 _MANY_COPIES = 10
+_TO_IGNORE_SPLITS = ' To ignore the splits in the table, pass `split_column="none"`.'
 
 
 def fixed_permutation(count: int) -> np.ndarray:
@@ -28,9 +29,9 @@ def fixed_permutation(count: int) -> np.ndarray:
 
 
 def stratified_order(labels: np.ndarray) -> np.ndarray:
-    """Returns a fixed shuffle in which every stretch has the classes in proportion.
+    """Returns a fixed shuffle in which any run of neighbors has the classes in proportion.
 
-    It begins with one example of every class.
+    It begins with one image of every class.
     """
     shuffled = fixed_permutation(len(labels))
     by_class = np.argsort(labels[shuffled], kind="stable")
@@ -53,28 +54,28 @@ def hold_out(dataset: Dataset, names: Sequence[str] = ("validation", "test")) ->
     no group ends up in two splits, except that the paper's datasets keep their copies.
     """
     if not dataset.train:
-        raise InputError(f"{dataset.name} has only test images, so there is nothing to train on.")
+        advice = "" if dataset.spare_columns is None else _TO_IGNORE_SPLITS
+        raise InputError(
+            f"{dataset.name} has only {' and '.join(dataset.splits)} images, so there is nothing "
+            f"to train on.{advice}"
+        )
     result = replace(dataset, as_loaded=dataset.as_loaded or dataset)
-    if dataset.official and len(dataset.train) > _MAX_COUNTED_IMAGES:
+    is_first_call = dataset.as_loaded is None  # Later calls must not repeat the notes.
+    if dataset.official:
+        is_counted = is_first_call and len(dataset.train) <= _MAX_COUNTED_IMAGES
+        if is_counted and (notes := describe_copies(dataset, copy_ids(dataset))):
+            result = _with_notes(result, *notes, "The official splits are kept as they are.")
         return _cut(result, names, np.arange(len(dataset.train)))
     ids = copy_ids(dataset)
-    notes = () if dataset.as_loaded else describe_copies(dataset, ids)
-    if dataset.official:
-        notes += ("The official splits are kept as they are.",) if notes else ()
-        result = replace(result, notes=dataset.notes + notes)
-        return _cut(result, names, np.arange(len(dataset.train)))
-    result = drop_held_out_copies(replace(result, notes=dataset.notes + notes), ids)
+    notes = describe_copies(dataset, ids) if is_first_call else ()
+    result = drop_held_out_copies(_with_notes(result, *notes), ids)
     if notes and len(np.unique(ids["train"])) < len(dataset.train):
         is_cut = any(name not in result.splits for name in names)
-        note = "Copies among the training images " + (
-            "stay together in one split." if is_cut else "are all trained on."
-        )
-        result = replace(result, notes=(*result.notes, note))
+        fate = "stay together in one split" if is_cut else "are all trained on"
+        result = _with_notes(result, f"Copies among the training images {fate}.")
     result = _cut(result, names, ids["train"])
     _refuse_splits_without_labels(result)
-    if dataset.as_loaded:
-        return result
-    return replace(result, notes=result.notes + _describe_cut(result, dataset))
+    return _with_notes(result, *_describe_cut(result, dataset)) if is_first_call else result
 
 
 def evaluation_split(
@@ -83,8 +84,8 @@ def evaluation_split(
     """Returns the split to score a trained model on, with labels that index `class_names`.
 
     That is the test split, or else validation, or else train. Classes are matched by name. If the
-    model's classes are words, numbered classes (as in CIFAR-10.1) are positions in that list.
-    A table's numbers are not, because it may count from 1 or in another order.
+    model's classes are words and the data's are numbers, as in CIFAR-10.1, a number is a position
+    in `class_names`. That does not hold for a table, which may count from 1 or in another order.
     `multi_label` says whether the model gives an image any number of labels.
     """
     if dataset.multi_label and not multi_label:
@@ -110,6 +111,10 @@ def evaluation_split(
     labels = np.zeros((len(split), len(class_names)), np.int32)
     labels[images, indices[classes]] = 1
     return replace(split, labels=labels)
+
+
+def _with_notes(dataset: Dataset, *notes: str) -> Dataset:
+    return replace(dataset, notes=dataset.notes + notes)
 
 
 def _cut(dataset: Dataset, names: Sequence[str], ids: np.ndarray) -> Dataset:
@@ -157,16 +162,16 @@ def _parts_of_groups(dataset: Dataset, missing: Sequence[str], ids: np.ndarray) 
 def _parts_of_images(dataset: Dataset, missing: Sequence[str], ids: np.ndarray) -> np.ndarray:
     labels, classes = dataset.train.labels, len(dataset.class_names)
     _, first, group = np.unique(ids, return_index=True, return_inverse=True)
-    leaders = first[group]  # the first of each image's copies
+    originals = first[group]  # for each image, the first image that is equal to it
     parts = _assign(labels, len(missing))
-    is_mixed = (parts != parts[leaders]).any()
-    if is_mixed:
-        parts = _assign_copies(labels, leaders, len(missing))
-    count = len(first) if is_mixed else len(labels)
+    divides_copies = (parts != parts[originals]).any()
+    if divides_copies:
+        parts = _assign_copies(labels, originals, len(missing))
+    count = len(first) if divides_copies else len(labels)
     if count < HELD_OUT_PARTS * classes or len(np.unique(parts)) <= len(missing):
         raise InputError(
-            f"{dataset.name} has {count} {'different ' if is_mixed else ''}training images in "
-            f"{classes} classes, which is too few to cut {' and '.join(missing)} images from. "
+            f"{dataset.name} has {count} {'different ' if divides_copies else ''}training images "
+            f"in {classes} classes, which is too few to cut {' and '.join(missing)} images from. "
             f"That needs {HELD_OUT_PARTS} for each class. Add images, or give the splits yourself."
         )
     return parts
@@ -207,13 +212,13 @@ def _assign(labels: np.ndarray, held_out: int) -> np.ndarray:
     return parts
 
 
-def _assign_copies(labels: np.ndarray, leaders: np.ndarray, held_out: int) -> np.ndarray:
-    """Like `_assign`, but only the leaders are divided, and every example follows its leader."""
-    candidates, sizes = np.unique(leaders, return_counts=True)
+def _assign_copies(labels: np.ndarray, originals: np.ndarray, held_out: int) -> np.ndarray:
+    """Like `_assign`, but each copy goes to the same part as its original."""
+    candidates, sizes = np.unique(originals, return_counts=True)
     candidates = candidates[sizes <= _MANY_COPIES * np.median(sizes)]
     parts = np.zeros(len(labels), np.int8)
     parts[candidates] = _assign(labels[candidates], held_out)
     # A class whose images are all copies from other classes still needs a training image.
-    for label in np.setdiff1d(labels, labels[parts[leaders] == 0]):
-        parts[leaders[np.argmax(labels == label)]] = 0
-    return parts[leaders]
+    for label in np.setdiff1d(labels, labels[parts[originals] == 0]):
+        parts[originals[np.argmax(labels == label)]] = 0
+    return parts[originals]

@@ -10,7 +10,7 @@ _MAX_EXCESS = 2  # To get every class, a held-out split may grow to this many ti
 
 
 def linked(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Returns a number for each image. Images that share a value in either array get the same."""
+    """Numbers the images. Two get the same number if they share a value in either array."""
     _, rows = np.unique(first, return_inverse=True)
     _, columns = np.unique(second, return_inverse=True)
     columns = columns + rows.max() + 1
@@ -25,7 +25,8 @@ def assign_groups(labels: np.ndarray, groups: np.ndarray, shares: Sequence[float
     Args:
         labels: a class for each image, or a row of 0 and 1.
         groups: each image's group, numbered from 0 without gaps.
-        shares: of the parts. Part 0 is for training, and always gets every class.
+        shares: the fraction of the images for each part. Part 0 is for training, and always gets
+            every class.
 
     Returns:
         Each image's part. A part other than 0 may be empty if there are too few groups.
@@ -47,10 +48,11 @@ def _counts(labels: np.ndarray, groups: np.ndarray) -> sparse.csr_array:
 
 
 def _greedy(counts: sparse.csr_array, shares: np.ndarray) -> np.ndarray:
-    """Gives each group to the part where it adds least to the sum of fraction ** 2 / share.
+    """Gives each group, in turn, to the part where it raises the cost least.
 
-    A fraction is how much of one class a part has. That sum is least when every fraction equals
-    its part's share. The groups that matter most go first, so that small ones can even things out.
+    The cost is the sum of fraction ** 2 / share over all parts and classes, where `fraction` is how
+    much of the class the part has. It is lowest when every fraction equals its part's share. Groups
+    that hold much of a class go first, so that the small ones can correct the proportions.
     """
     # Python's own floats round in the same way on every machine, which keeps ties the same.
     fractions = (counts.data / counts.sum(axis=0)[counts.indices]).tolist()
@@ -74,7 +76,7 @@ def _greedy(counts: sparse.csr_array, shares: np.ndarray) -> np.ndarray:
 
 
 def _cover_classes(counts: sparse.csr_array, parts: np.ndarray, shares: Sequence[float]) -> None:
-    """Moves groups, so that training has every class and the other parts have all they can."""
+    """Moves groups until training has every class, and the other parts as many as possible."""
     by_class = counts.tocsc()
     sizes, totals = by_class[:, [-1]].toarray()[:, 0], counts.sum(axis=0)
     held = np.stack([counts[parts == part].sum(axis=0) for part in range(len(shares))])
@@ -94,7 +96,7 @@ def _cover_classes(counts: sparse.csr_array, parts: np.ndarray, shares: Sequence
         parts[group] = part
 
     def can_leave(group: int) -> bool:
-        """Training keeps some of every class, and another part keeps the classes that it has."""
+        """Returns whether the group's part would keep all its classes without the group."""
         columns, numbers = entries(group)
         return bool((held[parts[group], columns] > numbers).all())
 

@@ -41,12 +41,14 @@ class Manifest:
 
     _class_names: tuple[str, ...]
     _image_shape: tuple[int, ...] | None
-    _official_digests: tuple[str, ...]  # of the held-out splits, if it is one of the paper's
-    # Under a split's name: a key for each example, in order.
-    # Under _TRAINED_ON and _PIXELS: hashes of the training files, and of their pixels.
-    # Under _LOADED: a key for each example before `hold_out`, which also says its split.
-    # Under _GROUPS, if the data has groups: hashes of the names of those that were trained on.
-    # After _INHERITED: the same of the runs whose model this one started from.
+    _official_digests: tuple[str, ...]  # of the held-out splits, for one of the paper's datasets
+    # A key is an image's hash plus its label. The arrays are:
+    # - a split's name: the key of each of its images, in order;
+    # - _TRAINED_ON and _PIXELS: hashes of the training files, and of their pixels;
+    # - _LOADED: the key of each image before `hold_out`, plus a number for its split;
+    # - _GROUPS, if the data has groups: hashes of the names of the training groups;
+    # - _INHERITED + _TRAINED_ON, _PIXELS or _GROUPS: that array, for the runs that trained the
+    #   model before this run.
     _arrays: dict[str, np.ndarray]
 
     @classmethod
@@ -66,7 +68,7 @@ class Manifest:
         if train.groups is not None:
             arrays[_GROUPS] = np.unique(train.groups)
         if earlier:
-            known = earlier._as_seen_from(dataset)
+            known = earlier._for_classes_of(dataset)
             arrays |= {_INHERITED + n: known._seen(n) for n in (_TRAINED_ON, _PIXELS, _GROUPS)}
         held_out = filter(None, (dataset.validation, dataset.test)) if dataset.official else ()
         digests = tuple(map(_digest, held_out))
@@ -128,8 +130,8 @@ class Manifest:
     def without_training_groups(self, split: Split, unseen: Split) -> Split:
         """Drops the groups that the run trained on from `unseen`.
 
-        `unseen` is `without_training_images(split)`. A group is known by its name, or by a
-        training image that is in it.
+        `unseen` is `without_training_images(split)`. A group counts as trained on if it has the
+        name of a training group, or if `split` has a training image in it.
         """
         if split.groups is None or unseen.groups is None:
             return unseen
@@ -141,8 +143,8 @@ class Manifest:
         return bool(self._seen(_GROUPS).size)
 
     def for_fine_tuning(self, dataset: Dataset) -> Dataset:
-        """Drops what the run trained on from the held-out splits of a fine-tune of its model."""
-        known, splits, notes = self._as_seen_from(dataset), dataset.splits, dataset.notes
+        """Drops the run's training images and groups from the held-out splits of `dataset`."""
+        known, splits, notes = self._for_classes_of(dataset), dataset.splits, dataset.notes
         for name, split in dataset.splits.items():
             if name == "train":
                 continue
@@ -151,14 +153,14 @@ class Manifest:
             )
             if not splits[name]:
                 raise InputError(
-                    f"The model in `weights` trained on all {name} images of {dataset.name}, or on "
-                    f"their groups, so their score would be too high. Give new images as the "
-                    f"{name} split, or start from other weights."
+                    f"The model in `weights` was trained on all {name} images of {dataset.name}, "
+                    "or on images of the same groups, so their score would be too high. Give new "
+                    f"images as the {name} split, or start from other weights."
                 )
             if seen := len(split) - len(splits[name]):
                 notes += (
-                    f"Left out {counted(seen, f'{name} image')} that the starting model trained "
-                    "on, or whose group it did.",
+                    f"Left out {counted(seen, f'{name} image')} that the starting model was "
+                    "trained on, or that share a group with one.",
                 )
         validation, test = splits.get("validation"), splits.get("test")
         return replace(dataset, validation=validation, test=test, notes=notes)
@@ -167,15 +169,18 @@ class Manifest:
         names = kind, _INHERITED + kind
         return np.concatenate([self._arrays.get(name, np.empty(0, _DTYPE)) for name in names])
 
-    def _as_seen_from(self, dataset: Dataset) -> Manifest:
-        """In data with other classes, a group of the same name, such as 7, is another group."""
+    def _for_classes_of(self, dataset: Dataset) -> Manifest:
+        """Forgets the groups if `dataset` has none of the run's classes.
+
+        Such data is about something else, so its group 7 is not the run's group 7.
+        """
         if not set(self._class_names).isdisjoint(dataset.class_names):
             return self
         arrays = {name: each for name, each in self._arrays.items() if not name.endswith(_GROUPS)}
         return replace(self, _arrays=arrays)
 
     def changed_splits(self, dataset: Dataset) -> list[str]:
-        """Returns the names of the final splits whose images or labels are not the run's."""
+        """Returns the names of the splits whose images or labels differ from the run's."""
         keys = {name: _Hashes().keys(split) for name, split in dataset.splits.items()}
         return [name for name in keys if not np.array_equal(keys[name], self._arrays.get(name, ()))]
 
@@ -192,7 +197,7 @@ class Manifest:
             other way, or if too much of it is gone.
         """
         hashes = _Hashes()
-        if dataset.class_names != self._class_names or not self._is_what_remains(dataset, hashes):
+        if dataset.class_names != self._class_names or not self._is_same_data(dataset, hashes):
             return None
         pool = _joined(list(dataset.splits.values()))
         keys = np.concatenate([hashes.keys(split) for split in dataset.splits.values()])
@@ -223,7 +228,7 @@ class Manifest:
             notes=dataset.notes + _describe_losses(lost),
         )
 
-    def _is_what_remains(self, dataset: Dataset, hashes: _Hashes) -> bool:
+    def _is_same_data(self, dataset: Dataset, hashes: _Hashes) -> bool:
         """Returns whether this is the run's data, apart from a few missing files."""
         before = self._arrays[_LOADED]
         missing = len(before) - sum(map(len, dataset.splits.values()))
@@ -237,7 +242,7 @@ class _Hashes:
     """Hashes each image's file, or its pixels if it has no file. No image is read twice."""
 
     def __init__(self) -> None:
-        self._known: dict[object, np.ndarray] = {}  # by store and row; 0 where it is not known
+        self._known: dict[object, np.ndarray] = {}  # a store's hashes by row, or 0 if not read
 
     def of(self, split: Split) -> np.ndarray:
         store, known = split.store, self._known.get(split.store, np.empty(0, _DTYPE))

@@ -4,29 +4,27 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from aajax.data.dataset import NONE
-from aajax.data.names import SPLITS, shortened, some
+from aajax.data.names import SPLITS, shortened, some, split_named
 from aajax.data.options import LoadOptions, TableOptions
-from aajax.data.sources.layout import split_named
-from aajax.data.tables.table import Table
+from aajax.data.tables.table import Table, text_of, zero_or_one
 from aajax.errors import InputError
 
-# The usual headers of each column, then those that count if no column has a usual one.
+# For each kind of column: its usual headers, and then those to try if the table has none of them.
 _FILE = (
     ("file", "filename", "path", "image"),
     ("filepath", "imagepath", "imagename", "imagefile", "filenames", "filepaths"),
 )
 _LABEL = ("label", "class", "labels"), ("classes", "tags", "classname", "category")
 _GROUP = ("group",), ("groups", "groupid")
-_SPLIT = ("split",), ("splits",)
+_SPLIT = ("split",), ("splits",), ("isvalid",)  # fastai writes is_valid.
 _PLURALS = ("labels", "classes", "tags")
 _LIKE_A_GROUP = re.compile(
     "(patient|subject|participant|person|lesion|case|study|slide|specimen|plant|site|video)(id)?"
 )
-_FLAGS = dict.fromkeys(["0", "0.", "0.0", "false"], False)
-_FLAGS |= dict.fromkeys(["1", "1.", "1.0", "true"], True)
 
 
 class Columns(NamedTuple):
@@ -36,6 +34,7 @@ class Columns(NamedTuple):
     labels: tuple[str, ...]
     group: str | None
     split: str | None
+    possible_split: str | None  # a column that may hold the splits. The user must say if it does.
 
 
 def with_remembered(options: LoadOptions, headers: Sequence[str]) -> LoadOptions:
@@ -64,18 +63,18 @@ def with_remembered(options: LoadOptions, headers: Sequence[str]) -> LoadOptions
 
 def find_columns(table: Table, options: TableOptions) -> Columns:
     """Takes the columns that `options` name, and finds the others by their headers."""
-    free = table.headers
+    free = table.headers  # the columns that have no use yet
 
-    def take(argument: str, wanted: str) -> str:
+    def by_name(argument: str, wanted: str) -> str:
         found = [wanted] if wanted in free else _matching(free, [_key(wanted)])
         if not found:
             raise InputError(
                 f"`{argument}` is {shortened(wanted)}, but there is no such column, or it has "
                 f"another use. {_listed(table)}"
             )
-        return only(argument, found)
+        return claim(argument, found)
 
-    def only(argument: str, found: Sequence[str]) -> str:
+    def claim(argument: str, found: Sequence[str]) -> str:
         if found[0] in table.repeated:
             raise InputError(f"two columns have the header {shortened(found[0])}. Rename one.")
         if len(found) > 1:
@@ -86,46 +85,51 @@ def find_columns(table: Table, options: TableOptions) -> Columns:
         free.remove(found[0])
         return found[0]
 
-    def find(argument: str, headers: Sequence[Collection[str]]) -> str | None:
+    def by_header(argument: str, headers: Sequence[Collection[str]]) -> str | None:
         found = next(filter(None, (_matching(free, keys) for keys in headers)), None)
-        return only(argument, found) if found and getattr(options, argument) is None else None
+        return claim(argument, found) if found and getattr(options, argument) is None else None
 
     # Columns that the user named come first, so that `group_column="class"` frees that header.
     file, group, split = (
-        take(argument, wanted)
+        by_name(argument, wanted)
         if (wanted := getattr(options, argument)) not in (None, NONE)
         else None
         for argument in ("file_column", "group_column", "split_column")
     )
-    labels = [take("label_column", name) for name in _label_names(options.label_column, free)]
+    labels = [by_name("label_column", name) for name in _label_names(options.label_column, free)]
     if not file and table.image_columns:
-        file = only("file_column", sorted(table.image_columns))
-    file = file or find("file_column", _FILE)
+        file = claim("file_column", sorted(table.image_columns))
+    file = file or by_header("file_column", _FILE)
     if not file:
         raise no_file_column(_listed(table), options.file_column)
-    group, split = group or find("group_column", _GROUP), split or find("split_column", _SPLIT)
+    group = group or by_header("group_column", _GROUP)
+    split = split or by_header("split_column", _SPLIT)
     if {*labels, group, split} & table.image_columns:
         raise InputError("a column of images cannot hold labels, groups or splits.")
     free = [name for name in free if name in table.columns]
-    if not labels and (label := find("label_column", _LABEL)):
+    if not labels and (label := by_header("label_column", _LABEL)):
         labels = [label]
     if not labels and (declared := [name for name in free if name in table.class_columns]):
-        labels = [only("label_column", declared)]
-    naming_splits = [name for name in free if _holds_splits(table.columns[name])]
-    if not split and options.split_column is None and naming_splits:
-        split = only("split_column", naming_splits)
-    if not labels and len(free) > 1 and all(_holds_flags(table.columns[name]) for name in free):
-        labels = [only("label_column", [name]) for name in list(free)]
+        labels = [claim("label_column", declared)]
+    possible_split = None
+    if not split and options.split_column is None:
+        possible_split = next((name for name in free if _may_hold_splits(table, name)), None)
+    rest = [name for name in free if name != possible_split and (_key(name),) not in _SPLIT]
+    if not labels and len(rest) > 1 and all(_holds_0_and_1(table, name) for name in rest):
+        labels = [claim("label_column", [name]) for name in rest]
     if not labels:
         raise InputError(
-            f"no column is named label or class. {_listed(table)} Choose one with `label_column`, "
-            "or several that hold 0 and 1, with commas between their names."
+            f"no column is named label or class. {_listed(table)} Choose one with `label_column`. "
+            'For a column of 0 and 1 for each class, write `label_column="a,b,c"`.'
         )
-    return Columns(file, tuple(labels), group, split)
+    return Columns(file, tuple(labels), group, split, possible_split)
 
 
 def header_score(cells: Sequence[str], options: LoadOptions) -> int:
-    """Returns 0 for a row that cannot be the header, and more the surer it is that it is."""
+    """Returns 0 if no cell names the column of files, and otherwise a score from 1 to 3.
+
+    A title such as "Image" scores less than a header row, which has other cells too.
+    """
     keys = {_key(cell) for cell in cells if cell}
     file_column = with_remembered(options, cells).file_column
     if keys.isdisjoint([_key(file_column)] if file_column else _FILE[0] + _FILE[1]):
@@ -162,21 +166,25 @@ def possible_groups(table: Table, columns: Columns) -> list[str]:
     ]
 
 
-def flag(cell: Any) -> bool | None:
-    """Returns what a cell of a 0/1 column says, or None if it says something else."""
-    return _FLAGS.get(str(cell).lower())
+def split_marked_by(header: str) -> str | None:
+    """Returns the split of the rows that say True under a header such as is_valid or is_test."""
+    key = _key(header)
+    split = split_named(key.removeprefix("is")) if key.startswith("is") else None
+    return split if split in SPLITS else None
 
 
-def _holds_flags(cells: Sequence[Any]) -> bool:
-    values = set(map(str, cells)) - {"", "None"}
-    return bool(values) and all(flag(value) is not None for value in values)
+def _holds_0_and_1(table: Table, column: str) -> bool:
+    values = set(map(str, table.columns[column])) - {"", "None"}
+    return bool(values) and all(zero_or_one(value) is not None for value in values)
 
 
-def _holds_splits(cells: Sequence[Any]) -> bool:
-    if not (len(cells) and split_named(str(cells[0]))):
-        return False
-    values = set(map(str, cells))
-    return 1 < len(values) <= len(SPLITS) and all(map(split_named, values))
+def _may_hold_splits(table: Table, column: str) -> bool:
+    """Returns whether a column holds only plain names of splits, or is one such as is_test."""
+    cells = table.columns[column]
+    if split_marked_by(column):
+        return _holds_0_and_1(table, column) and len(set(map(zero_or_one, cells))) > 1
+    names_only = all(map(cache(split_named), filter(None, map(text_of, cells))))
+    return names_only and len(set(map(text_of, cells))) > 1
 
 
 def _key(header: str) -> str:

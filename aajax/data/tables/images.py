@@ -24,7 +24,7 @@ _WHOLE_FILE = -1
 class Location(NamedTuple):
     """Rows with equal locations have the same image."""
 
-    name: str  # the image's own path or file name, which settles the order of the images
+    name: str  # the image's own path or file name, by which the images are sorted
     path: str
     offset: int
     size: int

@@ -17,7 +17,7 @@ class FileFinder:
     def __init__(self, folder: Path) -> None:
         self._folder = os.fspath(folder.resolve())
         self._listings: dict[str, dict[str, list[str]]] = {}
-        self.windows_folder: str | None = None  # what `folder` was called on Windows, if known
+        self._windows_folder: str | None = None  # what `folder` was called on Windows, if known
 
     def find(self, written: str) -> tuple[str, int | None]:
         """Returns the file's absolute path, and its size in bytes or None if it is not there."""
@@ -34,17 +34,20 @@ class FileFinder:
         return path, size
 
     def _without_windows_folder(self, text: str) -> str:
-        """The first file that is found settles, for all rows, which folder the table was in."""
-        if self.windows_folder is None:
+        """Removes the folder that held the table on Windows.
+
+        That folder is taken from the first path whose end leads to a file here.
+        """
+        if self._windows_folder is None:
             for slash in re.finditer("/(?!/)", text):
                 if self._find(text[slash.end() :])[1] is not None:
-                    self.windows_folder = text[: slash.end()]
+                    self._windows_folder = text[: slash.end()]
                     break
-        folder = self.windows_folder or ""
+        folder = self._windows_folder or ""
         return text[len(folder) :] if text.lower().startswith(folder.lower()) else text
 
     def _as_on_disk(self, path: str) -> str:
-        """Windows and macOS ignore letter case, and macOS stores accents in another form."""
+        """Finds a path that differs in letter case or in the form of its accents, as on macOS."""
         found = "/"
         for name in path.split("/")[1:]:
             alike = self._listing(found).get(_folded(name), [])

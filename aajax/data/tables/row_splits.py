@@ -1,60 +1,85 @@
 """Which split each row of a table is in."""
 
 import itertools
+from collections.abc import Hashable, Sequence
 
 from aajax.data.dataset import NONE
-from aajax.data.names import shortened
+from aajax.data.names import SPLITS, shortened, split_in, split_named
 from aajax.data.options import TableOptions
-from aajax.data.sources.layout import split_named
-from aajax.data.tables.columns import Columns
-from aajax.data.tables.labels import text_of
-from aajax.data.tables.table import Table
+from aajax.data.tables.columns import Columns, split_marked_by
+from aajax.data.tables.table import Table, text_of, zero_or_one
 from aajax.errors import InputError
 
+_TO_IGNORE = 'pass `split_column="none"`.'
 
-def row_splits(table: Table, columns: Columns, options: TableOptions) -> list[str]:
-    """Returns each row's split: by its cell, its table's name, or its image's folder."""
-    of_files = [table.files[file][1] for file in table.file_of_row]
-    if (column := columns.split) is None:
-        is_open = len(set(of_files)) == 1 and options.split_column != NONE
-        of_folders = _of_folders(table, columns.file) if is_open else None
-        return of_folders or [split or "train" for split in of_files]
-    cells = list(map(text_of, table.columns[column]))
-    meanings = {cell: split_named(cell) for cell in set(cells)}
-    splits = [meanings[cell] or "" for cell in cells]
-    if unknown := [row for row, split in enumerate(splits) if not split]:
-        shown = [cell or "empty" for cell in cells]
+
+def row_splits(
+    table: Table, columns: Columns, labels: Sequence[Hashable], options: TableOptions
+) -> list[str]:
+    """Returns each row's split, from the split column, the table's name or the image's path."""
+    if columns.possible_split:
         raise InputError(
-            f"the column {shortened(column)} must say train, val or test, and does not in "
-            f'{table.places(unknown, shown)}. To ignore it, pass `split_column="none"`.'
+            f"the column {shortened(columns.possible_split)} looks like a column of splits. If it "
+            f'is, pass `split_column="{shortened(columns.possible_split)}"`. If not, {_TO_IGNORE}'
         )
-    # A single file named train is how `datasets` saves data that was never divided.
-    if len(set(of_files)) > 1 and splits != of_files:
+    of_files = [table.files[file][1] or "train" for file in table.file_of_row]
+    # `datasets` also names its files train if the data was never split, so one name says nothing.
+    has_split_files = len(set(of_files)) > 1
+    if columns.split is None:
+        if has_split_files or options.split_column == NONE:
+            return of_files
+        return _from_paths(table, columns.file, labels) or of_files
+    splits = _from_column(table, columns.split)
+    if has_split_files and splits != of_files:
         other = (row for row, split in enumerate(splits) if split != of_files[row])
         raise InputError(
-            f"the column {shortened(column)} gives another split than the file's name in "
-            f'{table.places(other, cells)}. To ignore it, pass `split_column="none"`.'
+            f"the column {shortened(columns.split)} gives another split than the file's name in "
+            f"{table.places(other, splits)}. To ignore the column, {_TO_IGNORE}"
         )
     return splits
 
 
-def _of_folders(table: Table, column: str) -> list[str] | None:
-    """Reads paths such as train/cat/1.jpg and test/cat/2.jpg. One such folder alone is no split."""
+def _from_column(table: Table, column: str) -> list[str]:
+    marked = split_marked_by(column)
+
+    def split_of(cell: str) -> str:
+        if marked and (is_marked := zero_or_one(cell)) is not None:
+            return marked if is_marked else "test" if marked == "train" else "train"
+        return split_in(cell) or ""
+
+    cells = [text_of(cell) or "empty" for cell in table.columns[column]]
+    meanings = {cell: split_of(cell) for cell in set(cells)}
+    if unknown := [row for row, cell in enumerate(cells) if meanings[cell] not in SPLITS]:
+        expected = "True or False" if marked else "train, val or test"
+        raise InputError(
+            f"the column {shortened(column)} must say {expected}, and does not in "
+            f"{table.places(unknown, cells)}. To ignore the column, {_TO_IGNORE}"
+        )
+    return [meanings[cell] for cell in cells]
+
+
+def _from_paths(table: Table, column: str, labels: Sequence[Hashable]) -> list[str] | None:
+    """Reads paths such as train/cat/1.jpg and test/cat/2.jpg. That needs two different splits."""
     cells = table.columns.get(column, ())  # Embedded images have no paths.
     folders = [text_of(cell).replace("\\", "/").rpartition("/")[0] for cell in cells]
     parts = {folder: [x for x in folder.split("/") if x != "."] for folder in set(folders)}
-    for names in itertools.zip_longest(*parts.values(), fillvalue=""):
-        meanings = {name: split_named(name) or "" for name in set(names)}
-        if len(set(meanings.values()) - {""}) < 2:
+    for level in itertools.zip_longest(*parts.values(), fillvalue=""):
+        splits = {name: split for name in set(level) if (split := split_in(name)) in SPLITS}
+        if len(set(splits.values())) < 2:
             continue
-        of_folder = dict(zip(parts, map(meanings.__getitem__, names), strict=True))
-        splits = [of_folder[folder] for folder in folders]
-        if not (outside := [row for row, split in enumerate(splits) if not split]):
-            return splits
-        if 2 * len(outside) < len(splits):  # Otherwise they are classes, such as train and test.
+        name_of = dict(zip(parts, level, strict=True))
+        names = [name_of[folder] for folder in folders]
+        # Two folders such as pre-test and post-test are not one split.
+        longer = [split for name, split in splits.items() if not split_named(name)]
+        clear = {name: split for name, split in splits.items() if longer.count(split) < 2}
+        if not (unclear := [row for row, name in enumerate(names) if name not in clear]):
+            return [clear[name] for name in names]
+        # Beside other folders, those with one label each are classes, such as "test tube".
+        pairs = {pair for pair in zip(names, labels, strict=True) if pair[0] in splits}
+        if len(pairs) > len(splits) or len(splits) == len(set(level)):
             raise InputError(
-                f"most images are in folders that name a split, but not in "
-                f"{table.places(outside, cells)}. Add a column of splits, or let aajax cut them "
-                'with `split_column="none"`.'
+                "the paths seem to name splits, but the split is unclear in "
+                f"{table.places(unclear, cells)}. Add a column named split. To let aajax cut "
+                f"the splits, {_TO_IGNORE}"
             )
     return None

@@ -5,22 +5,21 @@ splits and batches from a folder and from a table, whatever the order of its row
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from aajax.data.dataset import Dataset, Split
-from aajax.data.names import SPLITS, counted, printable, shortened, some
+from aajax.data.names import SPLITS, counted, shortened, some
 from aajax.data.options import LoadOptions, TableOptions
+from aajax.data.sources.image_files import dataset_from_files
 from aajax.data.splits.hashes import hash_bytes
 from aajax.data.tables.columns import Columns, find_columns, possible_groups, with_remembered
 from aajax.data.tables.images import Location, locate, store_of
-from aajax.data.tables.labels import Names, plain, read_labels, text_of
+from aajax.data.tables.labels import Names, normalized, read_labels
 from aajax.data.tables.row_splits import row_splits
-from aajax.data.tables.table import Table
+from aajax.data.tables.table import Table, text_of
 from aajax.errors import InputError
 
 MAX_LABEL_CELLS = 200_000_000  # images times classes, where an image can have several labels
@@ -28,23 +27,14 @@ MAX_LABEL_CELLS = 200_000_000  # images times classes, where an image can have s
 _USUAL_CLASS_SIZE = 5
 
 
-@contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Puts the file's name before the message of an `InputError`."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(printable(f"{path}: {error}")) from None
-
-
 def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset:
     if not len(table):
         raise InputError("it has no rows of images.")
     options = with_remembered(options, table.headers)
     columns = find_columns(table, options)
-    splits = row_splits(table, columns, options)
-    cells, label_notes = read_labels(table, columns.labels, options)
-    notes = list(label_notes)
+    notes: list[str] = []
+    cells = read_labels(table, columns, options, notes)
+    splits = row_splits(table, columns, cells, options)
     rows = _labeled_rows(table, columns, cells, splits, notes)
     several = _has_several_labels(table, rows, cells, options, notes)
     labels = {row: cells[row] or () for row in rows}
@@ -64,31 +54,12 @@ def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset
     whole = Split.of(store, _encoded([labels[row] for row in rows], class_names, several))
     if groups:
         whole = replace(whole, groups=np.array([groups[row] for row in rows], np.uint64))
-
-    shape, unreadable = store.survey(options.skip_unreadable, options.bands, options.scale)
-    which = np.array([SPLITS.index(splits[row]) for row in rows])
-    readable = ~np.isin(whole.rows, unreadable)
-    parts = {}
-    for index in np.unique(which):
-        listed = whole.take(np.flatnonzero(which == index))
-        parts[SPLITS[index]] = kept = listed.take(np.flatnonzero(readable[listed.rows]))
-        if not kept:
-            raise InputError(f"no {SPLITS[index]} image can be read.")
-        lost = listed.class_counts(len(class_names)).astype(bool)
-        lost &= kept.class_counts(len(class_names)) == 0
-        if SPLITS[index] == "train" and lost.any():
-            raise InputError(f"no image of {some(np.array(class_names)[lost])} can be read.")
-    if unreadable:
-        first = some(map(store.describe, unreadable), 1)
-        notes.append(f"Skipped {counted(len(unreadable), 'unreadable file')}: {first}.")
-    skipped = tuple(Path(store.path(row)) for row in unreadable)
-    dataset = Dataset.of(name, class_names, 3, shape, parts)
+    which = np.array([splits[row] for row in rows])
+    parts = {key: whole.take(np.flatnonzero(which == key)) for key in SPLITS if key in which}
+    dataset = dataset_from_files(name, class_names, store, parts, notes, options)
     used = {columns.file, *columns.labels, columns.group, columns.split}
     spare = tuple(column for column in table.columns if column and column not in used)
-    shown = tuple(map(printable, notes))
-    return store.with_pixel_format(
-        replace(dataset, skipped=skipped, notes=shown, spare_columns=spare)
-    )
+    return replace(dataset, spare_columns=spare)
 
 
 def _labeled_rows(
@@ -98,7 +69,11 @@ def _labeled_rows(
     splits: Sequence[str],
     notes: list[str],
 ) -> list[int]:
-    """Leaves out a test split whose labels are withheld, and rows that `datasets` marks so."""
+    """Returns the rows to use.
+
+    A test split whose labels are all empty or all -1 is left out. So is a row of a `ClassLabel`
+    column that has no label.
+    """
     tested = {cell or None for cell, split in zip(cells, splits, strict=True) if split == "test"}
     others = {cell for cell, split in zip(cells, splits, strict=True) if split != "test"}
     is_withheld = bool(others) and (tested == {None} or tested - others == tested == {("-1",)})
@@ -165,7 +140,9 @@ def _groups(
             f"the column {shortened(columns.group)} is empty in {table.places(empty)}. Give every "
             f"image a group, even if it is alone in it. {to_ignore}"
         )
-    hashes = {cell: hash_bytes(plain(cell).encode(errors="surrogatepass")) for cell in set(cells)}
+    hashes = {
+        cell: hash_bytes(normalized(cell).encode(errors="surrogatepass")) for cell in set(cells)
+    }
     first_rows: dict[int, int] = {}
     for row in rows:
         first = first_rows.setdefault(hashes[cells[row]], row)
@@ -188,7 +165,7 @@ def _merge_repeats(
     several: bool,
     notes: list[str],
 ) -> list[int]:
-    """Returns the first row of each file. With `several`, it gets the labels of the others too."""
+    """Returns the first row for each image, and adds the labels of its later rows to `labels`."""
     first_rows: dict[Location, int] = {}
     for row, location in locations.items():
         first = first_rows.setdefault(location, row)
@@ -232,8 +209,8 @@ def _class_names(
         )
     if several and len(rows) * len(names) > MAX_LABEL_CELLS:
         raise InputError(
-            f"it has {len(rows):,} images and {len(names):,} classes. With several labels an "
-            f"image, their product is limited to {MAX_LABEL_CELLS:,}."
+            f"it has {len(rows):,} images and {len(names):,} classes. With several labels for an "
+            f"image, the limit for images times classes is {MAX_LABEL_CELLS:,}."
         )
     return sorted(names)
 
@@ -254,6 +231,6 @@ def _encoded(labels: Sequence[Names], class_names: Sequence[str], several: bool)
     classes = np.array([index[name] for names in labels for name in names], np.int32)
     if not several:
         return classes
-    flags = np.zeros((len(labels), len(class_names)), np.int32)
-    flags[np.repeat(np.arange(len(labels)), list(map(len, labels))), classes] = 1
-    return flags
+    matrix = np.zeros((len(labels), len(class_names)), np.int32)
+    matrix[np.repeat(np.arange(len(labels)), list(map(len, labels))), classes] = 1
+    return matrix

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,9 @@ MAX_COLUMNS = 10_000
 MAX_CELLS = 50_000_000
 
 _SHOWN_ROWS = 5
+_ODD_SPACES = str.maketrans("\xa0", " ", "\u200b\ufeff")
+_ZERO_OR_ONE = dict.fromkeys(["0", "0.", "0.0", "false"], False)
+_ZERO_OR_ONE |= dict.fromkeys(["1", "1.", "1.0", "true"], True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,7 @@ class Table:
         files: where the rows come from, each with the split that its name gives, if any.
         file_of_row: for each row, a position in `files`.
         numbers: each row's number in its file, from 1, as a spreadsheet shows it.
-        repeated: names that head more than one column.
+        repeated: headers that more than one column has.
         class_columns: columns whose class names the file itself declares.
         image_columns: columns that hold encoded images. They are not among `columns`.
     """
@@ -98,6 +103,27 @@ class Table:
         ]
         rest = len(rows) - len(shown)
         return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+
+
+def text_of(cell: Any) -> str:
+    """Returns a cell as text, with accents and spaces in one form. An empty cell gives ""."""
+    if cell is None or cell != cell:  # NaN is how pandas writes an empty cell.
+        return ""
+    return unicodedata.normalize("NFC", str(cell)).translate(_ODD_SPACES).strip()
+
+
+def zero_or_one(cell: Any) -> bool | None:
+    """Reads a cell such as 0, 1.0 or TRUE. Any other cell gives None."""
+    return _ZERO_OR_ONE.get(str(cell).lower())
+
+
+@contextmanager
+def errors_in(path: Path) -> Iterator[None]:
+    """Puts the file's name before the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(printable(f"{path}: {error}")) from None
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -63,7 +63,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _find_header(text: str, options: LoadOptions) -> tuple[str, int]:
-    """Returns the delimiter and the row's number that give the most convincing header."""
+    """Returns the delimiter and the row's number of the best `header_score`."""
     start = text[: 2**20]
     found: list[tuple[int, int, str]] = []
     for delimiter in _DELIMITERS:
