@@ -37,9 +37,8 @@ def with_pillow(name: str, pictures: list[Image.Image]) -> Run:
     if name == "SamplePairing":
         operation = partial(Image.blend, im2=pictures[0], alpha=value)
     else:
-        center = height // 2, width // 2
         operation = partial(
-            apply_operation, operation=REGISTRY[name], value=value, place=center, fill=GRAY
+            apply_operation, operation=REGISTRY[name], value=value, centre=(0.5, 0.5), fill=GRAY
         )
     return lambda: list(map(operation, pictures))
 

@@ -169,7 +169,7 @@ def replay(images, policy, choices, fill=128, batch=None, start=0):
     If `images` are only a part of a `batch`, `start` is the index of the first one.
     """
     images, table = np.asarray(images), policy.sub_policies
-    sub_policy, fired, sign, center, partner = map(np.asarray, choices)
+    sub_policy, fired, sign, center, partner = map(np.asarray, choices[:5])
     batch = images if batch is None else batch
     count, height, width, _ = batch.shape
     results = images.copy()
@@ -187,7 +187,7 @@ def replay(images, policy, choices, fill=128, batch=None, start=0):
 
 def replay_in_blocks(images, policy, choices, blocks):
     """Each of that many equal blocks is a batch of its own, from which partners come."""
-    drawn = zip(*(np.split(np.asarray(field), blocks) for field in choices), strict=True)
+    drawn = zip(*(np.split(np.asarray(field), blocks) for field in choices[:5]), strict=True)
     each = zip(np.split(np.asarray(images), blocks), drawn, strict=True)
     return np.concatenate([replay(own, policy, its_choices) for own, its_choices in each])
 

@@ -161,7 +161,7 @@ def albumentations_config(policy: Policy, fill: tuple[int, ...], interpolation: 
     """Returns the value of the config's "transform" key."""
     if policy.sampling.chains:
         raise InputError("Albumentations cannot mix chains as AugMix does; export a Pillow module")
-    for name in _used(policy):
+    for name in policy.used_operations:
         if name not in _FORMS:
             raise InputError(
                 f"Albumentations has nothing like {name}; export a Pillow module, "
@@ -183,7 +183,7 @@ def albumentations_config(policy: Policy, fill: tuple[int, ...], interpolation: 
 def albumentations_differences(policy: Policy, interpolation: str) -> list[str]:
     """Says how the config's results differ from aajax's, for the operations that are used."""
     names_by_note: dict[str, list[str]] = {}
-    for name in (used := _used(policy)):
+    for name in (used := policy.used_operations):
         if note := _FORMS[name][1]:
             names_by_note.setdefault(note, []).append(name)
         if interpolation != "nearest" and name.startswith(("Shear", "Translate", "Rotate")):
@@ -194,11 +194,6 @@ def albumentations_differences(policy: Policy, interpolation: str) -> list[str]:
     if policy.sampling.weights and policy.draws > 1:
         notes.append("An image can draw a sub-policy twice; in aajax it cannot.")
     return notes
-
-
-def _used(policy: Policy) -> list[str]:
-    used = {name for row in policy.sub_policies for name, _, _ in row}
-    return [name for name in policy.operations if name in used]
 
 
 def _quantiles(policy: Policy, name: str, magnitude: int) -> list[int]:

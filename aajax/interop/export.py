@@ -6,16 +6,14 @@ import os
 import re
 from pathlib import Path
 
-import numpy as np
 import yaml
 
 from aajax.errors import InputError, short_repr
 from aajax.files import PathLike, as_path, write_atomically
 from aajax.interop.albumentations_config import albumentations_config, albumentations_differences
-from aajax.interop.pillow_module import pillow_module
+from aajax.interop.pillow_module import checked_options, module_text
 from aajax.ops.choices import check_policy
-from aajax.ops.pixel_format import Fill, fill_color
-from aajax.ops.warps import checked_interpolation
+from aajax.ops.pixel_format import Fill
 from aajax.policy.load import load_policy
 from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Mix
@@ -69,11 +67,7 @@ def export_policy(
     """
     path = as_path(out)
     format = format_of(path, format)
-    try:
-        checked_interpolation(interpolation)
-        color = tuple(np.broadcast_to(fill_color(np.asarray(fill).tolist(), 4), 4).tolist())
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    color, interpolation = checked_options(fill, interpolation)
     if isinstance(policy, Policy):
         if scale is not None:
             raise InputError("a Policy has its scale already; give `scale` to aajax.load_policy")
@@ -84,7 +78,7 @@ def export_policy(
 
     differences: list[str] = []
     if format == "pillow":
-        text = f"# {_STAMP}{_BLANK}\n{pillow_module(table, source, color, interpolation)}"
+        text = f"# {_STAMP}{_BLANK}\n{module_text(table, source, color, interpolation)}"
     else:
         transform = albumentations_config(table, color, interpolation)
         differences = albumentations_differences(table, interpolation)
@@ -121,7 +115,7 @@ def is_yaml(path: Path) -> bool:
 
 def _check_operations(policy: Policy) -> None:
     check_policy(policy)
-    for name in dict.fromkeys(name for row in policy.sub_policies for name, _, _ in row):
+    for name in policy.used_operations:
         if name in policy.custom:
             reason = "is your own operation, and its code cannot be exported"
         elif isinstance(definition_of(name), Mix):

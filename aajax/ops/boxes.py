@@ -1,12 +1,12 @@
 """Converting boxes between aajax's format and the usual others."""
 
-from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.checks import is_number
 from aajax.errors import short_repr
 
 
@@ -64,7 +64,7 @@ def _matrix(name: str, image_size: Any) -> np.ndarray:
     if not in_pixels:
         return np.array(matrix, float)
     is_pair = isinstance(image_size, tuple | list) and len(image_size) == 2
-    if not is_pair or not all(isinstance(side, Real) and float(side) > 0 for side in image_size):
+    if not is_pair or not all(is_number(side) and side > 0 for side in image_size):
         raise ValueError(
             f"{name} boxes are in pixels, so `image_size` must be the images' (height, width); "
             f"got {short_repr(image_size)}"

@@ -1,16 +1,16 @@
-"""Sampling: the random choices for each image, which are made before any pixel is read."""
+"""`Choices`: the random draw for each image, which is made before any pixel is read."""
 
 import json
 import math
 from functools import partial
-from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.checks import checked_count
 from aajax.errors import short_repr
 from aajax.ops.indexing import take
 from aajax.ops.sharding import on_auto_axes
@@ -22,12 +22,14 @@ from aajax.policy.table import Policy
 _ROWS, _BINS, _CHAINS = 1, 2, 3  # folded into the key, for the draws that `Sampling` adds
 
 
-class _Arrays(NamedTuple):
+class _Fields(NamedTuple):
     sub_policy: jax.Array
     fired: jax.Array
     sign: jax.Array
     centre: jax.Array
     partner: jax.Array
+    magnitude: jax.Array | None = None
+    mixing: jax.Array | None = None
 
 
 class _TableSize:
@@ -46,7 +48,7 @@ class _TableSize:
         return f"{self.rows} sub-policies"
 
 
-class Choices(_Arrays):
+class Choices(_Fields):
     """The random choices for N images, as `aajax.draw` returns them.
 
     D is the policy's `draws`, and L is the length of its longest sub-policy.
@@ -59,10 +61,10 @@ class Choices(_Arrays):
             Shift of up to r pixels, the offsets are floor(centre * (2r + 1)) - r.
         partner: (N, D, L) a fraction that picks SamplePairing's partner. Among n images, the
             partner of image i is (i + 1 + floor(partner * (n - 1))) mod n.
-        magnitude: (N, D, L) the bin of each operation, if the policy's `sampling` draws that.
+        magnitude: (N, D, L) the bin of each operation, or None unless the policy's `sampling`
+            draws the bins.
         mixing: (N, chains + 1) for AugMix, the weight of each chain in their mix, and then the
-            weight of that mix in the result. These two are None otherwise, and are attributes
-            that are not among the tuple's items.
+            weight of that mix in the result. For other policies it is None.
 
     Example:
         >>> import jax, aajax
@@ -71,34 +73,20 @@ class Choices(_Arrays):
         ((4, 1), (4, 1, 2), (4, 1, 2, 2))
     """
 
-    magnitude: jax.Array | None = None
-    mixing: jax.Array | None = None
-
-    # What `draw` records, so that `apply` can refuse another policy. Choices that a user builds or
-    # edits have neither. Only the first is kept through jit, because policies with different
-    # probabilities must be able to share a compilation.
+    # `draw` records these two, so that `apply` can refuse another policy. Choices that a user
+    # builds or edits lack them. Only the table's size is kept through jit, because policies with
+    # different probabilities must be able to share a compilation.
     _table_size = _TableSize(None)
     _probabilities: np.ndarray | None = None
 
-    def _replace(self, /, **changes: Any) -> Self:  # type: ignore[override]
-        extras = {name: changes.pop(name, getattr(self, name)) for name in _EXTRAS}
-        choices = super()._replace(**changes)
-        vars(choices).update(extras)
-        return choices
+
+def _flatten(choices: Choices) -> tuple[list[tuple[Any, Any]], _TableSize]:
+    fields = [(jax.tree_util.GetAttrKey(name), field) for name, field in choices._asdict().items()]
+    return fields, choices._table_size
 
 
-_EXTRAS = ("magnitude", "mixing")
-
-
-def _flatten(choices: Choices) -> tuple[list[tuple[Any, jax.Array]], _TableSize]:
-    names = (*choices._fields, *_EXTRAS)
-    return [(jax.tree_util.GetAttrKey(n), getattr(choices, n)) for n in names], choices._table_size
-
-
-def _unflatten(table_size: _TableSize, arrays: Any) -> Choices:
-    *items, magnitude, mixing = arrays
-    choices = Choices(*items)
-    choices.magnitude, choices.mixing = magnitude, mixing
+def _unflatten(table_size: _TableSize, fields: Any) -> Choices:
+    choices = Choices(*fields)
     choices._table_size = table_size
     return choices
 
@@ -131,13 +119,7 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     """
     check_policy(policy)
     check_key(rng)
-    if not isinstance(count, Integral):
-        raise TypeError(
-            f"`count` must be a Python integer (static under jit), got {short_repr(count)}"
-        )
-    if count < 0:
-        raise ValueError(f"`count` must be 0 or more, got {count}")
-    choices = _draw(policy, rng, count)
+    choices = _draw(policy, rng, checked_count("count", count, 0, 2**31 - 1))
     choices._table_size = _TableSize(len(policy.codes))
     if isinstance(policy.probabilities, np.ndarray):
         choices._probabilities = policy.probabilities
@@ -252,7 +234,7 @@ def check_choices(choices: object, policy: Policy, count: int) -> None:
         raise TypeError(f"`choices` must come from aajax.draw, got {type(choices).__name__}")
     each = (count, policy.draws, policy.codes.shape[1])
     shapes = (each[:2], each, each, (*each, 2), each)
-    for name, array, shape in zip(Choices._fields, choices, shapes, strict=True):
+    for name, array, shape in zip(Choices._fields, choices[:5], shapes, strict=False):
         if jnp.shape(array) != shape:
             raise ValueError(
                 f"choices.{name} has shape {jnp.shape(array)}, and this batch and policy need "
@@ -269,7 +251,7 @@ def check_choices(choices: object, policy: Policy, count: int) -> None:
 
 
 def _is_outside(indices: jax.Array | None, size: int) -> bool:
-    """Whether an index that can be seen is not from 0 to `size - 1`."""
+    """Whether any index is outside 0 to `size - 1`. Traced indices cannot be checked, and pass."""
     if indices is None or isinstance(indices, jax.core.Tracer):
         return False
     with jax.ensure_compile_time_eval():

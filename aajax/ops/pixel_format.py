@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.errors import short_repr
+from aajax.errors import InputError, short_repr
 
 Fill = int | Sequence[int] | np.ndarray | jax.Array
 ValueRange = tuple[float, float]
@@ -128,9 +128,9 @@ def fill_color(fill: Fill, channels: int, has_alpha: bool | None = None) -> Any:
     if color.dtype.kind not in "iuf":
         raise TypeError(f"`fill` must be a number, or one number for each channel; {got}")
     if not traced and not np.isin(color, np.arange(256)).all():
-        raise ValueError(f"`fill` must be whole numbers from 0 to 255, even for floats; {got}")
+        raise InputError(f"`fill` must be whole numbers from 0 to 255, even for floats; {got}")
     if color.shape not in ((), (1,), (channels - has_alpha,), (channels,)):
-        raise ValueError(f"`fill` must be one value or {channels}, one for each channel; {got}")
+        raise InputError(f"`fill` must be one value or {channels}, one for each channel; {got}")
     if has_alpha and color.size < channels:
         color = arrays.pad(arrays.broadcast_to(color, (3,)), (0, 1))
     return (jnp.clip(color.astype(jnp.float32), 0, 255) if traced else color).astype(np.uint8)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from aajax.errors import short_repr
+from aajax.checks import checked_choice
 from aajax.ops.pixel_format import ValueRange, as_floats, floor_of, rounded_to, truncated_to
 from aajax.policy.operations.kinds import Affine
 
@@ -21,22 +21,14 @@ Fetch = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 def checked_interpolation(interpolation: str) -> str:
-    if not isinstance(interpolation, str) or interpolation not in REACH:
-        raise ValueError(
-            f"`interpolation` must be one of {', '.join(REACH)}; got {short_repr(interpolation)}"
-        )
-    return interpolation
-
-
-def fixed_point(affine: Affine) -> tuple[int, ...]:
-    """Converts the map to Pillow's 16.16 fixed point, between pixel centers.
-
-    This needs float64, so it runs in Python while tracing.
-    """
-    return tuple(math.floor(value + 0.5) for value in in_65536ths(affine))
+    return checked_choice("interpolation", interpolation, INTERPOLATIONS)
 
 
 def in_65536ths(affine: Affine) -> tuple[float, ...]:
+    """Returns the map between pixel centers. Rounded, this is Pillow's 16.16 fixed point.
+
+    It needs float64, so it runs in Python while tracing.
+    """
     a, b, c, d, e, f = affine
     return tuple(65536 * value for value in (a, b, c + a / 2 + b / 2, d, e, f + d / 2 + e / 2))
 

@@ -1,9 +1,9 @@
-"""`Sampling`: the ways in which timm's policies draw more than a row of the table."""
+"""`Sampling`: what timm's policies draw beyond the table: magnitudes, weighted rows and chains."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any, NamedTuple
 
+from aajax.checks import checked_count, checked_number, frozen, invalid
 from aajax.errors import InputError, short_repr
 
 
@@ -58,39 +58,24 @@ def checked_sampling(
     if not isinstance(sampling, Sampling):
         raise TypeError(f"`sampling` must be a Sampling or a dict, got {short_repr(sampling)}")
     std, top, uniform, weights, chains, random_depth, alpha = sampling
-    weights = getattr(weights, "tolist", lambda: weights)()
-
-    def require(is_right: object, field: str, expected: str) -> None:
-        if not is_right:
-            got = short_repr(getattr(sampling, field))
-            raise InputError(f"`sampling`: {field} must be {expected}, got {got}")
-
-    require(_is_within(std, 0, 1e6), "magnitude_std", "a number from 0 to 1,000,000")
-    is_bin = top is None or (_is_within(top, 0, bins - 1) and top % 1 == 0)
-    require(is_bin, "magnitude_max", f"a bin from 0 to {bins - 1}")
-    are_names = isinstance(uniform, list | tuple) and all(name in operations for name in uniform)
-    require(are_names, "uniform", "a list of the policy's operations")
-    is_list = isinstance(weights, list | tuple) and len(weights) in (0, rows)
-    are_weights = is_list and all(_is_within(each, 1e-30, 1e30) for each in weights)
-    require(are_weights, "weights", "a positive number for each sub-policy")
+    if not isinstance(uniform, list | tuple) or not all(name in operations for name in uniform):
+        raise invalid("`sampling`: uniform", "a list of the policy's operations", uniform)
+    if not isinstance(weights := frozen(weights), tuple) or len(weights) not in (0, rows):
+        raise invalid("`sampling`: weights", "a positive number for each sub-policy", weights)
     if weights and draws > rows:
         raise InputError(f"{draws} draws without replacement need {draws} sub-policies, not {rows}")
-    divides = _is_within(chains, 0, draws) and chains % 1 == 0 and draws % (chains or 1) == 0
-    require(divides, "chains", f"0, or a divisor of the {draws} draws")
-    is_depth = random_depth is False or (random_depth is True and chains)
-    require(is_depth, "random_depth", "false, or true with chains")
-    require(_is_within(alpha, 1e-3, 1e6), "alpha", "a number from 0.001 to 1,000,000")
+    if (chains := checked_count("`sampling`: chains", chains, 0, draws)) and draws % chains:
+        raise invalid("`sampling`: chains", f"0, or a divisor of the {draws} draws", chains)
+    if not (random_depth is False or (random_depth is True and chains)):
+        raise invalid("`sampling`: random_depth", "false, or true with chains", random_depth)
+    if top is not None:
+        top = checked_count("`sampling`: magnitude_max", top, 0, bins - 1)
     return Sampling(
-        magnitude_std=float(std),
-        magnitude_max=None if top is None else int(top),
+        magnitude_std=checked_number("`sampling`: magnitude_std", std, 0, 1e6),
+        magnitude_max=top,
         uniform=tuple(name for name in operations if name in uniform),
-        weights=tuple(map(float, weights)),
-        chains=int(chains),
+        weights=tuple(checked_number("`sampling`: a weight", w, 1e-30, 1e30) for w in weights),
+        chains=chains,
         random_depth=random_depth,
-        alpha=float(alpha),
+        alpha=checked_number("`sampling`: alpha", alpha, 1e-3, 1e6),
     )
-
-
-def _is_within(value: Any, low: float, high: float) -> bool:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    return is_number and low <= value <= high

@@ -3,121 +3,107 @@
 Every library reads "(Posterize, 0.4, 8)" differently, so a policy names its scale.
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
 
-import numpy as np
+from aajax.policy.ranges import Range, as_torch
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The ranges of the paper's operations.
+    """The ranges of the paper's operations, and the bin at which they reach their ends."""
 
-    A number is the value at level 1 (see `Bin.level`) of a range that rises linearly from zero.
-    Any other range is a function.
-    """
+    shear: Range
+    degrees: Range
+    translation: Range
+    cutout: Range
+    factor: Range
+    bits: Range
+    threshold: Range
+    reaches_end: bool = True  # whether the last bin is a range's end, or one step short of it
+    most_steps: int | None = None  # up to a range's end. Any further bins go beyond it
 
-    shear: Fraction
-    degrees: int
-    translation: Callable[[int, int, int], float]  # pixels, from magnitude, bins and the side
-    cutout: Fraction  # of the shorter side
-    factor: Callable[[int, int, int], float]  # from magnitude, bins and sign
-    bits: Callable[[Fraction], int]
-    threshold: Callable[[Fraction], Fraction | int]
-    reaches_one: bool = True  # whether the last bin is level 1, or one step short of it
-    whole_pixels: bool = True  # whether translations are truncated
-    most_steps: int | None = None  # up to level 1. Any further bins go beyond it
+    def steps(self, bins: int) -> int:
+        steps = bins - 1 if self.reaches_end else bins
+        return min(steps, self.most_steps or steps)
 
 
-def _linspace(end: float, magnitude: int, bins: int) -> float:
-    """One value of PyTorch's float32 `linspace(0, end, bins)`, which counts from the nearer end."""
-    end = float(np.float32(end))
-    step = float(np.float32(end / (bins - 1)))
-    value = step * magnitude if magnitude < bins // 2 else end - step * (bins - 1 - magnitude)
-    return float(np.float32(value))
+def _translation(share: Fraction | float) -> Range:
+    """A Fraction gives whole pixels. TranslateY reads this range along the height."""
+    rounding = int if isinstance(share, Fraction) else float
+    return Range(share, rounding=rounding, signed=True, side="width")
+
+
+def _cutout(share: Fraction) -> Range:
+    return Range(share, rounding=int, side="shorter")
 
 
 # Table 7, which gives its ranges for images of 331 pixels.
 _PAPER = Scale(
-    shear=Fraction(3, 10),
-    degrees=30,
-    translation=lambda magnitude, bins, side: 150 * side * magnitude // (331 * (bins - 1)),
-    cutout=Fraction(60, 331),
-    factor=lambda magnitude, bins, sign: 0.1 + 1.8 * magnitude / (bins - 1),
-    bits=lambda level: 4 + round(4 * level),
-    threshold=lambda level: 256 * level,
+    shear=Range(Fraction(3, 10), signed=True),
+    degrees=Range(30, signed=True),
+    translation=_translation(Fraction(150, 331)),
+    cutout=_cutout(Fraction(60, 331)),
+    factor=Range(1.8, start=0.1),
+    bits=Range(4, start=4, rounding=round),
+    threshold=Range(256),
 )
 # The authors' released code, for images of 32 pixels.
 _AUTHORS = replace(
     _PAPER,
-    translation=lambda magnitude, bins, side: 10 * side * magnitude // (32 * bins),
-    cutout=Fraction(20, 32),
-    factor=lambda magnitude, bins, sign: 0.1 + 1.8 * magnitude / bins,
-    bits=lambda level: 4 - int(4 * level),
-    threshold=lambda level: 256 - int(256 * level),
-    reaches_one=False,
+    translation=_translation(Fraction(10, 32)),
+    cutout=_cutout(Fraction(20, 32)),
+    bits=Range(-4, start=4, rounding=int),
+    threshold=Range(-256, start=256, rounding=int),
+    reaches_end=False,
 )
 _TORCHVISION = replace(
     _PAPER,
-    factor=lambda magnitude, bins, sign: 1 + sign * _linspace(0.9, magnitude, bins),
-    bits=lambda level: 8 - round(4 * level),
-    threshold=lambda level: 255 * (1 - level),
+    factor=Range(0.9, signed=True, center=1, spacing=as_torch),
+    bits=Range(-4, start=8, rounding=round),
+    threshold=Range(-255, start=255),
 )
 # TrivialAugment's ranges.
 _WIDE = replace(
     _TORCHVISION,
-    shear=Fraction(99, 100),
-    degrees=135,
-    translation=lambda magnitude, bins, side: _linspace(32, magnitude, bins),
-    factor=lambda magnitude, bins, sign: 1 + sign * _linspace(0.99, magnitude, bins),
-    bits=lambda level: 8 - round(6 * level),
+    shear=Range(Fraction(99, 100), signed=True),
+    degrees=Range(135, signed=True),
+    translation=Range(32, rounding=int, signed=True, spacing=as_torch),
+    factor=Range(0.99, signed=True, center=1, spacing=as_torch),
+    bits=Range(-6, start=8, rounding=round),
 )
 
-# The Bayesian search's. Every operation grows from nothing, and Cutout can be large.
-_QUICK = replace(_TORCHVISION, cutout=Fraction(18, 32))
-
-# timm's magnitudes are real numbers, with 10 as level 1. A policy has this many bins for each 1.
+# timm's magnitudes are real numbers, and its ranges end at 10. A step of 1 is this many bins.
 TIMM_BINS_A_STEP = 20
-_TIMM_STEPS = 10 * TIMM_BINS_A_STEP
-
-
-def _timm_level(magnitude: int, bins: int) -> float:
-    return magnitude / min(bins - 1, _TIMM_STEPS)
-
-
 _TIMM = replace(
     _PAPER,
-    translation=lambda magnitude, bins, side: _timm_level(magnitude, bins) * 0.45 * side,
-    factor=lambda magnitude, bins, sign: _timm_level(magnitude, bins) * 1.8 + 0.1,
-    bits=lambda level: min(int(4 * level), 8),
-    threshold=lambda level: min(int(256 * level), 256),
-    whole_pixels=False,
-    most_steps=_TIMM_STEPS,
+    translation=_translation(0.45),
+    bits=Range(4, rounding=int, limits=(0, 8)),
+    threshold=Range(256, rounding=int, limits=(0, 256)),
+    most_steps=10 * TIMM_BINS_A_STEP,
 )
-_TIMM_R = replace(_TIMM, bits=lambda level: max(4 - int(4 * level), 0))
+_TIMM_R = replace(_TIMM, bits=Range(-4, start=4, rounding=int, limits=(0, 8)))
 _TIMM_INCREASING = replace(
     _TIMM_R,
-    factor=lambda magnitude, bins, sign: max(1 + sign * _timm_level(magnitude, bins) * 0.9, 0.1),
-    threshold=lambda level: max(256 - int(256 * level), 0),
+    factor=Range(0.9, signed=True, center=1, limits=(0.1, math.inf)),
+    threshold=Range(-256, start=256, rounding=int, limits=(0, 256)),
 )
 
 # The code of EfficientNet for TPUs. Its Cutout is that of an image of 224 pixels.
 _EFFICIENTNET = replace(
     _PAPER,
-    translation=lambda magnitude, bins, side: 250 * magnitude // (bins - 1),
-    cutout=Fraction(200, 224),
-    bits=lambda level: int(4 * level),
-    threshold=lambda level: int(256 * level),
+    translation=Range(250, rounding=int, signed=True),
+    cutout=_cutout(Fraction(200, 224)),
+    bits=Range(4, rounding=int),
+    threshold=Range(256, rounding=int),
 )
-# Fast AutoAugment (Lim et al. 2019). `lists.py` turns its levels into these bins.
+# Fast AutoAugment (Lim et al. 2019). `lists.py` turns its magnitudes into these bins.
 _FAST_AUTOAUGMENT = replace(
     _PAPER,
-    translation=lambda magnitude, bins, side: magnitude / (bins - 1) * 0.45 * side,
-    cutout=Fraction(1, 5),
-    bits=lambda level: int(8 * level),
-    whole_pixels=False,
+    translation=_translation(0.45),
+    cutout=_cutout(Fraction(1, 5)),
+    bits=Range(8, rounding=int),
 )
 
 SCALES = {
@@ -125,33 +111,14 @@ SCALES = {
     "authors": _AUTHORS,
     "torchvision": _TORCHVISION,
     "wide": _WIDE,
-    "quick": _QUICK,
+    # For the Bayesian search: bin 0 of every operation changes nothing, and Cutout can be large.
+    "quick": replace(_TORCHVISION, cutout=_cutout(Fraction(18, 32))),
     "timm": _TIMM,
     "timm_inc": _TIMM_INCREASING,
-    "timm_augmix": replace(
-        _TIMM_INCREASING,
-        translation=lambda magnitude, bins, side: _timm_level(magnitude, bins) * 0.3 * side,
-    ),
-    "timm_original": replace(_TIMM, bits=lambda level: min(4 + int(4 * level), 8)),
+    "timm_augmix": replace(_TIMM_INCREASING, translation=_translation(0.3)),
+    "timm_original": replace(_TIMM, bits=Range(4, start=4, rounding=int, limits=(0, 8))),
     "timm_r": _TIMM_R,
     "efficientnet": _EFFICIENTNET,
     "fast_autoaugment": _FAST_AUTOAUGMENT,
     "fast_autoaugment_32": replace(_FAST_AUTOAUGMENT, cutout=_AUTHORS.cutout),
 }
-
-
-class Bin(NamedTuple):
-    """A magnitude bin, with everything that is needed to turn it into a physical value."""
-
-    magnitude: int  # from 0 to bins - 1
-    sign: int  # 1 or -1, drawn for each image
-    scale: Scale
-    bins: int
-    height: int
-    width: int
-
-    @property
-    def level(self) -> Fraction:
-        """The magnitude from 0 to 1. It is exact, so truncation never depends on rounding."""
-        steps = self.bins - 1 if self.scale.reaches_one else self.bins
-        return Fraction(self.magnitude, min(steps, self.scale.most_steps or steps))

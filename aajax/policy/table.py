@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Self
 
 import jax
 import numpy as np
 
+from aajax.checks import checked_count, checked_number
 from aajax.errors import InputError, short_repr
 from aajax.files import as_path, write_atomically
 from aajax.policy.display import as_html
@@ -104,8 +104,8 @@ class Policy:
         """
         if not isinstance(scale, str) or scale.strip().lower() not in SCALES:
             raise InputError(f"unknown scale {short_repr(scale)}; use one of {', '.join(SCALES)}")
-        bins = _whole_number("`bins`", bins, 2, MAX_BINS)
-        draws = _whole_number("`draws`", draws, 1, MAX_STEPS)
+        bins = checked_count("bins", bins, 2, MAX_BINS)
+        draws = checked_count("draws", draws, 1, MAX_STEPS)
         length = _longest_row(sub_policies)
         if draws * length > MAX_STEPS:
             raise InputError(
@@ -160,6 +160,11 @@ class Policy:
             ]
             for row in zip(*columns, strict=True)
         ]
+
+    @property
+    def used_operations(self) -> list[str]:
+        """Those of `operations` that the table uses."""
+        return [self.operations[code] for code in np.unique(self.codes) if code != NO_OPERATION]
 
     def without(self, *operations: str) -> Self:
         """Returns a copy of this policy with some operations removed.
@@ -264,9 +269,8 @@ def _checked_entry(entry: object, bins: int, known: dict[str, str]) -> Entry:
         )
     name, probability, magnitude = entry
     name = operation_named(name, known)
-    if not 0 <= _number("the probability", probability) <= 1:
-        raise InputError(f"the probability must be from 0 to 1, got {short_repr(probability)}")
-    return name, float(probability), _whole_number("the magnitude", magnitude, 0, bins - 1)
+    probability = checked_number("the probability", probability, 0, 1)
+    return name, probability, checked_count("the magnitude", magnitude, 0, bins - 1)
 
 
 def _non_empty_list(name: str, value: object) -> Sequence[object]:
@@ -275,20 +279,6 @@ def _non_empty_list(name: str, value: object) -> Sequence[object]:
     if not value:
         raise InputError(f"{name} is empty; to do nothing, write an ('Identity', 1.0, 0) entry")
     return value
-
-
-def _number(name: str, value: object) -> Any:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, got {short_repr(value)}")
-    return value
-
-
-def _whole_number(name: str, value: Any, low: int, high: int) -> int:
-    if not low <= _number(name, value) <= high or value % 1:
-        raise InputError(
-            f"{name} must be a whole number from {low} to {high}, got {short_repr(value)}"
-        )
-    return int(value)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.checks import checked_interval, checked_number, frozen
 from aajax.errors import InputError
 from aajax.ops.choices import fractions
 from aajax.ops.pixel_format import as_floats, nan_if_out_of_range
 from aajax.ops.sharding import varying_alike
 from aajax.policy.operations.blending import gray
-from aajax.transforms.arguments import checked_interval, checked_number, frozen
 from aajax.transforms.transform import (
     About,
     AboutArguments,

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.checks import checked_number, frozen
 from aajax.errors import InputError, short_repr
 from aajax.ops.batch import count_in, images_of, with_entries
 from aajax.ops.choices import fractions
 from aajax.ops.sharding import on_auto_axes
-from aajax.transforms.arguments import checked_number, frozen
 from aajax.transforms.mixing import as_weights
 from aajax.transforms.transform import About, AboutArguments, Transform, channels_of
 

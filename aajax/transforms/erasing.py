@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from aajax.ops.annotations import moved
-from aajax.ops.batch import MAX_SIDE
-from aajax.ops.choices import fractions
-from aajax.transforms.arguments import (
+from aajax.checks import (
+    checked_choice,
     checked_count,
     checked_interval,
     checked_number,
-    checked_option,
 )
+from aajax.ops.annotations import moved
+from aajax.ops.batch import MAX_SIDE
+from aajax.ops.choices import fractions
 from aajax.transforms.transform import (
     About,
     AboutArguments,
@@ -65,7 +65,7 @@ def erase(
         checked_number("probability", probability, 0, 1),
         checked_interval("scale", scale, 0, 1),
         checked_interval("ratio", ratio, 1e-3, 1e3),
-        checked_option("mode", mode, ("pixel", "rand", "const")),
+        checked_choice("mode", mode, ("pixel", "rand", "const")),
         about=About.of(about),
     )
 

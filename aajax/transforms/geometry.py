@@ -10,6 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.checks import (
+    checked_choice,
+    checked_count,
+    checked_interval,
+    checked_number,
+    frozen,
+)
 from aajax.errors import InputError
 from aajax.ops.annotations import moved
 from aajax.ops.batch import MAX_SIDE
@@ -17,13 +24,6 @@ from aajax.ops.choices import fractions, pick
 from aajax.ops.indexing import slide
 from aajax.ops.pixel_format import Fill, PixelFormat, fill_color
 from aajax.ops.warps import checked_interpolation
-from aajax.transforms.arguments import (
-    checked_count,
-    checked_interval,
-    checked_number,
-    checked_option,
-    frozen,
-)
 from aajax.transforms.resampling import Size, resize_windows
 from aajax.transforms.transform import (
     About,
@@ -144,7 +144,7 @@ def pad_and_crop(
         checked_count("pad", pad, 0, MAX_SIDE),
         None if size is None else _checked_size(size),
         frozen(fill),
-        checked_option("mode", mode, ("constant", "reflect")),
+        checked_choice("mode", mode, ("constant", "reflect")),
         about=About.of(about),
     )
 

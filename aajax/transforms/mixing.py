@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Unpack
 import jax
 import jax.numpy as jnp
 
+from aajax.checks import checked_count, checked_number
 from aajax.errors import InputError
 from aajax.ops.choices import fractions, log_gamma
 from aajax.ops.pixel_format import as_floats, rounded_to
 from aajax.ops.sharding import on_auto_axes
-from aajax.transforms.arguments import checked_count, checked_number
 from aajax.transforms.transform import (
     About,
     AboutArguments,

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import jax
 
+from aajax.checks import checked_count, checked_number
 from aajax.ops.augment import Options, apply_to_entries
 from aajax.ops.batch import annotations_of, count_in, images_of, with_entries
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
@@ -15,7 +16,6 @@ from aajax.ops.warps import checked_interpolation
 from aajax.policy.load import load_policy
 from aajax.policy.table import MAX_STEPS, Policy
 from aajax.policy.timm_strings import augmix_policy
-from aajax.transforms.arguments import checked_count, checked_number
 from aajax.transforms.transform import About, AboutArguments, Shape, Transform
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypedDict
 import jax
 import jax.numpy as jnp
 
+from aajax.checks import frozen
 from aajax.errors import InputError, short_repr
 from aajax.ops import annotations
 from aajax.ops.batch import annotations_of, count_in, images_of, with_entries
@@ -16,7 +17,6 @@ from aajax.ops.fusion import in_memory
 from aajax.ops.other_entries import check_other_entries
 from aajax.ops.pixel_format import PixelFormat, ValueRange, check_values, pixel_format
 from aajax.ops.sharding import on_auto_axes
-from aajax.transforms.arguments import frozen
 
 Entries = dict[str, Any]  # "image" and its annotations, each with an axis of examples
 Shape = tuple[int, ...]

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,8 +25,7 @@ from scipy.stats import chi2_contingency, ks_2samp
 import aajax
 from aajax.cli.main import main
 from aajax.errors import InputError
-from aajax.interop import PillowTransform, export_policy, standalone
-from aajax.interop.formulas import formula
+from aajax.interop import PillowTransform, export_policy
 from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY, physical_value
 from aajax.policy.scales import SCALES
 from tests.cli.commands import contents, refusal
@@ -63,10 +63,10 @@ def with_only_pillow(policy, images, choices, **options):
     Path("site").mkdir(exist_ok=True)
     if not Path("site/PIL").exists():
         Path("site/PIL").symlink_to(Path(PIL.__file__).parent)
-    first, names = to_pillow(images[0]), (*choices._fields, "magnitude", "mixing")
+    first = to_pillow(images[0])
     job = {"path": "my_policy.py", "mode": first.mode, "size": first.size}
     job["images"] = [image.tobytes().hex() for image in images]
-    job["choices"] = {name: np.asarray(getattr(choices, name)).tolist() for name in names}
+    job["choices"] = {name: np.asarray(field).tolist() for name, field in choices._asdict().items()}
     command = [sys.executable, "-I", "-S", HERE / "pillow_only.py", "site"]
     (results,) = json.loads(subprocess.check_output(command, input=json.dumps([job]), text=True))
     return np.frombuffer(bytes.fromhex("".join(results)), np.uint8).reshape(images.shape)
@@ -139,35 +139,18 @@ def test_augmix_agrees_with_the_pillow_transform(channels):
     assert results == PillowTransform(policy).apply(images, choices)
 
 
-class Recorder:
-    """Stands for an image, a module or a function, and keeps the arguments of every call."""
-
-    def __init__(self, width, height):
-        self.width, self.height, self.size, self.arguments = width, height, (width, height), []
-
-    def __getattr__(self, name):
-        return self
-
-    def __call__(self, *arguments):
-        self.arguments += arguments
-        return self
-
-
 @pytest.mark.parametrize("scale", SCALES)
-def test_a_formula_has_the_exact_value_at_every_bin(scale):
-    functions = "warp translate rotate posterize cutout color_cast shift solarize_add"
-    replaced = [*functions.split(), "image", "place", "ImageOps", "ImageEnhance", "ImageFilter"]
-    for bins, width, height in [(2, 1, 1), (10, 331, 32), (31, 224, 500), (257, 45, 96)]:
-        recorder = Recorder(width, height)
-        names = vars(standalone) | dict.fromkeys(replaced, recorder)
-        size = {"scale": scale, "bins": bins, "height": height, "width": width}
-        for name in (name for name in OPERATIONS if REGISTRY[name].magnitude):
-            code = compile(formula(name, scale, bins), name, "eval")
-            for m, sign in np.ndindex(bins, 2):
-                recorder.arguments.clear()
-                eval(code, names, {"m": m, "sign": 1 - 2 * sign})
-                expected = physical_value(REGISTRY[name], m, 1 - 2 * sign, **size)
-                assert expected in recorder.arguments, (name, m, bins)
+@pytest.mark.parametrize("bins", [2, 10, 31, 257])
+def test_a_module_has_aajaxs_range_for_every_operation(scale, bins):
+    rows = [[(name, 1.0, 0)] for name in OPERATIONS]
+    ranges = exported(aajax.Policy.from_sub_policies(rows, scale, bins=bins)).RANGES
+    assert list(ranges) == [name for name in OPERATIONS if REGISTRY[name].magnitude]
+    width, height = {2: (1, 1), 10: (331, 32), 31: (224, 500), 257: (45, 96)}[bins]
+    size = {"scale": scale, "bins": bins, "height": height, "width": width}
+    for name, (values, end) in ranges.items():
+        for m, sign in product(range(bins), (1, -1)):
+            expected = physical_value(REGISTRY[name], m, sign, **size)
+            assert values.value(m, end, sign, height, width) == expected, (name, m)
 
 
 @pytest.mark.parametrize("name", ["svhn", "rand-m9-n3-mstd1.5-t3aw", "augmix-m7-w2-a0.4"])
@@ -215,7 +198,10 @@ def test_a_module_shows_its_table_and_has_only_what_that_needs():
     text = Path("my_policy.py").read_text(encoding="utf-8")
     assert '[("Rotate", 0.7, 9), ("Invert", 0.1, 7)],  # ±30.0°' in text
     assert not re.search("shear|equalize|enhance|def cutout|augmix|struct", text, re.IGNORECASE)
-    assert len(text.splitlines()) < 120
+    assert " ".join(re.findall(r"^(?:def|class) (\w+)", text, re.MULTILINE)) == (
+        "Step transform draw from_choices apply draw_sub_policies draw_steps draw_step read_steps "
+        "run_steps How run_form fill_for warp rotate evenly Range"
+    )
 
 
 @pytest.mark.parametrize(

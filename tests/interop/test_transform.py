@@ -115,7 +115,7 @@ def test_an_operation_of_ones_own_needs_a_pillow_form():
         (lambda: PillowTransform("cifar10"), TypeError, "load_policy"),
         (lambda: PillowTransform(CHAINS, fill=300), ValueError, "0 to 255"),
         (lambda: PillowTransform(CHAINS)(np.asarray(IMAGE)), TypeError, "got ndarray.*before"),
-        (lambda: PillowTransform(CHAINS)(IMAGE.convert("P")), ValueError, r"is P.*convert\("),
+        (lambda: PillowTransform(CHAINS)(IMAGE.convert("P")), ValueError, r"got P.*convert\("),
     ],
 )
 def test_mistakes_are_named(call, error, message):

@@ -36,7 +36,7 @@ def test_it_runs_in_turn_with_the_others_and_spares_alpha(backend):
     rows = [[("Invert", 0.5, 0), (ADD, 0.5, 2)], [("Invert", 0.5, 0), ("add", 0.5, 9)]]
     policy = aajax.Policy.from_sub_policies(rows, custom=[ADD])
     choices = random_choices(policy, 40)
-    row, fired, sign, *_ = (field[:, 0] for field in choices)
+    row, fired, sign = (field[:, 0] for field in choices[:3])
     expected = IMAGES.astype(int)
     expected[fired[:, 0], ..., :3] = 255 - expected[fired[:, 0], ..., :3]
     expected[..., :3] += (fired[:, 1] * sign[:, 1] * np.where(row, 100, 30))[:, None, None, None]

@@ -105,7 +105,7 @@ def test_the_pillow_transform_interpolates_alpha_as_a_band():
 
 
 def test_an_unknown_interpolation_is_refused():
-    with pytest.raises(ValueError, match=r"nearest, bilinear, bicubic; got 'lanczos'"):
+    with pytest.raises(ValueError, match=r"nearest, bilinear, bicubic, got 'lanczos'"):
         aajax.augment(
             noise(2, 4, 4, 3), aajax.randaugment(), jax.random.key(0), interpolation="lanczos"
         )

@@ -10,7 +10,7 @@ import aajax
 from aajax.ops import cpu_warps, gpu
 from aajax.ops.indexing import take
 from aajax.ops.kernels import blend, look_up
-from aajax.ops.warps import fixed_point
+from aajax.ops.warps import in_65536ths
 from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY
 from aajax.policy.operations.kinds import Indexing
 from tests import pillow_reference as pillow
@@ -41,7 +41,8 @@ def through_table(name, image):
 
 
 def warped(image, name, value):
-    coefficients = fixed_point(REGISTRY[name].affine(value, *image.shape[:2]))
+    precise = in_65536ths(REGISTRY[name].affine(value, *image.shape[:2]))
+    coefficients = [int(np.floor(each + 0.5)) for each in precise]
     return jax.jit(cpu_warps.warp)(image, np.int32(coefficients), np.full(3, 128, np.uint8))
 
 

@@ -235,9 +235,13 @@ def test_another_policys_choices_are_refused():
     assert jax.eval_shape(lambda: aajax.apply(IMAGES, same_table, choices)).shape == IMAGES.shape
 
 
-def test_choices_are_still_a_named_tuple_that_maps_with_handmade_ones():
+def test_choices_are_a_named_tuple_that_maps_with_handmade_ones():
     choices = aajax.draw(aajax.load_policy("cifar10"), KEY, N)
-    assert choices._fields == ("sub_policy", "fired", "sign", "centre", "partner")
+    assert " ".join(choices._fields) == "sub_policy fired sign centre partner magnitude mixing"
+    augmix = aajax.draw(aajax.load_policy("augmix"), KEY, N)
+    *_, magnitude, mixing = aajax.Choices(*augmix)
+    assert magnitude is augmix.magnitude is not None
+    assert mixing is augmix.mixing is not None
     handmade = aajax.Choices(**choices._asdict())._replace(sign=choices.sign)
     assert jax.tree.all(jax.tree.map(np.array_equal, choices, handmade))
 

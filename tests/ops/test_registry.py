@@ -1,16 +1,18 @@
 """Every entry of the registry works everywhere, and so does a new one."""
 
 import re
+from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 
 import aajax
 from aajax.interop import PillowTransform
+from aajax.interop.pillow_forms import FORMS, upright_warp
 from aajax.policy.display import as_text
 from aajax.policy.operations import (
     PAPER_OPERATIONS,
@@ -20,6 +22,7 @@ from aajax.policy.operations import (
     uses_magnitude,
 )
 from aajax.policy.operations.kinds import Curve, Filter, Magnitude, Mix, Warp, linear
+from aajax.policy.ranges import Range
 from tests import pillow_reference as pillow
 from tests.ops.samples import (
     ALWAYS,
@@ -35,29 +38,36 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 MIRROR = Warp(name="Mirror", magnitude=None, affine=lambda _, h, w: (-1, 0, w, 0, 1, 0))
 ZOOM = Warp(
     name="ToyZoom",
-    magnitude=Magnitude(lambda at: 1 + at.sign * at.magnitude / 30, lambda zoom, _: f"{zoom:.1f}x"),
+    magnitude=Magnitude(
+        Range(Fraction(3, 10), signed=True, center=1), lambda zoom, _: f"{zoom:.1f}x"
+    ),
     affine=lambda zoom, h, w: (zoom, 0, w * (1 - zoom) / 2, 0, zoom, h * (1 - zoom) / 2),
 )
 CAP = Curve(
     name="Cap",
     magnitude=linear(255, 120),
     curve=lambda pixels, top: jnp.minimum(pixels, top.astype(jnp.uint8)),
-    pillow=lambda image, top: image.point(lambda level: min(level, int(top))),
 )
 SWAP = Filter(
     name="Swap",
     magnitude=None,
     function=lambda image, _: image[..., ::-1],
-    pillow=lambda image, _: Image.merge(image.mode, image.split()[::-1]),
     moves_pixels=False,
 )
 TOYS = index_by_name(MIRROR, ZOOM, CAP, SWAP)
+TOY_FORMS = {
+    "Mirror": lambda image, *_: ImageOps.mirror(image),
+    "ToyZoom": lambda x, zoom, how: upright_warp(x, ZOOM.affine(zoom, x.height, x.width), how),
+    "Cap": lambda image, top, _: image.point(lambda level: min(level, int(top))),
+    "Swap": lambda image, *_: Image.merge(image.mode, image.split()[::-1]),
+}
 
 
 @pytest.fixture
 def toys(monkeypatch):
     for name, entry in TOYS.items():
         monkeypatch.setitem(REGISTRY, name, entry)
+        monkeypatch.setitem(FORMS, name, TOY_FORMS[name])
 
 
 def unpaired():
@@ -75,6 +85,10 @@ SCENE = {
     "mask": np.zeros((4, 12, 12), np.int32),
     "boxes": np.zeros((4, 2, 4), np.float32),
 }
+
+
+def test_every_entry_has_a_pillow_form():
+    assert list(FORMS) == unpaired()
 
 
 def test_the_tpu_lowering_of_no_operation_has_a_gather_or_scatter(toys):
@@ -134,10 +148,10 @@ def test_a_new_entry_joins_no_existing_policy(toys):
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
-        (lambda: Curve(name="A", magnitude=None, curve=abs), TypeError, "missing.*'pillow'"),
+        (lambda: Curve(name="A", magnitude=None), TypeError, "missing.*'curve'"),
         (lambda: Warp(name="A", affine=abs), TypeError, "missing.*'magnitude'"),
         (lambda: Warp(name="A", magnitude=abs, affine=abs), TypeError, "a Magnitude or None"),
-        (lambda: Curve(name="A", magnitude=None, curve=abs, pillow=None), TypeError, "`pillow`"),
+        (lambda: Curve(name="A", magnitude=None, curve=None), TypeError, "`curve`"),
         (lambda: index_by_name(CAP, CAP), ValueError, "'Cap' is already taken"),
         (lambda: index_by_name("Cap"), TypeError, "one of the kinds"),
     ],

@@ -139,7 +139,7 @@ def test_sharded_batch_stays_where_it_is(backend, axis_type, mesh_is_set):
     # Each shard is its own batch, so SamplePairing's partners come from it.
     choices = jax.device_get(aajax.draw(EVERY_KIND, KEY, 32))
     for shard, own in enumerate(np.reshape(np.asarray(result), BATCHES.shape)):
-        drawn = aajax.Choices(*(np.split(field, 4)[shard] for field in choices))
+        drawn = jax.tree.map(lambda field, shard=shard: np.split(field, 4)[shard], choices)
         pillow.assert_matches(own, BATCHES[shard], EVERY_KIND, drawn)
 
 

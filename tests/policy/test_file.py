@@ -102,7 +102,7 @@ def test_a_large_policy_loads_again(tmp_path):
 
 def test_a_policy_that_would_not_load_is_not_saved(tmp_path, monkeypatch):
     policy = aajax.load_policy("cifar10")
-    with pytest.raises(ValueError, match="probability must be from 0 to 1"):
+    with pytest.raises(ValueError, match="probability must be a number from 0 to 1"):
         replace(policy, probabilities=2 * policy.probabilities).save(tmp_path / "p.json")
     with pytest.raises(ValueError, match="stack of policies"):
         jax.tree.map(lambda leaf: leaf[None], policy).save(tmp_path / "p.json")

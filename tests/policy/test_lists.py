@@ -138,7 +138,7 @@ def test_the_commands_say_how_to_go_on_and_that_works(path, capsys):
         (("Cutout", 1, 2), "efficientnet", "Cutout is in pixels"),
         (("CutoutAbs", 1, 0.5), None, "CutoutAbs is in pixels.*fast_autoaugment_32"),
         (("TranslateXAbs", 1, 0.5), "fast_autoaugment", "TranslateXAbs is in pixels"),
-        (("Rotate", 70, 2), "authors", "probability must be from 0 to 1"),
+        (("Rotate", 70, 2), "authors", "probability must be a number from 0 to 1"),
     ],
 )
 def test_what_cannot_be_represented_is_refused_by_name(entry, scale, message, path):

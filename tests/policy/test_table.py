@@ -58,7 +58,7 @@ def test_without_keeps_every_sub_policy_its_turn():
         ([[("Blur", 1, 1)]], {}, ValueError, "one of ShearX"),
         ([[("Rotate", 2, 0.7)]], {}, ValueError, "probability.*0 to 1, got 2"),
         ([[("Rotate", float("nan"), 1)]], {}, ValueError, "got nan"),
-        ([[("Rotate", "0.7", 1)]], {}, TypeError, "number, got '0.7'"),
+        ([[("Rotate", "0.7", 1)]], {}, TypeError, "number from 0 to 1, got '0.7'"),
         ([[("Rotate", 1, 10)]], {}, ValueError, "0 to 9, got 10"),
         ([[("Rotate", 1, 2.5)]], {}, ValueError, "whole number.*2.5"),
         (ROWS, {"scale": "keras"}, ValueError, "'keras'.*paper, authors"),

@@ -136,8 +136,9 @@ def our_draws(text, count):
 def pillows_draws(text, count):
     transform = PillowTransform(aajax.load_policy(text))
     random.seed(1)
-    drawn = [transform._draw() for _ in range(count)]
-    return [[(step.name, step.magnitude / 20) for row in rows for step in row] for rows in drawn]
+    drawn = [transform._module.draw() for _ in range(count)]
+    chains = (getattr(each, "chains", [each]) for each in drawn)
+    return [[(step.name, step.magnitude / 20) for row in rows for step in row] for rows in chains]
 
 
 @pytest.mark.integration
@@ -163,11 +164,11 @@ def test_the_draws_have_timms_distribution(text, draws):
 )
 def test_augmixs_weights_are_dirichlet_and_beta(alpha):
     policy = aajax.load_policy(f"augmix-w4-a{alpha}")
-    transform = PillowTransform(policy)
+    draw = PillowTransform(policy)._module.draw
     random.seed(0)
     for mixing in (
         aajax.draw(policy, KEY, 5000).mixing,
-        [transform._draw_mixing() for _ in range(5000)],
+        [[*each.weights, each.share] for each in (draw() for _ in range(5000))],
     ):
         mixing, edges = np.asarray(mixing), np.array([0.01, 0.1, 0.3, 0.5, 0.7, 0.99])
         assert np.allclose(mixing[:, :4].sum(axis=1), 1, atol=1e-5)

@@ -28,7 +28,7 @@ accelerators = pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def by_pillow(policy, images, parts, blocks):
     """The step sees `parts` batches, and SamplePairing's partners stay within `blocks`."""
     choices = aajax.draw(policy, checks.KEY, len(images) // parts)
-    repeated = [np.concatenate([field] * parts) for field in choices]
+    repeated = [np.concatenate([field] * parts) for field in choices[:5]]
     return pillow.replay_in_blocks(images, policy, repeated, blocks)
 
 

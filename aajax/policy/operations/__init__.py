@@ -1,6 +1,7 @@
 """The registry of built-in operations, and how a name finds its operation.
 
-To add an operation, define it as one of the kinds in `kinds.py` and add a line to `REGISTRY`.
+To add an operation, define it as one of the kinds in `kinds.py`, add a line to `REGISTRY`, and add
+its Pillow form to `FORMS` in `aajax.interop.pillow_forms`.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,7 @@ from aajax.errors import InputError, short_repr
 from aajax.policy.operations import blending, blur, spatial, tone, white_balance
 from aajax.policy.operations.custom import Operation, as_filter, custom_among, custom_by_name
 from aajax.policy.operations.kinds import Definition, NoOp, Recolor
-from aajax.policy.scales import SCALES, Bin
+from aajax.policy.scales import SCALES
 
 
 def index_by_name(*entries: Definition) -> dict[str, Definition]:
@@ -114,7 +115,8 @@ def physical_value(
     """Returns the operation's argument for an image of this size, or 0 if it takes none."""
     if operation.magnitude is None:
         return 0
-    return operation.magnitude.value(Bin(magnitude, sign, SCALES[scale], bins, height, width))
+    values, steps = operation.magnitude.on(SCALES[scale], bins)
+    return values.value(magnitude, steps, sign, height, width)
 
 
 def known_operations(custom: Iterable[Operation] = ()) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +10,10 @@ from jax import lax
 
 from aajax.policy.operations.continuous import holds_whole_levels
 from aajax.policy.operations.kinds import Blend, Indexing, Magnitude, Mix
+from aajax.policy.ranges import Range
 
 _FACTOR = Magnitude(
-    value=lambda at: at.scale.factor(at.magnitude, at.bins, at.sign),
+    lambda scale: scale.factor,
     label=lambda factor, plus_minus: (
         f"factor 1 ± {factor - 1:.2f}" if plus_minus else f"factor {factor:.2f}"
     ),
@@ -31,14 +31,7 @@ def _enhancer(name: str, degenerate: Callable[[jax.Array], jax.Array]) -> Blend:
         start = jnp.where(holds_whole_levels(levels), rounded, degenerate(levels))
         return levels + (factor.astype(levels.dtype) - 1) * (levels - start)
 
-    def pillow(image: Any, factor: float) -> Any:
-        from PIL import ImageEnhance
-
-        return getattr(ImageEnhance, name)(image).enhance(factor)
-
-    return Blend(
-        name=name, magnitude=_FACTOR, degenerate=degenerate, continuous=continuous, pillow=pillow
-    )
+    return Blend(name=name, magnitude=_FACTOR, degenerate=degenerate, continuous=continuous)
 
 
 def gray(image: jax.Array) -> jax.Array:
@@ -102,14 +95,11 @@ SHARPNESS = _enhancer("Sharpness", _smooth)
 DESATURATE = replace(
     COLOR,
     name="Desaturate",
-    magnitude=_FACTOR._replace(value=lambda at: 1 - (0.5 + 0.5 * min(float(at.level), 1))),
+    magnitude=_FACTOR._replace(range=lambda _: Range(-0.5, start=0.5, limits=(0, 0.5))),
 )
 
 # Inoue 2018.
 SAMPLE_PAIRING = Mix(
     name="SamplePairing",
-    magnitude=Magnitude(
-        value=lambda at: 0.4 * at.magnitude / (at.bins - 1),
-        label=lambda weight, _: f"{weight:.0%} of another",
-    ),
+    magnitude=Magnitude(Range(0.4), label=lambda weight, _: f"{weight:.0%} of another"),
 )

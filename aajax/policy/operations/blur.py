@@ -1,7 +1,6 @@
 """GaussianBlur, which Pillow computes as three box blurs along each axis."""
 
 from functools import reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax import lax
 
 from aajax.policy.operations.continuous import holds_whole_levels
 from aajax.policy.operations.kinds import Filter, Indexing, Magnitude
+from aajax.policy.ranges import Range
 
 _PASSES = 3
 _ONE = 2**24  # the sum of a box's weights
@@ -51,21 +51,14 @@ def _blur_levels(levels: jax.Array, weight: jax.Array, _: Indexing) -> jax.Array
     return jnp.where(holds_whole_levels(levels), rounded, _blur(levels, weight))
 
 
-def _pillow(image: Any, radius: float) -> Any:
-    from PIL import ImageFilter
-
-    return image.filter(ImageFilter.GaussianBlur(radius))
-
-
 GAUSSIAN_BLUR = Filter(
     name="GaussianBlur",
     magnitude=Magnitude(
-        value=lambda at: 0.1 + 1.9 * min(float(at.level), 1),
+        lambda _: Range(1.9, start=0.1, limits=(0.1, 2.0)),
         label=lambda radius, _: f"radius {radius:.2f}",
         for_jax=_box_weight,
     ),
     function=_blur,
     continuous=_blur_levels,
-    pillow=_pillow,
     moves_pixels=False,
 )

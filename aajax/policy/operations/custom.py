@@ -1,7 +1,7 @@
 """`Operation`: an operation that a user defines."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Self
 
@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from aajax.errors import InputError, short_repr
-from aajax.policy.operations.kinds import Filter, ImageFunction, PillowFunction, linear
+from aajax.policy.operations.kinds import Filter, ImageFunction, linear
+
+PillowFunction = Callable[[Any, float], Any]
 
 
 class Operation(str):
@@ -99,10 +101,6 @@ class Operation(str):
 
 def as_filter(operation: Operation) -> Filter:
     """Returns the operation in the form that the registry's entries have."""
-
-    def missing_pillow_form(image: Any, value: float) -> Any:
-        raise ValueError(f"{operation} has no Pillow form")
-
     function: ImageFunction = partial(_checked, operation, operation.function)
 
     def continuous(levels: jax.Array, value: jax.Array, _: object) -> jax.Array:
@@ -115,7 +113,6 @@ def as_filter(operation: Operation) -> Filter:
         magnitude=linear(operation.low, operation.high, signed=operation.signed),
         function=function,
         continuous=continuous,
-        pillow=operation.pillow or missing_pillow_form,
         moves_pixels=operation.moves_pixels,
     )
 

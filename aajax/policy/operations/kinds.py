@@ -1,8 +1,8 @@
 """The kinds of operation. Every entry of the registry is an instance of one of these classes.
 
-An entry holds all that is particular to its operation: its name, what its magnitude means, its
-arithmetic and its Pillow form. The backends in `aajax.ops` know the kinds and not the names, so a
-new entry works on all of them.
+An entry holds what is particular to its operation: its name, what its magnitude means and its
+arithmetic. The backends in `aajax.ops` know the kinds and not the names, so a new entry works on
+all of them. Its Pillow form is in `aajax.interop.pillow_forms`.
 
 The JAX functions take one uint8 image of shape (height, width, channels), never with alpha, and a
 float32 scalar `value`. They return uint8. Three channels are RGB, and any other number are bands.
@@ -10,20 +10,18 @@ float32 scalar `value`. They return uint8. Three channels are RGB, and any other
 
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from aajax.policy.scales import Bin
+from aajax.policy.ranges import Range
+from aajax.policy.scales import Scale
 
 # (a, b, c, d, e, f): the output point (x, y) shows the input at (ax + by + c, dx + ey + f).
 # The image covers 0 to width and 0 to height, so the first pixel's center is (0.5, 0.5).
 Affine = tuple[float, float, float, float, float, float]
 ImageFunction = Callable[[jax.Array, jax.Array], jax.Array]
-# From an L or RGB Pillow image and the value to a Pillow image. Import Pillow inside the function,
-# because `import aajax` does not load it.
-PillowFunction = Callable[[Any, Any], Any]
 
 _NOT_FUNCTIONS = ("name", "magnitude", "moves_pixels")
 
@@ -43,25 +41,27 @@ class Magnitude(NamedTuple):
     """What an operation's magnitude means.
 
     Attributes:
-        value: gives the operation's physical argument for a bin. It runs in Python, in float64.
-            A value that depends on the image's size must be a length in pixels.
+        range: its values. A `Range` is the same on every scale, and ends at the last bin. A
+            function takes the policy's `Scale` and returns a `Range`, which ends at `Scale.steps`.
         label: formats a value for people. Its second argument is "±" if the sign is drawn at
             random, and "" if not.
         for_jax: what the JAX functions get in place of a value, if that needs exact arithmetic.
     """
 
-    value: Callable[[Bin], float]
+    range: Range | Callable[[Scale], Range]
     label: Callable[[float, str], str] = _as_number
     for_jax: Callable[[float], float] = float
+
+    def on(self, scale: Scale, bins: int) -> tuple[Range, int]:
+        """Returns its range on this scale, and the bin at which that range ends."""
+        if isinstance(self.range, Range):
+            return self.range, bins - 1
+        return self.range(scale), scale.steps(bins)
 
 
 def linear(low: float, high: float, *, signed: bool = False) -> Magnitude:
     """A value that goes evenly from `low` at the first bin to `high` at the last, on any scale."""
-
-    def value(at: Bin) -> float:
-        return (at.sign if signed else 1) * (low + (high - low) * (at.magnitude / (at.bins - 1)))
-
-    return Magnitude(value)
+    return Magnitude(Range(float(high - low), start=float(low), signed=signed))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,7 +84,7 @@ class _Entry:
 class Warp(_Entry):
     """An affine map. Alpha, masks, boxes and keypoints move with the image.
 
-    `affine(value, height, width)` runs in Python. It also serves as the Pillow form.
+    `affine(value, height, width)` runs in Python.
     """
 
     affine: Callable[[float, int, int], Affine]
@@ -123,7 +123,6 @@ class Curve(Recolor):
     """Maps each byte by itself: `curve(pixels, value)` takes any array with channels last."""
 
     curve: ImageFunction
-    pillow: PillowFunction
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -134,7 +133,6 @@ class Lookup(Recolor):
     """
 
     table: Callable[[jax.Array, jax.Array, Indexing], jax.Array]
-    pillow: PillowFunction
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -142,7 +140,6 @@ class Blend(Recolor):
     """Interpolates from `degenerate(image)` at value 0 to the image at 1, as ImageEnhance does."""
 
     degenerate: Callable[[jax.Array], jax.Array]
-    pillow: PillowFunction
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -153,7 +150,6 @@ class Filter(Recolor):
     """
 
     function: ImageFunction
-    pillow: PillowFunction
     moves_pixels: bool
 
 

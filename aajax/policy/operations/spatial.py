@@ -1,13 +1,15 @@
 """The operations that move or cover pixels: shears, shifts, rotation, flips and Cutout."""
 
 import math
+from fractions import Fraction
 
 from aajax.errors import InputError
 from aajax.policy.operations.kinds import Affine, Cover, Magnitude, Reflection, Slide, Warp
-from aajax.policy.scales import Bin
+from aajax.policy.ranges import Range
+from aajax.policy.scales import Scale
 
 _SHEAR = Magnitude(
-    value=lambda at: float(at.sign * at.scale.shear * at.level),
+    lambda scale: scale.shear,
     label=lambda shear, plus_minus: f"{plus_minus}{shear:.2f}",
 )
 
@@ -23,19 +25,18 @@ def _in_pixels(length: float, plus_minus: str) -> str:
     return f"{plus_minus}{round(length, 1):g} px"
 
 
-def _shift(at: Bin, side: int) -> float:
-    length = at.scale.translation(at.magnitude, at.bins, side)
-    return at.sign * (int(length) if at.scale.whole_pixels else length)
+def _vertical_translation(scale: Scale) -> Range:
+    return scale.translation._replace(side="height" if scale.translation.side else "")
 
 
 TRANSLATE_X = Warp(
     name="TranslateX",
-    magnitude=Magnitude(value=lambda at: _shift(at, at.width), label=_in_pixels),
+    magnitude=Magnitude(lambda scale: scale.translation, label=_in_pixels),
     affine=lambda shift, height, width: (1, 0, shift, 0, 1, 0),
 )
 TRANSLATE_Y = Warp(
     name="TranslateY",
-    magnitude=Magnitude(value=lambda at: _shift(at, at.height), label=_in_pixels),
+    magnitude=Magnitude(_vertical_translation, label=_in_pixels),
     affine=lambda shift, height, width: (1, 0, 0, 0, 1, shift),
 )
 
@@ -51,7 +52,7 @@ def _rotation(degrees: float, height: int, width: int) -> Affine:
 ROTATE = Warp(
     name="Rotate",
     magnitude=Magnitude(
-        value=lambda at: float(at.sign * at.scale.degrees * at.level),
+        lambda scale: scale.degrees,
         label=lambda degrees, plus_minus: f"{plus_minus}{degrees:.1f}°",
     ),
     affine=_rotation,
@@ -87,13 +88,11 @@ TRANSPOSE = Reflection(
     reflect=lambda image: image.swapaxes(0, 1),
 )
 
-# On any scale, each of ten bins is a pixel of an image of 32.
+# With ten bins and an image of 32 pixels, the bin is the number of pixels.
 SHIFT = Slide(
     name="Shift",
     magnitude=Magnitude(
-        value=lambda at: math.ceil(
-            9 * min(at.height, at.width) * at.magnitude / 32 / (at.bins - 1)
-        ),
+        Range(Fraction(9, 32), rounding=math.ceil, side="shorter"),
         label=lambda reach, _: f"up to {reach} px",
     ),
 )
@@ -101,8 +100,5 @@ SHIFT = Slide(
 # DeVries and Taylor 2017.
 CUTOUT = Cover(
     name="Cutout",
-    magnitude=Magnitude(
-        value=lambda at: int(at.scale.cutout * min(at.height, at.width) * at.level),
-        label=_in_pixels,
-    ),
+    magnitude=Magnitude(lambda scale: scale.cutout, label=_in_pixels),
 )

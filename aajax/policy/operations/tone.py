@@ -2,7 +2,6 @@
 
 import math
 from functools import cache
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +10,7 @@ from jax import lax
 
 from aajax.policy.operations.continuous import TOLERANCE, channel_range, holds_whole_levels
 from aajax.policy.operations.kinds import Curve, Indexing, Lookup, Magnitude
-
-
-def _image_ops() -> Any:
-    from PIL import ImageOps
-
-    return ImageOps
+from aajax.policy.ranges import Range
 
 
 def identity_table(channels: int) -> jax.Array:
@@ -28,7 +22,6 @@ INVERT = Curve(
     magnitude=None,
     curve=lambda pixels, _: ~pixels,
     continuous=lambda levels, *_: 255 - levels,
-    pillow=lambda image, _: _image_ops().invert(image),
 )
 
 
@@ -41,26 +34,24 @@ def _solarize(pixels: jax.Array, limit: jax.Array) -> jax.Array:
 SOLARIZE = Curve(
     name="Solarize",
     magnitude=Magnitude(
-        value=lambda at: float(at.scale.threshold(at.level)),
+        lambda scale: scale.threshold,
         label=lambda threshold, _: f"from level {math.ceil(threshold)}",
     ),
     curve=_solarize,
     continuous=lambda levels, limit, _: jnp.where(
         jnp.round(levels).astype(jnp.float32) >= limit, 255 - levels, levels
     ),
-    pillow=lambda image, limit: _image_ops().solarize(image, limit),
 )
 
 SOLARIZE_ADD = Curve(
     name="SolarizeAdd",
     magnitude=Magnitude(
-        value=lambda at: min(int(110 * at.level), 128), label=lambda add, _: f"{add} levels"
+        lambda _: Range(110, rounding=int, limits=(0, 128)), label=lambda add, _: f"{add} levels"
     ),
     curve=lambda pixels, add: jnp.where(pixels < 128, pixels + add.astype(jnp.uint8), pixels),
     continuous=lambda levels, add, _: jnp.where(
         levels < 127.5, levels + add.astype(levels.dtype), levels
     ),
-    pillow=lambda image, add: image.point(lambda level: level + add if level < 128 else level),
 )
 
 
@@ -76,15 +67,9 @@ def _posterize_levels(levels: jax.Array, bits: jax.Array, _: Indexing) -> jax.Ar
 
 POSTERIZE = Curve(
     name="Posterize",
-    magnitude=Magnitude(
-        value=lambda at: at.scale.bits(at.level), label=lambda bits, _: f"{bits} bits"
-    ),
+    magnitude=Magnitude(lambda scale: scale.bits, label=lambda bits, _: f"{bits} bits"),
     curve=_posterize,
     continuous=_posterize_levels,
-    # Pillow refuses to keep no bits, which timm's scales ask for.
-    pillow=lambda image, bits: (
-        _image_ops().posterize(image, bits) if bits else image.point(lambda _: 0)
-    ),
 )
 
 
@@ -149,7 +134,6 @@ EQUALIZE = Lookup(
     magnitude=None,
     table=_equalize_table,
     continuous=_equalize_levels,
-    pillow=lambda image, _: _image_ops().equalize(image),
 )
 
 
@@ -191,5 +175,4 @@ AUTOCONTRAST = Lookup(
     magnitude=None,
     table=_autocontrast_table,
     continuous=_stretch,
-    pillow=lambda image, _: _image_ops().autocontrast(image),
 )

@@ -1,16 +1,17 @@
 """The operations that give a photo the color cast of another light or camera."""
 
-from typing import Any
+from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from aajax.policy.operations.kinds import Curve, Indexing, Magnitude
+from aajax.policy.ranges import Range, to_128ths
 
-# In 128ths, so that both forms can use whole numbers. The last bin is 75%.
+# In 128ths, so that `curve` can compute with whole numbers and still match Pillow exactly.
 _CHANGE = Magnitude(
-    value=lambda at: at.sign * round(96 * at.magnitude / (at.bins - 1)) / 128,
+    Range(Fraction(3, 4), rounding=to_128ths, signed=True),
     label=lambda change, plus_minus: f"{plus_minus}{abs(change):.0%}",
 )
 
@@ -25,24 +26,11 @@ def _white_balance(name: str, halves: tuple[int, int, int]) -> Curve:
         scaled = pixels.astype(jnp.int32) * jnp.broadcast_to(gains, pixels.shape)
         return jnp.minimum((scaled + 128) >> 8, 255).astype(jnp.uint8)
 
-    def pillow(image: Any, value: float) -> Any:
-        if image.mode == "L":
-            return image
-        gains = [1 + value * half / 2 for half in halves]
-        return image.point([min(int(n * gain + 0.5), 255) for gain in gains for n in range(256)])
-
     def continuous(levels: jax.Array, value: jax.Array, _: Indexing) -> jax.Array:
         gains = 1 + value * np.array([[halves]], np.float32) / 2
         return levels if levels.shape[-1] == 1 else levels * gains.astype(levels.dtype)
 
-    return Curve(
-        name=name,
-        magnitude=_CHANGE,
-        curve=curve,
-        continuous=continuous,
-        pillow=pillow,
-        needs_color=True,
-    )
+    return Curve(name=name, magnitude=_CHANGE, curve=curve, continuous=continuous, needs_color=True)
 
 
 TEMPERATURE = _white_balance("Temperature", (2, 0, -2))  # orange or blue
