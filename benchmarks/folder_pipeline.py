@@ -29,7 +29,7 @@ from unittest import mock
 from aajax.data.batches import stream
 from aajax.data.batches.stream import train_batches
 from aajax.data.decoding import files
-from aajax.data.decoding.pixels import decode
+from aajax.data.decoding.samples import decode
 from aajax.data.load import load_dataset
 from aajax.data.sources.listing import find_images
 from aajax.data.splits.cuts import hold_out

@@ -23,7 +23,7 @@ from recipe_contenders import BATCH_SIZE, BATCHES_A_CALL, CONTENDERS, POLICY
 
 from aajax.data.batches.crops import center_crop
 from aajax.data.decoding.files import read_file
-from aajax.data.decoding.pixels import decode
+from aajax.data.decoding.samples import decode
 from aajax.data.sources.listing import find_images
 
 LINKED_FILES = 10_000

@@ -47,6 +47,7 @@ def add_preview_flags(parser: ArgumentParser) -> None:
     )
     add("--draws", **NUMBER, help="rows an image; default: 3 for a single image")
     add("--image-size", **NUMBER, help="make images N pixels square")
+    add("--bands", **NUMBER, help="how many channels the images have that are not alpha")
     add("--seed", **NUMBER, default=0, help="default: 0")
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aajax.data.decoding.pixels import Picture, to_array, to_picture
+from aajax.data.decoding.picture import Picture, to_array, to_picture
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.names import printable
 from aajax.data.splits.hashes import hash_pixels, hash_rows
@@ -100,7 +100,7 @@ class ArrayStore(Store):
         return np.fromiter((hash_pixels(self._images[row]) for row in rows), np.uint64, len(rows))
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
-        return self._scale.apply(values) if self._scale else values
+        return self._scale.convert(values) if self._scale else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,7 +228,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # sentences for the user about anything that was left out
     official: bool = False  # whether it is one of the paper's, whose splits must stay as they are
     as_loaded: Dataset | None = None  # what `hold_out` made this dataset from
-    spare_columns: tuple[str, ...] | None = None  # its table's unused ones; None without a table
+    spare_columns: tuple[str, ...] | None = None  # the unused columns, if the data is a table
     scale: PixelScale = EIGHT_BITS
     bands: int | None = None  # `channels`, unless the images are gray, RGB or RGBA
 

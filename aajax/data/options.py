@@ -8,7 +8,8 @@ import numpy as np
 
 from aajax.checks import invalid
 from aajax.data.dataset import Dataset, spread
-from aajax.data.decoding.scale import PixelScale, white_of
+from aajax.data.decoding.measurement import white_of
+from aajax.data.decoding.scale import PixelScale
 from aajax.errors import InputError
 from aajax.files import PathLike
 from aajax.options import SWITCH, YES_OR_NO, Kind, Options, count, option, path, text
@@ -82,6 +83,7 @@ class LoadOptions(DataOptions):
 
     Attributes:
         scale: a trained model's scale for the pixel values. Without it, the scale is measured.
+            With it, `bands` is the model's too, so None means gray, RGB or RGBA.
         remembered: the options with which an earlier run read its table. One counts only where the
             user gives none, and only if this table has the column that it names.
     """

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from PIL import Image
 
-from aajax.data.decoding.scale import rounded, white_of
+from aajax.data.decoding.measurement import white_of
+from aajax.data.decoding.scale import rounded
 from aajax.ops.augment import augment
 from aajax.policy.sampling import Sampling
 from aajax.policy.table import Policy
@@ -64,7 +65,7 @@ def sub_policy_grids(
 def through_sub_policy(
     images: np.ndarray, policy: Policy, number: int, seed: int = 0, bands: int | None = None
 ) -> np.ndarray:
-    """What `augment` makes of images that all draw the sub-policy of this number, once.
+    """Applies the sub-policy with this number to every image, once.
 
     Its magnitudes vary as the policy's do.
     """

@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 
 from aajax.checks import checked_count
 from aajax.data.batches.crops import center_crop
-from aajax.data.decoding.file_scale import Depth, scale_of_files
 from aajax.data.decoding.files import read_file
-from aajax.data.decoding.pixels import Picture, UnreadableImageError, to_array
-from aajax.data.decoding.samples import as_picture, has_band_as_alpha, read_samples
-from aajax.data.decoding.scale import PixelScale
+from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE, Measurement
+from aajax.data.decoding.picture import Picture, to_array
+from aajax.data.decoding.pixels import UnreadableImageError
+from aajax.data.decoding.samples import read_samples, require_clear_alpha
+from aajax.data.decoding.scale import PixelScale, scale_of_files
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, write_atomically
 from aajax.ops.augment import augment
@@ -46,6 +47,7 @@ def preview(
     sub_policies: Sequence[int] | None = None,
     draws: int | None = None,
     image_size: int | None = None,
+    bands: int | None = None,
     seed: int = 0,
 ) -> Path:
     """Writes a PNG file that shows the policy on these image files, and returns its path."""
@@ -53,6 +55,8 @@ def preview(
     numbers = sub_policies or np.linspace(0, count - 1, min(count, COLUMNS), dtype=int).tolist()
     draws = (3 if len(paths) == 1 else 1) if draws is None else draws
     check_arguments({"seed": seed, "draws": draws})
+    if bands is not None:
+        checked_count("bands", bands, 1, 65535)
     if image_size is not None:
         checked_count("image_size", image_size, 1, MAX_SIDE)
     if missing := [number for number in numbers if not 0 <= number < count]:
@@ -66,9 +70,7 @@ def preview(
         raise InputError(f"`out` must name a .png file, got {out}")
     if Path(out).resolve() in (Path(path).resolve() for path in paths):
         raise InputError(f"{out} is one of the images; give another `out`")
-    bands = 4 if all(_read(path, has_band_as_alpha) for path in paths) else None
-    depths = {str(path): depth for path in paths if (depth := _read(path, partial(_depth, bands)))}
-    read = partial(_picture, bands, scale_of_files(depths, len(paths)), image_size or LARGEST)
+    read = partial(_picture, bands, _scale_of(paths, bands), image_size or LARGEST)
     pictures = [_read(path, read) for path in paths]
     batch = _as_batch(pictures, image_size, must_be_square="Transpose" in policy.operations)
     write_atomically(out, _draw(policy, batch.repeat(draws, axis=0), numbers, seed))
@@ -82,13 +84,21 @@ def _read(path: Path, read: Callable[[BinaryIO], T]) -> T:
         raise InputError(f"cannot read the image {path}: {error}") from None
 
 
-def _depth(bands: int | None, file: BinaryIO) -> Depth | None:
-    return Depth.of(read_samples(file, bands, detail=1))
+def _scale_of(paths: Sequence[Path], bands: int | None) -> PixelScale:
+    def measure(file: BinaryIO) -> tuple[Measurement, float]:
+        samples = read_samples(file, bands, detail=1)
+        return samples.measure(), samples.unclear_alpha()
+
+    found = {str(path): _read(path, measure) for path in paths}
+    if not bands:
+        require_clear_alpha(sum(share for _, share in found.values()) / max(len(found), 1))
+    deep = {name: each for name, (each, _) in found.items() if each != ANY_8_BIT_IMAGE}
+    return scale_of_files(deep, len(found))
 
 
 def _picture(bands: int | None, scale: PixelScale, size: int, file: BinaryIO) -> Picture:
     """A large image is made a square at once, so that only one is ever held at its full size."""
-    image = as_picture(read_samples(file, bands, detail=2 * size), scale)
+    image = read_samples(file, bands, detail=2 * size).picture(scale)
     is_large = max(image.size) > max(size, LARGEST)
     return center_crop(image, min(size, *image.size)) if is_large else image
 

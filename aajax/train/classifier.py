@@ -1,41 +1,43 @@
 """A model as it is used after training: predicting, and scoring whole splits exactly."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image
 
 from aajax.data.batches.crops import CenterCrop
 from aajax.data.batches.stream import evaluation_batches
 from aajax.data.dataset import Split
-from aajax.data.decoding.files import read_file
-from aajax.data.decoding.pixels import Picture, UnreadableImageError, to_array, to_picture
-from aajax.data.decoding.samples import Samples, as_picture, read_samples
-from aajax.data.decoding.scale import EIGHT_BITS, Extent, PixelScale, rounded, too_dark
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
-from aajax.files import PathLike
 from aajax.models.registry import build_model
 from aajax.ops.batch import MAX_PIXELS, MAX_SIDE
 from aajax.runs.arguments import is_custom, name_of
 from aajax.train.config import ModelInputs, TrainConfig
+from aajax.train.images import ImageReader, ImageSource
 from aajax.train.scores import EvalCounts, SplitScores, count_correct, score_labels
 from aajax.train.step import TrainStep, Variables
 from aajax.transforms.preprocessing import Preprocessing
 
-ImageSource = np.ndarray | jax.Array | str | os.PathLike[str]
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conversion to gray
+def scale_of_model(inputs: ModelInputs) -> PixelScale:
+    """Returns the scale on which a trained model reads new images.
+
+    An 8-bit scale is stored without a mean. With one, it can refuse nearly black 16-bit files.
+    """
+    return (
+        inputs.scale if inputs.scale.limits else replace(inputs.scale, mean=255 * max(inputs.mean))
+    )
 
 
 def build_arch(arch: str, classes: int, cluster: Cluster, module: nn.Module | None) -> nn.Module:
@@ -123,23 +125,29 @@ class Classifier:
             config.center_crop,
             config.micro_batch,
             inputs.multi_label,
-            inputs.scale,
+            scale_of_model(inputs),
         )
+
+    @property
+    def reader(self) -> ImageReader:
+        return ImageReader(self.image_shape, self.crop, self.scale)
 
     def score(self, variables: Variables, split: Split, cluster: Cluster) -> SplitScores:
         """Counts every example once. With several hosts, each calls this and reads its part."""
-        self._check_shape(split.store.shape or split.image(0).shape)
+        reader, is_files = self.reader, split.store.shape is None
+        reader.check_shape(reader.with_channels(split.image(0), is_files).shape)
         local, each = len(cluster.local_devices), self.images_per_device(split, cluster)
         batches = evaluation_batches(
             split,
             each * len(cluster.devices),
-            image_size=self._square_size,
+            image_size=reader.square_size,
             crop=self.crop,
             shard=(cluster.host, cluster.hosts),
         )
         score_batch, results = self.scorer(cluster), []
         with closing(batches):
-            for batch in batches:
+            for pixels, classes in batches:
+                batch = reader.with_channels(pixels, is_files), classes
                 images, labels = (array.reshape(local, each, *array.shape[1:]) for array in batch)
                 results.append(jax.tree.map(np.array, score_batch(variables, images, labels)))
         if self.multi_label:
@@ -155,24 +163,14 @@ class Classifier:
         sources = list(images)
         if not sources:
             raise InputError("predict needs at least one image")
-        chunks = (sources[i : i + self.batch_size] for i in range(0, len(sources), self.batch_size))
-        batches = (np.stack([self._prepare(image) for image in chunk]) for chunk in chunks)
-        return np.concatenate(
-            [np.asarray(self._probabilities(variables, each)) for each in batches]
-        )
+        return self.classify(variables, self.reader.read_all(sources))
 
-    def read(self, path: PathLike, detail: int | None = None) -> Picture:
-        """Returns a file's image on the model's scale, or raises an `UnreadableImageError`."""
-        found = read_file(path, partial(read_samples, bands=self.image_shape[2], detail=detail))
-        if isinstance(found, Samples) and not found.white:
-            fault = self.scale.misfit(found.extent) if self.scale.limits else None
-            if self.scale == EIGHT_BITS and found.extent.high > 0:
-                fault = too_dark(found.extent.high / found.usual_white, self.preprocessing.mean)
-        else:
-            fault = self.scale.misfit_of_stated()
-        if fault:
-            raise UnreadableImageError(fault)
-        return as_picture(found, self.scale)
+    def classify(self, variables: Variables, images: Iterable[np.ndarray]) -> np.ndarray:
+        """Returns the probabilities for images that `reader` has prepared."""
+        images, results = iter(images), []
+        while batch := list(itertools.islice(images, self.batch_size)):
+            results.append(np.asarray(self._probabilities(variables, np.stack(batch))))
+        return np.concatenate(results)
 
     def images_per_device(self, split: Split, cluster: Cluster) -> int:
         return min(self.batch_size, math.ceil(len(split) / len(cluster.devices)))
@@ -208,61 +206,5 @@ class Classifier:
             lambda *inputs: activation(logits_of(self.model, self.preprocessing, *inputs))
         )
 
-    @property
-    def _square_size(self) -> int | None:
-        height, width, _ = self.image_shape
-        return height if height == width else None
-
-    def _prepare(self, source: ImageSource) -> np.ndarray:
-        pixels = (
-            self._read(Path(source))
-            if isinstance(source, str | os.PathLike)
-            else np.asarray(source)
-        )
-        pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-        if not isinstance(source, str | os.PathLike):
-            pixels = self._scaled(pixels)
-        if (pixels.shape[2], self.image_shape[2]) == (1, 3) and self.scale.limits:
-            pixels = pixels.repeat(3, axis=2)  # as a gray file is read
-        self._check_shape(pixels.shape)
-        if self._square_size is None:
-            return pixels
-        return to_array(self.crop(to_picture(pixels), self._square_size))
-
-    def _scaled(self, values: np.ndarray) -> np.ndarray:
-        is_taken = values.dtype.kind in "iuf" if self.scale.limits else values.dtype == np.uint8
-        if not is_taken or values.ndim != 3 or not values.size:
-            array = "an HWC array of numbers" if self.scale.limits else "a uint8 HWC array"
-            raise InputError(f"an image is a path or {array}, got {values.dtype} {values.shape}")
-        white, fault = None, self.scale.misfit_of_stated()
-        if values.dtype != np.uint8:
-            try:
-                white = self.scale.other_white(extent := Extent.of(values))
-                fault = None if white else self.scale.misfit(extent)
-            except InputError as error:
-                fault = str(error)
-        if fault:
-            raise InputError(f"an image has {fault}")
-        return self.scale.apply(values, white)
-
-    def _read(self, path: Path) -> np.ndarray:
-        try:
-            image = self.read(path)
-        except UnreadableImageError as error:
-            raise InputError(f"cannot read {path}: {error}") from None
-        if self.image_shape[2] != 1:
-            return to_array(image)
-        if isinstance(image, Image.Image):
-            return to_array(image.convert("L"))
-        if image.pixels.shape[2] == 1:
-            return image.pixels
-        return rounded((image.pixels @ _LUMA)[..., None], image.pixels.dtype)
-
     def _is_one_image(self, shape: tuple[int, ...]) -> bool:
         return shape[2:] in ((), (1,), (3,), (4,), self.image_shape[2:])
-
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        if shape[2] != self.image_shape[2] or not (self._square_size or shape == self.image_shape):
-            raise InputError(
-                f"the model takes images of shape {self.image_shape}, and these are {shape}"
-            )

@@ -8,12 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
-
 from aajax.data.batches.balance import is_uneven
 from aajax.data.batches.stream import fingerprint
-from aajax.data.dataset import NONE, Dataset, Split, spread
-from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, too_dark
+from aajax.data.dataset import NONE, Dataset, Split
+from aajax.data.decoding.scale import PixelScale
 from aajax.data.load import Data
 from aajax.data.names import counted, some
 from aajax.data.splits.cuts import evaluation_split
@@ -23,6 +21,7 @@ from aajax.errors import InputError
 from aajax.files import PathLike
 from aajax.runs.arguments import Arguments, check_arguments, dataset_for
 from aajax.runs.progress import Progress, as_progress
+from aajax.train.classifier import scale_of_model
 from aajax.train.config import ModelInputs
 from aajax.train.plan import splits_for_training
 from aajax.train.scores import Scores, by_name
@@ -100,25 +99,13 @@ def evaluate(
     return list(experiments.values())
 
 
-def _load(arguments: Arguments, channels: int, scale: PixelScale | None) -> Dataset:
+def _load(arguments: Arguments, channels: int, scale: PixelScale) -> Dataset:
     return dataset_for(arguments | {"bands": None if channels == 1 else channels}, scale)
 
 
-def _as_trained_on(
-    inputs: ModelInputs, load: Callable[[int, PixelScale | None], Dataset]
-) -> Dataset:
+def _as_trained_on(inputs: ModelInputs, load: Callable[[int, PixelScale], Dataset]) -> Dataset:
     """Returns the data with a model's bands, and on its scale."""
-    channels = inputs.image_shape[2]
-    if inputs.scale.limits:
-        return load(channels, inputs.scale)
-    if (measured := load(channels, None)).scale == EIGHT_BITS:
-        return measured
-    dataset = load(channels, EIGHT_BITS)
-    split = list(dataset.splits.values())[-1]
-    brightest = max(split.image(index).max() for index in spread(np.arange(len(split)), 100))
-    if fault := too_dark((brightest - 0.5) / 255, inputs.mean):
-        raise InputError(f"the images of {dataset.name} have {fault}")
-    return dataset
+    return load(inputs.image_shape[2], scale_of_model(inputs))
 
 
 def _ask_for_groups(workdirs: Sequence[TrainWorkdir], dataset: Dataset, progress: Progress) -> None:

@@ -13,6 +13,7 @@ from typing import TextIO
 
 import numpy as np
 
+from aajax.data.decoding.measurement import Measurement
 from aajax.data.decoding.parallel import thread_map
 from aajax.data.decoding.pixels import UnreadableImageError
 from aajax.data.names import counted, some
@@ -20,6 +21,7 @@ from aajax.data.sources.listing import find_images
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, numbered_like
 from aajax.runs.progress import Progress, as_progress
+from aajax.train.images import ImageReader
 from aajax.train.trained import TrainedModel
 
 COLUMNS = ("file", "label", "probability")
@@ -107,14 +109,14 @@ def _find(path: PathLike) -> list[str]:
 def _readable(
     model: TrainedModel, files: list[str], skip_unreadable: bool, progress: Progress
 ) -> list[str]:
-    """Checks every file first, so that a bad one does not stop the work when it is nearly done."""
+    """Checks all files first, so that a bad one does not stop the work when it is nearly done."""
     progress.begin("checking", len(files), "files")
-    readable, faults = [], []
-    for file, fault in zip(files, thread_map(partial(_fault, model), files), strict=True):
-        if fault:
-            faults.append(f"{file} ({fault})")
+    reader, readable, faults = model._classifier.reader, {}, []
+    for file, found in zip(files, thread_map(partial(_measure, reader), files), strict=True):
+        if isinstance(found, str):
+            faults.append(f"{file} ({found})")
         else:
-            readable.append(file)
+            readable[file] = found
         progress.advance(1)
     if not readable:
         raise InputError(f"cannot read {some(faults)}")
@@ -125,25 +127,22 @@ def _readable(
         )
     if faults:
         progress.say(f"Left out {counted(len(faults), 'unreadable file')}: {some(faults)}")
-    return readable
+    reader.scale.require_fit(readable)
+    return list(readable)
 
 
-def _fault(model: TrainedModel, path: str) -> str | None:
+def _measure(reader: ImageReader, path: str) -> Measurement | str:
+    """Returns the measurement of a file, or why it cannot be read."""
     try:
-        model._classifier.read(path, detail=1)  # a JPEG at an eighth of its size
+        return reader.open(path, detail=1)[1]  # a JPEG at an eighth of its size
     except UnreadableImageError as error:
         return str(error)
-    return None
 
 
 def _predict(model: TrainedModel, files: list[str]) -> np.ndarray:
-    """If the model refuses an image, such as one of the wrong size, the message names the file."""
-    try:
-        return model.predict(files)
-    except InputError as error:
-        if len(files) == 1:
-            raise InputError(f"cannot classify {files[0]}: {error}") from None
-    return np.concatenate([_predict(model, [file]) for file in files])
+    """Unlike `model.predict`, this does not judge the scale of these few files on their own."""
+    classifier = model._classifier
+    return classifier.classify(model.variables, (classifier.reader.read(file)[0] for file in files))
 
 
 def _rows(model: TrainedModel, file: str, probabilities: np.ndarray) -> Iterator[tuple[str, ...]]:

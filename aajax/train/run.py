@@ -242,7 +242,7 @@ def train(
     if stored and (changes := folder.data_changes(stored, dataset, data_hash)):
         may_have_lost_files = skip_unreadable and folder.has_manifest()
         if may_have_lost_files and loaded.scale != stored.inputs.scale:  # The brightest is gone.
-            loaded = dataset_for(arguments, stored.inputs.scale)
+            loaded = dataset_for({"bands": loaded.bands} | arguments, stored.inputs.scale)
         if may_have_lost_files and (restored := folder.read_manifest().restore(loaded)):
             dataset, data_hash = restored, stored.data
         else:

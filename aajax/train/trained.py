@@ -13,7 +13,8 @@ from aajax.data.dataset import Split
 from aajax.distributed.devices import Cluster
 from aajax.files import PathLike
 from aajax.models.pretrained import ImageInputs, ModelCard
-from aajax.train.classifier import Classifier, ImageSource
+from aajax.train.classifier import Classifier
+from aajax.train.images import ImageSource
 from aajax.train.scores import METRIC_NAMES, Scores, SplitScores, by_name, meaningful
 from aajax.train.step import TrainStep, Variables
 from aajax.train.workdir import TrainWorkdir
@@ -77,8 +78,8 @@ class TrainedModel:
         """Classifies images, after the resizing and standardizing of the run's own evaluation.
 
         Args:
-            images: an NHWC array, or a list of paths or of HWC arrays. They may have any size if
-                the model's images are square. Arrays are uint8 or, if the model has a
+            images: an NHWC array, or a list of paths, Pillow images or HWC arrays. They may have
+                any size if the model's images are square. Arrays are uint8 or, if the model has a
                 `value_range`, values as the training data stored them.
 
         Returns:

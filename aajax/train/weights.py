@@ -19,7 +19,7 @@ from jax.typing import DTypeLike
 from aajax.data.batches.crops import CenterCrop
 from aajax.data.batches.stream import channel_statistics
 from aajax.data.dataset import Dataset, spread
-from aajax.data.decoding.pixels import to_array
+from aajax.data.decoding.picture import to_array
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.splits.manifest import Manifest
 from aajax.distributed.forecast import flops_of

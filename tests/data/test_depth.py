@@ -3,9 +3,12 @@
 import contextlib
 import io
 from random import Random
+from types import SimpleNamespace
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -19,10 +22,13 @@ from aajax.data.batches.stream import (
     train_batches,
 )
 from aajax.data.decoding import files
-from aajax.data.decoding.pixels import UnreadableImageError, to_array, to_picture
-from aajax.data.decoding.samples import as_picture, read_samples
-from aajax.data.decoding.scale import EIGHT_BITS, Extent, PixelScale
+from aajax.data.decoding.measurement import Measurement
+from aajax.data.decoding.picture import to_array, to_picture
+from aajax.data.decoding.pixels import UnreadableImageError
+from aajax.data.decoding.samples import read_samples
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, scale_of_values
 from aajax.data.load import load_dataset
+from aajax.data.sources import tfds
 from aajax.errors import InputError
 from tests.data.images import banded_tiff, deep_png, encode, noise, tiff, twelve_bit_tiff, write
 from tests.data.tables import write_table
@@ -161,7 +167,7 @@ def test_files_that_cannot_be_put_on_a_models_scale_are_refused(tmp_path):
 @given(st.lists(st.floats(-1e29, 1e29) | st.integers(-70000, 70000), min_size=1, max_size=5))
 def test_any_values_get_a_scale_that_keeps_their_order(numbers):
     array = np.sort(np.array(numbers, np.float32))
-    pixels = Extent.of(array).scale().apply(array)
+    pixels = scale_of_values(Measurement.of(array)).convert(array)
     assert np.isfinite(pixels).all()
     assert (np.diff(pixels.astype(float)) >= 0).all()
 
@@ -178,14 +184,30 @@ def test_bands_settles_where_the_channels_are():
         load_dataset((first, LABELS), bands=5)
 
 
-def test_a_fourth_channel_of_arrays_is_alpha_only_if_it_looks_so():
-    measured = values(20, 6, 7, 4, top=256).astype(np.uint8)
-    masked = measured.copy()
-    masked[..., 3] = 255 * (masked[..., 3] > 99)
-    found = [load_dataset((x, LABELS), bands=n) for x in (measured, masked) for n in (None, 3, 4)]
-    assert [dataset.bands for dataset in found] == [4, None, 4, None, None, 4]
-    assert {dataset.channels for dataset in found} == {4}
-    assert "looks like alpha" in found[3].notes[0]
+def test_four_8_bit_channels_of_arrays_need_bands_or_a_models_scale():
+    four = values(20, 6, 7, 4, top=256).astype(np.uint8)
+    with pytest.raises(InputError, match=r"`bands=3` if the fourth is alpha, or `bands=4`"):
+        load_dataset((four, LABELS))
+    options = {"bands": 3}, {"bands": 4}, {"scale": EIGHT_BITS}, {"scale": EIGHT_BITS, "bands": 4}
+    found = [load_dataset((four, LABELS), **each) for each in options]
+    assert [dataset.bands for dataset in found] == [None, 4, None, 4]
+    for dataset in found:
+        np.testing.assert_array_equal(dataset.train.read().images, four, strict=True)
+
+
+@pytest.mark.parametrize(("own", "other"), [(65536, 4096), (4096, 65536), (4096, 256)])
+def test_another_bit_depth_is_refused_in_both_directions(tmp_path, own, other):
+    scale, images = scale_of(values(20, 6, 7, 3, top=own)), values(20, 6, 7, 3, top=other)
+    for data in (images, LABELS), folder(tmp_path, *map(deep_png, images[:3])):
+        with pytest.raises(InputError, match=f"the model's scale is 0 to {own - 1}"):
+            load_dataset(data, scale=scale)
+
+
+def test_a_hot_pixel_in_training_does_not_make_other_images_too_dark():
+    images = values(20, 6, 7, 3)
+    hot = images.copy()
+    hot[0, 0, 0, 0] = 65535
+    assert load_dataset((images, LABELS), scale=scale_of(hot)).scale.limits == (0, 65535)
 
 
 def test_files_that_use_12_of_16_bits_keep_all_levels_on_one_scale(tmp_path):
@@ -198,13 +220,20 @@ def test_files_that_use_12_of_16_bits_keep_all_levels_on_one_scale(tmp_path):
     assert len(np.unique(images[0])) == 4096
 
 
-RGB = values(9, 11, 3)
+def gray_tiff(pixels, mask=None, *, bigtiff=False, byteorder="<", **options):
+    with tifffile.TiffWriter(file := io.BytesIO(), bigtiff=bigtiff, byteorder=byteorder) as writer:
+        writer.write(pixels[..., 0], metadata=None, **options)
+        if mask is not None:
+            writer.write(mask[..., 0], metadata=None, photometric="mask", subfiletype=4)
+    return file.getvalue()
+
+
+RGB, GRAY = values(9, 11, 3), values(9, 11, 1)
 OPAQUE = np.full((9, 11, 1), 65535, np.uint16)
 FILES = {
     "png": (deep_png(RGB), RGB),
     "png with alpha": (deep_png(np.dstack([RGB, OPAQUE])), RGB),
     "gray png with alpha": (deep_png(np.dstack([RGB[..., 0], OPAQUE])), RGB[..., :1]),
-    "png of four bands": (deep_png(values(9, 11, 4)), values(9, 11, 4)),
     "tiff": (banded_tiff(RGB, "rgb"), RGB),
     "big-endian": (banded_tiff(RGB, "rgb", byteorder=">", rowsperstrip=2), RGB),
     "deflate": (banded_tiff(RGB, "rgb", compression="zlib", predictor=True, byteorder=">"), RGB),
@@ -218,7 +247,18 @@ FILES = {
     "13 bands": (banded_tiff(values(9, 11, 13), compression="zlib"), values(9, 11, 13)),
     "13 planes": (banded_tiff(values(9, 11, 13), planarconfig="separate"), values(9, 11, 13)),
     "infrared": (banded_tiff(values(9, 11, 4), "rgb", extrasamples=[0]), values(9, 11, 4)),
-    "infrared as alpha": (banded_tiff(values(9, 11, 4), "rgb"), values(9, 11, 4)),
+    "big-endian int32": (gray_tiff(GRAY.astype("i4"), byteorder=">", compression="zlib"), GRAY),
+    "big-endian float": (gray_tiff(GRAY.astype("f4"), byteorder=">", compression="zlib"), GRAY),
+    "big-endian BigTIFF": (gray_tiff(GRAY, byteorder=">", bigtiff=True), GRAY),
+    "one plane": (tiff(11, 9, 16, GRAY.astype("<u2").tobytes(), t284=2), GRAY),
+    "lzw": (gray_tiff(GRAY.astype("i2") - 999, compression="lzw"), GRAY - 999.0),
+    "mask page": (gray_tiff(GRAY.astype("i2") - 999, mask=GRAY > 9), GRAY - 999.0),
+    "ppm": (b"P6 11 9 65535\n" + RGB.astype(">u2").tobytes(), RGB),
+    "12-bit ppm": (b"P6 11 9 4095\n" + RGB.astype(">u2").tobytes(), RGB),
+    "plain ppm": (b"P3 11 9 65535\n" + " ".join(map(str, RGB.flat)).encode(), RGB),
+    "jpeg 2000": (imagecodecs.jpeg2k_encode(RGB, level=0), RGB),
+    "12-bit jpeg 2000": (imagecodecs.jpeg2k_encode(RGB, level=0, bitspersample=12), RGB),
+    "avif": (imagecodecs.avif_encode(RGB, level=100, bitspersample=12, speed=10), RGB),
 }
 
 
@@ -230,6 +270,30 @@ def test_files_keep_every_level_and_band(tmp_path, name):
     assert (*dataset.image_shape, dataset.channels) == expected.shape
     found = stored(dataset.test.image(0), dataset.scale)
     np.testing.assert_allclose(found, expected, atol=np.ptp(expected) * 1e-5)
+
+
+BYTES = (GRAY // 16).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        gray_tiff(BYTES, byteorder=">", bigtiff=True),
+        gray_tiff(BYTES, mask=GRAY > 9),
+        tiff(11, 9, 8, BYTES.tobytes(), t284=2),
+    ],
+    ids=["big-endian BigTIFF", "mask page", "one plane"],
+)
+def test_unusual_8_bit_tiffs_are_read(tmp_path, content):
+    found = load_dataset(folder(tmp_path, content)).test.image(0)
+    np.testing.assert_array_equal(found, BYTES.repeat(3, axis=2), strict=True)
+
+
+@pytest.mark.parametrize("name", ["png", "ppm", "12-bit ppm", "jpeg 2000", "avif"])
+def test_a_model_of_8_bits_gets_deep_colors_as_pillow_reads_them(tmp_path, name):
+    content = FILES[name][0]
+    found = load_dataset(folder(tmp_path, content), scale=EIGHT_BITS).test.image(0)
+    np.testing.assert_array_equal(found, Image.open(io.BytesIO(content)))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -250,15 +314,36 @@ def test_transparency_is_white_on_the_datasets_scale(tmp_path):
     np.testing.assert_allclose(found, np.where(alpha, RGB, 4095), atol=0.04)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("save", [imagecodecs.png_encode, lambda four: banded_tiff(four, "rgb")])
+def test_a_band_that_a_file_calls_alpha_needs_bands(tmp_path, dtype, save):
+    four = values(9, 11, 4, top=256 if dtype == np.uint8 else 4096).astype(dtype)
+    with pytest.raises(InputError, match=r"`bands=4` if it is a band.* `bands=3`"):
+        load_dataset(folder(tmp_path, save(four)))
+    dataset = load_dataset(tmp_path, bands=4)
+    np.testing.assert_array_equal(dataset.test.image(0), dataset.scale.convert(four), strict=True)
+    assert load_dataset(tmp_path, scale=dataset.scale).channels == 3
+
+
+@pytest.mark.parametrize("factor", [255, -3])
+def test_floats_outside_the_range_of_alpha_need_bands(tmp_path, factor):
+    four = (values(9, 11, 4) / 4096 * factor).astype("f4")
+    with pytest.raises(InputError, match="`bands=4` if it is a band"):
+        load_dataset(folder(tmp_path, banded_tiff(four, "rgb")))
+
+
+def test_deep_images_from_tfds_are_refused(monkeypatch):
+    monkeypatch.setattr(tfds, "TfdsSource", lambda *_: SimpleNamespace(dtype=np.dtype(np.uint16)))
+    with pytest.raises(InputError, match="scans has uint16 images"):
+        load_dataset("tfds:scans")
+
+
 def test_a_fourth_band_of_8_bit_files_is_left_out_only_on_request(tmp_path):
     four = values(9, 11, 4, top=256).astype(np.uint8)
-    for name, content in {
-        "a": encode(four),
-        "b": banded_tiff(four, "rgb", extrasamples=[0]),
-    }.items():
-        dataset = load_dataset(folder(tmp_path / name, content))
-        assert (dataset.bands, dataset.scale) == (4, EIGHT_BITS)
-        np.testing.assert_array_equal(dataset.test.image(0), four, strict=True)
+    content = banded_tiff(four, "rgb", extrasamples=[0])
+    dataset = load_dataset(folder(tmp_path / "b", content))
+    assert (dataset.bands, dataset.scale) == (4, EIGHT_BITS)
+    np.testing.assert_array_equal(dataset.test.image(0), four, strict=True)
     mixed = folder(tmp_path / "c", content, encode(noise(0)), encode(noise(1)))
     np.testing.assert_array_equal(load_dataset(mixed, bands=3).test.image(0), four[..., :3])
     with pytest.raises(InputError, match=r"001.png \(it has 3 bands, not 4"):
@@ -278,20 +363,16 @@ def test_soft_alpha_is_alpha(tmp_path, name):
     rgba = np.dstack([FOUR[..., :3], ALPHAS[name]])
     white = Image.new("RGBA", (16, 16), "white")
     expected = Image.alpha_composite(white, Image.fromarray(rgba)).convert("RGB")
-    np.testing.assert_array_equal(
-        load_dataset(folder(tmp_path, encode(rgba))).test.image(0), expected
-    )
-
-
-def test_one_plain_file_anywhere_makes_the_fourth_channel_alpha(tmp_path):
-    assert "pass `bands=3`" in load_dataset(folder(tmp_path, *[encode(FOUR)] * 40)).notes[0]
-    folder(tmp_path, encode(FOUR), encode(noise(0), "JPEG"))
-    dataset = load_dataset(tmp_path, skip_unreadable=True)
-    assert (dataset.channels, len(dataset.test)) == (3, 40)
+    folder(tmp_path, encode(rgba))
+    alone = load_dataset(tmp_path, bands=None if name == "nearly opaque" else 3)
+    np.testing.assert_array_equal(alone.test.image(0), expected)
+    among_photos = load_dataset(folder(tmp_path, encode(rgba), encode(noise(0), "JPEG")))
+    np.testing.assert_array_equal(among_photos.test.image(0), expected)
 
 
 @pytest.mark.parametrize(
-    ("content", "channels"), [(encode(noise(0), "JPEG"), 3), (encode(FOUR), 4)]
+    ("content", "channels"),
+    [(encode(noise(0), "JPEG"), 3), (banded_tiff(FOUR, "rgb", extrasamples=[0]), 4)],
 )
 def test_missing_files_do_not_decide_on_bands(tmp_path, content, channels):
     for number in range(20):
@@ -384,5 +465,6 @@ def test_statistics_are_those_of_each_band():
 @given(st.sampled_from([content for content, _ in FILES.values()]).flatmap(damaged))
 def test_any_deep_file_is_read_or_refused(content):
     with contextlib.suppress(UnreadableImageError):
-        pixels = to_array(as_picture(read_samples(io.BytesIO(content)), TWELVE_BITS))
+        (samples := read_samples(io.BytesIO(content))).measure()
+        pixels = to_array(samples.picture(TWELVE_BITS))
         assert (pixels.dtype, pixels.ndim) == (np.uint16, 3)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps, PngImagePlugin
 
-from aajax.data.decoding.pixels import MAX_FILE_BYTES, decode, read_shape
+from aajax.data.decoding.pixels import MAX_FILE_BYTES, read_shape
+from aajax.data.decoding.samples import decode
 from aajax.data.load import load_dataset
 from aajax.errors import InputError
 from tests.data.images import JPEG, NOISE, PNG, encode, png_chunk, tiff, twelve_bit_tiff, write
@@ -207,7 +208,7 @@ def test_several_frames_are_refused(read, kind):
     content = encode(NOISE, kind, save_all=True, append_images=[ImageOps.invert(NOISE)])
     with pytest.raises(InputError, match="several frames"):
         read(content)
-    assert decode(io.BytesIO(content), first_frame=True).size == NOISE.size
+    assert decode(io.BytesIO(content), as_stored=True).size == NOISE.size
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from aajax.data.decoding.pixels import UnreadableImageError, decode
+from aajax.data.decoding.pixels import UnreadableImageError
+from aajax.data.decoding.samples import decode
 from aajax.data.load import load_dataset
 from aajax.data.sources.records import TFRecords, locate_tfrecords
 from aajax.data.splits.cuts import hold_out

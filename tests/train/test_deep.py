@@ -1,6 +1,7 @@
 """Training, predicting and scoring with more than 8 bits, other bands, and timm's policies."""
 
 import json
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -65,7 +66,7 @@ def test_predictions_use_the_stored_scale(scans, tmp_path):
     with pytest.raises(InputError, match="the model's scale is 2000 to 2056"):
         model.predict(images / 4095)
     write(tmp_path, "other.png", content=deep_png(images[0] * 16))
-    with pytest.raises(InputError, match=r"other\.png \(values from .* the model's scale"):
+    with pytest.raises(InputError, match=r"other\.png has values from .* the model's scale"):
         predict_files(model, [tmp_path], tmp_path / "out.csv")
 
 
@@ -92,9 +93,39 @@ def test_predictions_take_either_usual_range_and_refuse_8_bits_for_offsets(scans
             scans[2].predict([image])
 
 
+def test_a_scale_is_judged_for_all_files_together(scans, tmp_path, monkeypatch):
+    monkeypatch.setattr("aajax.train.prediction._FILES_AT_ONCE", 2)
+    images = np.random.default_rng(0).integers(60, 4096, (8, 8, 8, 1)).astype(np.uint16)
+    images[::2] = 60 + images[::2] % 140
+    files = sorted(save(tmp_path / "data", images).glob("*/*"))
+
+    def model_of(images):
+        scale = load_dataset((images, LABELS[:8])).scale
+        return replace(scans[2], _classifier=replace(scans[2]._classifier, scale=scale))
+
+    model = model_of(images)
+    assert predict_files(model, [tmp_path / "data"], tmp_path / "out.csv") == 8
+    assert model.predict(files).shape == model.predict(images).shape == (8, 2)
+    model = model_of(images * 16)
+    with pytest.raises(InputError, match=r"and 7 more have .* the model's scale is 0 to 65535"):
+        predict_files(model, [tmp_path / "data"], tmp_path / "out.csv")
+    for given in files, images:
+        with pytest.raises(InputError, match="the model's scale is 0 to 65535"):
+            model.predict(given)
+
+
+def test_a_model_of_gray_arrays_scores_gray_files(tmp_path):
+    images = (faint() - 2050).astype(np.uint8) * 40
+    model = train((images, LABELS), workdir=tmp_path / "run", **SETTINGS)
+    data = save(tmp_path / "data", images[..., 0] + 1, encode)
+    [[result]] = evaluate(model.workdir, data, progress=False)
+    assert (result.scores["top1"], result.scores["count"]) == (1, 80)
+
+
 def test_a_run_on_the_colors_of_four_bands_resumes_without_being_told(tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (80, 8, 8, 4), np.uint8)
-    arguments = {"data": save(tmp_path / "data", images, encode), "workdir": tmp_path / "run"}
+    data = save(tmp_path / "data", images, lambda four: banded_tiff(four, "rgb", extrasamples=[0]))
+    arguments = {"data": data, "workdir": tmp_path / "run"}
     first = train(**arguments, **SETTINGS, bands=3)
     config = json.loads((path := tmp_path / "run/config.json").read_text())
     config["chosen"].remove("bands")

@@ -12,7 +12,8 @@ from PIL import ExifTags, Image
 
 from aajax.cli.main import main
 from aajax.errors import InputError
-from aajax.train import TrainedModel, load_model, predict_files
+from aajax.train import load_model, predict_files
+from aajax.train.classifier import Classifier
 from tests.cli.commands import no_room_past, refusal
 from tests.data.images import JPEG, encode, noise, write
 from tests.released import copy_workdir
@@ -102,12 +103,14 @@ def test_gray_rotated_and_transparent_images_are_read_as_they_are_shown(model, h
     expected = [f"{row.max():.6f}" for row in model.predict(shown)]
     assert len(set(expected)) == 3
     assert [row[2] for row in predicted(model, "new")] == expected
+    opened = [Image.open(f"new/{number}.png") for number in range(1, 5)]
+    assert [f"{row.max():.6f}" for row in model.predict(opened)] == expected
 
 
 def test_a_multi_label_model_gives_a_row_for_every_label(model, here, monkeypatch):
     write(here, "a.png", "b.png")
     answers = np.float32([[0.9, 0.8, 0.125], [0, 0.25, 1]])
-    monkeypatch.setattr(TrainedModel, "predict", lambda self, files: answers)
+    monkeypatch.setattr(Classifier, "classify", lambda *_: answers)
     several = dataclasses.replace(model, multi_label=True, class_names=("cat", "=dog", "emu"))
     assert predict_files(several, ["a.png", "b.png"], "out.csv") == 2
     assert list(map(" ".join, read())) == [

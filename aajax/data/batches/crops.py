@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from aajax.data.decoding.pixels import Picture
+from aajax.data.decoding.picture import Picture
 
 MAX_ASPECT = 4 / 3
 MILD_AREA = 0.5  # the least that a fine-tune's crop keeps

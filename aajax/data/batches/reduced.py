@@ -8,7 +8,7 @@ import numpy as np
 from aajax.data.batches.crops import CROPS, CenterCrop
 from aajax.data.dataset import Dataset, Examples, Split
 from aajax.data.decoding.parallel import thread_map
-from aajax.data.decoding.pixels import to_array
+from aajax.data.decoding.picture import to_array
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.splits.cuts import MAX_HELD_OUT, hold_out, subset
 from aajax.data.splits.manifest import Manifest

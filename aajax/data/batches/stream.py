@@ -13,9 +13,9 @@ from PIL import Image
 from aajax.data.batches.balance import balanced_order
 from aajax.data.batches.crops import CROPS, CenterCrop
 from aajax.data.dataset import Dataset, Examples, Split
+from aajax.data.decoding.measurement import white_of
 from aajax.data.decoding.parallel import THREADS_PER_PROCESS, prefetch, thread_map
-from aajax.data.decoding.pixels import Picture, to_array
-from aajax.data.decoding.scale import white_of
+from aajax.data.decoding.picture import Picture, to_array
 from aajax.data.splits.cuts import subset
 from aajax.distributed.devices import CORES
 from aajax.errors import InputError

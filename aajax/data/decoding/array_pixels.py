@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aajax.data.decoding.scale import EIGHT_BITS, Extent, PixelScale
+from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE, Measurement, white_of
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, scale_of_values
 from aajax.errors import InputError
 
 BLOCK_BYTES = 2**22  # Images are converted in blocks of this size, to keep memory near the result.
@@ -95,106 +96,85 @@ def read_pixels(
     `scale` is that of a trained model. Without it, the scale is measured on all splits.
     """
     if all(split.stored.dtype in (np.uint8, bool) for split in splits):
-        if scale and (fault := scale.misfit_of_stated()):
-            raise InputError(f"the images have {fault}.")
-        factors = [255 if split.stored.dtype == bool else 1 for split in splits]
-        return _as_uint8(splits, factors), scale or EIGHT_BITS
-    surveys = [_Survey.of(split.stored) for split in splits]
-    if scale == EIGHT_BITS:
-        for odd in (survey for survey in surveys if not survey.extent.fits(255)):
-            raise InputError(
-                f"{odd.name} has {odd.extent.describe()}, but the model was trained on 8-bit "
-                "images. Give them as 0..255, or as floats in 0..1."
-            )
-        return _as_uint8(splits, [255 // (survey.white or 255) for survey in surveys]), scale
-    if scale and (converted := _in_range_of(scale, splits, surveys)):
-        return converted, scale
-    whites = [survey.white for survey in surveys if survey.white]
-    if not scale and len(whites) == len(splits):
-        if all(survey.has_only_8_bit_levels for survey in surveys):
-            return _as_uint8(splits, [255 // white for white in whites]), EIGHT_BITS
-        if len(set(whites)) > 1:
-            pairs = zip(splits, whites, strict=True)
-            images = [split.read(np.float32, 1 / white) for split, white in pairs]
-            return images, PixelScale("float32", (0.0, 1.0), surveys[0].extent.mean / whites[0])
+        scale = scale or EIGHT_BITS
+        scale.require_fit({split.stored.name: ANY_8_BIT_IMAGE for split in splits})
+        return _as_uint8(splits, [white_of(split.stored.dtype) for split in splits]), scale
+    arrays, distinct = zip(*(_measure(split.stored) for split in splits), strict=True)
+    names, whites = [split.stored.name for split in splits], list(map(_usual_white, arrays))
+    if scale == EIGHT_BITS or (not scale and all(array.has_8_bit_levels for array in arrays)):
+        as_bytes = [array._replace(white=_usual_white(array) or 255) for array in arrays]
+        (scale or EIGHT_BITS).require_fit(dict(zip(names, as_bytes, strict=True)))
+        return _as_uint8(splits, [array.white for array in as_bytes]), EIGHT_BITS
+    if not scale and set(whites) == {1, 255}:
+        mean = arrays[0].mean / (whites[0] or 1)
+        return _in_one_range(splits, whites, 1), PixelScale("float32", (0.0, 1.0), mean)
+    if scale:
+        own = scale.usual_white
+        fitted = [scale.with_usual_range(array) for array in arrays]
+        scale.require_fit(dict(zip(names, fitted, strict=True)))
+        whites = [array.white if array.is_fixed else None for array in fitted]
+        if own and set(whites) - {None, own}:
+            return _in_one_range(splits, whites, own), scale
 
-    _require_one_scale(surveys)
-    extent = Extent.joined(survey.extent for survey in surveys)
-    if scale and (fault := scale.misfit(extent)):
-        raise InputError(f"the images have {fault}.")
-    if not scale and all(survey.has_8_bits_in_16 for survey in surveys):
-        scale = PixelScale("uint8", (0.0, 65535.0), extent.mean)
-    dtype = _stored_dtype(splits, extent)
-    return [split.read(dtype) for split in splits], scale or extent.scale()
+    _require_one_scale(dict(zip(names, arrays, strict=True)))
+    joined = Measurement.joined(arrays)
+    if not scale and all(map(_is_bytes_times_257, arrays, distinct)):
+        scale = PixelScale("uint8", (0.0, 65535.0), joined.mean)
+    dtype = _stored_dtype(splits, joined)
+    return [split.read(dtype) for split in splits], scale or scale_of_values(joined)
 
 
-class _Survey(NamedTuple):
-    """The values of an array. `distinct` is None if there are too many to list."""
-
-    name: str
-    kind: str
-    extent: Extent
-    distinct: np.ndarray | None
-
-    @classmethod
-    def of(cls, images: NamedArray) -> "_Survey":
-        if images.dtype.kind not in "biuf":
-            raise InputError(f"{images.name} holds {images.dtype} values, which are not pixels.")
-        extents, distinct = [], np.empty(0, np.float32)
-        for _, block in images.blocks():
-            try:
-                extents.append(Extent.of(block))
-            except InputError as error:
-                raise InputError(f"{images.name} contains {error}. Replace such values.") from None
-            if len(distinct) <= _MAX_DISTINCT:
-                distinct = np.union1d(distinct, np.unique(block.astype(np.float32)))
-        listed = distinct if len(distinct) <= _MAX_DISTINCT else None
-        return cls(images.name, images.dtype.kind, Extent.joined(extents), listed)
-
-    @property
-    def white(self) -> int | None:
-        """1 or 255, if the values are in one of the two usual ranges."""
-        if self.kind in "bf" and self.extent.fits(1):
-            return 1
-        # Fractions that stop far short of 255 are reflectances or standardized.
-        is_bytes = self.extent.fits(255) and (self.extent.high > 32 or self.extent.is_whole)
-        return 255 if is_bytes else None
-
-    @property
-    def has_only_8_bit_levels(self) -> bool:
-        if self.distinct is None or not self.white:
-            return False
-        # On this finer grid, values that differ by a rounding error count as one.
-        fine = np.unique(np.rint(self.distinct * (16 * 255 / max(self.extent.high, 1e-30))))
-        levels = np.unique(np.rint(self.distinct * (255 / self.white)))
-        return len(levels) >= _KEPT_LEVELS * len(fine)
-
-    @property
-    def has_8_bits_in_16(self) -> bool:
-        fits = self.extent.low >= 0 and 32767 < self.extent.high <= 65535
-        return fits and self.distinct is not None and not (self.distinct % 257).any()
+def _measure(images: NamedArray) -> tuple[Measurement, np.ndarray | None]:
+    """Returns the measurement, and the distinct values unless there are too many to list."""
+    if images.dtype.kind not in "biuf":
+        raise InputError(f"{images.name} holds {images.dtype} values, which are not pixels.")
+    blocks, distinct = [], np.empty(0, np.float32)
+    for _, block in images.blocks():
+        try:
+            blocks.append(Measurement.of(block))
+        except InputError as error:
+            raise InputError(f"{images.name} contains {error}. Replace such values.") from None
+        if len(distinct) <= _MAX_DISTINCT:
+            distinct = np.union1d(distinct, np.unique(block.astype(np.float32)))
+    found = Measurement.joined(blocks)
+    if len(distinct) > _MAX_DISTINCT:
+        return found, None
+    return found._replace(has_8_bit_levels=_survives_rounding(found, distinct)), distinct
 
 
-def _in_range_of(
-    scale: PixelScale, splits: Sequence[Images], surveys: Sequence[_Survey]
-) -> list[np.ndarray] | None:
-    """Converts the splits that are in another usual range than a model's. None if none is."""
-    whites = [
-        255 if split.stored.dtype == np.uint8 else scale.other_white(survey.extent)
-        for split, survey in zip(splits, surveys, strict=True)
-    ]
-    if not (own := scale.usual_white) or set(whites) <= {None, own}:
-        return None
-    for survey, white in zip(surveys, whites, strict=True):
-        if not white and (fault := scale.misfit(survey.extent)):
-            raise InputError(f"{survey.name} has {fault}.")
+def _usual_white(array: Measurement) -> int | None:
+    """Returns 1 or 255, if the values are in one of the two usual ranges."""
+    if array.white == 1 and array.fits(1):
+        return 1
+    # Fractions that stop far short of 255 are reflectances or standardized values.
+    return 255 if array.fits(255) and (array.high > 32 or array.is_whole) else None
+
+
+def _survives_rounding(array: Measurement, distinct: np.ndarray) -> bool:
+    """Returns whether 8 bits keep the values apart, as they do for `images / 256`."""
+    if not (white := _usual_white(array)):
+        return False
+    # On this finer grid, values that differ by a rounding error count as one.
+    fine = np.unique(np.rint(distinct * (16 * 255 / max(array.high, 1e-30))))
+    return len(np.unique(np.rint(distinct * (255 / white)))) >= _KEPT_LEVELS * len(fine)
+
+
+def _is_bytes_times_257(array: Measurement, distinct: np.ndarray | None) -> bool:
+    fits = array.low >= 0 and 32767 < array.high <= 65535
+    return fits and distinct is not None and not (distinct % 257).any()
+
+
+def _in_one_range(
+    splits: Sequence[Images], whites: Sequence[int | None], common: int
+) -> list[np.ndarray]:
+    """Rescales each split from its own white to the common one. None stands for the common one."""
     pairs = zip(splits, whites, strict=True)
-    return [split.read(np.float32, own / (white or own)) for split, white in pairs]
+    return [split.read(np.float32, common / (white or common)) for split, white in pairs]
 
 
-def _as_uint8(splits: Sequence[Images], factors: Sequence[int]) -> list[np.ndarray]:
+def _as_uint8(splits: Sequence[Images], whites: Sequence[int]) -> list[np.ndarray]:
     """Integers that are all 0 or 1 are read as booleans."""
-    images = [split.read(np.uint8, factor) for split, factor in zip(splits, factors, strict=True)]
+    images = [split.read(np.uint8, 255 // top) for split, top in zip(splits, whites, strict=True)]
     arrays = [split.stored for split in splits]
     tops = [
         int(pixels.max()) if array.dtype.kind in "iu" else 0
@@ -213,25 +193,21 @@ def _as_uint8(splits: Sequence[Images], factors: Sequence[int]) -> list[np.ndarr
     return images
 
 
-def _require_one_scale(surveys: Sequence[_Survey]) -> None:
+def _require_one_scale(arrays: dict[str, Measurement]) -> None:
     """Refuses a split whose extremes and mean are both far smaller than another's."""
-
-    def largest(survey: _Survey) -> float:
-        return max(-survey.extent.low, survey.extent.high)
-
-    small, large = min(surveys, key=largest), max(surveys, key=largest)
+    (small_name, small), *_ = ordered = sorted(arrays.items(), key=lambda item: item[1].peak)
+    large_name, large = ordered[-1]
     # One hot pixel makes the extremes differ, but it does not move the mean.
-    is_mean_outside = abs(large.extent.mean) > largest(small)
-    if largest(large) > _MAX_RATIO * largest(small) > 0 and is_mean_outside:
+    if large.peak > _MAX_RATIO * small.peak > 0 and abs(large.mean) > small.peak:
         raise InputError(
-            f"{small.name} has {small.extent.describe()}, but {large.name} has "
-            f"{large.extent.describe()}. Save all splits on the same scale."
+            f"{small_name} has {small.describe()}, but {large_name} has {large.describe()}. Save "
+            "all splits on the same scale."
         )
 
 
-def _stored_dtype(splits: Sequence[Images], extent: Extent) -> Any:
+def _stored_dtype(splits: Sequence[Images], found: Measurement) -> Any:
     if all(split.stored.dtype.kind != "f" for split in splits):
         for dtype in (np.uint16, np.int16):
-            if np.iinfo(dtype).min <= extent.low and extent.high <= np.iinfo(dtype).max:
+            if np.iinfo(dtype).min <= found.low and found.high <= np.iinfo(dtype).max:
                 return dtype
     return np.float32

@@ -14,26 +14,14 @@ import numpy as np
 from PIL import Image
 
 from aajax.data.dataset import Dataset, Store, spread
-from aajax.data.decoding.file_scale import Depth, require_fit, scale_of_files
 from aajax.data.decoding.formats import file_kind
+from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE, Measurement
 from aajax.data.decoding.parallel import process_map, thread_map
-from aajax.data.decoding.pixels import (
-    ArrayImage,
-    Picture,
-    UnreadableImageError,
-    is_scaled_by_tags,
-    read_header,
-    to_array,
-)
-from aajax.data.decoding.samples import (
-    Samples,
-    as_picture,
-    has_band_as_alpha,
-    lacks_fourth_channel,
-    may_have_samples,
-    read_samples,
-)
-from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
+from aajax.data.decoding.picture import ArrayImage, Picture, to_array
+from aajax.data.decoding.pixels import UnreadableImageError, read_header
+from aajax.data.decoding.samples import Samples, read_samples, require_clear_alpha
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, scale_of_files
+from aajax.data.decoding.tiff import is_scaled_by_tags, needs_tifffile
 from aajax.data.names import counted, some
 from aajax.data.splits.hashes import (
     hash_bytes,
@@ -58,7 +46,6 @@ MIN_FILES_FOR_PROCESSES = 20_000
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw")
 
 _HASHED_BYTES = 2**16
-_PROBED_FOR_BANDS = 16  # files
 _READ_AHEAD_BYTES = 2**14
 # Hashing all pixels adds a quarter to the time of decoding a photo. So we do it at the start only
 # for few files or tiny images. Other images get a hash of a few pixels, which we call a sketch.
@@ -100,7 +87,8 @@ class _Inspection(NamedTuple):
     shape: tuple[int, int]
     is_scaled: bool
     channels: int
-    depth: Depth | None
+    measurement: Measurement
+    unclear_alpha: float
     sketch: int = 0
     pixel_hash: int = 0
     file_hash: int = 0
@@ -121,15 +109,16 @@ class FileStore(Store):
         self._scale = EIGHT_BITS
         self._bands: int | None = None
         self._channels = np.zeros(count, np.uint16)  # 0 where it is not known
-        self._depths: dict[int, Depth] = {}  # of the deep files, until `survey` ends
+        self._deep: dict[int, Measurement] = {}  # of the deep files, until `survey` ends
+        self._unclear_alpha = 0.0  # the sum of `unclear_alpha` over the inspected files
         self._notes: list[str] = []
         self._readable, self._inspected = np.ones(count, bool), np.zeros(count, bool)
         self._shapes = np.zeros((count, 2), np.int32)
         self._sketches = np.zeros(count, np.uint64)
         self._pixel_hashes = np.zeros(count, np.uint64)  # 0 where it is not known yet
         self._file_hashes, self._end_hashes = np.zeros((2, count), np.uint64)  # likewise
-        # Files that aajax 0.1.0 turned into other pixels. They change the digest, so that its
-        # runs on such files do not resume.
+        # Files that a workdir of format 1 saw as other pixels. They change the digest, so that
+        # such a run does not resume on them.
         self._read_differently = np.zeros(count, bool)
 
     def path(self, row: int) -> str:
@@ -145,7 +134,8 @@ class FileStore(Store):
         """Checks the files: all of a small set, and a sample of a large one.
 
         Every file with more than 8 bits is decoded, to measure their scale or to check them
-        against `scale`. `bands` is as for `read_samples`.
+        against `scale`, which is a trained model's. `bands` is as for `read_samples`. A model
+        without `bands` takes RGB.
 
         Returns:
             The height and width if all images share them, and the rows that cannot be read.
@@ -155,7 +145,7 @@ class FileStore(Store):
                 every file is decoded.
         """
         rows = np.arange(len(self._sizes))
-        self._bands = bands or self._hidden_bands(rows)
+        self._bands = bands or (3 if scale else None)
         sample = rows if self._small else spread(rows, SAMPLED_FILES)
         faults = self._inspect(rows if skip_unreadable else sample)
         if faults and not skip_unreadable:
@@ -173,6 +163,7 @@ class FileStore(Store):
             jpegs = np.array([name.endswith((b".jpg", b".jpeg")) for name in names], bool)
             self._read_headers(unknown[~jpegs])
         if not self._bands:
+            require_clear_alpha(self._unclear_alpha / max(self._inspected.sum(), 1))
             faults |= self._keep_only_colors(skip_unreadable)
         self._bands, self._scale = self._common_channels(), self._common_scale(scale)
         shapes = self._shapes[self._readable]
@@ -188,7 +179,7 @@ class FileStore(Store):
 
     def open(self, row: int, detail: int | None = None) -> Picture:
         def read(file: BinaryIO) -> Picture:
-            return as_picture(read_samples(file, self._bands, detail), self._scale)
+            return read_samples(file, self._bands, detail).picture(self._scale)
 
         image = self._read(row, read, _ADVICE_DURING_RUN)
         if detail is None and self._common_shape not in (None, image.size[::-1]):
@@ -210,7 +201,8 @@ class FileStore(Store):
 
     def pixel_hashes(self, rows: np.ndarray) -> np.ndarray:
         def hash_of(file: BinaryIO) -> int:
-            return hash_pixels(to_array(_identity(read_samples(file, self._bands))[0]))
+            samples = read_samples(file, self._bands)
+            return hash_pixels(to_array(_identity(samples, samples.measure())))
 
         unknown = rows[self._pixel_hashes[rows] == 0]
         self._pixel_hashes[unknown] = hash_rows(
@@ -251,28 +243,6 @@ class FileStore(Store):
         ids[suspects] = contents[inverse]
         return ids
 
-    def _hidden_bands(self, rows: np.ndarray) -> int | None:
-        """Returns 4 if all files have four channels, and most call a band alpha.
-
-        Many programs write a fourth band so.
-        """
-        votes = []
-        for row in spread(rows[self._sizes > 0], _PROBED_FOR_BANDS):
-            with suppress(UnreadableImageError):  # `_inspect` reports it
-                votes.append(self._open(row, has_band_as_alpha))
-        if 2 * sum(votes) <= len(votes) or sum(self._map(self._lacks_fourth, rows.tolist())):
-            return None
-        self._notes.append(
-            "The files' fourth channel is not like alpha, so it is read as a band. If it is alpha, "
-            "pass `bands=3`."
-        )
-        return 4
-
-    def _lacks_fourth(self, row: int) -> bool:
-        with suppress(UnreadableImageError):  # `_inspect` reports it
-            return self._open(row, lacks_fourth_channel)
-        return False
-
     def _keep_only_colors(self, skip_unreadable: bool) -> dict[int, str]:
         """Beside plain images, reads only the colors of RGB files that have further channels.
 
@@ -284,7 +254,7 @@ class FileStore(Store):
             return {}
         self._bands, self._pixel_hashes[odd] = 3, 0
         for row in odd.tolist():
-            self._depths.pop(row, None)
+            self._deep.pop(row, None)
         faults = self._inspect(odd)
         if kept := [self.describe(row) for row in odd.tolist() if row not in faults]:
             self._notes.append(
@@ -308,12 +278,14 @@ class FileStore(Store):
         return int(counts[0]) if len(counts) else 3
 
     def _common_scale(self, given: PixelScale | None) -> PixelScale:
-        depths = {self.describe(row): depth for row, depth in self._depths.items()}
-        self._depths = {}
-        if given:
-            rows = np.flatnonzero(self._readable).tolist()
-            require_fit(map(self.describe, rows), depths, given)
-        return given or scale_of_files(depths, int(self._readable.sum()))
+        deep, self._deep = self._deep, {}
+        rows = np.flatnonzero(self._readable)
+        named = {self.describe(row): measurement for row, measurement in deep.items()}
+        if not given:
+            return scale_of_files(named, len(rows))
+        plain = np.setdiff1d(rows, list(deep))[:1]  # One stands for all 8-bit files.
+        given.require_fit(named | {self.describe(row): ANY_8_BIT_IMAGE for row in plain})
+        return given
 
     def _inspect(self, rows: np.ndarray) -> dict[int, str]:
         """Decodes these files, and returns what is wrong with each unreadable one."""
@@ -327,8 +299,9 @@ class FileStore(Store):
             self._shapes[row], self._inspected[row] = found.shape, True
             self._read_differently[row] |= found.is_scaled
             self._channels[row] = found.channels
-            if found.depth:
-                self._depths[row] = found.depth
+            self._unclear_alpha += found.unclear_alpha
+            if found.measurement != ANY_8_BIT_IMAGE:
+                self._deep[row] = found.measurement
             self._sketches[row], self._file_hashes[row] = found.sketch, found.file_hash
             self._pixel_hashes[row] |= np.uint64(found.pixel_hash)
         return faults
@@ -336,9 +309,11 @@ class FileStore(Store):
     def _inspect_one(self, row: int) -> _Inspection | str:
         def inspect(file: BinaryIO) -> _Inspection:
             samples = read_samples(file, self._bands)
-            image, depth = _identity(samples)
-            channels = samples.channels if isinstance(samples, Samples) else 3
-            found = _Inspection(image.size[::-1], is_scaled_by_tags(file), channels, depth)
+            image = _identity(samples, measurement := samples.measure())
+            is_deep_gray = samples.values is not None and samples.values.shape[2] == 1
+            is_scaled = is_deep_gray and is_scaled_by_tags(file)
+            share = samples.unclear_alpha()
+            found = _Inspection(image.size[::-1], is_scaled, samples.channels, measurement, share)
             if not self._small:
                 return found
             is_tiny = image.width * image.height <= _MAX_PIXELS_HASHED_IN_FULL
@@ -357,9 +332,9 @@ class FileStore(Store):
 
     def _read_headers(self, rows: np.ndarray) -> None:
         headers = self._map(partial(self._read, read=_read_header), rows.tolist())
-        for row, (shape, scaled, hashes) in zip(rows, headers, strict=True):
+        for row, (shape, hashes) in zip(rows, headers, strict=True):
             self._end_hashes[row], self._file_hashes[row] = hashes
-            self._shapes[row], self._read_differently[row] = shape or 0, scaled
+            self._shapes[row] = shape or 0
         self.check(rows[self._shapes[rows, 0] == 0])
 
     def _hash(self, rows: np.ndarray, function: Callable[[BinaryIO], int]) -> np.ndarray:
@@ -400,20 +375,17 @@ class FileStore(Store):
         return InputError(f"Cannot read {files}. {advice}")
 
 
-def _identity(found: Image.Image | Samples) -> tuple[Picture, Depth | None]:
-    """Returns the pixels that identify an image on any scale, and its depth beyond 8 bits."""
-    if not isinstance(found, Samples):
-        return found, None
-    depth = Depth.of(found)
-    is_deep = depth and not depth.has_only_8_bit_levels
-    return ArrayImage(found.values) if is_deep else found.picture(EIGHT_BITS), depth
+def _identity(samples: Samples, measurement: Measurement) -> Picture:
+    """Returns the pixels that identify an image, whatever the scale of its dataset is."""
+    if samples.values is None or measurement.has_8_bit_levels:
+        return samples.picture(EIGHT_BITS)
+    return ArrayImage(samples.values)
 
 
-def _read_header(file: BinaryIO) -> tuple[tuple[int, int] | None, bool, tuple[int, int]]:
+def _read_header(file: BinaryIO) -> tuple[tuple[int, int] | None, tuple[int, int]]:
     """The shape is None for a file that must be decoded: a faulty one, or one to be measured."""
-    shape, is_deep = read_header(file)
-    is_plain = not (is_deep or may_have_samples(file))
-    return shape if is_plain else None, is_scaled_by_tags(file), _cheap_hashes(file)
+    shape, is_deep = (None, True) if needs_tifffile(file) else read_header(file)
+    return None if is_deep else shape, _cheap_hashes(file)
 
 
 def _cheap_hashes(file: BinaryIO) -> tuple[int, int]:

@@ -1,15 +1,14 @@
 """The little that aajax reads of file formats itself. Libraries decode all pixels.
 
-This module says what an unreadable file is, and removes metadata that Pillow stops at.
+This module says what a file is and how deep its colors are, and removes metadata that Pillow
+stops at. imagecodecs cannot replace that: it drops the orientation, and accepts a JPEG that is cut
+short.
 """
 
-import struct
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from PIL import TiffImagePlugin
-
-TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG = b"\x89PNG\r\n\x1a\n"
 _JPEG = b"\xff\xd8"
 
@@ -19,7 +18,7 @@ _ZIP, _TAR, _COMPRESSED = ARCHIVES
 _KINDS = (
     ("a PNG image", 0, (_PNG,)),
     ("a JPEG image", 0, (_JPEG,)),
-    ("a TIFF image", 0, TIFF_SIGNATURES),
+    ("a TIFF image", 0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
     ("a HEIC photo", 4, (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")),
     ("a JPEG XL image", 0, (b"\xff\x0a", b"\0\0\0\x0cJXL ")),
     ("a DICOM image", 128, (b"DICM",)),
@@ -38,6 +37,7 @@ _KINDS = (
 # The chunks that the pixels and the number of frames depend on.
 _PNG_IMAGE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND", b"acTL", b"fcTL", b"fdAT")
 _PNG_XMP = b"XML:com.adobe.xmp\0"
+_HEADER_BYTES = 2**20  # JPEG 2000 may have this much metadata before its bit depth.
 _APP0, _APP1, _APP14, _APP15, _START_OF_SCAN = 0xE0, 0xE1, 0xEE, 0xEF, 0xDA
 
 
@@ -50,106 +50,80 @@ def file_kind(file: BinaryIO) -> str | None:
     return next((kind for kind, at, marks in _KINDS if start.startswith(marks, at)), None)
 
 
-def is_deep_color_png(file: BinaryIO) -> bool:
-    """Returns whether this is a PNG with several channels of 16 bits."""
-    file.seek(0)
-    start = file.read(26)
-    return start.startswith(_PNG) and start[24:] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")
+def color_white(file: BinaryIO, image: Any) -> int:
+    """Returns the largest value that the colors of a file can have. `image` is not loaded yet.
+
+    Pillow opens deep colors in an 8-bit mode, and does not say that they are deep.
+    """
+    if image.mode not in ("RGB", "RGBA", "LA"):
+        return 255
+    if image.format == "PPM":
+        return 255 if image.tile[0].codec_name == "raw" else image.tile[0].args[-1]
+    bits = 8
+    if image.format == "PNG":
+        bits = _byte_after(file, b"IHDR", 12, within=32)
+    elif image.format == "JPEG2000":  # the first component in the SIZ segment
+        bits = (_byte_after(file, b"\xff\x4f\xff\x51", 42) & 0x7F) + 1
+    elif image.format == "AVIF":  # the flags high_bitdepth and twelve_bit
+        bits = {0x40: 10, 0x60: 12}.get(_byte_after(file, b"av1C", 6) & 0x60, 8)
+    return 2**bits - 1
 
 
-def is_rgba_png(file: BinaryIO) -> bool:
-    file.seek(0)
-    start = file.read(26)
-    return start.startswith(_PNG) and start[25:] == b"\x06"
+def metadata_size(file: BinaryIO, limit: int) -> int:
+    """Returns how many bytes of metadata a PNG or a JPEG has. It stops counting after `limit`."""
+    size = 0
+    for kind, _, length in _parts(file):
+        size += 0 if kind in _PNG_IMAGE_CHUNKS or kind == _START_OF_SCAN else length
+        if size > limit:
+            break
+    return size
 
 
-def tiff_tags(file: BinaryIO) -> Mapping[int, Any]:
-    """Returns the tags of a TIFF's first page, and none for another file. Damage raises errors."""
-    file.seek(0)
-    if not (header := file.read(16)).startswith(TIFF_SIGNATURES):
-        return {}
-    tags = TiffImagePlugin.ImageFileDirectory_v2(header if header[2] == 43 else header[:8])
-    file.seek(tags.next)
-    tags.load(file)
-    return tags
-
-
-def tiff_samples(file: BinaryIO) -> str | None:
-    """Describes the samples of a TIFF, such as "3 channels of 32-bit floats", or returns None."""
-    try:
-        tags = tiff_tags(file)
-        channels = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
-        bits = tags[TiffImagePlugin.BITSPERSAMPLE][0]
-        kind = "floats" if tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 3 else "integers"
-        return f"{channels:d} channel{'s' * (channels != 1)} of {bits:d}-bit {kind}"
-    except Exception:  # Damaged tags can raise almost any kind of error.
-        return None
-
-
-def has_more_metadata_than(file: BinaryIO, limit: int) -> bool:
-    """Returns whether a PNG or a JPEG has over `limit` bytes of metadata, without reading them."""
-    file.seek(0)
-    start, size = file.read(len(_PNG)), 0
-    if start == _PNG:
-        while size <= limit and len(header := file.read(8)) == 8:
-            length, kind = struct.unpack(">I4s", header)
-            size += 0 if kind in _PNG_IMAGE_CHUNKS else length
-            file.seek(length + 4, 1)
-    elif start.startswith(_JPEG):
-        file.seek(len(_JPEG))
-        while size <= limit and _is_segment(header := file.read(4)):
-            size = file.seek(_segment_length(header), 1)
-    return size > limit
-
-
-def without_metadata(file: BinaryIO) -> tuple[bytes, dict[str, bytes]] | None:
+def without_metadata(file: BinaryIO) -> tuple[bytes, dict[str, bytes]]:
     """Removes the metadata from a PNG or a JPEG, without decompressing any of it.
 
     Returns:
         The remaining file, and its EXIF and XMP blocks under the keys that Pillow uses for them.
-        None for any other format.
     """
+    kept, blocks = [_PNG if file_kind(file) == "a PNG image" else _JPEG], {}
+    for kind, start, length in _parts(file):
+        file.seek(start)
+        part = file.read(length)
+        if kind == b"eXIf":
+            blocks["exif"] = part[8:-4]
+        elif kind == b"iTXt" and part.startswith(_PNG_XMP, 8):
+            blocks["xmp"] = part[8:-4]
+        elif kind == _APP1:
+            blocks.setdefault("exif" if part.startswith(b"Exif", 4) else "xmp", part[4:])
+        elif isinstance(kind, int):
+            # A complete APP0 (JFIF) or APP14 (Adobe) segment says which color space the pixels use.
+            if (kind in (_APP0, _APP14) and len(part) >= 16) or not _APP0 <= kind <= _APP15:
+                kept.append(part)
+        elif kind in _PNG_IMAGE_CHUNKS:
+            kept.append(part)
+    return b"".join(kept), blocks
+
+
+def _parts(file: BinaryIO) -> Iterator[tuple[bytes | int, int, int]]:
+    """Yields the kind, offset and length of each chunk of a PNG, or each segment of a JPEG."""
+    size, kind = file.seek(0, os.SEEK_END), file_kind(file)
+    start = {"a PNG image": len(_PNG), "a JPEG image": len(_JPEG)}.get(kind or "", size)
+    while start < size:
+        file.seek(start)
+        header = file.read(8)
+        if kind == "a PNG image":
+            if len(header) < 8 or not header[4:].isalpha():
+                return
+            yield header[4:], start, (length := min(int.from_bytes(header[:4]) + 12, size - start))
+        elif len(header) >= 4 and header[0] == 0xFF and header[1] != _START_OF_SCAN:
+            yield header[1], start, (length := max(int.from_bytes(header[2:4]), 2) + 2)
+        else:
+            yield _START_OF_SCAN, start, (length := size - start)
+        start += length
+
+
+def _byte_after(file: BinaryIO, mark: bytes, offset: int, within: int = _HEADER_BYTES) -> int:
+    """Returns the byte at `offset` from the first `mark`, or 0 if there is none."""
     file.seek(0)
-    start = file.read(len(_PNG))
-    blocks: dict[str, bytes] = {}
-    if start == _PNG:
-        return b"".join([_PNG, *_png_image_chunks(file, blocks)]), blocks
-    if start.startswith(_JPEG):
-        file.seek(len(_JPEG))
-        return b"".join([_JPEG, *_jpeg_image_segments(file, blocks)]), blocks
-    return None
-
-
-def _png_image_chunks(file: BinaryIO, blocks: dict[str, bytes]) -> Iterator[bytes]:
-    while len(header := file.read(8)) == 8 and header[4:].isalpha():
-        length, kind = struct.unpack(">I4s", header)
-        if kind not in (*_PNG_IMAGE_CHUNKS, b"eXIf", b"iTXt"):
-            file.seek(length + 4, 1)
-            continue
-        content, checksum = file.read(length), file.read(4)
-        if kind in _PNG_IMAGE_CHUNKS:
-            yield from (header, content, checksum)
-        elif kind == b"eXIf":
-            blocks["exif"] = content
-        elif content.startswith(_PNG_XMP):
-            blocks["xmp"] = content
-
-
-def _is_segment(header: bytes) -> bool:
-    return len(header) == 4 and header[0] == 0xFF and header[1] != _START_OF_SCAN
-
-
-def _segment_length(header: bytes) -> int:
-    return max(int.from_bytes(header[2:]) - 2, 0)
-
-
-def _jpeg_image_segments(file: BinaryIO, blocks: dict[str, bytes]) -> Iterator[bytes]:
-    while _is_segment(header := file.read(4)):
-        marker, content = header[1], file.read(_segment_length(header))
-        # A complete APP0 (JFIF) or APP14 (Adobe) segment says which color space the pixels use.
-        names_color_space = marker in (_APP0, _APP14) and len(content) >= 12
-        if names_color_space or not _APP0 <= marker <= _APP15:
-            yield header + content
-        elif marker == _APP1:
-            blocks.setdefault("exif" if content.startswith(b"Exif") else "xmp", content)
-    yield from (header, file.read())
+    header = file.read(within)
+    return int.from_bytes(header[header.find(mark) + offset :][:1]) if mark in header else 0

@@ -29,7 +29,8 @@ _MAX_PROCESSES = 8
 _ITEMS_PER_MESSAGE = 256
 
 # Unlike multiprocessing, this does not import the user's script again, so the script needs no
-# `__main__` guard. Its arguments are the parent's import path.
+# `__main__` guard. Unlike loky's, these workers end when their parent is killed. The arguments are
+# the parent's import path.
 _WORKER = (
     "import sys; sys.path[:] = sys.argv[1:]; import aajax.data.decoding.parallel as p; p._serve()"
 )

@@ -1,93 +1,84 @@
-"""Reading every bit and every band of an image file, where `pixels.decode` gives 8-bit RGB."""
+"""Reading an image file: every bit and band that it stores, and from those its pixels."""
 
-import sys
-from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
+import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
-from aajax.data.decoding.formats import file_kind, is_deep_color_png, is_rgba_png, tiff_tags
+from aajax.data.decoding.formats import color_white, without_metadata
+from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE, Measurement, white_of
+from aajax.data.decoding.picture import ArrayImage, Picture, to_array, to_picture
 from aajax.data.decoding.pixels import (
-    MAX_FILE_BYTES,
-    MAX_PIXELS,
-    SEVERAL_FRAMES,
-    TOO_LARGE,
-    ArrayImage,
-    Picture,
+    TURNS,
     UnreadableImageError,
-    decode,
-    is_deep,
-    load_rgb,
-    read_shape,
-    tagged_bits,
-    to_array,
-    to_picture,
-    without_pillow_warnings,
+    check_file_size,
+    orientation_of,
+    read_with_pillow,
+    upright,
 )
-from aajax.data.decoding.scale import (
-    EIGHT_BITS,
-    Extent,
-    PixelScale,
-    has_texture,
-    looks_like_a_band,
-    rounded,
-    white_of,
-)
-from aajax.data.names import counted, shortened
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, rounded
+from aajax.data.decoding.tiff import needs_tifffile, read_tiff
+from aajax.data.names import counted
 from aajax.errors import InputError
 
-_Tag = ExifTags.Base
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
-_PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
+_ALPHA_TOLERANCE = 0.1  # A pixel this close to opaque counts as opaque.
 
 
 class Samples(NamedTuple):
-    """The values that a file stores.
+    """What a file stores.
 
     Attributes:
-        values: HWC, without alpha.
-        white: the top of the range that the file states, if it states one.
-        opacity: of each pixel, from 0 to 1, if some are not opaque.
+        rgb: the image as Pillow reads it in 8 bits, on white. An ordinary image needs no more.
+        values: HWC without alpha, if the image has more bits or other bands than `rgb` can hold.
+        white: the top of their range, if the file states one.
+        alpha: HW1, if the file has such a channel.
     """
 
-    values: np.ndarray
-    extent: Extent
+    rgb: Image.Image | None = None
+    values: np.ndarray | None = None
     white: int | None = None
-    opacity: np.ndarray | None = None
+    alpha: np.ndarray | None = None
 
     @property
     def channels(self) -> int:
         """Those of its picture, in which gray is RGB."""
-        return 3 if self.values.shape[2] == 1 else self.values.shape[2]
+        return 3 if self.values is None or self.values.shape[2] == 1 else self.values.shape[2]
 
-    @property
-    def usual_white(self) -> int:
-        return self.white or white_of(self.values.dtype)
+    def measure(self) -> Measurement:
+        """Raises an `UnreadableImageError` for values that are missing or outside their range."""
+        if self.values is None or self.values.dtype == np.uint8:
+            return ANY_8_BIT_IMAGE
+        try:
+            found = Measurement.of(self.values)
+        except InputError as error:
+            raise UnreadableImageError(f"it contains {error}") from None
+        if self.white and not found.fits(self.white):
+            raise UnreadableImageError(f"{found.describe()}, outside 0..{self.white}")
+        found = found._replace(white=self.white or found.white, is_fixed=bool(self.white))
+        return found._replace(has_8_bit_levels=_has_8_bit_levels(self.values, found))
 
-    def has_only_8_bit_levels(self) -> bool:
-        white = self.usual_white
-        if not self.extent.fits(white) or (white > 1 and self.extent.low < 0):
-            return False
-        if white == 65535 and not (self.values % 256).any():
-            return True
-        levels = self.values * np.float32(255 / white)
-        # Levels may have passed through 12 bits on their way to 16, as in a PGM file.
-        error = max(0.501 * 255 / white if white > 1 else 0, 0.033 * self.extent.high / white)
-        return bool((np.abs(levels - np.rint(levels)) <= error).all())
+    def unclear_alpha(self) -> float:
+        """Returns the share of an RGBA image's pixels that are neither transparent nor opaque."""
+        is_rgb = self.values is None or self.values.shape[2] == 3
+        if self.alpha is None or not is_rgb:
+            return 0
+        opacity = _opacity(self.alpha)
+        return float(np.mean((opacity != 0) & (np.abs(opacity - 1) > _ALPHA_TOLERANCE)))
 
     def picture(self, scale: PixelScale) -> Picture:
-        """Raises an `UnreadableImageError` if `scale` is for 8-bit data and the values are not."""
-        if scale == EIGHT_BITS and not self.extent.fits(self.usual_white):
-            raise UnreadableImageError(f"{self.extent.describe()}, outside 0..{self.usual_white}")
-        if scale == EIGHT_BITS and (self.usual_white, self.values.shape[2]) == (65535, 3):
+        if self.rgb and (scale == EIGHT_BITS or (self.values is None and scale.dtype == "uint8")):
+            return self.rgb
+        if self.values is None:
+            return ArrayImage(scale.convert(np.asarray(self.rgb)))
+        is_16_bit_rgb = self.values.shape[2] == 3 and white_of(self.values.dtype) == 65535
+        if scale == EIGHT_BITS and is_16_bit_rgb and not self.white:
             pixels = (self.values >> 8).astype(np.uint8)  # as Pillow reads it
         else:
-            pixels = scale.apply(self.values, self.white)
-        if self.opacity is not None:
-            background = white_of(scale.dtype) * (1 - self.opacity)
-            pixels = rounded(pixels * self.opacity + background, scale.dtype)
+            pixels = scale.convert(self.values, self.white)
+        if self.alpha is not None and (opacity := _opacity(self.alpha).clip(0, 1)).min() < 1:
+            pixels = rounded(pixels * opacity + white_of(scale.dtype) * (1 - opacity), scale.dtype)
         if pixels.shape[2] > 1:
             return to_picture(pixels)
         if pixels.dtype == np.uint8:
@@ -96,214 +87,138 @@ class Samples(NamedTuple):
 
 
 def read_samples(
-    file: BinaryIO, bands: int | None = None, detail: int | None = None
-) -> Image.Image | Samples:
-    """Returns an ordinary image as `decode` does, and the stored values of any other.
+    file: BinaryIO, bands: int | None = None, detail: int | None = None, *, as_stored: bool = False
+) -> Samples:
+    """Decodes an image file, and turns it upright.
 
     Args:
-        file: the encoded image.
-        bands: how many channels the image has that are not alpha. By default the file tells. With
-            3, gray is accepted too, and so is RGB with further channels, which are left out.
-        detail: as for `decode`.
+        file: the encoded image. It must support `seek`.
+        bands: how many channels the image has that are not alpha. By default its tags tell. With
+            1 or 3, it may be gray or RGB, and channels after the RGB ones are left out.
+        detail: if given, a JPEG may be decoded at a half, a quarter or an eighth of its size, as
+            long as both sides keep this many pixels. That is several times faster.
+        as_stored: read as TensorFlow does: take an animation's first frame, and do not turn it.
 
     Raises:
-        UnreadableImageError: as for `decode`, and if the image has another number of bands.
+        UnreadableImageError: if the file is damaged, too large or of an unsupported kind, or has
+            another number of bands.
     """
     bands = 3 if bands == 1 else bands
-    tiff = _Tiff.of(file)
-    if tiff and tiff.is_beyond_pillow(bands):
-        values, has_alpha = _read_tiff(file), tiff.has_alpha
-    elif (tiff and tiff.is_deep_color) or is_deep_color_png(file):
-        values = _read_16_bit_color(file)
-        has_alpha = values.shape[2] != 3
-    else:
-        image = decode(file, detail, load=partial(_load, keeps_alpha=bands in (2, 4)))
-        if image.mode == "RGB" and bands in (None, 3):
-            return image
-        values, has_alpha = to_array(image), image.mode in ("LA", "RGBA")
-
-    values, opacity = values.astype(values.dtype.newbyteorder("="), copy=False), None
-    if has_alpha and values.shape[2] != bands:
-        values, opacity = values[..., :-1], _opacity(values[..., -1:])
-    if bands == 3 and tiff and tiff.photometric == _RGB:
-        values = values[..., :3]
-    if bands and values.shape[2] not in ((1, 3) if bands == 3 else (bands,)):
-        raise UnreadableImageError(f"it has {counted(values.shape[2], 'band')}, not {bands}")
-    white = 255 if values.dtype == np.uint8 else tiff.white if tiff else None
-    if tiff and tiff.photometric == _WHITE_IS_ZERO and values.dtype.kind in "uf":
-        values = (white or white_of(values.dtype)) - values
-    try:
-        extent = Extent.of(values)
-    except InputError as error:
-        raise UnreadableImageError(f"it contains {error}") from None
-    if white and not extent.fits(white):
-        raise UnreadableImageError(f"{extent.describe()}, outside 0..{white}")
-    return Samples(values, extent, white, opacity)
+    check_file_size(file)
+    if needs_tifffile(file, bands):
+        values, white, is_rgb, has_alpha = read_tiff(file)
+        samples = _split(values, has_alpha, bands)._replace(white=white)
+        if is_rgb and bands == 3 and samples.values is not None:
+            samples = samples._replace(values=samples.values[..., :3])
+        return _with_bands(samples, bands)
+    load = partial(_load, file, bands, detail)
+    samples, orientation = read_with_pillow(file, load, first_frame=as_stored)
+    return _with_bands(samples if as_stored else _upright(samples, orientation), bands)
 
 
-def as_picture(found: Image.Image | Samples, scale: PixelScale) -> Picture:
-    """Puts what `read_samples` returned on a dataset's scale."""
-    if isinstance(found, Samples):
-        return found.picture(scale)
-    return found if scale.dtype == "uint8" else ArrayImage(scale.apply(to_array(found)))
+def samples_of_image(image: Image.Image, bands: int) -> Samples:
+    """Returns what `read_samples` does for the file that Pillow opened as `image`."""
+    bands = 3 if bands == 1 else bands
+    return _with_bands(_upright(_from_pillow(image, bands), orientation_of(image)), bands)
 
 
-def may_have_samples(file: BinaryIO) -> bool:
-    """Returns whether a header shows colors or bands that `pixels.read_shape` cannot see."""
-    tiff = _Tiff.of(file)
-    return tiff.is_deep_color or tiff.is_beyond_pillow(None) if tiff else is_deep_color_png(file)
+def decode(file: BinaryIO, detail: int | None = None, *, as_stored: bool = False) -> Image.Image:
+    """Decodes an image file to 8-bit RGB. The arguments are those of `read_samples`."""
+    image = read_samples(file, 3, detail, as_stored=as_stored).picture(EIGHT_BITS)
+    assert isinstance(image, Image.Image)
+    return image
 
 
-def has_band_as_alpha(file: BinaryIO) -> bool:
-    """Returns whether the file has four channels, and the last does not look like alpha."""
-    if not (is_png := is_rgba_png(file)) and file_kind(file) != "a TIFF image":
-        return False
-    try:
-        found = read_samples(file, bands=4)
-    except UnreadableImageError:
-        return False
-    if not isinstance(found, Samples) or not looks_like_a_band(last := found.values[..., 3]):
-        return False
-    return not is_png or has_texture(last)  # A PNG is seldom used for bands.
+def require_clear_alpha(unclear_share: float) -> None:
+    """Asks for `bands` if the mean of `Samples.unclear_alpha` over a set of files is high.
 
-
-def lacks_fourth_channel(file: BinaryIO) -> bool:
-    """Returns whether the header is that of an image, and not of a TIFF or PNG of four channels."""
-    if tiff := _Tiff.of(file):
-        return tiff.channels != 4
-    return not is_rgba_png(file) and read_shape(file) is not None
-
-
-class _Tiff(NamedTuple):
-    """What a TIFF's tags say about its samples."""
-
-    photometric: int
-    channels: int
-    bits: int
-    is_unsigned: bool
-    is_planar: bool
-    has_alpha: bool
-    white: int | None
-
-    @classmethod
-    def of(cls, file: BinaryIO) -> "_Tiff | None":
-        """Returns None for other files, and for those in a palette, CMYK and so on."""
-        try:
-            with without_pillow_warnings():
-                return cls._from_tags(tiff_tags(file))
-        except Exception:  # Damaged tags can raise almost any kind of error. Pillow reports them.
-            return None
-
-    @classmethod
-    def _from_tags(cls, tags: Mapping[int, Any] | None) -> "_Tiff | None":
-        if not tags:
-            return None
-
-        def last(tag: int, default: int) -> int:
-            return int(np.ravel(tags.get(tag, default))[-1])
-
-        photometric = last(_Tag.PhotometricInterpretation, _BLACK_IS_ZERO)
-        if photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
-            return None
-        channels, is_unsigned = last(_Tag.SamplesPerPixel, 1), last(_Tag.SampleFormat, 1) == 1
-        extra = last(_Tag.ExtraSamples, _ALPHA if (photometric, channels) == (_RGB, 4) else 0)
-        bits = tagged_bits(tags) if is_unsigned else None
-        return cls(
-            photometric,
-            channels,
-            last(_Tag.BitsPerSample, 1),
-            is_unsigned,
-            is_planar=last(_Tag.PlanarConfiguration, 1) == 2,
-            has_alpha=extra in (_PREMULTIPLIED_ALPHA, _ALPHA),
-            white=2**bits - 1 if bits else None,
+    Many programs tag any fourth channel as alpha, and reading a band so would fade the images.
+    """
+    if unclear_share > 0.5:
+        raise InputError(
+            "The files call their fourth channel alpha, but most of their pixels are neither "
+            "transparent nor opaque. Pass `bands=4` if it is a band, such as near infrared, or "
+            "`bands=3` if it is alpha."
         )
 
-    @property
-    def is_deep_color(self) -> bool:
-        return self.photometric == _RGB and self.bits == 16
 
-    def is_beyond_pillow(self, bands: int | None) -> bool:
-        """Whether Pillow would refuse the samples, garble them, or leave out a band."""
-        if self.channels == 1:
-            return self.bits == 64 or (self.bits <= 16 and not self.is_unsigned)
-        is_rgb = self.photometric == _RGB
-        has_more_bands = self.channels - self.has_alpha > (3 if is_rgb else 1)
-        if has_more_bands and not (is_rgb and bands == 3 and self.channels == 4):
-            return True
-        is_16_bit_rgb = self.is_deep_color and not self.is_planar
-        return not (self.is_unsigned and (self.bits <= 8 or is_16_bit_rgb))
+def _load(file: BinaryIO, bands: int | None, detail: int | None, image: Any) -> Samples:
+    """Pillow has no mode for colors of more than 8 bits, so those are decoded a second time."""
+    if detail is not None:
+        image.draft(None, (detail, detail))
+    white, tiles = color_white(file, image), image.tile  # Loading clears the tiles.
+    samples = _from_pillow(image, bands)
+    if white <= 255:
+        return samples
+    if image.format == "PNG":  # libpng would print warnings about faulty metadata.
+        values = imagecodecs.png_decode(without_metadata(file)[0])
+        values = values[..., :3] if image.mode == "RGB" else values
+        return _split(values, values.shape[2] != 3, bands)
+    file.seek(tiles[0].offset)
+    if image.format != "PPM":
+        read = imagecodecs.avif_decode if image.format == "AVIF" else imagecodecs.jpeg2k_decode
+        values = read(file.read())
+    elif tiles[0].codec_name == "ppm_plain":
+        values = np.array(file.read().split(), np.uint16)
+    else:
+        values = np.frombuffer(file.read(6 * image.width * image.height), ">u2")
+    values = values.reshape(image.height, image.width, -1)
+    is_stated = white < 65535 and values.dtype.kind == "u"
+    deep = _split(values, values.shape[2] != 3, bands)
+    return deep._replace(rgb=samples.rgb, white=white if is_stated else None)
 
 
-def _load(image: Image.Image, keeps_alpha: bool) -> Image.Image:
-    if is_deep(image) or (keeps_alpha and image.mode in ("LA", "RGBA")):
-        image.load()
-        return image
-    return load_rgb(image)
+def _from_pillow(image: Image.Image, bands: int | None) -> Samples:
+    image.load()
+    has_alpha = image.mode in ("LA", "RGBA")
+    if image.mode[0] in "IF" or (has_alpha and bands in (2, 4)):
+        return _split(to_array(image), has_alpha, bands)
+    alpha = to_array(image.getchannel("A")) if image.mode == "RGBA" and not bands else None
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return Samples(image if image.mode == "RGB" else image.convert("RGB"), alpha=alpha)
 
 
-def _opacity(alpha: np.ndarray) -> np.ndarray | None:
-    """A camera of 12 bits may write 4095 for opaque."""
+def _split(values: np.ndarray, has_alpha: bool, bands: int | None) -> Samples:
+    """Takes alpha off the values, unless `bands` counts it as a band."""
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    if has_alpha and values.shape[2] != bands:
+        return Samples(values=values[..., :-1], alpha=values[..., -1:])
+    return Samples(values=values)
+
+
+def _opacity(alpha: np.ndarray) -> np.ndarray:
+    """Returns alpha with 1 for opaque. A camera of 12 bits may write 4095 for that."""
     top = float(alpha.max())
-    opaque = top if top in (255, 1023, 4095, 16383) else white_of(alpha.dtype)
-    return None if alpha.min() >= opaque else np.clip(alpha / np.float32(opaque), 0, 1)
+    return alpha / np.float32(top if top in (255, 1023, 4095, 16383) else white_of(alpha.dtype))
 
 
-def _read_16_bit_color(file: BinaryIO) -> np.ndarray:
-    """Pillow keeps the high byte of each sample. With the other byte order, it keeps the low."""
-    raw_modes = []
-
-    def load(image: Any, change: Callable[[str], str]) -> Image.Image:
-        tiles = []
-        for tile in image.tile:
-            is_text = isinstance(tile.args, str)
-            raw_modes.append(raw_mode := tile.args if is_text else tile.args[0])
-            new = change(raw_mode)
-            tiles.append(tile._replace(args=new if is_text else (new, *tile.args[1:])))
-        image.tile = tiles
-        image.load()
-        return image
-
-    def other_order(raw_mode: str) -> str:
-        if raw_mode == "LA;16B":  # It has no such twin, but its four bytes fit in RGBA.
-            return "RGBA"
-        is_big = raw_mode[-1] == "B" or (raw_mode[-1] == "N" and sys.byteorder == "big")
-        return raw_mode[:-1].upper() + ("L" if is_big else "B")
-
-    # In capitals, a raw mode does not divide by premultiplied alpha.
-    high = to_array(decode(file, load=partial(load, change=str.upper)))
-    low = to_array(decode(file, load=partial(load, change=other_order)))
-    if raw_modes[0] == "LA;16B":
-        return low.view(">u2")
-    return high.astype(np.uint16) << 8 | low
+def _with_bands(samples: Samples, bands: int | None) -> Samples:
+    found = 3 if samples.values is None else samples.values.shape[2]
+    if bands and bands != samples.channels:
+        raise UnreadableImageError(f"it has {counted(found, 'band')}, not {bands}")
+    return samples
 
 
-def _read_tiff(file: BinaryIO) -> np.ndarray:
-    """Returns the upright HWC values of a TIFF that Pillow cannot read in full."""
-    import tifffile
+def _upright(samples: Samples, orientation: int) -> Samples:
+    if orientation == 1:
+        return samples
+    rgb, values, white, alpha = samples
+    values, alpha = (
+        each if each is None else upright(each, orientation) for each in (values, alpha)
+    )
+    return Samples(rgb and rgb.transpose(TURNS[orientation]), values, white, alpha)
 
-    file.seek(0)
-    try:
-        with tifffile.TiffFile(file, name="image.tif") as tiff:
-            page = tiff.pages.first
-            if page.imagewidth * page.imagelength > MAX_PIXELS:
-                raise UnreadableImageError(TOO_LARGE)
-            if page.nbytes > MAX_FILE_BYTES:
-                raise UnreadableImageError(f"over the limit of {MAX_FILE_BYTES >> 30} GiB decoded")
-            if page.imagedepth > 1 or any(each.shape == page.shape for each in tiff.pages[1:2]):
-                raise UnreadableImageError(SEVERAL_FRAMES)
-            planes = page.asarray(maxworkers=1).reshape(page.shaped)[:, 0]
-            orientation = int(page.tags.valueof(_Tag.Orientation, 1))
-    except UnreadableImageError:
-        raise
-    except Exception as error:  # tifffile reports damage as many kinds of error
-        if "imagecodecs" in str(error):
-            raise UnreadableImageError(
-                "a TIFF with such samples and this compression needs pip install imagecodecs"
-            ) from None
-        raise UnreadableImageError(shortened(error) or type(error).__name__) from None
-    if planes.dtype.kind not in "iuf" or not planes.size:
-        raise UnreadableImageError(f"a TIFF of {planes.size:,} {planes.dtype} values")
-    values = np.concatenate(list(planes), axis=-1)
-    values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
-    values = values[::-1] if orientation in (3, 4, 7, 8) else values
-    return values[:, ::-1] if orientation in (2, 3, 6, 7) else values
+
+def _has_8_bit_levels(values: np.ndarray, found: Measurement) -> bool:
+    """Returns whether every value is one of 256 evenly spaced levels. Stored hashes rely on it."""
+    white = found.white
+    if not found.fits(white) or (white > 1 and found.low < 0):
+        return False
+    if white == 65535 and not (values % 256).any():
+        return True
+    levels = values * np.float32(255 / white)
+    # Levels may have passed through 12 bits on their way to 16, as in a PGM file.
+    error = max(0.501 * 255 / white if white > 1 else 0, 0.033 * found.high / white)
+    return bool((np.abs(levels - np.rint(levels)) <= error).all())

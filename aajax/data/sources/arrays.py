@@ -11,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from aajax.data.dataset import Dataset, Split, spread
+from aajax.data.dataset import Dataset, Split
 from aajax.data.decoding.array_pixels import NamedArray, channels_last, read_pixels, rows_per_block
-from aajax.data.decoding.scale import looks_like_a_band
+from aajax.data.decoding.scale import PixelScale
 from aajax.data.names import SPLIT_WORDS, SPLITS, shortened, some
 from aajax.data.options import LoadOptions
 from aajax.errors import InputError
-
-_PROBED_FOR_ALPHA = 64  # images
 
 
 def accepts(data: object) -> bool:
@@ -67,19 +65,22 @@ def dataset_from_arrays(
     dataset = Dataset.of(
         name, class_names, channels, (height, width) if same_size else None, splits
     )
-    dataset = replace(dataset, scale=scale, bands=None if channels in (1, 3) else channels)
-    return _with_fourth_channel(dataset, images[0], options.bands) if channels == 4 else dataset
+    has_alpha = channels == 4 and _is_alpha(options, scale)
+    return replace(
+        dataset, scale=scale, bands=None if has_alpha or channels in (1, 3) else channels
+    )
 
 
-def _with_fourth_channel(dataset: Dataset, images: np.ndarray, bands: int | None) -> Dataset:
-    """The model gets that channel either way, but color operations leave alpha alone."""
-    if bands:
-        return replace(dataset, bands=4 if bands == 4 else None)
-    sample = images[spread(np.arange(len(images)), _PROBED_FOR_ALPHA), ..., 3]
-    if dataset.scale.limits or looks_like_a_band(sample):
-        return replace(dataset, notes=("The fourth channel is a band, not alpha (see `bands`).",))
-    note = "The fourth channel looks like alpha, so color operations leave it alone (see `bands`)."
-    return replace(dataset, bands=None, notes=(note,))
+def _is_alpha(options: LoadOptions, scale: PixelScale) -> bool:
+    """The model gets a fourth channel either way, but color operations leave alpha alone."""
+    if options.bands or options.scale:
+        return options.bands != 4
+    if scale.limits:
+        return False
+    raise InputError(
+        "the images have four 8-bit channels. Pass `bands=3` if the fourth is alpha, or `bands=4` "
+        "if it is a band, such as near infrared."
+    )
 
 
 def _pairs_by_split(data: Any) -> dict[str, tuple[NamedArray, NamedArray]]:

@@ -17,7 +17,9 @@ from PIL import Image
 
 from aajax.data.dataset import ArrayStore, Dataset, Split, Store, spread
 from aajax.data.decoding.parallel import thread_map
-from aajax.data.decoding.pixels import UnreadableImageError, decode, to_array
+from aajax.data.decoding.picture import to_array
+from aajax.data.decoding.pixels import UnreadableImageError
+from aajax.data.decoding.samples import decode
 from aajax.data.names import SPLIT_WORDS, SPLITS, printable, safe_name, shortened, some
 from aajax.data.options import LoadOptions
 from aajax.data.prepare import feature_keys, prepare
@@ -38,6 +40,11 @@ def accepts(data: object) -> bool:
 def load(data: str, options: LoadOptions) -> Dataset:
     name = data.removeprefix("tfds:")
     source = TfdsSource(name, resolve_data_dir(options.data_dir))
+    if source.dtype != np.uint8 and not options.scale:
+        raise InputError(
+            f"{name} has {source.dtype} images, and only 8-bit ones are read from TFDS. Pass them "
+            "as arrays, or save them as a folder."
+        )
     usable = [split for split in source.split_names if SPLIT_WORDS.get(split) in SPLITS]
     splits = {SPLIT_WORDS[split]: source.split(split) for split in usable}
     if not any(splits.values()):
@@ -69,6 +76,7 @@ class TfdsSource:
         self._image_key, self._label_key = keys
         height, width, channels = info.features[self._image_key].shape
         self.class_names = tuple(info.features[self._label_key].names)
+        self.dtype = np.dtype(info.features[self._image_key].np_dtype)
         self.channels = 1 if channels == 1 else 3
         self.image_shape = (height, width) if height and width else None
         self.split_names = tuple(info.splits)
@@ -213,7 +221,7 @@ class _RecordStore(_HashedStore):
         file = io.BytesIO(self._encoded(row))
         try:
             # Published results on these datasets use TensorFlow's decoder, so we do as it does.
-            image = decode(file, detail, upright=False, first_frame=True)
+            image = decode(file, detail, as_stored=True)
         except UnreadableImageError as error:
             raise InputError(f"Cannot read image {row} of {self._title} ({error}).") from None
         return image.convert("L") if self._channels == 1 else image
