@@ -1,4 +1,4 @@
-"""What a run would cost on a TPU, by the compiler's estimates. Nothing else prices a program."""
+"""What a run would cost on a TPU, by the TPU compiler's estimates."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ class Program(NamedTuple):
     Attributes:
         arguments: their shapes and dtypes, with a leading axis over all the function's devices.
         calls: how often the run calls it.
-        trips: of the loop that is its body. The compiler's estimate counts a body once.
-        resident_bytes: of the other arrays that are on a device while it runs.
+        trips: if the function is a loop, how often that repeats. The compiler counts it once.
+        resident_bytes: the size of the other arrays that are on a device while it runs.
     """
 
     function: Any
@@ -30,7 +30,7 @@ class Program(NamedTuple):
 
 
 class Cost(NamedTuple):
-    seconds: float  # a call: the compiler's lower bound, from operations and bytes moved
+    seconds: float  # of one call: the compiler's lower bound, from operations and bytes moved
     memory: int  # bytes a device
 
 
@@ -43,7 +43,7 @@ class Forecast:
         memory: the most bytes that a device needs.
         seconds: a lower bound, without reading data, compiling or saving.
         augmentation_share: of the time of a training step. It is a lower bound: on large images,
-            warps and tables run in a loop whose trips depend on the draws, and it counts one.
+            some operations run in a loop that depends on the draws, which is counted once.
     """
 
     tpu: Tpu
@@ -67,7 +67,8 @@ def forecast(
     report({"compiling": f"for {tpu.name}; a large model can take minutes"})
     step, alone = programs["step"], programs["augmentation"]
     costs = {"augmentation": cost_of(alone)}
-    uncounted = costs["augmentation"].seconds * (1 - 1 / alone.trips)  # a long policy's loop
+    # A long policy runs as a loop, which the estimate of the step counts only once.
+    uncounted = costs["augmentation"].seconds * (1 - 1 / alone.trips)
     for name, program in programs.items():
         cost = costs.get(name) or cost_of(program)
         if program is step:
@@ -103,8 +104,8 @@ def cost_of(program: Program) -> Cost:
     )
     seconds = compiled.cost_analysis().get("optimal_seconds", 0.0)
     if seconds < 0:
-        # The compiler counts -1 second for each custom call, such as the joins of prefetched slices
-        # that it makes from v4 on. The fraction is the rest: too low, if that is over a second.
+        # From v4 on, the compiler adds custom calls of its own, and counts each as -1 second. So
+        # only the fraction of a second is known. That is too low if the true time is over a second.
         seconds %= 1
     return Cost(seconds * program.trips, memory + program.resident_bytes)
 

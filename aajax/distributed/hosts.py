@@ -26,7 +26,7 @@ _leader_is_alone = threading.Lock()
 
 
 def join(coordinator: str, count: int, index: int) -> None:
-    """Waits for all the hosts. A coordinator on loopback listens on nothing else."""
+    """Waits for all the hosts. A coordinator on loopback accepts only local connections."""
     on_loopback = coordinator.startswith(("localhost:", "127.", "[::1]:"))
     _initialize(
         coordinator_address=coordinator,
@@ -65,7 +65,7 @@ def force_exit(status: int) -> None:
 
 
 def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Every host calls it, the leader runs it, and all get its result (as JSON) or its error."""
+    """Makes a function run only on the leader. Every host gets its result (as JSON) or error."""
 
     @functools.wraps(function)
     def shared(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
@@ -109,7 +109,7 @@ def from_every_host(rows: np.ndarray) -> np.ndarray:
 def _initialize(**settings: Any) -> None:
     if jax.distributed.is_initialized():  # by an earlier run, or by the user's own program
         return
-    # JAX's own handler would take SIGTERM away from `preemption`.
+    # JAX's own handler would replace the SIGTERM handler in `preemption`.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **settings)
 

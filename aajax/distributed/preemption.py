@@ -38,7 +38,7 @@ def deferring_sigterm() -> Iterator[None]:
 def poll() -> Any:
     """Whether any host has had SIGTERM. All hosts call this together, and get the same answer.
 
-    The answer queues behind the devices' work, and only `bool` of it waits for them.
+    The answer is computed after the devices' queued work. The call does not wait, but `bool` does.
     """
     if jax.process_count() == 1:
         return _requested

@@ -13,10 +13,10 @@ class _Generation(NamedTuple):
     compiler_name: str
     kinds: tuple[str, ...]  # what JAX calls a device
     counted: int  # how much a chip adds to the number in the type's name
-    devices: int  # a chip; the two cores of a v4 or v5p chip work as one device
+    devices: int  # of one chip; the two cores of a v4 or v5p chip work as one device
     axes: int
     chips: tuple[int, ...]
-    memory: int  # a device
+    memory: int  # bytes a device
 
 
 _POWERS = tuple(2**power for power in range(2, 12))

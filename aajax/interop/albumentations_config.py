@@ -18,7 +18,7 @@ _INTERPOLATIONS = {"nearest": 0, "bilinear": 1, "bicubic": 2}  # OpenCV's codes
 _MIRRORED_BORDER = 2
 _LARGE = 10**6  # a side so long that rounding to whole pixels does not show
 _SPREAD = 5  # a random magnitude becomes a choice among this many
-_GRID = 101  # the points that stand for a distribution
+_GRID = 101  # the number of points that approximate a distribution
 
 
 class _Setting(NamedTuple):

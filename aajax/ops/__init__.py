@@ -5,4 +5,7 @@
 platform's backend: `cpu.py`, `gpu.py` or `tpu.py`, which share `kernels.py` and `warps.py`.
 `each_shard.py` gives a backend the images of one device. Masks, boxes and keypoints are in
 `annotations.py` and `following.py`. The operations are defined in `aajax.policy.operations`.
+
+A *step* is one operation that one image drew, with its arguments. A *warp* moves pixels by an
+affine map. A *level* is a value from 0 to 255, and a *look-up table* gives each level a new one.
 """

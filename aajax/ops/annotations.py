@@ -26,12 +26,12 @@ _TINY = 1e-20
 class _Form(NamedTuple):
     width: int
     meaning: str
-    most: int  # an entry may lie outside the image, but larger numbers must be pixels
+    most: int  # a larger coordinate means that the user gave pixels by mistake
 
 
 _FORMS = {
     "boxes": _Form(4, "(ymin, xmin, ymax, xmax)", 2),
-    "keypoints": _Form(2, "(y, x)", 8),  # a small crop puts them several sides away
+    "keypoints": _Form(2, "(y, x)", 8),  # after a small crop, they can be far outside the image
 }
 
 

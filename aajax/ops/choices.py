@@ -130,9 +130,10 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
 def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     rows, length = policy.codes.shape
     sampling = policy.sampling
-    uniform = fractions(rng, count, policy.draws, 1 + 5 * length)  # each call is slow to compile
+    # One call gives all the random numbers, because each call is slow to compile.
+    uniform = fractions(rng, count, policy.draws, 1 + 5 * length)
     sub_policy = pick(uniform[..., 0], rows)
-    if sampling.weights:  # the largest of Gumbel noise plus log weights are a weighted sample
+    if sampling.weights:  # the top k of log weights plus Gumbel noise are a weighted sample
         noise = jax.random.gumbel(jax.random.fold_in(rng, _ROWS), (count, rows), jnp.float32)
         scores = noise + np.log([sampling.weights]).astype(np.float32)
         # `lax.top_k` is a custom call, for which the compiler gathers a sharded batch's scores.
@@ -259,7 +260,7 @@ def _is_outside(indices: jax.Array | None, size: int) -> bool:
 
 
 def _could_come_from(choices: Choices, policy: Policy) -> bool:
-    """A draw depends only on the probabilities, so the same table on another scale passes."""
+    """Compares only the probabilities, so the same table on another scale is accepted."""
     rows, drawn_with = len(policy.codes), choices._probabilities
     if choices._table_size.rows is None:
         return not _is_outside(choices.sub_policy, rows)

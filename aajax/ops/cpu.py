@@ -1,4 +1,4 @@
-"""The CPU backend: a loop with a real branch, so that an image costs only what it drew.
+"""The CPU backend: a loop that branches, so it computes only the operations that an image drew.
 
 The loop keeps one core busy. XLA would not run several such loops at once, because it gives their
 temporary arrays the same memory. More cores need more devices, over which the batch is sharded.
@@ -26,9 +26,9 @@ Visit = tuple[jax.Array, jax.Array]  # pixels, and the next turn
 class _Queue(NamedTuple):
     """The steps that fired, in order. A *turn* is a place in this queue."""
 
-    order: jax.Array  # an index into `steps` for each turn, and then their number
+    order: jax.Array  # each turn's index into `steps`; past the last turn, the number of steps
     steps: Steps  # with one axis for the steps of all images
-    length: int  # the steps of an image
+    length: int  # the number of steps of one image
 
     @classmethod
     def of(cls, steps: Steps) -> "_Queue":
@@ -57,7 +57,8 @@ def run_on_cpu(images: jax.Array, steps: Steps, params: ParamTable) -> jax.Array
     """Runs the steps on one device's images. Each vmap around it has put an axis in front."""
     flatten = partial(lax.collapse, start_dimension=0, stop_dimension=images.ndim - 3)
     originals, count = flatten(images), images.shape[-4]
-    first = np.arange(len(originals), dtype=np.int32) // count * count  # vmap adds more batches
+    # Under vmap there are several batches. This is where each image's own batch starts.
+    first = np.arange(len(originals), dtype=np.int32) // count * count
     partners = first[:, None] + flatten(partner_indices(steps.pairing))
     steps = jax.tree.map(flatten, steps)._replace(pairing=partners)
     return _loop(originals, steps, params).reshape(images.shape)
@@ -82,7 +83,7 @@ def _loop(originals: jax.Array, steps: Steps, params: ParamTable) -> jax.Array:
         images, turn = state
         owner, code = queue.owner(turn), queue.step(turn).code
         branch = at(jnp.array(branch_of, jnp.int32), code)
-        if None in kernels:  # a curve is free if a look-up follows it
+        if None in kernels:  # a curve just before a look-up is merged into that one's table
             precedes = queue.is_one_of(turn + 1, [each is None for each in kernel_of], owner)
             is_free = precedes & is_among(code, _has_table(params))
             branch = jnp.where(is_free, kernels.index(None), branch)
@@ -100,7 +101,7 @@ def _has_table(params: ParamTable) -> list[bool]:
 
 
 def _run_tables(image: jax.Array, queue: _Queue, first: jax.Array, params: ParamTable) -> Visit:
-    """Table operations in a row share one histogram and one look-up."""
+    """Consecutive look-ups and curves share one histogram and one pass over the pixels."""
     colors, owner = params.pixels.colors(image), queue.owner(first)
     counts = histogram(colors).ravel()
 
@@ -123,7 +124,7 @@ def _run_tables(image: jax.Array, queue: _Queue, first: jax.Array, params: Param
 
 
 def _table(step: Steps, counts: jax.Array, params: ParamTable) -> jax.Array:
-    """Returns the step's table. The curves are cheap, so they share a branch."""
+    """Returns the step's look-up table. The curves are cheap, so they share a branch."""
 
     def of_curves() -> jax.Array:
         table = identity_table(len(counts)) + jnp.zeros_like(step.code, jnp.uint8)

@@ -27,7 +27,7 @@ def histogram(image: jax.Array) -> jax.Array:
 
 @jax.jit
 def _count(levels: jax.Array) -> jax.Array:
-    """Unlike a scatter-add, this reads no array of ones."""
+    """Counts each level. A scatter-add would be slower, because it reads an array of ones."""
     dimensions, zeros = lax.ScatterDimensionNumbers((), (0,), (0,)), jnp.zeros(256, jnp.uint32)
     shape = levels.shape[:1]
     return lax.scatter_apply(zeros, levels, lambda n: n + 1, dimensions, update_shape=shape)

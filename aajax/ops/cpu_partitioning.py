@@ -22,8 +22,8 @@ def lower_for_each_cpu(
     [result], batch = context.avals_out, context.avals_in[0].shape[:-3]
     item_shapes = [each.shape[len(batch) :] for each in context.avals_in]
 
-    # Every array is reshaped to one row for each image, so that one sharding fits them all. We use
-    # the marker's: its rows have one value, so the compiler can shard it only by image.
+    # Every array is reshaped to one row for each image, so that one sharding fits them all. It is
+    # taken from `marker`, which has one value for each image, and so can be split only by image.
     def on_rows(marker: jax.Array, *rows: jax.Array) -> jax.Array:
         own, items = marker.shape[:-1], zip(rows, item_shapes, strict=True)
         return function(*(each.reshape(*own, *shape) for each, shape in items)).reshape(*own, -1)

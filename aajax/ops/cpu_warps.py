@@ -28,7 +28,7 @@ def method_for(affines: np.ndarray, interpolation: str) -> Method:
 
 
 def warp(image: jax.Array, coefficients: jax.Array, fill: jax.Array) -> jax.Array:
-    """The fill is one more pixel to read, so that the gather needs no select."""
+    """Appends the fill to the image as one more pixel, so that the gather needs no select."""
     height, width, channels = image.shape
     row, column, covered = source_pixels(coefficients, height, width)
     pixels = jnp.concatenate([image.reshape(-1, channels), fill[None]])
@@ -58,10 +58,10 @@ def _shift_rows(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
 
 
 def _covered(row: jax.Array, shift: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Whether each value of rows that come from `row`, and `shift` pixels along, is inside."""
+    """Whether each value's source is in the image, for rows read from `row` and shifted."""
     height, width, channels = shape
     start = jnp.where(in_range(row, height), jnp.clip(shift, -width, width), width) * channels
-    dtype = np.uint16 if width * channels < 2**15 else np.uint32  # more of those fit in a vector
+    dtype = np.uint16 if width * channels < 2**15 else np.uint32  # uint16 vectorizes better
     return start.astype(dtype) + lax.iota(dtype, width * channels)[None] < width * channels
 
 
@@ -116,5 +116,5 @@ def _with_edges(image: jax.Array, rows: int, columns: int) -> jax.Array:
 
 
 def row_of(color: jax.Array, image: jax.Array) -> jax.Array:
-    """Repeating the color inside a kernel would cost a division for every value."""
+    """Returns a row of this color. Making it inside a kernel would cost a division a value."""
     return jnp.tile(color, image.shape[1])[None]

@@ -1,9 +1,9 @@
 """Running code on each device's own images, under vmap and under any sharding.
 
-A loop over the images that drew an operation must be one device's own. If the compiler split it,
-the devices would exchange images inside it. While a step is traced, JAX does not always know how
-many devices will run it. So this is a primitive, and its code is traced when the step is lowered.
-That also spares tracing the code of the platforms that are not used.
+Each device must run its own loop over the images that drew an operation. If the compiler split one
+loop over devices, they would exchange images inside it. While a program is traced, JAX does not
+always know how many devices will run it. So this is a primitive, whose code is traced only when the
+program is lowered. That also avoids tracing the code of the platforms that are not used.
 """
 
 import math
@@ -24,7 +24,7 @@ from aajax.ops.sharding import varying_alike
 
 BatchFunction = Callable[..., jax.Array]
 
-# A step can be lowered outside the `with` blocks that it was traced in, so these are carried along.
+# A program can be lowered outside the `with` blocks that it was traced in, so these are recorded.
 _SETTINGS: tuple[Any, ...] = (
     jax.enable_x64,
     jax.default_matmul_precision,
@@ -118,7 +118,8 @@ def _on_explicit_axes(images: jax.Array, *others: jax.Array, call: _Call) -> jax
             in_specs=by_image,
             out_specs=by_image,
             axis_names=set(sharding.mesh.explicit_axes),
-            # The check would refuse loops in a user's operation. A shard_map around this needs it.
+            # This check would refuse loops in a user's operation, so it is on only inside another
+            # shard_map, which needs it.
             check_vma=bool(sharding.mesh.manual_axes),
         )
         return jax.reshard(on_one_shard(*jax.reshard((images, *others), by_image)), sharding.spec)

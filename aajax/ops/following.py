@@ -36,7 +36,7 @@ def check_can_follow(policy: Policy, key: str) -> None:
 
 
 def warps_only(policy: Policy) -> Policy:
-    """Returns the same table with Identity in place of every operation that moves no pixel."""
+    """Returns the same policy with Identity in place of every operation that moves no pixel."""
     names = tuple(
         name if isinstance(definition_of(name), Warp | Slide) else "Identity"
         for name in policy.operations

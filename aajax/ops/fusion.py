@@ -14,9 +14,9 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 
 def unfused(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls `function` so that its arguments and its results are in memory.
+    """Calls `function` without fusing it with the code before or after it.
 
-    `lax.optimization_barrier` does that only from JAX 0.12. The results never depend on it.
+    `lax.optimization_barrier` does that only from JAX 0.12. It changes only the speed.
     """
     return set_xla_metadata(jax.jit(lambda *xs: function(*xs))(*arguments), inlineable="false")
 

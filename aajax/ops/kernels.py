@@ -72,10 +72,10 @@ def blend(start: jax.Array, end: jax.Array, factor: jax.Array) -> jax.Array:
 
 
 def product(factor: jax.Array, levels: jax.Array) -> jax.Array:
-    """A product that is rounded before it is added to anything, as Pillow and NumPy round on x86.
+    """Multiplies, and rounds the product before it is added to anything, as Pillow does on x86.
 
-    XLA would fuse the two into one rounding, which moves 0.3% of blended values by a level. This
-    limit changes no result but prevents the fusion.
+    XLA would fuse the multiplication and the addition, which moves 0.3% of blended values by a
+    level. The limit below prevents that fusion. It changes no result, since levels are clipped.
     """
     result = factor * levels
     return jnp.where(result < 256, result, 256)

@@ -54,7 +54,7 @@ class PixelFormat(NamedTuple):
         return rounded_to(jnp.clip(levels * ((high - low) / 255) + low, low, high), dtype)
 
     def widened(self, images: jax.Array) -> jax.Array:
-        """Returns 16-bit floats as float32. A value that stands for a whole level becomes it."""
+        """Returns 16-bit floats as float32. A value that is a rounded whole level becomes exact."""
         floats = as_floats(images)
         if floats.dtype == images.dtype:
             return floats
@@ -176,7 +176,7 @@ def check_values(images: jax.Array | np.ndarray, value_range: ValueRange) -> Non
 
 
 def nan_if_out_of_range(result: jax.Array, images: jax.Array, value_range: ValueRange) -> jax.Array:
-    """Under jit the values cannot raise an error. NaN makes the mistake show in the loss."""
+    """Makes an image NaN if it is out of range, since under jit that cannot raise an error."""
     if not jnp.issubdtype(images.dtype, jnp.floating):
         return result
     is_wrong = _out_of_range(images, value_range)[..., None, None, None]

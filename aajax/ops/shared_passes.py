@@ -1,6 +1,6 @@
 """What the GPU and TPU backends share: every image goes through the same few passes, under vmap.
 
-A step is one warp, one table lookup, one blend, and a pass for each other operation. At most one of
+A step is one warp, one look-up, one blend, and a pass for each other operation. At most one of
 these changes the image. A pass is built only if one of the policy's operations needs it.
 """
 
@@ -62,7 +62,7 @@ def run_shared_passes(
 
     batch_axes, by_table = images.ndim - 3, _of_kind(params, kinds.Lookup)
     if any(by_table) and images.dtype == jnp.uint8 and kernels.where_drawn is on_all_images:
-        by_table = _of_kind(params, kinds.Lookup | kinds.Curve)  # the look-up runs anyway
+        by_table = _of_kind(params, kinds.Lookup | kinds.Curve)  # every image gets a look-up anyway
     partners = None
     if any(_of_kind(params, kinds.Mix)):
         of_a_batch = partial(_partners, devices=devices)
@@ -94,10 +94,10 @@ def _mapped(function: Callable[..., jax.Array], axes: int) -> Callable[..., jax.
 
 
 def _partners(fractions: jax.Array, images: jax.Array, devices: int) -> jax.Array:
-    """Partners come from the same block of the batch.
+    """Returns each image's partner for SamplePairing, from the same block of the batch.
 
-    Any way of sharding the batch by example keeps a block on one device. The exception is a number
-    of images that divides `devices`, because a block must have at least two.
+    A block is a run of count / gcd(count, devices) images, so any sharding by example keeps it on
+    one device. If that is a single image, a larger block is used, which may span devices.
     """
     count = len(images)
     size = count // math.gcd(count, devices)
@@ -154,7 +154,7 @@ def _cheap_passes(
         for operation, is_drawn in drawn:
             if isinstance(operation, kinds.Blend):
                 start = jnp.where(is_drawn, operation.degenerate(colors), start)
-        result = blend(start, end, step.value)  # of an image with itself, unless one was drawn
+        result = blend(start, end, step.value)  # if no blend was drawn, `start` is `end`
     for operation, is_drawn in drawn:
         match operation:
             case kinds.Cover():

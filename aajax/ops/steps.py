@@ -44,7 +44,7 @@ class Steps(NamedTuple):
 
     @property
     def residues(self) -> jax.Array:
-        """What rounding took from the coefficients. Only a table that interpolates has them."""
+        """The fractions that were rounded off the coefficients. Only interpolation has them."""
         return lax.bitcast_convert_type(self.arguments[..., 13:], jnp.float32)
 
 

@@ -19,7 +19,7 @@ from aajax.ops.steps import ParamTable, Steps, is_among
 from aajax.ops.warps import REACH
 from aajax.policy.operations.kinds import Reflection
 
-# From this many pixels, the warps and the tables run only on the images that drew them.
+# From this many pixels, the warps and the look-ups run only on the images that drew them.
 _LARGE_IMAGE = 128 * 128
 _GROUPS = 8
 

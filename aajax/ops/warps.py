@@ -16,7 +16,8 @@ IDENTITY: Affine = (1, 0, 0, 0, 1, 0)
 REACH = {"nearest": 0.5, "bilinear": 1, "bicubic": 2}
 INTERPOLATIONS = tuple(REACH)
 
-# Returns the pixels at rows and columns of shape (taps, height, width). Outside, any will do.
+# Returns the pixels at rows and columns of shape (taps, height, width). Where those are outside the
+# image, it may return any value.
 Fetch = Callable[[jax.Array, jax.Array], jax.Array]
 
 
@@ -55,7 +56,8 @@ def precise_sources(
 ) -> tuple[list[jax.Array], jax.Array]:
     """Returns each pixel's source in 65536ths, from the first pixel's center, and if it is inside.
 
-    Pillow interpolates in float64, for which 16.16 is too coarse. `residues` are what it lacks.
+    Pillow interpolates in float64, for which 16.16 fixed point is too coarse. `residues` are the
+    fractions that were rounded off the coefficients.
     """
     sources, covered = [], jnp.ones((height, width), bool)
     coarse, fine = _positions(coefficients, height, width), _positions(residues, height, width)

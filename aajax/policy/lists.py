@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from aajax.errors import InputError, short_repr
 from aajax.policy.operations import Operation, custom_by_name, uses_magnitude
 
-_LEVELS = 256  # a level from 0 to 1 becomes a bin from 0 to this, so thresholds stay exact
+_LAST_BIN = 256  # a magnitude from 0 to 1 becomes a bin from 0 to this, so thresholds stay exact
 
 
 class _Reading(NamedTuple):
@@ -19,7 +19,7 @@ class _Reading(NamedTuple):
 
 
 class _Library(NamedTuple):
-    top: int  # its highest magnitude; if that is 1, magnitudes are levels with fractions
+    top: int  # its highest magnitude; if that is 1, magnitudes need not be whole
     names: Mapping[str, _Reading]
     refused: Mapping[str, str]  # the names that aajax cannot represent, with the reasons
 
@@ -28,12 +28,12 @@ def _named(names: str, to_bin: Callable[[float], int] = int) -> dict[str, _Readi
     return {name: _Reading(name, to_bin) for name in names.split()}
 
 
-def _nearest(level: float) -> int:
-    return round(_LEVELS * level)
+def _nearest(m: float) -> int:
+    return round(_LAST_BIN * m)
 
 
-def _above(level: float) -> int:
-    return math.ceil(_LEVELS * level)
+def _above(m: float) -> int:
+    return math.ceil(_LAST_BIN * m)
 
 
 _WARPS = "ShearX ShearY TranslateX TranslateY Rotate"
@@ -50,18 +50,18 @@ _SECOND_NAMES = {
 }
 _FAST = {
     **{name: _Reading(name, _nearest) for name in _COMMON},
-    # These levels go from one end of the range to the other, and the sign is then drawn anyway.
-    **_named(_WARPS, lambda level: _nearest(abs(2 * level - 1))),
+    # For a warp, 0.5 is no change. The sign is drawn at random, so only the distance counts.
+    **_named(_WARPS, lambda m: _nearest(abs(2 * m - 1))),
     **_named("Solarize Cutout", _above),
     # Its scale goes from 0 to 8 bits. Posterize has the upper half, and Posterize2 the lower.
-    "Posterize": _Reading("Posterize", lambda level: _LEVELS // 8 * int(4 + 4 * level)),
-    "Posterize2": _Reading("Posterize", lambda level: _LEVELS // 8 * int(4 * level)),
+    "Posterize": _Reading("Posterize", lambda m: _LAST_BIN // 8 * int(4 + 4 * m)),
+    "Posterize2": _Reading("Posterize", lambda m: _LAST_BIN // 8 * int(4 * m)),
 }
 _FAST_32 = {
-    "TranslateXAbs": _Reading("TranslateX", lambda level: _nearest(level * 10 / 32 / 0.45)),
-    "TranslateYAbs": _Reading("TranslateY", lambda level: _nearest(level * 10 / 32 / 0.45)),
+    "TranslateXAbs": _Reading("TranslateX", lambda m: _nearest(m * 10 / 32 / 0.45)),
+    "TranslateYAbs": _Reading("TranslateY", lambda m: _nearest(m * 10 / 32 / 0.45)),
     "CutoutAbs": _Reading("Cutout", _above),
-    "Cutout": _Reading("Cutout", lambda level: _above(level * 0.2 * 32 / 20)),
+    "Cutout": _Reading("Cutout", lambda m: _above(m * 0.2 * 32 / 20)),
 }
 _IN_PIXELS = (
     "is in pixels, but aajax's lengths grow with the image; to read it as a length in an image of "
@@ -121,7 +121,7 @@ def read_list(
     return {
         "sub_policies": sub_policies,
         "scale": scale,
-        "bins": (_LEVELS if top == 1 else top) + 1,
+        "bins": (_LAST_BIN if top == 1 else top) + 1,
     }
 
 
@@ -138,8 +138,8 @@ def _triples(row: object, index: int) -> list[Any]:
 
 def _evident_scale(entries: Sequence[Any]) -> str:
     magnitudes = [magnitude for _, _, magnitude in entries]
-    is_level = [type(each) in (int, float) and 0 <= each <= 1 for each in magnitudes]
-    if all(is_level) and any(each % 1 for each in magnitudes):
+    is_fraction = [type(each) in (int, float) and 0 <= each <= 1 for each in magnitudes]
+    if all(is_fraction) and any(each % 1 for each in magnitudes):
         return "fast_autoaugment"
     # torchvision has None in place of every magnitude that it does not use.
     if None in magnitudes and all(

@@ -67,7 +67,7 @@ def load_policy(
 
 
 def _may_be_a_path(text: str) -> bool:
-    """A user's file or workdir may well be called "v0" or "original-run", and it wins."""
+    """A file or workdir called "v0" or "original-run" is read instead of timm's policy."""
     if os.sep in text or text.lower().endswith(".json"):
         return True
     return os.path.isfile(text) or os.path.isfile(Path(text, POLICY_FILE))  # noqa: PTH113

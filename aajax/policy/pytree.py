@@ -39,7 +39,7 @@ def _new_view(leaf: Any) -> Any:
     """Lets a step that closes over a policy run both without x64 and with it.
 
     JAX caches its float32 form of a float64 array by the array's identity. With x64 it then passes
-    that form where float64 is expected, and the step fails to lower. A new view is in no cache.
+    that form where float64 is expected, and the step fails to lower. A new view has a new identity.
     """
     return leaf.view() if isinstance(leaf, np.ndarray) else leaf
 

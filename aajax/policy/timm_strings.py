@@ -30,7 +30,7 @@ _ENHANCERS = ("Color", "Contrast", "Brightness", "Sharpness")
 _WARPS = ("Rotate", "ShearX", "ShearY", "TranslateX", "TranslateY")
 _AUGMIX = ("AutoContrast", "Equalize", "Posterize", "Solarize", *_ENHANCERS, *_WARPS)
 _RAND = (*_AUGMIX, "Invert", "SolarizeAdd")
-# What follows "t" in a RandAugment string. These sets always rise with the magnitude.
+# What follows "t" in a RandAugment string. These sets always use the scale "timm_inc".
 _THREE = ("Solarize", "Desaturate", "GaussianBlur")
 _WEIGHTED: dict[str, dict[str, float]] = {
     "weights": dict.fromkeys(_RAND, 0.05)
@@ -95,7 +95,7 @@ def _rand_augment(parts: list[str]) -> Policy:
     weights = _WEIGHTED.get(chosen[0], {}) if chosen else {}
     names = tuple(weights) or (_THREE if chosen else _RAND)
     m, std, top = given.get("m", 10), given.get("mstd", 0), given.get("mmax", 10)
-    # Above 100, timm draws uniformly up to m, and clips that.
+    # With an mstd above 100, timm draws the magnitude uniformly from 0 to m, and then clips it.
     noise = _noise(m, None if std > 100 else std, top, names)
     return _of_single_operations(
         [(name, given.get("p", 0.5), m if std else min(m, top)) for name in names],
@@ -120,7 +120,7 @@ def augmix_policy(
 
 
 def _noise(m: int, std: float | None, top: int, names: tuple[str, ...]) -> Sampling:
-    """A `std` of None is uniform. Magnitudes are clipped at `top`."""
+    """With a `std` of None, magnitudes are uniform from 0 to `m`. They are clipped at `top`."""
     needs_clip = m > top or (bool(std) and top != 10)
     return Sampling(
         magnitude_std=(std or 0) * _STEP,

@@ -170,7 +170,7 @@ class ColorJitter(_Recoloring):
         return Jitter(jnp.where(drawn[:, 8:] < self.probability, amounts, _NO_CHANGE), order)
 
     def _keep_unchosen(self, result: jax.Array, images: jax.Array, drawn: Jitter) -> jax.Array:
-        """Floats would otherwise be rounded and clipped on their way to levels and back."""
+        """Restores the images that drew no change, which the conversion to levels would alter."""
         if self.probability == 1 or images.dtype == jnp.uint8:
             return result
         return jnp.where(per_image((drawn.amounts == _NO_CHANGE).all(axis=1)), images, result)
@@ -184,7 +184,7 @@ class ColorJitter(_Recoloring):
             return jax.lax.scan(lambda x, which: (blend(x, which), None), colors, order.T)[0]
 
         def blend(colors: jax.Array, which: jax.Array) -> jax.Array:
-            """The hue stands for no change."""
+            """Changes one quality of each image. Where `which` is _HUE, it changes nothing."""
             lightness = gray(colors)
             mean = lightness.mean(axis=(1, 2, 3), keepdims=True)
             start = jnp.where(per_image(which == _SATURATION), lightness, 0)

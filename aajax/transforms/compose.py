@@ -28,7 +28,8 @@ def chain(*transforms: Part, **about: Unpack[AboutArguments]) -> Transform:
         *transforms: transforms, or your own functions of a batch and a key. The one at index i
             gets the key `jax.random.fold_in(key, i)`.
         **about: what all of them need to know about the batch, as `aajax.augment` takes it:
-            `value_range`, `bands`, `ignore_label` and `keypoint_pairs`. A transform's own wins.
+            `value_range`, `bands`, `ignore_label` and `keypoint_pairs`. A transform's own
+            arguments take precedence.
 
     Returns:
         The transform.

@@ -18,11 +18,13 @@ from aajax.transforms.color import Normalize
 from aajax.transforms.geometry import PadAndCrop
 from aajax.transforms.transform import About, Entries, per_image
 
-_OFF = T.chain()  # It keeps a stage's place, so that turning one off changes no other's draws.
+# A stage's key depends on its index. This takes the place of one that is turned off, so that the
+# other stages keep their keys.
+_OFF = T.chain()
 
 
 class _PadWithMean(PadAndCrop):
-    """Its fill is from 0 to 1 and is not rounded to 256 levels, too few for dark deep images."""
+    """Takes a fill from 0 to 1, unrounded: 256 levels are too coarse for dark 16-bit images."""
 
     def _color(self, images: jax.Array, pixels: PixelFormat) -> jax.Array:
         return pixels.from_levels(255 * jnp.float32(self.fill), images.dtype)
@@ -112,11 +114,14 @@ class Preprocessing:
         return ", ".join(stage for stage, used in stages.items() if used)
 
     def _normalize(self, bands: int | None = None) -> T.Transform:
-        """`T.normalize` takes a `std` above 1 for a mistake, but a checkpoint may state one."""
+        """Bypasses `T.normalize`, which refuses a `std` above 1. A checkpoint may have one."""
         return Normalize(self.mean, self.std, jnp.dtype(jnp.float32), about=About(bands=bands))
 
     def _mix(self, batch: Entries, key: jax.Array) -> Entries:
-        """Padding counts as one more class. An image that gets any of that is left unmixed."""
+        """Mixes images, but never with the examples that pad the batch, whose label is -1.
+
+        They get a class of their own. An image whose mixed label has any of it is left unmixed.
+        """
         images, weights = batch["image"], label_weights(batch["label"], self.classes)
         alphas = (T.mixup, self.mixup), (T.cutmix, self.cutmix)
         mixers = [make(self.classes + 1, alpha) for make, alpha in alphas if alpha]

@@ -109,5 +109,5 @@ def _add_lines(lines: jax.Array, taps: Taps, dtype: Any) -> jax.Array:
 
 
 def _transposed(matrix: jax.Array) -> jax.Array:
-    """Returns it flat. Alone in this way, a transposition is one of XLA's fast, blocked copies."""
+    """Returns the transpose, flattened. XLA has a fast copy for a transpose that is not fused."""
     return unfused(jnp.ravel, unfused(jnp.transpose, matrix))

@@ -32,7 +32,7 @@ class AboutArguments(TypedDict, total=False):
 
 
 class About(NamedTuple):
-    """The same, hashable. None leaves a setting to the chain around the transform."""
+    """`AboutArguments` in a hashable form. A field of None takes the enclosing chain's value."""
 
     value_range: ValueRange | None = None
     bands: int | None = None
@@ -72,7 +72,7 @@ class Transform:
     is `draw` followed by `apply`.
 
     Attributes:
-        about: what it was told about the batch.
+        about: the `value_range`, `bands`, `ignore_label` and `keypoint_pairs` that it was given.
 
     Example:
         >>> import jax, numpy as np
@@ -147,7 +147,7 @@ class Transform:
         raise NotImplementedError
 
     def _check(self, entries: Entries) -> None:
-        """Refuses entries that it cannot take. Outside jit, their values can be seen here."""
+        """Refuses entries that it cannot take. Outside jit, it can also check their values."""
 
     def _checked(self, batch: Any) -> Any:
         if not (entries := annotations_of(batch)):
@@ -157,7 +157,7 @@ class Transform:
         return with_entries(batch, annotations.checked(entries, images.shape))
 
     def _checked_draws(self, drawn: Any, shape: Shape) -> Any:
-        """Returns them with the dtypes of `draw`."""
+        """Checks the shapes of a user's own draws, and gives them the dtypes of `draw`."""
         expected = jax.eval_shape(lambda: self.draw(jax.random.key(0), shape))
         error = InputError(f"{self.name} needs parameters like {expected}, as `draw` returns")
         try:
@@ -208,7 +208,7 @@ def on_batch(function: Callable[..., jax.Array], images: jax.Array, *drawn: Any)
 
 
 def on_mask(function: Callable[..., jax.Array], entries: Entries, *drawn: Any) -> Entries:
-    """The same for the mask, if there is one. The function sees it as images with one channel."""
+    """`on_batch` for the mask, if there is one. The function sees images with one channel."""
     if (mask := entries.get("mask")) is None:
         return {}
     if mask.ndim == entries["image"].ndim:

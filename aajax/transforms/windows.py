@@ -71,7 +71,7 @@ def random_window(
 ) -> tuple[Window, jax.Array]:
     """Draws a share of the area and a width over height, up to ten times, until the window fits.
 
-    Its sides must be within `limit`. Also returns a spare uniform fraction for each example.
+    Its sides must be within `limit`. Also returns one unused uniform number for each example.
     """
     drawn = fractions(key, 2 * _TRIES + 3, count)
     pixels = size[0] * size[1] * (area[0] + (area[1] - area[0]) * drawn[:_TRIES])

@@ -49,7 +49,7 @@ class ModelCard:
 
     @property
     def size_step(self) -> int:
-        """A ViT's image size must be a multiple of this. A ResNet's had better be."""
+        """A ViT's image size must be a multiple of this. For a ResNet it is only advisable."""
         return self.layout.spec.size_step
 
     @property

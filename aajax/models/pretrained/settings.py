@@ -8,7 +8,7 @@ from aajax.errors import InputError, first_line
 
 Settings = dict[str, Any]
 
-# The bounds are far above any published model. They keep a damaged config from taking long.
+# The bounds are far above any published model. They stop a damaged config from using much time.
 Width = Annotated[int, msgspec.Meta(ge=1, le=65_536)]
 Depth = Annotated[int, msgspec.Meta(ge=1, le=128)]
 Pixels = Annotated[int, msgspec.Meta(ge=1, le=4_096)]

@@ -11,9 +11,10 @@ TOLERANCE = 1e-3
 
 
 def holds_whole_levels(levels: jax.Array) -> jax.Array:
-    """Whether this is really an 8-bit image.
+    """Whether this is an 8-bit image that is stored as floats or in 16 bits.
 
-    Where Pillow's rounding adds up to more than a level, such an image is rounded in the same way.
+    For such an image, the operations round as Pillow does wherever they would otherwise differ
+    from it by more than a level.
     """
     return jnp.all(jnp.abs(levels - jnp.round(levels)) < TOLERANCE) & jnp.any(levels > 0.5)
 

@@ -120,7 +120,7 @@ class Recolor(_Entry):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curve(Recolor):
-    """Maps each byte by itself: `curve(pixels, value)` takes any array with channels last."""
+    """A function of each byte. `curve(pixels, value)` takes any array with channels last."""
 
     curve: ImageFunction
 

@@ -60,7 +60,7 @@ def _posterize(pixels: jax.Array, bits: jax.Array) -> jax.Array:
 
 
 def _posterize_levels(levels: jax.Array, bits: jax.Array, _: Indexing) -> jax.Array:
-    """At 8 bits, which is no change to an 8-bit image, a deeper one keeps all its bits too."""
+    """Keeping 8 bits changes no 8-bit image, so it leaves a deeper image unchanged too."""
     kept = _posterize(jnp.round(levels).astype(jnp.uint8), bits)
     return jnp.where(bits < 8, kept.astype(levels.dtype), levels)
 
