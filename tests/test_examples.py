@@ -3,9 +3,11 @@
 import random
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -17,6 +19,7 @@ from aajax.cli.main import main
 from aajax.search.rewards import REWARDS
 from aajax.search.scoring import Score
 from tests.cli.commands import ROOT, lines
+from tests.compiling import quickly
 from tests.isolation import isolated
 from tests.lowerings import ALLOWED_CUSTOM_CALLS, custom_calls
 from tests.models.references import import_reference
@@ -120,21 +123,69 @@ def test_the_search_writes_a_policy(tmp_path, monkeypatch):
     )
 
 
-def test_the_page_on_applying_a_policy(tmp_path, monkeypatch):
+@pytest.fixture
+def run_page(tmp_path, monkeypatch):
+    """Runs a page's Python and its `aajax` commands in order, and returns the Python's names."""
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/augment.md").read_text(), re.DOTALL)
-    exec("\n".join(blocks), names := {})
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def run(page):
+        names = {}
+        for language, code in code_blocks(page):
+            if language == "python":
+                exec(code, names)
+            elif language == "json":
+                Path("page.json").write_text(code)
+                aajax.load_policy("page.json", scale="authors")
+            else:
+                for line in code.splitlines():
+                    command, *arguments = shlex.split(line, comments=True)
+                    assert (command, main(arguments)) == ("aajax", 0)
+        return names
+
+    with quickly():
+        yield run
+
+
+def code_blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_page_on_applying_a_policy(run_page):
+    for name in ("cat.jpg", "dog.jpg"):
+        Image.new("RGB", (32, 32)).save(name)
+    names = run_page("augment.md")
     assert names["moved"]["boxes"].shape == (8, 5, 4)
     assert aajax.load_policy("gamma.json", custom=[names["GAMMA"]]) == names["policy"]
 
 
 @pytest.mark.integration
-def test_the_page_on_transforms():
-    page = (ROOT / "docs/transforms.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+def test_the_page_on_transforms(run_page):
+    names = run_page("transforms.md")
     assert names["mixed"]["image"].shape == (8, 32, 32, 3)
     assert names["mixed"]["label"].shape == (8, 10)
     assert_same(names["sharded"], names["moved"])
+
+
+@pytest.mark.integration
+def test_the_page_on_other_libraries(run_page, monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it asks PyPI for updates
+    pytest.importorskip("albumentations")
+    names = run_page("pytorch.md")
+    assert sys.modules.pop("my_policy").SUB_POLICIES[:2] == names["SUB_POLICIES"]
+    assert names["pixels"].shape == (240, 320, 3)
+
+
+@pytest.mark.parametrize("page", ["magnitudes.md", "reference/batches.md", "reference/policies.md"])
+def test_a_reference_page(run_page, page):
+    run_page(page)
+
+
+def test_the_page_on_performance():
+    code = "\n".join(code for kind, code in code_blocks("performance.md") if kind == "python")
+    with quickly():
+        exec(code, names := {})
+    assert names["result"].sharding.num_devices == 4
 
 
 def test_the_rewards_on_the_architecture_page(stripes_file, tmp_path, monkeypatch, no_report):

@@ -17,7 +17,7 @@ def shapes(model, height, width=None):
     )
 
 
-# docs/models.md says where each count comes from.
+# docs/reference/models.md says where each count comes from.
 @pytest.mark.parametrize(
     ("name", "classes", "side", "count"),
     [
