@@ -46,7 +46,7 @@ class Cluster:
         return jnp.float32 if is_slow else jnp.bfloat16
 
     def at_most(self, count: int) -> Self:
-        """Keeps the first `count` devices. With several hosts, it keeps all: each must take part."""
+        """Keeps the first `count` devices, except on several hosts, which must all take part."""
         return self if self.hosts > 1 else type(self)(self.devices[:count])
 
     def describe(self) -> str:
@@ -57,7 +57,7 @@ class Cluster:
 def use_every_core() -> None:
     """Gives a CPU one JAX device a core, unless the user chose a number or JAX has started.
 
-    A small network trains almost as fast on one core as on two, so each core gets its own.
+    A small network trains almost as fast on one core as on two, so one device would waste cores.
     """
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 1:
