@@ -6,6 +6,7 @@ best policies. The figure is their noiseless reward, in points above that of a r
 """
 
 import argparse
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -17,16 +18,16 @@ from sklearn.model_selection import cross_val_predict
 
 from aajax.policy.operations import uses_magnitude
 from aajax.search.config import preset_config
-from aajax.search.ppo import PPO, PPOConfig
-from aajax.search.selection import JOINED, effects_of
+from aajax.search.methods.ppo.learning import PPO, QUICK_PPO, PPOConfig
+from aajax.search.methods.ppo.selection import JOINED
+from aajax.search.methods.ppo.strategies import RandomSearch
+from aajax.search.runner import Strategy
 from aajax.search.space import SearchSpace, Table
-from aajax.search.strategies import RandomSearch, Strategy
 from aajax.search.trials import Trial, best_first, derive_seed
 from aajax.search.workdir import SearchWorkdir
 
 PAPER, QUICK = preset_config("paper", ""), preset_config("quick", "")
 QUICK_SAMPLES = 560  # the fine-tunes that two cores manage in ten minutes
-REHEARSALS = 4
 
 
 class Surrogate:
@@ -51,26 +52,6 @@ class Surrogate:
                 nearness = 1 - abs(magnitude * uses_magnitude(name) / 4.5 - np.arange(3))
                 own[self._space.operations.index(name)] += p * np.maximum(nearness, 0)
         return features.reshape(len(tables), -1)
-
-
-class PPOWithCritic(PPO):
-    """After each update it takes more, on rewards from a ridge regression of all trials."""
-
-    trials: tuple[Trial, ...] = ()
-
-    def tell(self, tables: Sequence[Table], rewards: Sequence[float]) -> None:
-        super().tell(tables, rewards)
-        each = zip(tables, rewards, strict=True)
-        self.trials += tuple(Trial(0, 0, "search", 0, 0, table, "ok", r) for table, r in each)
-        effects = effects_of(self.trials)
-
-        def criticize(table: Table) -> float:
-            return sum(p * effects[op][m] for row in table for op, p, m in row if op in effects)
-
-        for number in range(REHEARSALS):
-            seeds = (derive_seed(len(self.trials), str(number), n) for n in range(len(tables)))
-            imagined = list(map(self.ask, seeds))
-            super().tell(imagined, list(map(criticize, imagined)))
 
 
 def gain_of(strategy: Strategy, surrogate: Surrogate, samples: int, size: int, seed: int) -> float:
@@ -98,15 +79,12 @@ def main() -> None:
     strategies: dict[str, Callable[[PPOConfig, int], Strategy]] = {
         "random": lambda *_: RandomSearch(space),
         "PPO": partial(PPO, space),
-        "PPO with a critic": partial(PPOWithCritic, space),
     }
-    for name, preset, samples in [
-        *((name, PAPER, PAPER.samples) for name in ("random", "PPO")),
-        *((name, QUICK, QUICK_SAMPLES) for name in strategies),
-    ]:
+    lengths = (PAPER, PPOConfig(), PAPER.samples), (QUICK, QUICK_PPO, QUICK_SAMPLES)
+    for (preset, controller, samples), name in itertools.product(lengths, strategies):
         gains = []
         for seed in range(flags.seeds):
-            own = strategies[name](preset.controller, seed)
+            own = strategies[name](controller, seed)
             gains.append(gain_of(own, surrogate, samples, preset.samples_per_update, seed))
         each = ", ".join(f"{gain:.2f}" for gain in gains)
         print(f"{name}, {samples:,} samples: {np.mean(gains):.2f} ({each})", flush=True)

@@ -8,7 +8,6 @@ The reward sees only validation images, and the fine-tunes are scored on the tes
 """
 
 import argparse
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,14 +21,17 @@ from aajax.distributed.hardware import find_cluster
 from aajax.policy.table import Policy
 from aajax.runs.progress import PrintedProgress
 from aajax.search import SearchResult, search
-from aajax.search.evaluator import PolicyEvaluator
-from aajax.search.plan import SearchPlan
-from aajax.search.rewards import FeatureReward
-from aajax.search.rounds import no_policy
+from aajax.search.budget import stopwatch
+from aajax.search.children.rounds import no_policy
+from aajax.search.children.training import Children
+from aajax.search.config import with_epochs
+from aajax.search.methods.features.method import FeaturesMethod
+from aajax.search.methods.method import Context
+from aajax.search.options import SearchOptions
+from aajax.search.run import open_search
 from aajax.search.space import SearchSpace
-from aajax.search.task import Task
 from aajax.search.trials import TrialLog
-from aajax.search.workdir import SearchWorkdir
+from aajax.search.verdict.evaluator import Evaluator
 
 POLICIES = 16
 SIDE = 160  # of the images that are rotated or tinted
@@ -61,39 +63,42 @@ def shifted(source: str, kind: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     return splits
 
 
-def searched(data: Any, flags: argparse.Namespace) -> tuple[SearchResult, SearchPlan]:
-    """A search's result, and its children, shortened to `flags.epochs`."""
-    options = {"weights": flags.weights, "budget": flags.budget, "workdir": flags.workdir}
-    result = search(data, verdict_seeds=0, **options)
-    config = SearchWorkdir(result.workdir).read().settings
-    config = replace(config, child=replace(config.child, epochs=flags.epochs))
-    task = Task.of(load_dataset(data), {"weights": flags.weights}, PrintedProgress())
-    return result, SearchPlan(config, task.data(config), find_cluster({}), weights=task.weights)
+def searched(data: Any, flags: argparse.Namespace) -> tuple[SearchResult, FeaturesMethod]:
+    """A search's result, and its method, whose children are shortened to `flags.epochs`."""
+    options = SearchOptions(
+        data, weights=flags.weights, budget=flags.budget, workdir=flags.workdir, verdict_seeds=0
+    )
+    result, progress = search(data, **options.given()), PrintedProgress()
+    run = open_search(options, find_cluster(), progress)
+    children = Children(with_epochs(run.record.config, flags.epochs), run.setup)
+    context = Context(options, run.record.chosen, run.workdir, None, stopwatch(), progress)
+    return result, FeaturesMethod(children, run.record.state, context)
 
 
-def fine_tune(plan: SearchPlan, policies: dict[str, Policy], seeds: int) -> dict[str, list[float]]:
+def fine_tune(
+    children: Children, policies: dict[str, Policy], seeds: int
+) -> dict[str, list[float]]:
     arms = {name: [policy] * seeds for name, policy in policies.items()}
-    accuracies, table = PolicyEvaluator(plan, TrialLog(), PrintedProgress()).test(arms, "tuning")
+    accuracies, table = Evaluator(children, TrialLog(), PrintedProgress()).test(arms, "tuning")
     print(table)
     return accuracies
 
 
 def correlation(flags: argparse.Namespace) -> None:
-    result, plan = searched(flags.dataset, flags)
-    policies = varied_policies(plan.config.operations, plan.config.scale)
-    reward = FeatureReward(plan.config)
-    reward.prepare(plan, SearchWorkdir(result.workdir), PrintedProgress())
-    rewards = reward.score(policies, [], lambda share: None)
+    _, method = searched(flags.dataset, flags)
+    policies = varied_policies(method.config.operations, method.config.scale)
+    rewards = method.prepare().score(policies, [], lambda share: None)
     names = [f"{' '.join(p.operations)}: {r:.3f}" for p, r in zip(policies, rewards, strict=True)]
-    accuracies = fine_tune(plan, dict(zip(names, policies, strict=True)), flags.seeds)
+    accuracies = fine_tune(method.children, dict(zip(names, policies, strict=True)), flags.seeds)
     means = np.mean(list(accuracies.values()), axis=1)
     print(f"Spearman's correlation is {spearmanr(rewards, means).statistic:.2f}")
 
 
 def shift(flags: argparse.Namespace) -> None:
-    result, plan = searched(shifted(flags.dataset, flags.check), flags)
+    result, method = searched(shifted(flags.dataset, flags.check), flags)
     print(found := result.policy)
-    fine_tune(plan, {"crop and flip": no_policy(plan.config), "found": found}, flags.seeds)
+    policies = {"crop and flip": no_policy(method.config), "found": found}
+    fine_tune(method.children, policies, flags.seeds)
 
 
 def main() -> None:

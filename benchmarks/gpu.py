@@ -37,10 +37,11 @@ from aajax.distributed.devices import Cluster
 from aajax.interop import PillowTransform
 from aajax.policy.operations import REGISTRY
 from aajax.policy.operations.kinds import Mix, Warp
+from aajax.search.children.rounds import no_policy
+from aajax.search.children.setup import Setup
+from aajax.search.children.training import Children
 from aajax.search.config import SearchConfig, preset_config
-from aajax.search.plan import SearchPlan
-from aajax.search.ppo import PPO
-from aajax.search.rounds import no_policy, pad_policy
+from aajax.search.methods.ppo.learning import PPO, QUICK_PPO
 from aajax.search.space import SearchSpace
 from aajax.train.optimizer import OptimizerConfig
 from aajax.train.plan import TrainPlan
@@ -185,14 +186,14 @@ def _training(case: Case, images: np.ndarray, policy: aajax.Policy | None) -> co
 def repeatability(data: SearchData, sizes: Sizes) -> Lines:
     """Whether one seed gives the same weights twice, as resuming exactly would need."""
     for preset in sizes.presets:
-        plan = _plan(_config(preset, min(sizes.epochs, 5)), data)
-        fit = partial(plan.children.fit, [plan.sample_policy], [0], lambda _: None)
-        yield f"{plan.config.describe_child()}: {_agreement(fit().variables, fit().variables)}"
+        children = _children(_config(preset, min(sizes.epochs, 5)), data)
+        fit = partial(children.fit, [children.sample_policy], [0], lambda _: None)
+        yield f"{children.config.describe_child()}: {_agreement(fit().weights(), fit().weights())}"
     yield f"the controller: {_agreement(_trained_controller(), _trained_controller())}"
 
 
 def _trained_controller() -> Any:
-    ppo = PPO(SearchSpace(), preset_config("quick", "cifar10").controller, seed=0)
+    ppo = PPO(SearchSpace(), QUICK_PPO, seed=0)
     for update in range(10):
         ppo.tell([ppo.ask(8 * update + index) for index in range(8)], np.linspace(0, 1, 8).tolist())
     return ppo.params
@@ -210,15 +211,17 @@ def packing(data: SearchData, sizes: Sizes) -> Lines:
     for preset in sizes.presets:
         config, hourly = _config(preset, sizes.epochs), {}
         for children in sizes.children:
-            hourly[children] = 3600 * children / _plan(config, data, children).seconds_for(rounds=1)
+            hourly[children] = (
+                3600 * children / _children(config, data, children).seconds_for(rounds=1)
+            )
             yield f"{config.child_arch}, {children} to a device: {hourly[children]:,.0f} an hour"
         yield f"The best for {config.describe_child()} is {max(hourly, key=hourly.__getitem__)}"
 
 
 def child_step(data: SearchData, sizes: Sizes) -> Lines:
     for preset in sizes.presets:
-        plan = _plan(_config(preset, sizes.epochs), data)
-        yield f"{plan.config.child_arch}: {1e3 * plan.timing.step:.3f} ms a step"
+        children = _children(_config(preset, sizes.epochs), data)
+        yield f"{children.config.child_arch}: {1e3 * children.timing.step:.3f} ms a step"
 
 
 def command_buffers(data: SearchData, sizes: Sizes) -> Lines:
@@ -237,12 +240,12 @@ def gain(data: SearchData, sizes: Sizes) -> Lines:
     """One model with the paper's policy and one without, both with flips, crops and Cutout."""
     config = replace(preset_config("paper", "cifar10"), child=OptimizerConfig(1, 128, 0.1, 5e-4))
     config = replace(config, child_arch=_config(sizes.presets[-1], 1).child_arch)
-    affordable = max(int(MODEL_SECONDS / _plan(config, data).seconds_for(rounds=1)), 1)
+    affordable = max(int(MODEL_SECONDS / _children(config, data).seconds_for(rounds=1)), 1)
     config = replace(config, child=replace(config.child, epochs=min(sizes.epochs, affordable)))
-    children = _plan(config, data).children
+    children = _children(config, data)
     policies = {"no policy": no_policy(config), "cifar10": aajax.load_policy("cifar10")}
     for name, policy in policies.items():
-        (score,) = children.train([pad_policy(policy, config)], [0], "test")
+        (score,) = children.fit([policy], [0], lambda _: None).scores("test")
         accuracy = score.accuracy if score else 0
         yield f"{config.describe_child()}, {name}: {accuracy:.1%} of the test images"
 
@@ -253,8 +256,8 @@ def _config(preset: str, most_epochs: int) -> SearchConfig:
     return replace(config, child=replace(config.child, epochs=epochs))
 
 
-def _plan(config: SearchConfig, data: SearchData, children: int = 1) -> SearchPlan:
-    return SearchPlan(config, data, Cluster.found().at_most(1), children)
+def _children(config: SearchConfig, data: SearchData, children: int = 1) -> Children:
+    return Children(config, Setup(data, Cluster.found().at_most(1), children))
 
 
 def _transforms() -> dict[str, Any]:

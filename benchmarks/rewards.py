@@ -16,20 +16,20 @@ from aajax.data.load import load_dataset
 from aajax.distributed.devices import Cluster, use_every_core
 from aajax.policy.table import Policy
 from aajax.runs.progress import Progress
-from aajax.search.children import Children
+from aajax.search.children.setup import Setup
+from aajax.search.children.training import Children
 from aajax.search.config import preset_config
-from aajax.search.plan import SearchPlan
-from aajax.search.rewards.fine_tune import FineTuneReward, train_shared_weights
-from aajax.search.rounds import pad_policy, split_into_rounds
+from aajax.search.methods.ppo.fine_tune import FineTuneConfig, train_shared_weights
 from aajax.search.space import SearchSpace
 
 
 def scored(children: Children, policies: list[Policy]) -> tuple[np.ndarray, float]:
     """Each policy's accuracy and likelihood, and the seconds that one took."""
-    children.measure_timing(policies[0])  # compiles
+    children.seconds_for(rounds=1)  # compiles
     start, scores = time.perf_counter(), []
-    for indices in split_into_rounds(policies, children.slots):
-        finished = children.train([policies[index] for index in indices], [0], "validation")
+    for indices in children.rounds(policies):
+        trained = children.fit([policies[index] for index in indices], [0], lambda _: None)
+        finished = trained.scores("validation")
         scores += [(each.accuracy, each.likelihood) if each else (0, 0) for each in finished]
     return np.array(scores), (time.perf_counter() - start) / len(policies)
 
@@ -42,16 +42,17 @@ def main() -> None:
     use_every_core()
     dataset = load_dataset(flags.dataset)
     config = preset_config("quick", dataset.name)
-    plan = SearchPlan(config, search_data(dataset, config.train_size, None), Cluster.found())
-    space, full = SearchSpace(config.operations), plan.children
+    full = Children(config, Setup(search_data(dataset, config.train_size, None), Cluster.found()))
+    space = SearchSpace(config.operations)
     # The preset's fine-tune was chosen on policies with seeds below 1,000.
-    policies = [pad_policy(space.random(1000 + n), config) for n in range(flags.policies)]
+    policies = [config.policy(space.random(1000 + n)) for n in range(flags.policies)]
+
     truth, seconds = scored(full, policies)
     print(f"full child, {config.child.epochs} epochs: {seconds:.2f} s a policy")
-    weights, chosen = train_shared_weights(plan, Progress())[1], config.fine_tune
+    weights, chosen = train_shared_weights(full, Progress())[1], FineTuneConfig()
     for kind in (chosen, replace(chosen, share=chosen.share / 2)):
-        child = FineTuneReward(replace(config, fine_tune=kind)).child
-        scores, seconds = scored(full.warm_start(plan.steps_for(child), weights), policies)
+        short = replace(config, child=(child := kind.of(config.child)))
+        scores, seconds = scored(replace(full, config=short, start=weights), policies)
         accuracy, likelihood = (spearmanr(each, truth[:, 0]).statistic for each in scores.T)
         print(
             f"fine-tune, {child.epochs} epochs: {seconds:.2f} s a policy, "

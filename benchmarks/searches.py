@@ -19,18 +19,20 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from aajax import Policy, load_policy
-from aajax.data.load import load_dataset
+from aajax.data.options import TableOptions
 from aajax.distributed.devices import Cluster, use_every_core
 from aajax.report.intervals import Scores, gain_interval
 from aajax.runs.progress import as_progress
+from aajax.runs.reading import DataReader
 from aajax.search import search
-from aajax.search.bayesian.strategy import BayesianSearch
-from aajax.search.children import SplitName
-from aajax.search.controls import control
-from aajax.search.evaluator import PolicyEvaluator
-from aajax.search.plan import SearchPlan
+from aajax.search.children.setup import SplitName
+from aajax.search.children.training import Children
+from aajax.search.methods.bayesian.strategy import BayesianSearch
+from aajax.search.options import ChildOptions
 from aajax.search.task import Task
 from aajax.search.trials import TrialLog
+from aajax.search.verdict.controls import control
+from aajax.search.verdict.evaluator import Evaluator
 from aajax.search.workdir import SearchWorkdir
 
 FLIPS = {"x": "FlipX", "y": "FlipY", "t": "Transpose"}
@@ -50,13 +52,12 @@ class Judge:
     """Children that no search has seen, with no flip or crop unless a control asks for it."""
 
     def __init__(self, data: str, folder: Path, arch: str, seeds: int) -> None:
-        task, cluster = Task(load_dataset(data)), Cluster.found()
-        config = replace(task.defaults("quick", {}, cluster), flip=False, balance=False)
-        config = replace(config, child_arch=arch)
-        self.plans = {
-            pad: SearchPlan(replace(config, pad=pad), task.data(config), cluster) for pad in (0, 4)
-        }
-        self.images = len(task.data(config).test.labels)
+        options = ChildOptions()
+        task = Task(options, DataReader(data, options, TableOptions()), None, Cluster.found())
+        config = replace(task.defaults("quick", 0), flip=False, balance=False, child_arch=arch)
+        setup = task.setup(task.data(config))
+        self.children = {pad: Children(replace(config, pad=pad), setup) for pad in (0, 4)}
+        self.images = len(setup.data.test.labels)
         self._log, self._seeds = TrialLog(folder / f"judged_by_{arch}.jsonl"), seeds
 
     def policy(self, policy: Policy) -> Scores:
@@ -65,7 +66,7 @@ class Judge:
     def controls(self, names: list[str], split: SplitName = "test") -> dict[str, Scores]:
         scores: dict[str, Scores] = {}
         seeds = self._seeds if split == "test" else 1
-        for pad in self.plans:
+        for pad in self.children:
             own = [name for name in names if ("s" in name.partition("+")[2]) == bool(pad)]
             arms = {name: [self._control(name, seed) for seed in range(seeds)] for name in own}
             scores |= self._scores(arms, pad, split)
@@ -73,7 +74,7 @@ class Judge:
 
     def _control(self, name: str, repeat: int) -> Policy:
         kind, _, moves = name.partition("+")
-        base = control(kind, self.plans[0].config, repeat=repeat)
+        base = control(kind, self.children[0].config, repeat=repeat)
         flips = [(FLIPS[move], 0.5, 0) for move in moves if move != "s"]
         rows = [[*flips, *row] for row in base.sub_policies]
         return Policy.from_sub_policies(rows, base.scale, bins=base.bins)
@@ -81,7 +82,7 @@ class Judge:
     def _scores(
         self, arms: dict[str, list[Policy]], pad: int, split: SplitName
     ) -> dict[str, Scores]:
-        evaluator = PolicyEvaluator(self.plans[pad], self._log, as_progress(True))
+        evaluator = Evaluator(self.children[pad], self._log, as_progress(True))
         return {
             name: Scores([t.reward for t in trials], [t.without or () for t in trials])
             for name, trials in evaluator.evaluate(arms, split, "judging").items()
@@ -105,10 +106,11 @@ def rank_correlations(workdir: SearchWorkdir) -> tuple[float, float]:
     """
     run = workdir.read()
     trials, expected = workdir.trial_log(run.settings).trials, []
-    assert run.affinity
     for left_out in trials:
-        others, strategy = [t for t in trials if t is not left_out], BayesianSearch(run.settings)
-        strategy.begin(run.affinity)
+        others, strategy = (
+            [t for t in trials if t is not left_out],
+            BayesianSearch(run.settings, run.state),
+        )
         strategy.tell([t.sub_policies for t in others], [t.reward for t in others])
         expected.append(strategy.predict(left_out.sub_policies))
     pairs = np.array(sorted(zip(expected, (t.reward for t in trials), strict=True)))
@@ -135,7 +137,7 @@ def rows_of(source: str, flags: argparse.Namespace) -> list[tuple[str, ...]]:
 
     rows = []
     for (budget, seed), (workdir, took) in zip(each, searches, strict=True):
-        search_cells = name, budget, str(seed), took, str(workdir.read().settings.samples)
+        search_cells = name, budget, str(seed), took, str(workdir.read().config.samples)
         ranks = "{:.2f}, {:.2f}".format(*rank_correlations(workdir))
         rows.append((*search_cells, *comparison(load_policy(workdir.path)), ranks))
     return rows + [(name, p, "", "", "", *comparison(load_policy(p)), "") for p in flags.also]

@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def _share_compilations(tmp_path_factory):
     """Many tests, and the commands that they start, build the same programs."""
-    from aajax.search import plan as search_plan
+    from aajax.search.children import training
     from aajax.train import plan as train_plan
     from aajax.train.step import TrainStep
 
@@ -47,7 +47,7 @@ def _share_compilations(tmp_path_factory):
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
         patch.setenv("JAX_PLATFORMS", "cpu")
         # These are pure functions of their arguments. Equal ones then need no second trace.
-        patch.setattr(search_plan, "ChildSteps", cache(search_plan.ChildSteps))
+        patch.setattr(training, "ChildSteps", cache(training.ChildSteps))
         patch.setattr(train_plan, "DataParallelStep", cache(train_plan.DataParallelStep))
         patch.setattr(TrainStep, "state_shapes", cache(TrainStep.state_shapes))
         yield

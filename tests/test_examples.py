@@ -16,13 +16,13 @@ from PIL import Image
 
 import aajax
 from aajax.cli.main import main
-from aajax.search.rewards import REWARDS
-from aajax.search.scoring import Score
-from tests.cli.commands import ROOT, lines
+from aajax.search.methods import METHODS
+from tests.cli.commands import ROOT
 from tests.compiling import quickly
 from tests.isolation import isolated
 from tests.lowerings import ALLOWED_CUSTOM_CALLS, custom_calls
 from tests.models.references import import_reference
+from tests.search.pretend import World
 from tests.transforms.samples import KEY, assert_same, assert_same_distribution
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
@@ -188,21 +188,16 @@ def test_the_page_on_performance():
     assert names["result"].sharding.num_devices == 4
 
 
-def test_the_rewards_on_the_architecture_page(stripes_file, tmp_path, monkeypatch, no_report):
+def test_the_method_on_the_architecture_page(stripes_file, tmp_path, monkeypatch):
     page = (ROOT / "docs/architecture.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
-    monkeypatch.setitem(REWARDS, "mild", names["MildReward"])
-    flags = ["--reward=mild", "--operations=Invert", "--strategy=random", "--verdict-seeds=0"]
-    command = [
-        "search",
-        f"--dataset={stripes_file}",
-        f"--workdir={tmp_path}",
-        "--samples=8",
-        *flags,
-    ]
-    assert main(command) == 0
-    for trial in lines(tmp_path / "trials.jsonl"):
-        # An image is unchanged if both inversions fire, or neither.
-        chances = [p * q + (1 - p) * (1 - q) for (_, p, _), (_, q, _) in trial["sub_policies"]]
-        assert trial["reward"] == pytest.approx(sum(chances) / 5, abs=0.2)
-    assert names["LikelihoodReward"].value(None, Score(0.9, 0.8, 0.5)) == 0.8
+    blocks = re.findall(r"```python\n(# aajax/search.*?)```", page, re.DOTALL)
+    exec("\n".join(blocks), names := {"__name__": __name__})
+    monkeypatch.setitem(METHODS, "greedy", names["GreedyMethod"])
+    monkeypatch.setattr("aajax.search.options.STRATEGIES", ["greedy"])
+    world = World(tmp_path, lambda policy: 0.5 + 0.4 * ("Invert" in policy.operations))
+    options = {"strategy": "greedy", "operations": ["Rotate", "Invert"], "workdir": tmp_path}
+    for samples in (4, 8):
+        result = world.search(stripes_file, samples=samples, verdict_seeds=1, **options)
+        assert (len(result.trials), result.policy.operations) == (samples, ("Invert",))
+    assert sum(child.split == "validation" for child in world.trained) == 4
+    assert main(["report", str(tmp_path)]) == 0

@@ -16,8 +16,8 @@ from aajax.cli.main import COMMANDS as CLI
 from aajax.cli.main import main
 from aajax.data.load import load_dataset
 from aajax.search import config as search_config
-from aajax.search.analyses import ablate
-from aajax.search.child_steps import ChildSteps
+from aajax.search.children.steps import ChildSteps
+from aajax.search.verdict.analyses import ablate
 from aajax.train import load_model, recipes
 from aajax.transforms.preprocessing import Preprocessing
 from tests.cli.commands import contents, lines, refusal
@@ -99,10 +99,10 @@ def test_new_fields_and_retuned_defaults_orphan_no_run(name, monkeypatch):
         settings = config["settings"]
         del settings["cutout"], settings.get("child", settings.get("optimisation"))["clip_norm"]
 
-    quick, small = search_config._QUICK, recipes._OWN_SMALL
+    quick, small = search_config.QUICK, recipes._OWN_SMALL
     child = replace(quick.child, learning_rate=0.3)
-    retuned = replace(quick, child=child, strategy="random", pad=2, train_size=50, composed=False)
-    monkeypatch.setattr(search_config, "_QUICK", retuned)
+    retuned = replace(quick, child=child, pad=2, train_size=50, padded_size=100)
+    monkeypatch.setattr(search_config, "QUICK", retuned)
     monkeypatch.setattr(recipes, "_OWN_SMALL", replace(small, learning_rate=0.3, weight_decay=0.0))
     edit_config(WORKDIRS[name], forget_fields)
     logs = {path: path.read_bytes() for path in WORKDIRS[name].glob("*.jsonl")}
@@ -150,7 +150,9 @@ def _flips_of_the_release(monkeypatch):
         return for_training(replace(self, flip=False), flipped, policy, key)
 
     monkeypatch.setattr(Preprocessing, "for_training", as_released)
-    monkeypatch.setattr("aajax.search.plan.ChildSteps", ChildSteps)  # not the tests' shared cache
+    monkeypatch.setattr(
+        "aajax.search.children.training.ChildSteps", ChildSteps
+    )  # not the tests' shared cache
 
 
 @with_children

@@ -40,10 +40,10 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "search": Command(
-        "find an augmentation policy for a dataset",
+        "find a policy for a dataset, for a pretrained model or from scratch, and test it",
         "aajax.cli.search:add_search_flags",
-        "aajax.cli.search:run_search",
-        partial(resolve_name, "aajax.search.run:TO_SAVE_MEMORY"),
+        "aajax.search:search",
+        partial(resolve_name, "aajax.search.loop:TO_SAVE_MEMORY"),
         logs_progress=True,
     ),
     "report": Command(
@@ -68,7 +68,7 @@ COMMANDS = {
         "aajax.cli.policy:run_export",
     ),
     "compare": Command(
-        "measure whether any policies help",
+        "test policies against no policy, TrivialAugment and other usual choices",
         "aajax.cli.search:add_compare_flags",
         "aajax.search:compare",
         _SMALLER_CHILDREN,
@@ -77,26 +77,26 @@ COMMANDS = {
     "ablate": Command(
         "plot accuracy against the number of sub-policies, as in the paper's Figure 3",
         "aajax.cli.search:add_ablate_flags",
-        "aajax.search.analyses:ablate",
+        "aajax.search.verdict.analyses:ablate",
         _SAME_DEVICES,
         logs_progress=True,
     ),
     "transfer": Command(
         "plot what each policy gains on each of several datasets",
         "aajax.cli.search:add_transfer_flags",
-        "aajax.search.analyses:transfer",
+        "aajax.search.verdict.analyses:transfer",
         _SMALLER_CHILDREN,
         logs_progress=True,
     ),
     "train": Command(
-        "train one of the paper's models, on its datasets or on your own",
+        "fine-tune a pretrained model, or train one from scratch, with or without a policy",
         "aajax.cli.train:add_train_flags",
         "aajax.cli.train:run_train",
         partial(resolve_name, "aajax.train.run:TO_SAVE_MEMORY"),
         logs_progress=True,
     ),
     "evaluate": Command(
-        "score trained models on any test set",
+        "score trained models on a labeled dataset, without the images that they trained on",
         "aajax.cli.train:add_evaluate_flags",
         "aajax.cli.train:run_evaluate",
         _SAME_DEVICES,

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Mapping
 
@@ -20,28 +21,29 @@ class Console(PrintedProgress):
         super().__init__()
         self.flags: Mapping[str, str] = {}
 
-    def with_flags(self, message: str) -> str:
-        """Shows `child_arch="small"` as --child-arch=small, and `flip=False` as --no-flip."""
-
-        def flag(match: re.Match[str]) -> str:
-            name, _, value = match.groups()
-            if name not in self.flags:
-                return match[0]
-            if value == "False":
-                return f"--no-{self.flags[name].removeprefix('--')}"
-            return self.flags[name] + ("" if value in (None, "True") else f"={value}")
-
-        return _ARGUMENT.sub(flag, message)
-
     def say(self, message: str) -> None:
         if (hosts := sys.modules.get(_HOSTS)) and not hosts.is_leader():
             return
         try:
-            super().say(self.with_flags(message))
+            super().say(with_flags(message, self.flags))
         except BrokenPipeError:  # the reader has stopped, as `head` does
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
             force_exit(_CLOSED_PIPE)
             sys.exit(_CLOSED_PIPE)
+
+
+def with_flags(message: str, flags: Mapping[str, str]) -> str:
+    """Shows `child_arch="small"` as --child-arch=small, and `flip=False` as --no-flip."""
+
+    def flag(match: re.Match[str]) -> str:
+        name, _, value = match.groups()
+        if name not in flags:
+            return match[0]
+        if value == "False":
+            return f"--no-{flags[name].removeprefix('--')}"
+        return flags[name] + ("" if value in (None, "True") else f"={shlex.quote(value)}")
+
+    return _ARGUMENT.sub(flag, message)
 
 
 def force_exit(status: int) -> None:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import aajax
 from aajax.cli.commands import COMMANDS, Command
-from aajax.cli.console import Console, force_exit
+from aajax.cli.console import Console, force_exit, with_flags
 from aajax.errors import DivergedError, InputError, PreemptedError, first_line
 from aajax.files import bucket_errors, cache_folder
 from aajax.runs.progress import duration, printable_lines
@@ -62,8 +62,11 @@ def _parse(
     arguments: Sequence[str], console: Console
 ) -> tuple[Command, dict[str, object], dict[str, str]]:
     """The command, the values of its flags, and each flag by the name of its value."""
-    parser = _Parser(prog="aajax", description="AutoAugment in JAX.")
-    subcommands = parser.add_subparsers(dest="command", required=True)
+    parser = _Parser(
+        prog="aajax",
+        description="Find and measure image augmentation policies, and train with them.",
+    )
+    subcommands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     chosen = next((each for each in arguments if not each.startswith("-")), None)
     for name, command in COMMANDS.items():
         # Abbreviations would stop working whenever a flag is added.
@@ -156,6 +159,8 @@ def _describe(result: object) -> str:
 
 def _stop(console: Console, message: str, status: int) -> int:
     console.clear()
-    print(printable_lines(f"aajax: {console.with_flags(message)}"), file=sys.stderr, flush=True)
+    print(
+        printable_lines(f"aajax: {with_flags(message, console.flags)}"), file=sys.stderr, flush=True
+    )
     force_exit(status)
     return status

@@ -12,26 +12,27 @@ from aajax.policy.display import as_text
 from aajax.policy.file import POLICY_FILE
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.scales import SCALES
-from aajax.runs.config import CONFIG_FILE
 
 
 def add_show_flags(parser: ArgumentParser) -> None:
     _add_policy_flags(parser)
-    parser.add_argument("--image-size", **NUMBER, help="give lengths in pixels")
+    parser.add_argument(
+        "--image-size", **NUMBER, help="give lengths in pixels; a search has its own size"
+    )
 
 
 def run_show(policy: str, scale: str | None, image_size: int | None, progress: object) -> str:
     table = load_policy(policy, scale)
     side = None if image_size is None else checked_count("image_size", image_size, 1, MAX_SIDE)
     size = None if side is None else (side, side)
-    text = as_text(table.sub_policies, table.scale, table.bins, table.draws, size, table.sampling)
     folder = as_path(policy).parent if as_path(policy).name == POLICY_FILE else as_path(policy)
-    is_workdir = all((folder / name).exists() for name in (POLICY_FILE, CONFIG_FILE))
-    if policy.lower() in POLICY_NAMES or not is_workdir:
-        return text
-    from aajax.search.results import stored_findings  # it loads Flax
+    findings = ""
+    if policy.lower() not in POLICY_NAMES and (folder / "trials.jsonl").exists():
+        from aajax.search.verdict.report import stored_findings  # it loads Flax
 
-    return "\n\n".join(filter(None, [text, stored_findings(folder, size)]))
+        findings, size = stored_findings(folder, size)
+    text = as_text(table.sub_policies, table.scale, table.bins, table.draws, size, table.sampling)
+    return "\n\n".join(filter(None, [text, findings]))
 
 
 def add_preview_flags(parser: ArgumentParser) -> None:

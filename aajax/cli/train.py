@@ -1,57 +1,24 @@
 """The commands for final models: train and evaluate."""
 
 import statistics
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
-from aajax.cli import flags
-from aajax.cli.flags import NUMBER
-from aajax.data.batches.crops import CROPS
+from aajax.cli.flags import add_dataset, add_options
 from aajax.data.names import shortened
-from aajax.ops.warps import INTERPOLATIONS
 from aajax.train import TrainedModel, train
-from aajax.train.evaluation import evaluate
-from aajax.train.optimizer import SCHEDULES
-from aajax.train.recipes import RECIPES
-from aajax.train.scores import METRIC_NAMES, Scores
+from aajax.train.evaluation import EvaluateOptions, evaluate
+from aajax.train.metrics import METRIC_NAMES, ScoreName, Scores
+from aajax.train.options import TrainOptions
 
 _MOST_LISTED = 10  # classes; of more, only the weakest are listed
 _WEAKEST = 5
 
 
 def add_train_flags(parser: ArgumentParser) -> None:
-    flags.add_data_flags(parser, default="cifar10")
-    flags.add_run_flags(parser)
-    flags.add_hardware_flags(parser)
-    add = parser.add_argument_group("training (defaults come from the recipe)").add_argument
-    add("--recipe", choices=RECIPES, metavar="NAME", help="train as on this dataset of the paper")
-    add("--arch", metavar="NAME", help="such as wrn-28-10, shake-shake-96 or resnet200")
-    add("--policy", help=f"none, {flags.POLICY_HELP} (default: the dataset's published one)")
-    add(
-        "--policy-interpolation",
-        choices=INTERPOLATIONS,
-        help="of the policy's warps (default: bilinear for timm's policies, or else nearest)",
-    )
-    add("--epochs", **NUMBER)
-    add("--batch-size", **NUMBER, help="from scratch, the learning rate is scaled to match")
-    add("--learning-rate", type=float, metavar="RATE")
-    add("--weight-decay", type=float, metavar="DECAY")
-    add("--schedule", choices=SCHEDULES, help="of the learning rate")
-    add("--preprocessing", choices=CROPS, help="how training images are cut from larger ones")
-    add("--erase", type=float, metavar="CHANCE", help="of random erasing, such as 0.25")
-    add("--mixup", type=float, metavar="ALPHA", help="blend pairs of images; such as 0.8")
-    add("--cutmix", type=float, metavar="ALPHA", help="paste part of another image; such as 1")
-    add("--label-smoothing", type=float, metavar="SHARE", help="such as 0.1")
-    add(
-        "--balance",
-        action=BooleanOptionalAction,
-        help="draw every class equally often (default: if your own classes are uneven)",
-    )
-    add("--with-validation", action="store_true", help="train on the validation images too")
-    add("--group-size", **NUMBER, help="images that BatchNorm normalizes together")
-    add("--micro-batch", **NUMBER, help="images on a device at once, to save memory")
-    add("--tensorboard", action="store_true", help="also write metrics for TensorBoard")
+    add_dataset(parser, default="cifar10")
+    add_options(parser, TrainOptions)
 
 
 def run_train(**arguments: Any) -> object:
@@ -64,10 +31,9 @@ def run_train(**arguments: Any) -> object:
 
 
 def add_evaluate_flags(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("workdirs", nargs="+", metavar="WORKDIR", help="the folders of training runs")
-    add("--with-training-images", action="store_true", help="also score images it trained on")
-    flags.add_data_flags(parser, default=None)
+    parser.add_argument("workdirs", nargs="+", metavar="WORKDIR", help="folders of training runs")
+    add_dataset(parser, default=None)
+    add_options(parser, EvaluateOptions)
 
 
 def run_evaluate(**arguments: Any) -> str:
@@ -97,8 +63,9 @@ def _result(title: str, scores: Scores, by_class: Mapping[str, float]) -> list[s
 
 def _describe(runs: Sequence[Scores]) -> str:
     parts = []
-    for key, label in METRIC_NAMES.items():
+    keys: tuple[ScoreName, ...] = get_args(ScoreName)
+    for key in keys:
         if values := [scores[key] for scores in runs if key in scores]:
             spread = f" +- {statistics.stdev(values):.2%}" if len(values) > 1 else ""
-            parts.append(f"{label} {statistics.mean(values):.2%}{spread}")
+            parts.append(f"{METRIC_NAMES[key]} {statistics.mean(values):.2%}{spread}")
     return f"{', '.join(parts)}, on {runs[0]['count']:,} images"

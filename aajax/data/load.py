@@ -82,6 +82,8 @@ def _load(data: object, options: LoadOptions) -> Dataset | None:
                 "not one."
             )
     dataset = options.apply(source.load(data, options))
+    if dataset.for_search:
+        dataset = replace(dataset, for_search=options.apply(dataset.for_search))
     if dataset.scale.limits:
         return replace(dataset, notes=(*dataset.notes, dataset.scale.describe()))
     return dataset

@@ -1,8 +1,8 @@
-"""From the hardware arguments of a run to its cluster."""
+"""From the hardware options of a run to its cluster."""
 
 import os
 import re
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,31 +12,40 @@ from aajax.distributed import hosts
 from aajax.distributed.devices import Cluster, use_every_core
 from aajax.distributed.tpus import Tpu, tpu_named
 from aajax.errors import InputError, first_line
+from aajax.options import SWITCH, Options, count, option, text
 
-_HOST_ARGUMENTS = ("coordinator", "num_processes", "process_id")
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareOptions(Options):
+    """Hardware (several hosts on Cloud TPU or Slurm need no options)."""
+
+    tpu: str | None = option("the type of TPU that this must run on, such as v3-8", text("TYPE"))
+    simulate: bool = option("run on as many CPU devices as that TPU has", SWITCH, default=False)
+    compile_only: bool = option(
+        "only compile for that TPU, which works on any x86 Linux", SWITCH, default=False
+    )
+    coordinator: str | None = option("where process 0 of several hosts listens", text("HOST:PORT"))
+    num_processes: int | None = option("how many hosts there are", count())
+    process_id: int | None = option("this host's number, from 0", count(0))
 
 
-def find_cluster(arguments: Mapping[str, Any]) -> Cluster:
-    """Reads `tpu`, `simulate`, `compile_only` and the arguments for several hosts, if given.
-
-    It starts JAX, so call it before anything that uses a device.
-    """
-    _check_together(arguments)
-    tpu = tpu_named(arguments["tpu"]) if "tpu" in arguments else None
-    is_simulated = arguments.get("simulate")
+def find_cluster(options: HardwareOptions | None = None) -> Cluster:
+    """Returns the devices of a run. It starts JAX, so call it before anything uses a device."""
+    _check_together(options := options or HardwareOptions())
+    tpu = tpu_named(options.tpu) if options.tpu else None
     if tpu:
         prepare_compiler(tpu)
-    if tpu and arguments.get("compile_only"):
+    if tpu and options.compile_only:
         return aot_topology(tpu)
-    if tpu and is_simulated:
-        _simulate(tpu, arguments.get("num_processes", 1))
+    if tpu and options.simulate:
+        _simulate(tpu, options.num_processes or 1)
     else:
         use_every_core()
-    if "coordinator" in arguments:
-        hosts.join(*(arguments[name] for name in _HOST_ARGUMENTS))
-    elif not is_simulated:
+    if options.coordinator:
+        hosts.join(options.coordinator, options.num_processes or 1, options.process_id or 0)
+    elif not options.simulate:
         hosts.join_if_launched_together()
-    return _attached(tpu) if tpu and not is_simulated else Cluster.found()
+    return _attached(tpu) if tpu and not options.simulate else Cluster.found()
 
 
 def prepare_compiler(tpu: Tpu) -> None:
@@ -74,21 +83,21 @@ def aot_topology(tpu: Tpu) -> Cluster:
     return Cluster(tuple(devices), tpu.hosts)
 
 
-def _check_together(arguments: Mapping[str, Any]) -> None:
-    modes = [name for name in ("simulate", "compile_only") if arguments.get(name)]
-    if modes and "tpu" not in arguments:
+def _check_together(options: HardwareOptions) -> None:
+    modes = [name for name in ("simulate", "compile_only") if getattr(options, name)]
+    if modes and not options.tpu:
         raise InputError(f'`{modes[0]}` needs a TPU type, such as `tpu="v3-8"`')
     if len(modes) > 1:
         raise InputError("`simulate` is not allowed with `compile_only`")
-    if not (given := arguments.keys() & _HOST_ARGUMENTS):
+    address, total, index = options.coordinator, options.num_processes, options.process_id
+    if (address, total, index) == (None, None, None):
         return
-    if len(given) < len(_HOST_ARGUMENTS):
+    if address is None or total is None or index is None:
         raise InputError("give `coordinator`, `num_processes` and `process_id` together")
-    address, count, index = (arguments[name] for name in _HOST_ARGUMENTS)
     if not (match := re.fullmatch(r"\S+:(\d{1,5})", address)) or not 0 < int(match[1]) < 2**16:
         raise InputError(f"`coordinator` must be HOST:PORT, got {address!r}")
-    if index >= count:
-        raise InputError(f"`process_id` counts from 0, so it is at most {count - 1}")
+    if index >= total:
+        raise InputError(f"`process_id` counts from 0, so it is at most {total - 1}")
 
 
 def _simulate(tpu: Tpu, processes: int) -> None:

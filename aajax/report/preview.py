@@ -24,7 +24,6 @@ from aajax.ops.augment import augment
 from aajax.policy.display import in_units
 from aajax.policy.table import Policy
 from aajax.report.pictures import Display, through_sub_policy
-from aajax.runs.arguments import check_arguments
 from aajax.transforms.preprocessing import require_fit
 
 T = TypeVar("T")
@@ -54,7 +53,8 @@ def preview(
     paths, out, count = list(map(as_path, images)), as_path(out), len(policy.codes)
     numbers = sub_policies or np.linspace(0, count - 1, min(count, COLUMNS), dtype=int).tolist()
     draws = (3 if len(paths) == 1 else 1) if draws is None else draws
-    check_arguments({"seed": seed, "draws": draws})
+    checked_count("seed", seed, 0, 2**31 - 1)
+    checked_count("draws", draws, 1, 500)
     if bands is not None:
         checked_count("bands", bands, 1, 65535)
     if image_size is not None:

@@ -1,4 +1,4 @@
-"""A run's settings as dataclasses: reading them from JSON, and telling if two runs are the same.
+"""A run's settings as dataclasses: reading them from JSON, naming them, and comparing them.
 
 To add a setting, add a field whose default is what runs did before the field existed. A stored
 config that lacks the field gets that default. Presets and recipes may set any other value, and may
@@ -6,16 +6,20 @@ be retuned: a stored run keeps its own value of every setting that the user did 
 """
 
 import dataclasses
+import hashlib
 import json
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Generic, Self, TypeVar
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, TypeVar
 
+import flax.linen as nn
 import msgspec
 
 from aajax.errors import InputError, first_line
 
 CONFIG_FILE = "config.json"
+_CUSTOM = "custom "
 
 Config = TypeVar("Config", bound=Any)
 
@@ -67,41 +71,23 @@ def override(config: Config, settings: Mapping[str, Any]) -> Config:
     return config
 
 
-def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
-    """The old and the new value of each setting that differs."""
-    before, after = flatten(old), flatten(new)
-    return {name: (value, after[name]) for name, value in before.items() if value != after[name]}
+def differences(one: Any, other: Any) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each setting that both have, and that differs."""
+    before, after = flatten(one), flatten(other)
+    return {name: (old, after[name]) for name, old in before.items() if after.get(name, old) != old}
 
 
-@dataclass(frozen=True)
-class Request(Generic[Config]):
-    """The run that a call asks for.
+def name_of(code: object) -> str:
+    """Returns the setting that stands for a user's module, function or object. A name stays."""
+    if isinstance(code, str):
+        return code
+    name = getattr(code, "__name__", type(code).__name__)
+    if isinstance(code, nn.Module):
+        fields = re.sub(r" at 0x\w+", "", repr(code))
+        name += f" ({hashlib.sha256(fields.encode()).hexdigest()[:6]})"
+    return _CUSTOM + name
 
-    Attributes:
-        config: the defaults, with the user's arguments applied.
-        chosen: the settings that come from those arguments, or from naming one of the paper's
-            datasets. They identify the run.
-        free: the settings that may change when a run resumes, such as its length.
-        implied: values that the data can have forced. A stored run with all of them chose none.
-    """
 
-    config: Config
-    chosen: frozenset[str]
-    free: frozenset[str] = frozenset()
-    implied: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-
-    def conflicts(self, stored: Config, chosen: Collection[str]) -> dict[str, tuple[Any, Any]]:
-        """Why this is not the stored run, in which the user chose the settings `chosen`."""
-        if self.implied.items() <= flatten(stored).items():
-            chosen = set(chosen).difference(self.implied)
-        fixed = self.chosen.union(chosen) - self.free
-        changed = differences(stored, self.config)
-        return {name: values for name, values in changed.items() if name in fixed}
-
-    def resuming(self, stored: Config, chosen: Collection[str]) -> Self:
-        """This request with the stored run's values in place of today's defaults."""
-        ours = self.chosen | self.free.intersection(chosen)
-        changed = differences(stored, self.config)
-        kept = {name: old for name, (old, _) in changed.items() if name not in ours}
-        chosen = (frozenset(chosen) - self.free) | (self.chosen & self.free)
-        return replace(self, config=override(self.config, kept), chosen=chosen)
+def is_custom(setting: object) -> bool:
+    """Whether a setting stands for a user's own code."""
+    return isinstance(setting, str) and setting.startswith(_CUSTOM)

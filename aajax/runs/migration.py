@@ -2,12 +2,16 @@
 
 Format 2 spells its keys in American English, names the search's reward, and lists the settings
 that the user chose. The tables here are format 1's defaults for a user's own data, and must never
-change.
+change. Format 3 names a search's method, and has that method's own results under `state`.
 """
 
 from typing import Any
 
-FORMAT = 2
+from aajax.errors import InputError, first_line
+
+FORMAT = 3
+# Format 1 stored no conclusion. This key says that a finished search's is made from its trials.
+CONCLUDED_BY_TRIALS = "concluded_by_trials"
 
 Json = dict[str, Any]
 
@@ -48,6 +52,57 @@ _LARGE_IMAGES = _SMALL_IMAGES | {
     "image_size": 224,
     "crop": "inception",
 }
+
+
+def migrated(content: Json, source: object) -> Json:
+    """Returns the content in the present format. `source` names its file in a message."""
+    try:
+        content = from_format_1(content) if content.get("format") == 1 else content
+        content = _from_format_2(content) if content.get("format") == 2 else content
+    except (AttributeError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
+        raise InputError(f"{source} is damaged: {first_line(error)}") from None
+    if content.get("format") != FORMAT:
+        raise InputError(
+            f"{source} has format {str(content.get('format'))[:20]}, and this version of aajax "
+            f"reads formats 1 to {FORMAT}"
+        )
+    return content
+
+
+def _from_format_2(content: Json) -> Json:
+    content = content | {"format": 3}
+    if "scale" in content:
+        content["pixel_scale"] = content.pop("scale")
+    if content["command"] != "search":
+        return content
+    settings = {"strategy": "ppo", "reward": "accuracy", "scale": "paper"} | content["settings"]
+    if settings["strategy"] == "bayesian":
+        method, state = "bayesian", content.get("affinity")
+        state = state and state | {"probes": list(map(_with_strangeness, state["probes"]))}
+    elif settings["reward"] == "features":
+        method, rows = "features", content.get("feature_rows")
+        state = {"rows": rows} if rows else None
+    else:
+        method, state = "ppo", content.get("capacity")
+    if conclusion := content.get("conclusion"):
+        # The findings of the Bayesian search already have the magnitude that its policy holds.
+        rows = [] if method == "bayesian" else conclusion["sub_policies"]
+        findings = [_with_magnitudes(each, rows) for each in conclusion.get("findings", [])]
+        scale = conclusion.get("scale") or settings["scale"]
+        content["conclusion"] = conclusion | {"findings": findings, "scale": scale}
+    content[CONCLUDED_BY_TRIALS] = method == "ppo" and not conclusion
+    chosen = [name for name in content["chosen"] if name != "fine_tune.learning_rate"]
+    return content | {"settings": settings | {"method": method}, "chosen": chosen, "state": state}
+
+
+def _with_strangeness(item: Json) -> Json:
+    return item | {"strangeness": item.get("loss")}
+
+
+def _with_magnitudes(finding: Json, rows: list[Any]) -> Json:
+    held = {entry[2] for row in rows for entry in row if entry[0] == finding["operation"]}
+    magnitudes = sorted(held or {finding["magnitude"]} - {None})
+    return _with_strangeness(finding) | {"magnitudes": magnitudes}
 
 
 def from_format_1(content: Json) -> Json:

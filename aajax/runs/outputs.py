@@ -3,8 +3,10 @@
 import hashlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from aajax.distributed.hosts import on_leader
+from aajax.errors import InputError
 from aajax.files import numbered_like, read_limited, write_atomically
 from aajax.runs.config import convert
 from aajax.runs.logs import append_lines, read_lines, recover_lines
@@ -17,6 +19,10 @@ MAX_OUTPUT_BYTES = 2**30
 class _Written:
     name: str
     sha256: str
+
+    @classmethod
+    def of(cls, name: str, content: Any) -> "_Written":
+        return cls(name, hashlib.sha256(content).hexdigest())
 
 
 class Outputs:
@@ -36,7 +42,7 @@ class Outputs:
     def overwrite(self, name: str, content: bytes) -> None:
         """Writes a binary file, which nobody edits."""
         recover_lines(self._log)
-        append_lines(self._log, [asdict(_Written(name, _hash(content)))])
+        append_lines(self._log, [asdict(_Written.of(name, content))])
         (self._folder / name).parent.mkdir(exist_ok=True)
         write_atomically(self._folder / name, content)
 
@@ -51,19 +57,17 @@ class Outputs:
         return (self._folder / name).exists()
 
     @on_leader
-    def holds(self, name: str, content: bytes) -> bool:
-        return self._read(name) == content
-
-    @on_leader
-    def may_be_edited(self, name: str) -> bool:
-        """Whether the file exists, with a content that aajax is not known to have written."""
+    def is_edited(self, name: str, ours: bytes | None = None) -> bool:
+        """Whether the file exists, and is neither `ours` nor anything that aajax wrote before."""
         content = self._read(name)
-        return content is not None and _Written(name, _hash(content)) not in self._history()
+        return content not in (None, ours) and _Written.of(name, content) not in self._history()
 
-    @on_leader
-    def is_damaged(self, name: str) -> bool:
-        """Whether a binary file differs from its hash. A file of format 1 has no hash."""
-        return any(each.name == name for each in self._history()) and self.may_be_edited(name)
+    def read_intact(self, name: str) -> bytes:
+        """Returns a file that `overwrite` wrote. Raises an `InputError` if it has changed since."""
+        path = self._folder / name
+        if any(each.name == name for each in self._history()) and self.is_edited(name):
+            raise InputError(f"{path} is damaged")
+        return read_limited(path, MAX_OUTPUT_BYTES)
 
     @on_leader
     def is_newest(self, name: str) -> bool:
@@ -71,7 +75,7 @@ class Outputs:
         return self.exists(name) and all(each.name == name for each in self._history()[-1:])
 
     def _keep_edits(self, name: str, progress: Progress | None) -> None:
-        if not self.may_be_edited(name):
+        if not self.is_edited(name):
             return
         path = self._folder / name
         write_atomically(copy := numbered_like(path), path.read_bytes())
@@ -84,7 +88,3 @@ class Outputs:
 
     def _history(self) -> list[_Written]:
         return convert(read_lines(self._log), list[_Written], self._log)
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

@@ -19,8 +19,13 @@ _SILENCE_SECONDS = 60.0  # between plain lines, when no unit finishes
 class Progress:
     """Reports nothing. A subclass shows the reports."""
 
-    def begin(self, stage: str, total: int, unit: str, done: int = 0) -> None:
-        """A stage of `total` units starts, with `done` of them finished by an earlier run."""
+    def begin(
+        self, stage: str, total: int, unit: str, done: int = 0, limit: float = math.inf
+    ) -> None:
+        """A stage of `total` units starts, with `done` of them finished by an earlier run.
+
+        It stops after `limit` seconds, whether or not it has reached the total.
+        """
 
     def working(self, under_way: float) -> None:
         """Work worth this many units is under way, and none of it is finished."""
@@ -55,7 +60,10 @@ class PrintedProgress(Progress):
             print(end="\r", flush=True)
         self._draw = None
 
-    def begin(self, stage: str, total: int, unit: str, done: int = 0) -> None:
+    def begin(
+        self, stage: str, total: int, unit: str, done: int = 0, limit: float = math.inf
+    ) -> None:
+        self._end = time.monotonic() + limit
         self._stage, self._total, self._unit = stage, total, unit
         self._done, self._note, self._images = done, "", 0
         self._shown = time.monotonic()
@@ -79,16 +87,22 @@ class PrintedProgress(Progress):
         if now - self._shown < (_REDRAW_SECONDS if self._is_terminal else pause):
             return
         self._shown = now
-        left = ", {remaining} left" if self._first[1] < position else ""
+        left = ""
+        if rate := self._rate(position):
+            seconds = min((self._total - position) / rate, self._end - now)
+            left = f", {tqdm.format_interval(max(seconds, 0))} left"
         if self._is_terminal:
             self._draw = self._draw or tqdm.status_printer(sys.stdout)
             self._draw(self._line(position, left + " |{bar}|", shutil.get_terminal_size()[0] - 1))
         else:
             self.say(self._line(position, left))
 
-    def _line(self, position: float, ending: str = "", columns: int | None = None) -> str:
+    def _rate(self, position: float) -> float:
         start, first = self._first or (0.0, position)
-        rate = (position - first) / max(time.monotonic() - start, 1e-9)
+        return max(position - first, 0) / max(time.monotonic() - start, 1e-9)
+
+    def _line(self, position: float, ending: str = "", columns: int | None = None) -> str:
+        rate = self._rate(position)
         speed = f"{self._images * rate:,.{0 if self._images * rate >= 10 else 1}f} images/s"
         notes = ", ".join(filter(None, [self._note, speed if self._images and rate else ""]))
         meter = {"prefix": self._stage, "unit": self._unit, "postfix": notes, "rate": rate}

@@ -1,176 +1,242 @@
-"""A search from start to end, in its open workdir."""
+"""A search from start to end. It never asks which method it has."""
 
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+import math
+from collections.abc import Callable
+from typing import Any
 
+from aajax.distributed.forecast import forecast
+from aajax.distributed.hardware import find_cluster
 from aajax.distributed.hosts import on_leader
+from aajax.distributed.tpus import tpu_named
+from aajax.errors import DivergedError
+from aajax.options import MAX_COUNT, takes
+from aajax.policy.file import POLICY_FILE, policy_bytes
+from aajax.policy.load import load_policy
+from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
-from aajax.runs.progress import Progress
-from aajax.search.bayesian.affinity import measure_affinity
-from aajax.search.bayesian.strategy import BayesianSearch
-from aajax.search.budget import Budget, estimate_seconds
-from aajax.search.core import SearchCore, best_policy, conclusion_of, policy_from, result_of
-from aajax.search.evaluator import PolicyEvaluator
-from aajax.search.finals import Finals, final_rounds
-from aajax.search.plan import SearchPlan
-from aajax.search.ppo import PPO
-from aajax.search.report import write_report
-from aajax.search.results import findings_text, handed_over, tidied
-from aajax.search.rewards import AccuracyReward
-from aajax.search.scoring import ClassScores
-from aajax.search.selection import findings_of
-from aajax.search.sizing import (
-    announce,
-    prepare_reward,
-    with_children_in_budget,
-    with_verdict_in_budget,
+from aajax.runs.progress import as_progress
+from aajax.search.budget import Budget, Clock, epochs_that_fit, stopwatch
+from aajax.search.children.programs import search_programs
+from aajax.search.children.setup import Setup
+from aajax.search.children.training import Children
+from aajax.search.config import SearchConfig, with_epochs
+from aajax.search.findings import findings_text
+from aajax.search.methods import METHODS
+from aajax.search.methods.method import Context, Method
+from aajax.search.options import SearchOptions
+from aajax.search.plan import announce_plan, announce_time, time_of_verdict
+from aajax.search.result import SearchResult
+from aajax.search.run import SearchRun, open_search
+from aajax.search.runner import TrialRunner
+from aajax.search.scorers import Scorer
+from aajax.search.trials import TrialLog, best_first
+from aajax.search.verdict.judge import Judge, recommended
+from aajax.search.verdict.report import write_report
+from aajax.search.verdict.verdict import Verdict
+from aajax.search.workdir import FOUND, REPORT, VERDICT, Conclusion, SearchWorkdir
+
+TO_SAVE_MEMORY = (
+    "lower `image_size`, `train_size` or `children_per_device`, or use a smaller `child_arch`"
 )
-from aajax.search.space import PLAIN
-from aajax.search.strategies import Strategy
-from aajax.search.trials import Trial, TrialLog
-from aajax.search.verdict import NOTHING_HELPS, Verdict
-from aajax.search.workdir import Conclusion, SearchWorkdir
+_MOST_FOR_LAST_ROUNDS = 0.3  # of a budget
 
 
-@dataclass(frozen=True)
-class SearchResult:
-    """What `search` returns. `print(result)` shows its files, findings and verdict.
+@takes(SearchOptions)
+def search(options: SearchOptions) -> SearchResult | Any:
+    """Searches for an augmentation policy, and then measures whether it helps.
 
-    Attributes:
-        policy: the policy to use, which `policy.json` holds. It is the one that the search found,
-            unless the verdict shows that a policy that needs no search is better.
-        trials: all that it tried, in order. Each has `sub_policies`, `reward` and `status`.
-        verdict: whether the policy beats those that need no search; None if that was skipped.
-        workdir: the run's folder.
-        warning: a sentence if the child was too small for the data, or else None.
-        findings: a table of what helps and what harms the data; empty if the trials cannot tell.
+    It tries many policies, each on a child: a small model that is trained only to score that
+    policy. With `weights`, it scores them by that model's features. The same call resumes a search
+    that was stopped; with code of your own, only if you give `workdir`. An argument that is None
+    comes from the preset.
+
+    Args:
+        data: a folder of class folders, a table of labels such as a CSV file, a Hugging Face
+            dataset on disk, an .npz file, a dataset's name, an `(images, labels)` pair, or a dict
+            of such pairs by split.
+
+    Returns:
+        A `SearchResult`. With `compile_only`, the compiler's estimates of `memory` and `seconds`.
 
     Example:
+        >>> from aajax import load_policy
         >>> from aajax.search import search
         >>> result = search(
-        ...     "stripes.npz", reward=lambda policy: policy.probabilities.mean(), samples=8,
-        ...     strategy="random", operations=["Invert"], verdict_seeds=0, progress=False,
+        ...     "stripes.npz", samples=4, child_epochs=30, verdict_seeds=0, progress=False,
+        ...     operations=["FlipX", "Shift", "Contrast"],
         ... )
-        >>> len(result.trials), result.verdict, (result.workdir / "policy.json").exists()
-        (8, None, True)
+        >>> len(result.trials), result.policy == load_policy(result.workdir)
+        (4, True)
     """
-
-    policy: Policy
-    trials: list[Trial] = field(repr=False)
-    verdict: Verdict | None
-    workdir: Path
-    warning: str | None
-    findings: str = field(default="", repr=False)
-
-    def __str__(self) -> str:
-        files = SearchWorkdir(self.workdir)
-        paths = f"The report is {files.report_path}\nThe policy is {files.policy_path}"
-        is_plain = self.policy.sub_policies == PLAIN and not self.verdict
-        parts = paths, self.findings, self.verdict, NOTHING_HELPS * is_plain, self.warning
-        return "\n".join(map(str, filter(None, parts)))
+    result = run_search(options, Children, stopwatch())
+    if not options.compile_only:
+        workdir = SearchWorkdir(result.workdir)
+        if result.is_edited or not workdir.outputs.is_newest(REPORT):
+            own = [name for name in options.operations or () if isinstance(name, Operation)]
+            on_leader(write_report)(workdir, as_progress(options.progress), own)
+    return result
 
 
 def run_search(
-    plan: SearchPlan,
-    workdir: SearchWorkdir,
-    budget: Budget | None,
-    strategy: Strategy,
-    own_reward: object,
-    progress: Progress,
-) -> SearchResult:
-    """Every decision is written to config.json, and a run that resumes follows what is there.
-
-    `budget` is given only while it has not yet been turned into a number of samples.
-    """
-    workdir.write_samples(plan.data)
-    log = workdir.trial_log(plan.config)
-    is_complete = 0 < plan.config.samples <= len(log.trials)
-    # A workdir of format 1 has a policy and no conclusion.
-    run = workdir.read()
-    has_old_policy = (
-        not (run.conclusion or run.affinity or run.feature_rows) and workdir.has_any_policy()
+    options: SearchOptions, make_children: Callable[[SearchConfig, Setup], Children], clock: Clock
+) -> SearchResult | Any:
+    """Does all of a search but its report."""
+    cluster = find_cluster(options)
+    progress = as_progress(options.progress, cluster.host)
+    run = open_search(options, cluster, progress)
+    record, workdir, config = run.record, run.workdir, run.record.config
+    budget = (
+        Budget(config.budget, clock, record.spent) if config.budget and not config.samples else None
     )
-    was_finished = is_complete and bool(conclusion_of(run, log.trials) or has_old_policy)
-    if budget and isinstance(strategy, BayesianSearch):
-        plan = with_children_in_budget(plan, workdir, budget, progress)
-    announce(plan, workdir, log, budget, was_finished, progress)
-    if not was_finished:
-        if not is_complete:
-            workdir.remove_conclusions(progress)
-        plan = _find(plan, workdir, log, budget, strategy, own_reward, progress)
+    context = Context(options, record.chosen, workdir, budget, clock, progress)
+    method = METHODS[config.method](make_children(config, run.setup), record.state, context)
+    announce_plan(run, method)
+    if options.tpu and options.compile_only:
+        tpu = tpu_named(options.tpu)
+        return forecast(search_programs(method), tpu, TO_SAVE_MEMORY, progress.table)
 
-    found = result_of(workdir.read(), log.trials, plan.config)
-    verdict = workdir.sound_verdict() if plan.config.verdict_seeds else workdir.read_verdict()
-    policy = handed_over(found, verdict, plan.config, plan.image_shape)
-    if is_edited := was_finished and workdir.has_edited_policy(policy, found):
-        progress.say(f"{workdir.policy_path} was edited, and stays as it is")
-    else:
-        workdir.write_policy(policy, progress)
-    if plan.config.verdict_seeds:
-        plan = with_verdict_in_budget(plan, workdir, found, progress)
-        evaluator = PolicyEvaluator(plan, workdir.evaluator_log(), progress)
-        verdict = evaluator.verdict({"found": found}, verdict, own=True)
-        workdir.write_verdict(verdict, progress)
-        policy = handed_over(found, verdict, plan.config, plan.image_shape)
-        workdir.keep_found(None if policy == found else found, progress)
-        if not is_edited:
-            workdir.write_policy(policy, progress)
-    if not (was_finished and workdir.has_current_report()):
-        on_leader(write_report)(workdir, progress, plan.config.operations)
-
-    run, trials = workdir.read(), sorted(log.trials, key=lambda trial: trial.trial)
-    warning = run.capacity.warning(plan.config) if run.capacity else None
-    findings = findings_text(run, trials, plan.image_shape)
-    return SearchResult(policy, trials, verdict, workdir.path, warning, findings)
+    with run.start(progress):
+        workdir.write_samples(run.setup.data)
+        log = workdir.trial_log(config)
+        earlier = record.conclusion_after(len(log.trials))
+        conclusion = earlier or _find(workdir, method, log)
+        found = config.policy(conclusion.sub_policies, conclusion.scale, conclusion.bins)
+        if earlier:
+            progress.table({"resuming": f"the search is finished, with {earlier.trials:,} trials"})
+        policy, verdict, is_edited = _hand_over(run, method, found, keeps_edit=bool(earlier))
+    return SearchResult(
+        policy,
+        sorted(log.trials, key=lambda trial: trial.trial),
+        verdict,
+        workdir.path,
+        method.warning(method.config, method.state),
+        findings_text(conclusion.findings, config, run.setup.image_shape),
+        is_edited,
+    )
 
 
-def _find(
-    plan: SearchPlan,
-    workdir: SearchWorkdir,
-    log: TrialLog,
-    budget: Budget | None,
-    strategy: Strategy,
-    own_reward: object,
-    progress: Progress,
-) -> SearchPlan:
-    """Runs the trials and stores their conclusion. Returns the plan, whose child may have grown."""
-    plan, reward = prepare_reward(plan, workdir, budget, own_reward, progress)
-    config, closing = plan.config, 0.0
-    if isinstance(strategy, BayesianSearch):
-        assert isinstance(reward, AccuracyReward)
-        affinity = workdir.read().affinity or measure_affinity(plan, reward.value, progress)
-        workdir.update(affinity=affinity, spent=budget.spent() if budget else 0.0)
-        strategy.begin(affinity)
-        closing = final_rounds(plan.slots) / plan.rounds_for(config.samples_per_update)
-
-    core = SearchCore(config, strategy, log)
+def _find(workdir: SearchWorkdir, method: Method[Any, Any], log: TrialLog) -> Conclusion:
+    """Runs the trials, and stores what the method concludes from them."""
+    budget, progress = method.context.budget, method.context.progress
     if budget:
-        estimate = estimate_seconds(plan, reward, config.samples_per_update, False)
+        method.fit_budget(budget)
+    announce_time(method, len(log.trials))
+    if not 0 < method.config.samples <= len(log.trials):  # More trials make these out of date.
+        workdir.outputs.remove(VERDICT, progress)
+        workdir.outputs.remove(FOUND, progress)
 
-        def on_update() -> None:
-            workdir.update(spent=budget.spent())
-
-        budget.run_trials(core, reward, estimate, closing, on_update, progress)
-        progress.say(f"The budget had room for {core.asked:,} samples")
+    scorer = method.prepare()
+    runner = TrialRunner(method.config, method, log)
+    if budget:
+        _run_within(budget, runner, scorer, method)
     else:
-        progress.begin("search", config.samples, "policies", done=len(log.trials))
-        core.run(reward, config.samples, progress)
+        progress.begin("search", method.config.samples, "policies", done=len(log.trials))
+        runner.run(scorer, method.config.samples, progress)
+    if not best_first(log.trials):
+        raise DivergedError(
+            "every child diverged or had no finite reward, so there is no policy; try another "
+            "`child_arch` or `reward`"
+        )
 
-    classes: dict[str, ClassScores] = {}
-    if isinstance(strategy, BayesianSearch):
-        finals = Finals(strategy, reward, workdir.evaluator_log("finals"), affinity.rewards[1])
-        policy = tidied(finals.run(budget, progress), plan.image_shape)
-        findings = strategy.findings(policy)
-    else:
-        own = reward.conclude(log.trials)
-        policy = policy_from(own.sub_policies, config) if own else best_policy(log.trials, config)
-        policy, classes = tidied(policy, plan.image_shape), own.classes if own else {}
-        findings = findings_of(log.trials, policy.sub_policies) if reward.is_fraction else ()
-    if isinstance(strategy, PPO):
-        workdir.write_controller(strategy.params)
-    rows, settings = policy.sub_policies, replace(config, samples=core.asked)
-    conclusion = Conclusion(len(log.trials), rows, classes, policy.scale, policy.bins, findings)
-    workdir.update(settings=settings, spent=0.0, conclusion=conclusion)
+    outcome = method.conclude(log.trials)
+    policy, learned = outcome.policy, (outcome.findings, outcome.classes)
+    conclusion = Conclusion(
+        len(log.trials), policy.sub_policies, policy.scale, policy.bins, *learned
+    )
+    workdir.outputs.remove(REPORT, progress)
+    length = {"budget_samples": runner.asked, "spent": 0.0} if budget else {}
+    workdir.store(conclusion=conclusion, **length)
     if budget:
         progress.say(f"The search took {budget.spent() / 60:.1f} minutes")
-    return plan
+    return conclusion
+
+
+def _run_within(
+    budget: Budget, runner: TrialRunner, scorer: Scorer, method: Method[Any, Any]
+) -> None:
+    """Runs updates for as long as half of one fits, at the pace of the latest."""
+    children, cost, context = method.children, method.cost(), method.context
+    update, finished = method.config.samples_per_update, len(runner.log.trials)
+    rounds = children.rounds_for(update)
+    pace = children.seconds_for(rounds, cost.trial.epochs) if cost.trial else 0.0
+
+    def time_left() -> float:
+        last = min(cost.last_rounds / rounds * pace, _MOST_FOR_LAST_ROUNDS * budget.seconds)
+        return budget.left() - last - cost.last_share * budget.seconds
+
+    guess = finished + update * max(round(time_left() / pace), 1) if pace else cost.most_samples
+    total = guess if guess < MAX_COUNT else finished + 2 * update
+    context.workdir.store(spent=budget.spent())
+    context.progress.begin("search", total, "policies (a guess)", finished, limit=time_left())
+    runner.run(scorer, math.ceil(finished / update) * update, context.progress)
+    while not runner.asked or (runner.asked < cost.most_samples and time_left() > pace / 2):
+        before = budget.left()
+        runner.run(scorer, update, context.progress)
+        pace = before - budget.left()
+        context.workdir.store(spent=budget.spent())
+    context.progress.say(f"The budget had room for {runner.asked:,} samples")
+
+
+def _hand_over(
+    run: SearchRun, method: Method[Any, Any], found: Policy, keeps_edit: bool
+) -> tuple[Policy, Verdict | None, bool]:
+    """Writes policy.json, before the verdict and again after it.
+
+    Returns:
+        The policy that the file holds, the verdict, and whether the user has edited the file.
+    """
+    outputs, config, progress = run.workdir.outputs, method.config, method.context.progress
+
+    def to_use(verdict: Verdict | None) -> Policy:
+        if not (verdict and verdict.choices):
+            return found
+        return recommended(verdict, {"found": found}, config, run.setup.image_shape)
+
+    verdict = run.workdir.sound_verdict() if config.verdict_seeds else run.workdir.read_verdict()
+    content = policy_bytes(to_use(verdict))
+    is_edited = keeps_edit and outputs.is_edited(POLICY_FILE, content)
+    if not is_edited:
+        outputs.write(POLICY_FILE, content, progress)
+    if config.verdict_seeds:
+        verdict = _verdict(run, method, found, verdict)
+        if to_use(verdict) == found:
+            outputs.remove(FOUND, progress)
+        else:
+            outputs.write(FOUND, policy_bytes(found), progress)
+        if not is_edited:
+            outputs.write(POLICY_FILE, policy_bytes(to_use(verdict)), progress)
+    policy = _read_policy(run.workdir, config) if is_edited else to_use(verdict)
+    return policy, verdict, is_edited
+
+
+def _read_policy(workdir: SearchWorkdir, config: SearchConfig) -> Policy:
+    """Only the leader has the file, so it sends the policy's fields to the other hosts."""
+    own = [name for name in config.operations if isinstance(name, Operation)]
+
+    @on_leader
+    def read() -> dict[str, Any]:
+        policy = load_policy(workdir.path / POLICY_FILE, custom=own)
+        fields = {
+            name: getattr(policy, name) for name in ("sub_policies", "scale", "bins", "draws")
+        }
+        return fields | {"sampling": policy.sampling.changed()}
+
+    return Policy.from_sub_policies(**read(), custom=own)
+
+
+def _verdict(
+    run: SearchRun, method: Method[Any, Any], found: Policy, stored: Verdict | None
+) -> Verdict:
+    context, children, candidates = method.context, method.children, {"found": found}
+    log = TrialLog.named(run.workdir.path, "verdict")
+    if limit := time_of_verdict(method, log):
+        rounds = Judge(children, log, context.progress).rounds_left(candidates)
+        epochs = epochs_that_fit(children, rounds, limit, context.clock)
+        if epochs < (full := method.config.child.epochs):
+            context.progress.say(
+                f"To fit the budget, the verdict's children train for {epochs} epoch(s), not {full}"
+            )
+            method.resize(with_epochs(method.config, epochs))
+    verdict = Judge(method.children, log, context.progress).verdict(candidates, stored, True)
+    run.workdir.write_verdict(verdict, context.progress)
+    return verdict

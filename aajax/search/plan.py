@@ -1,171 +1,82 @@
-"""A search's settings made concrete for its data and cluster. It needs no workdir."""
+"""Telling the user what a search will do, and how long that will take."""
 
-import math
-import time
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from typing import Any
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
-
-from aajax.data.batches.reduced import SearchData
-from aajax.data.batches.stream import channel_statistics
-from aajax.data.dataset import Split
-from aajax.distributed.devices import Cluster
-from aajax.distributed.forecast import flops_of
-from aajax.distributed.hosts import on_leader
-from aajax.policy.table import Policy
-from aajax.search.child_steps import ChildSteps, plan_packing
-from aajax.search.children import Children, StepTiming
-from aajax.search.config import SearchConfig
-from aajax.search.rounds import pad_policy
-from aajax.search.space import SearchSpace
-from aajax.train.classifier import build_arch, check_model
-from aajax.train.optimizer import OptimizerConfig
-from aajax.train.scores import describe_classes
-from aajax.train.step import TrainStep, with_prior_bias
-from aajax.train.weights import Weights
-from aajax.transforms.preprocessing import Preprocessing, require_fit
+from aajax.runs.progress import Progress, duration
+from aajax.search.budget import too_short
+from aajax.search.children.training import Children
+from aajax.search.methods.method import Method
+from aajax.search.run import SearchRun
+from aajax.search.trials import TrialLog
+from aajax.search.verdict.judge import Judge
 
 
-def now() -> float:
-    return time.monotonic()
+def announce_plan(run: SearchRun, method: Method[Any, Any]) -> None:
+    config, progress, rows = method.config, method.context.progress, method.children.describe()
+    progress.say(
+        f"Searching for a policy for {run.record.inputs.dataset}, with the {config.preset} preset"
+    )
+    if not method.cost().trial and not config.verdict_seeds:  # no child trains
+        del rows["baseline"], rows["children"], rows["devices"]
+    count = f"{config.samples:,} samples"
+    if config.budget and not config.samples:
+        count = f"as many samples as fit in {duration(config.budget)}"
+    arms = "no policy, flips and shifts, random ones, TrivialAugment, published and found"
+    if config.weights:
+        arms = "no policy, RandAugment, TrivialAugment and the found one"
+    verdict = f"{arms}, {config.verdict_seeds} seed(s) each" if config.verdict_seeds else "skipped"
+    why, options = "", method.context.options
+    if not options.samples_per_update and (run.stored or options.tpu):
+        why = " (as this run began)" if run.stored else f" (to fill the {options.tpu})"
+    policies = (
+        f"{count} by {config.strategy}, {config.samples_per_update} an update{why}, from "
+        f"{len(config.choices)} operations on the {config.scale} scale"
+    )
+    reward = method.reward(config).describe()
+    progress.table(rows | {"policies": policies, "reward": reward, "verdict": verdict})
 
 
-@dataclass(frozen=True, eq=False)
-class SearchPlan:
-    """Refuses a child that cannot take the images. Nothing runs until `children` is used.
+def announce_time(method: Method[Any, Any], finished: int) -> None:
+    """It also refuses a budget that is too short for one update. `finished` counts the trials."""
+    children, cost, config = method.children, method.cost(), method.config
+    budget, progress = method.context.budget, method.context.progress
+    if finished:
+        progress.table({"resuming": f"{finished:,} trials are finished"})
+    trials = children.rounds_for(
+        config.samples - finished if config.samples else config.samples_per_update
+    )
+    seconds = children.seconds_for(trials, cost.trial.epochs) if cost.trial else 0.0
+    seconds += children.seconds_for(cost.first_rounds)
+    if budget and not finished and seconds > max(left := budget.left(), 0):
+        raise too_short(seconds - left, "`child_epochs` or `train_size`")
+    if budget:
+        search = f"about {duration(budget.seconds - budget.earlier)}, with loading and compiling"
+    elif seconds := seconds + children.seconds_for(cost.last_rounds):
+        search = f"about {duration(seconds)}"
+    else:
+        search = "not known in advance"
 
-    Attributes:
-        available: all devices of the run. Those beyond `samples_per_update` get no child.
-        children_per_device: overrides the choice of how many children a device trains at once.
-        module: the user's own child, if `config.child_arch` stands for one.
-        weights: those that `config.weights` stands for.
-        deadline: when, by `now()`, a reward should be prepared if its budget is to hold.
-    """
-
-    config: SearchConfig
-    data: SearchData
-    available: Cluster
-    children_per_device: int | None = None
-    module: nn.Module | None = None
-    weights: Weights | None = None
-    deadline: float = math.inf
-
-    def __post_init__(self) -> None:
-        self.require_fit(self.config.operations)
-        check_model(self.train_step, self.image_shape, len(self.data.class_names))
-
-    def require_fit(self, operations: Iterable[str]) -> None:
-        """Refuses operations that these images cannot take."""
-        require_fit(operations, self.data.scale.dtype, self.config.bands)
-
-    @property
-    def image_shape(self) -> tuple[int, ...]:
-        """That of a child's input. A fine-tune crops it from larger training images."""
-        return self.data.validation.images.shape[1:]
-
-    @property
-    def cluster(self) -> Cluster:
-        """The devices that get children."""
-        return self.available.at_most(self.config.samples_per_update)
-
-    @cached_property
-    def train_step(self) -> TrainStep:
-        """That of a full-length child."""
-        config, count = self.config, len(self.data.train.labels)
-        classes, tuned = len(self.data.class_names), None
-        if weights := self.weights:
-            model = weights.build(classes, self.cluster.compute_dtype)
-            inputs, tuned = weights.inputs, weights.tuned(config.tune)
-            baseline = Preprocessing(inputs.mean, inputs.std, crop_size=self.image_shape[0])
-        else:
-            model = build_arch(config.child_arch, classes, self.cluster, self.module)
-            baseline = Preprocessing(*channel_statistics(Split.from_arrays(*self.data.train)))
-        baseline = replace(
-            baseline, flip=config.flip, pad=config.pad, cutout=config.cutout, bands=config.bands
+    log = TrialLog.named(method.context.workdir.path, "verdict")
+    if limit := time_of_verdict(method, log):
+        search += (
+            f", and about {duration(limit)} more for the verdict, or longer if one epoch needs it"
         )
-        optimizer = replace(config.child, batch_size=min(config.child.batch_size, count))
-        return TrainStep(model, baseline, optimizer, count // optimizer.batch_size, tuned)
+    elif seconds := _verdict_seconds(children, log):
+        search += f", and {duration(seconds)} more for the verdict"
+    progress.table({"time": search})
 
-    @cached_property
-    def step_flops(self) -> float:
-        """A training step is taken as three forward passes."""
-        step, shape = self.train_step, self.image_shape
-        images = jax.ShapeDtypeStruct((step.optimizer.batch_size, *shape), jnp.float32)
-        forward = partial(step.model.apply, train=False)
-        return 3 * max(flops_of(forward, step.state_shapes(shape).variables, images), 1)
 
-    def steps_for(self, optimizer: OptimizerConfig) -> ChildSteps:
-        """The programs of children that train in this way."""
-        if optimizer == self.config.child:
-            return self.steps
-        return self._steps(replace(optimizer, batch_size=self.train_step.optimizer.batch_size))
+def time_of_verdict(method: Method[Any, Any], log: TrialLog) -> float | None:
+    """Returns the budget, if the verdict's children are fine-tunes that may be shortened to it.
 
-    @cached_property
-    def steps(self) -> ChildSteps:
-        """The programs of full-length children."""
-        return self._steps(self.train_step.optimizer)
+    They may not once the verdict has begun, or if the trials had children of that length.
+    """
+    config = method.config
+    is_open = "child.epochs" not in method.context.chosen and not log.trials
+    is_free = config.weights and config.verdict_seeds and not method.cost().trial
+    return config.budget if is_open and is_free else None
 
-    @cached_property
-    def children(self) -> Children:
-        """Full-length children. The first use puts the data on the devices."""
-        children = Children(self.steps, self.data, self.cluster, self.config.balance)
-        if not self.weights:
-            return children
-        like = self.train_step.state_shapes(self.image_shape).variables
-        start = with_prior_bias(self.weights.with_new_head(like), self.data.train.labels)
-        return children.warm_start(self.steps, start)
 
-    @cached_property
-    def sample_policy(self) -> Policy:
-        """A random policy that compiles as those of the search do."""
-        table = SearchSpace(self.config.operations).random(0, 1)
-        return pad_policy(table, self.config)
-
-    @cached_property
-    def timing(self) -> StepTiming:
-        """Measured on the leader, so that every host makes the same decisions from it."""
-        own = self.children.measure_timing(self.sample_policy)
-        return StepTiming(*on_leader(lambda: own)())
-
-    @property
-    def slots(self) -> int:
-        """How many children a round trains."""
-        return self.steps.packing.children * len(self.cluster.devices)
-
-    def rounds_for(self, children: int) -> int:
-        """How many rounds that many trials take. A round never spans two updates."""
-        updates, rest = divmod(children, size := self.config.samples_per_update)
-        return updates * math.ceil(size / self.slots) + math.ceil(rest / self.slots)
-
-    def seconds_for(self, rounds: int, epochs: int | None = None) -> float:
-        """An estimate for rounds of children of that length; by default, full-length ones."""
-        steps = (epochs or self.config.child.epochs) * self.train_step.steps_per_epoch
-        return rounds * self.timing.seconds_for(steps) if rounds else 0.0
-
-    def describe(self) -> dict[str, str]:
-        data, packing, samples = self.data, self.steps.packing, self.config.samples_per_update
-        count, (height, width, channels) = len(data.train.labels), self.image_shape
-        capacity = self.rounds_for(samples) * packing.children * len(self.available.devices)
-        balanced = ", on batches that draw all classes alike" * self.config.balance
-        return {
-            **({"weights": self.weights.describe(self.config.tune)} if self.weights else {}),
-            "data": f"{count:,} training, {len(data.validation.labels):,} validation and "
-            f"{len(data.test.labels):,} test images, {height}x{width}x{channels}",
-            **({"note": " ".join(data.notes)} if data.notes else {}),
-            "classes": describe_classes(data.class_names, data.train.labels),
-            "baseline": self.train_step.preprocessing.describe(),
-            "children": self.config.describe_child() + balanced,
-            "devices": f"{self.cluster.describe()}, {packing.children} child(ren) each, "
-            f"{packing.steps} step(s) a dispatch, utilization {samples / capacity:.0%}",
-        }
-
-    def _steps(self, optimizer: OptimizerConfig) -> ChildSteps:
-        step, cluster = replace(self.train_step, optimizer=optimizer), self.cluster
-        samples, children = self.config.samples_per_update, self.children_per_device
-        flops = 0 if cluster.is_cpu or cluster.is_gpu else self.step_flops  # only a TPU's needs it
-        packing = plan_packing(cluster, samples, flops, step.total_steps, children)
-        return ChildSteps(step, self.image_shape, packing, cluster.local_devices)
+def _verdict_seconds(children: Children, log: TrialLog) -> float:
+    rounds = Judge(children, log, Progress()).rounds_left({"found": children.sample_policy})
+    return children.seconds_for(len(rounds))

@@ -1,276 +1,162 @@
-"""`search`: from its arguments to a workdir that is ready for the loop."""
+"""`open_search`: from the options of a search to its settings, data and workdir.
 
-import math
+Every setting is decided here, and none changes later. It writes nothing and trains nothing.
+"""
+
 import os
-from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import flax.linen as nn
-
-from aajax.data.load import Data
+from aajax.data.dataset import Dataset
+from aajax.data.splits.cuts import HELD_OUT_PARTS, MAX_HELD_OUT
 from aajax.distributed.devices import Cluster
-from aajax.distributed.forecast import forecast
-from aajax.distributed.hardware import find_cluster
-from aajax.distributed.tpus import tpu_named
 from aajax.errors import InputError
-from aajax.files import PathLike
-from aajax.policy.scales import SCALES
-from aajax.policy.table import Policy
-from aajax.runs.arguments import Arguments, check_arguments, dataset_for
-from aajax.runs.config import Request
-from aajax.runs.progress import Progress, as_progress, duration
-from aajax.search.budget import PREPARING_SHARE, Budget
-from aajax.search.child_steps import round_up_to_devices
-from aajax.search.config import BAYESIAN, PRESETS, SearchConfig
-from aajax.search.loop import SearchResult, run_search
-from aajax.search.plan import SearchPlan, now
-from aajax.search.programs import search_programs
-from aajax.search.rewards import REWARDS, build_reward
-from aajax.search.strategies import STRATEGIES, Strategy, build_strategy
+from aajax.policy.operations import Operation, operation_set
+from aajax.runs.config import differences, flatten, override
+from aajax.runs.progress import Progress
+from aajax.runs.reading import DataReader, columns_of
+from aajax.runs.run import Request, Run, open_run
+from aajax.search.budget import LAPTOP_FLOPS, flops_within
+from aajax.search.children.setup import Setup
+from aajax.search.children.steps import round_up_to_devices
+from aajax.search.config import PRETRAINED, SearchConfig, describe_operation, preset_config
+from aajax.search.methods import METHODS, method_for
+from aajax.search.options import SearchOptions
 from aajax.search.task import Task
-from aajax.search.workdir import SearchInputs, SearchWorkdir, StoredSearch
-from aajax.train.config import TUNES
+from aajax.search.workdir import SearchInputs, SearchRecord, SearchWorkdir
+from aajax.train.weights import load_weights
 
-TO_SAVE_MEMORY = (
-    "lower `image_size`, `train_size` or `children_per_device`, or use a smaller `child_arch`"
-)
+SearchRun = Run[SearchWorkdir, SearchRecord, Setup]
 
 
-def search(
-    data: Data,
-    *,
-    weights: PathLike | None = None,
-    tune: str | None = None,
-    budget: str | float | None = None,
-    samples: int | None = None,
-    workdir: PathLike | None = None,
-    preset: str | None = None,
-    strategy: str | Strategy | None = None,
-    reward: str | Callable[[Policy], float] | None = None,
-    operations: Iterable[str] | None = None,
-    exclude: Iterable[str] | None = None,
-    scale: str | None = None,
-    samples_per_update: int | None = None,
-    verdict_seeds: int | None = None,
-    child_arch: str | nn.Module | None = None,
-    child_epochs: int | None = None,
-    child_learning_rate: float | None = None,
-    train_size: int | None = None,
-    image_size: int | None = None,
-    flip: bool | None = None,
-    pad: int | None = None,
-    cutout: int | None = None,
-    balance: bool | None = None,
-    seed: int | None = None,
-    data_dir: PathLike | None = None,
-    skip_unreadable: bool = False,
-    bands: int | None = None,
-    file_column: str | None = None,
-    label_column: str | Sequence[str] | None = None,
-    group_column: str | None = None,
-    split_column: str | None = None,
-    label_separator: str | None = None,
-    multi_label: bool | None = None,
-    children_per_device: int | None = None,
-    tpu: str | None = None,
-    simulate: bool = False,
-    compile_only: bool = False,
-    coordinator: str | None = None,
-    num_processes: int | None = None,
-    process_id: int | None = None,
-    progress: Progress | bool = True,
-) -> SearchResult | Any:
-    """Searches for an augmentation policy, and then measures whether it helps.
-
-    It tries many policies, each on a child: a small model that is trained only to score that
-    policy. The same call resumes a search that was stopped. An argument that is None comes from
-    the preset.
-
-    Args:
-        data: a folder of class folders, a table of labels such as a CSV file, a Hugging Face
-            dataset on disk, an .npz file, a dataset's name, an `(images, labels)` pair, or a dict
-            of such pairs by split.
-        weights: the pretrained model that you will fine-tune, as `train` takes it. The search
-            then scores policies by that model's features, and its budget is "10m" by default.
-        tune: which of its layers a child trains: "head", "last" or "all".
-        budget: how long to search, such as "10m", or in seconds. The verdict's time is extra.
-        samples: how many policies to try, in place of `budget`. Raise it to extend a search.
-        workdir: the run's folder. By default it is under runs/. A search with code of your own
-            resumes only if you give it.
-        preset: "quick", or "paper" for the paper's settings, which is the default with `tpu`.
-        strategy: "bayesian", "ppo", "random", "evolution", or a new object with the methods
-            `ask(seed)`, which returns sub-policies, and `tell(all_sub_policies, rewards)`. The
-            default is "bayesian", or "ppo" with the paper's preset, `tpu`, `weights` or a `reward`.
-        reward: "smooth_accuracy", "accuracy", "fine_tune", "features", or a function from a
-            `Policy` to a number to maximize.
-        operations: all the names to choose from, and any `Operation` of your own.
-        exclude: operations to leave out, such as "FlipX".
-        scale: what the magnitudes mean.
-        samples_per_update: how many policies are scored between two updates of the strategy.
-        verdict_seeds: how many children each policy gets in the verdict; 0 skips the verdict.
-        child_arch: a name such as "small-2", or a Flax module. The module is called as
-            `module(images, train=...)` on standardized images, and returns logits.
-        child_epochs: how long a full-length child trains.
-        child_learning_rate: its peak learning rate. That of a fine-tune follows in proportion.
-        train_size: a child trains on at most this many images.
-        image_size: makes the images this many pixels square.
-        flip: whether to mirror half of the training images, before the policy.
-        pad: pads by this many pixels and crops at random, before the policy.
-        cutout: covers a random square with this side, after the policy.
-        balance: whether all classes count alike, in batches and scores. By default they do
-            if one has twice the images of another.
-        seed: 0 by default. The same seed and number of samples give the same policy.
-        data_dir: where tensorflow-datasets keeps its data.
-        skip_unreadable: whether to leave out the images that are missing or unreadable.
-        bands: how many channels the images have that are not alpha. With 4, the fourth is a band
-            such as near infrared; with 3, it is alpha. By default the data tells.
-        file_column: a table's column of paths or images. By default its headers tell.
-        label_column: its column of labels, or a list of columns of 0 and 1.
-        group_column: its column of groups, such as patients, which no split divides; or "none".
-        split_column: its column that says train, validation or test; or "none".
-        label_separator: what stands between several labels in one cell.
-        multi_label: whether an image can have several labels. By default the cells tell.
-        children_per_device: 1 on a CPU by default, and as many as fill an accelerator.
-        tpu: the type of TPU that this must run on, such as "v3-8".
-        simulate: whether to run on as many CPU devices as that TPU has.
-        compile_only: whether only to compile for that TPU.
-        coordinator: HOST:PORT of process 0, for several hosts outside Cloud TPU and Slurm.
-        num_processes: how many hosts there are.
-        process_id: this host's number, from 0.
-        progress: whether to print the plan and the progress.
-
-    Returns:
-        A `SearchResult`. With `compile_only`, the compiler's estimates of `memory` and `seconds`.
-
-    Example:
-        >>> from aajax import load_policy
-        >>> from aajax.search import search
-        >>> result = search(
-        ...     "stripes.npz", samples=4, child_epochs=30, verdict_seeds=0, progress=False,
-        ...     operations=["FlipX", "Shift", "Contrast"],
-        ... )
-        >>> len(result.trials), result.policy == load_policy(result.workdir)
-        (4, True)
-    """
-    arguments = check_arguments(
-        locals(), preset=PRESETS, strategy=STRATEGIES, reward=REWARDS, scale=SCALES, tune=TUNES
+def open_search(options: SearchOptions, cluster: Cluster, progress: Progress) -> SearchRun:
+    """Returns the stored search that these options continue, or else a new one."""
+    reader = DataReader(options.data, options, columns_of([options.weights]), options.compile_only)
+    weights = load_weights(options, reader.dataset, options.child_arch, progress)
+    task = Task(options, reader, weights, cluster)
+    # A search of so many `samples` gives the same policy whatever the number of cores.
+    seconds: Any = options.budget or PRETRAINED.budget
+    flops = (
+        LAPTOP_FLOPS if options.samples and not options.budget else flops_within(seconds, cluster)
     )
-    start = now()
-    if budget and compile_only:
-        raise InputError("`budget` times the real devices; with `compile_only`, give `samples`")
-    cluster = find_cluster(arguments)
-    progress, dataset = as_progress(progress, cluster.host), dataset_for(arguments)
-    task = Task.of(dataset, arguments, progress)
-    defaults = task.search_defaults(arguments, cluster)
-    filled = round_up_to_devices(defaults.samples_per_update, cluster, children_per_device or 1)
-    request = task.request(
-        arguments, replace(defaults, samples_per_update=filled) if tpu else defaults
-    )
-    asked = request.config
-    if asked.reward == "features" and cluster.hosts > 1:
-        raise InputError('features are computed on one host; on several, use `preset="paper"`')
-    if not compile_only:
-        folder, request = _workdir_for(task, request, arguments, cluster)
-        asked, request = request.config, _resume(folder, request, arguments)
+    preset = task.defaults(options.preset_name, flops, cuts_test=_cuts_test(options, task))
 
-    config, module = request.config, child_arch if isinstance(child_arch, nn.Module) else None
-    if not compile_only and (stored := folder.resumable()):
-        task = task.as_stored(arguments, stored.scale, stored.settings.bands)
-        start -= stored.spent
-    clock = Budget(config.budget, start) if config.budget and not config.samples else None
-    deadline = start + PREPARING_SHARE * clock.seconds if clock else math.inf
-    decoded = task.data(config)
-    plan = SearchPlan(config, decoded, cluster, children_per_device, module, task.weights, deadline)
-    progress.say(f"Searching for a policy for {dataset.name}, with the {config.preset} preset")
-    why = ""
-    if config.samples_per_update != asked.samples_per_update:
-        why = " (as this run began)"
-    elif tpu and not samples_per_update and filled != defaults.samples_per_update:
-        why = f" (rounded up from {defaults.samples_per_update} to fill the {tpu})"
-    progress.table(_describe(plan, why))
-    proposer = build_strategy(config, strategy)
-    if tpu and compile_only:
-        programs = search_programs(plan, proposer)
-        return forecast(programs, tpu_named(tpu), TO_SAVE_MEMORY, progress.table)
+    def ask(stored: SearchRecord | None) -> Request[SearchConfig]:
+        request = _request(method_for(options), options, task, preset)
+        if not stored:
+            return request
+        if _keeps_method(stored, options):
+            with suppress(InputError):  # The options do not suit that method.
+                request = _request(stored.settings.method, options, task, preset)
+        return _continuing(stored, request, options)
 
-    source = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
-    run = StoredSearch(
-        settings=config,
-        chosen=tuple(sorted(request.chosen)),
-        data=plan.data.fingerprint,
-        inputs=SearchInputs(dataset.name, source, decoded.class_names, task.source),
-        scale=decoded.scale,
-    )
-    with folder.open(run, request.free, progress):
-        return run_search(plan, folder, clock, proposer, reward, progress)
-
-
-def _workdir_for(
-    task: Task, request: Request[SearchConfig], arguments: Arguments, cluster: Cluster
-) -> tuple[SearchWorkdir, Request[SearchConfig]]:
-    """If no strategy is named, a stored run keeps its own, and with it that strategy's defaults."""
-    asked = request.config
-
-    def has_same_data(_: object, run: StoredSearch, config: SearchConfig) -> bool:
-        own = task.as_stored(arguments, run.scale, run.settings.bands)
-        return run.data == own.data(config).fingerprint
-
-    def find(request: Request[SearchConfig]) -> SearchWorkdir:
-        if "workdir" in arguments:
-            return SearchWorkdir(arguments["workdir"])
-        return SearchWorkdir.find(
-            f"search-{task.dataset.name}-{asked.preset}-seed{asked.seed}",
-            request,
-            has_same_data,
-            has_code=bool(asked.custom_operations),
+    def set_up(
+        request: Request[SearchConfig], _: SearchWorkdir, stored: SearchRecord | None
+    ) -> tuple[SearchRecord, Setup]:
+        data = task.data(request.config, stored.pixel_scale if stored else None)
+        source = os.fspath(options.data) if isinstance(options.data, str | os.PathLike) else ""
+        names = task.dataset.name, source, data.class_names, weights.source if weights else ""
+        record = SearchRecord(
+            settings=request.config,
+            chosen=tuple(sorted(request.chosen)),
+            data=data.fingerprint,
+            table=reader.table,
+            inputs=SearchInputs(*names),
+            pixel_scale=data.scale,
         )
+        return record, task.setup(data, options.children_per_device)
 
-    folder = find(request)
-    if asked.strategy == BAYESIAN and "strategy" not in arguments:
-        other = task.request(arguments, task.defaults(asked.preset, arguments, cluster))
-        stored = folder if folder.resumable() else find(other)
-        if (run := stored.resumable()) and run.settings.strategy != BAYESIAN:
-            return stored, other
-    return folder, request
+    run = open_run(SearchWorkdir, options.workdir, ask, set_up, is_new=options.compile_only)
+    _check_length(run, options)
+    return run
 
 
-def _resume(
-    workdir: SearchWorkdir, request: Request[SearchConfig], arguments: Arguments
+def _request(
+    method: str, options: SearchOptions, task: Task, preset: SearchConfig
 ) -> Request[SearchConfig]:
-    """The request as the run in `workdir` continues it, if there is one."""
-    if not (run := workdir.resumable()):
-        if arguments.keys() >= {"budget", "samples"}:
+    """Returns the preset, with a method's defaults and then the options applied."""
+    config = METHODS[method].configure(replace(preset, method=method), options, task)
+    if options.tpu:
+        size, children = config.samples_per_update, options.children_per_device or 1
+        size = round_up_to_devices(size, task.cluster, children)
+        config = replace(config, samples_per_update=size)
+    if options.budget or options.samples:  # Each takes the place of the other's default.
+        config = replace(config, samples=0, budget=None)
+    given = task.given() | _operations(options, config)
+    chosen = {"preset", *given, *task.implied(config.preset)}
+    return Request(
+        name=f"search-{task.dataset.name}-{config.preset}-seed{given.get('seed', config.seed)}",
+        config=override(config, given),
+        chosen=frozenset(chosen if config.cuts_test else {*chosen, "cuts_test"}),
+        free=frozenset({"samples", "verdict_seeds"}),
+        kept=frozenset({"budget", "samples_per_update"} if options.workdir else ()),
+        has_code=bool(given.get("custom_operations")),
+    )
+
+
+def _keeps_method(stored: SearchRecord, options: SearchOptions) -> bool:
+    """A stored search keeps its method if that was the default then, or if its folder is named."""
+    was_default = not {"strategy", "reward"}.intersection(stored.chosen)
+    return not options.strategy and (was_default or bool(options.workdir))
+
+
+def _continuing(
+    stored: SearchRecord, request: Request[SearchConfig], options: SearchOptions
+) -> Request[SearchConfig]:
+    """Returns the request with what a stored search keeps: its cut, its length and its child."""
+    old, asked = stored.settings, flatten(request.config)
+    if options.verdict_seeds != 0 and not old.cuts_test:
+        raise InputError(
+            "this search had `verdict_seeds=0` and trained on all of its images, so none is left "
+            "for a verdict. Keep `verdict_seeds=0`, or choose another `workdir`"
+        )
+    kept = {"cuts_test": old.cuts_test, "samples": request.config.samples or old.samples}
+    for name, (setting, allowed) in differences(old, stored.config).items():
+        if name in request.chosen - request.free and asked[name] != allowed:
+            raise InputError(
+                f"the budget of this search changed {name} to {allowed}, so it cannot go on with "
+                f"{asked[name]}; choose another `workdir`"
+            )
+        kept.setdefault(name, setting)  # The user may name what the budget chose.
+    # In a named folder, a budget may change until it has ended. Beside `samples` it has no effect.
+    is_open = options.workdir and options.budget and (options.samples or not stored.config.samples)
+    free = request.free | {"budget"} if is_open else request.free
+    return replace(request, config=override(request.config, kept), free=free)
+
+
+def _operations(options: SearchOptions, defaults: SearchConfig) -> dict[str, tuple[str, ...]]:
+    if options.operations is None and not options.exclude:
+        return {}
+    names = operation_set(defaults.operations if options.operations is None else options.operations)
+    own = [name for name in names if isinstance(name, Operation)]
+    excluded = operation_set(options.exclude or (), own)
+    if not (kept := tuple(name for name in names if name not in excluded)):
+        reason = "`exclude` leaves no operation" if names else "`operations` is empty"
+        raise InputError(f"{reason}, so there is nothing to search")
+    ranges = tuple(describe_operation(name) for name in own if name in kept)
+    moves = tuple(m for m in defaults.moves if m not in excluded and options.operations is None)
+    changed = {"moves": moves} if moves != defaults.moves else {}
+    return {"operations": kept, "custom_operations": ranges} | changed
+
+
+def _cuts_test(options: SearchOptions, task: Task) -> bool:
+    """Without a verdict, test images are cut only if the children can spare them."""
+    dataset: Dataset = task.dataset
+    if options.verdict_seeds != 0 or dataset.test or dataset.official:
+        return True
+    preset = PRETRAINED if task.weights else preset_config(options.preset_name, dataset.name)
+    count, parts = len(dataset.train), 1 if dataset.validation else 2
+    left = count - parts * min(count // HELD_OUT_PARTS, MAX_HELD_OUT)
+    return left >= (options.train_size or preset.train_size)
+
+
+def _check_length(run: SearchRun, options: SearchOptions) -> None:
+    config = run.record.config
+    if not run.stored:
+        if options.budget and options.samples:
             raise InputError("`budget` takes the place of `samples` in a new search; give only one")
-        return request
-    old = run.settings.samples
-    if "budget" in arguments and (not old or "samples" in arguments):  # it decides nothing yet
-        request = replace(request, free=request.free | {"budget"})
-    request = workdir.resume(request, kept=("budget", "samples_per_update"))
-    if not (new := request.config.samples):  # it keeps the number that its budget gave
-        request, new = replace(request, config=replace(request.config, samples=old)), old
-    if not new and not request.config.budget:
-        raise InputError(f"the run in {workdir.path} has no length; give `samples` or `budget`")
-    if new and any(trial.trial >= new for trial in workdir.trial_log(run.settings).trials):
-        workdir.refuse_changes({"samples": (old, new)})
-    return request
-
-
-def _describe(plan: SearchPlan, why: str) -> dict[str, str]:
-    config, rows, reward = plan.config, plan.describe(), build_reward(plan.config)
-    if not reward.child and not config.verdict_seeds:  # no child trains
-        del rows["baseline"], rows["children"], rows["devices"]
-    count = f"{config.samples:,} samples"
-    if config.budget and not config.samples:
-        count = f"as many samples as fit in {duration(config.budget)}"
-    arms = "no policy, flips and shifts, random ones, TrivialAugment, published and found"
-    if config.weights:
-        arms = "no policy, RandAugment, TrivialAugment and the found one"
-    return rows | {
-        "policies": f"{count} by {config.strategy}, {config.samples_per_update} an update{why}, "
-        f"from {len(config.moves + config.operations)} operations on the {config.scale} scale",
-        "reward": reward.describe(),
-        "verdict": f"{arms}, {config.verdict_seeds} seed(s) each"
-        if config.verdict_seeds
-        else "skipped",
-    }
+    elif not (config.samples or config.budget):
+        raise InputError(f"the run in {run.workdir.path} has no length; give `samples` or `budget`")
+    elif any(trial.trial >= config.samples > 0 for trial in run.workdir.trial_log(config).trials):
+        run.workdir.refuse_changes({"samples": (run.stored.config.samples, config.samples)})

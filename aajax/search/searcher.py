@@ -6,18 +6,27 @@ from dataclasses import replace
 
 import flax.linen as nn
 
-from aajax.data.load import Data, load_dataset
+from aajax.checks import checked_choice
+from aajax.data.load import Data
+from aajax.data.options import TableOptions
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
-from aajax.policy.scales import SCALES
+from aajax.policy.operations import operation_set
 from aajax.policy.table import Policy
-from aajax.runs.arguments import check_arguments
+from aajax.runs.config import override
 from aajax.runs.progress import Progress
-from aajax.search.config import BAYESIAN, preset_config, search_request
-from aajax.search.core import SearchCore, best_policy
-from aajax.search.plan import SearchPlan
-from aajax.search.rewards import FunctionReward, build_reward
-from aajax.search.strategies import Strategy, build_strategy
+from aajax.runs.reading import DataReader
+from aajax.search.children.training import Children
+from aajax.search.config import QUICK
+from aajax.search.methods.ppo.fine_tune import FineTuneConfig, train_shared_weights
+from aajax.search.methods.ppo.learning import QUICK_PPO
+from aajax.search.methods.ppo.method import QUICK_POOL
+from aajax.search.methods.ppo.selection import select
+from aajax.search.methods.ppo.strategies import STRATEGIES
+from aajax.search.options import ChildOptions, SearchOptions
+from aajax.search.runner import Strategy, TrialRunner
+from aajax.search.scorers import FunctionScorer
+from aajax.search.space import SearchSpace
 from aajax.search.task import Task
 from aajax.search.trials import TrialLog, best_first
 
@@ -50,13 +59,18 @@ class Searcher:
         scale: str = "paper",
         seed: int = 0,
     ) -> None:
-        if strategy == BAYESIAN:
-            raise InputError(f'`strategy="{BAYESIAN}"` probes its own children; call `search`')
-        given = {"strategy": strategy, "operations": operations, "scale": str(scale).lower()}
-        arguments = check_arguments(given | {"seed": seed % 2**31}, scale=SCALES)
-        config = search_request(arguments, preset_config("quick", "")).config
-        self._config = replace(config, pooled=0, composed=False, seed=seed)
-        self._core = SearchCore(self._config, build_strategy(self._config, strategy), TrialLog())
+        if isinstance(strategy, str):
+            checked_choice("strategy", strategy, STRATEGIES)
+        options = SearchOptions(
+            "", strategy=strategy, operations=operations, scale=str(scale).lower()
+        )
+        names = operation_set(QUICK.operations if operations is None else options.operations or ())
+        if not names:
+            raise InputError("`operations` is empty, so there is nothing to search")
+        self._config = replace(QUICK, operations=names, scale=str(options.scale), seed=seed)
+        if isinstance(strategy, str):
+            strategy = STRATEGIES[strategy](SearchSpace(names), QUICK_PPO, seed)
+        self._runner, self._pooled = TrialRunner(self._config, strategy, TrialLog()), 0
         self._waiting: dict[int, Policy] = {}
 
     def ask(self, count: int = 8) -> list[Policy]:
@@ -73,7 +87,7 @@ class Searcher:
             >>> [len(policy.sub_policies) for policy in Searcher("random").ask(2)]
             [5, 5]
         """
-        self._waiting |= (asked := self._core.ask(count))
+        self._waiting |= (asked := self._runner.ask(count))
         return list(asked.values())
 
     def tell(self, policies: Sequence[Policy], rewards: Sequence[float]) -> None:
@@ -96,8 +110,8 @@ class Searcher:
                 raise InputError("tell takes each policy that ask gave, once")
             told[number] = waiting.pop(number)
         self._waiting = waiting
-        self._core.record(told, values, None)
-        self._core.tell(list(told))
+        self._runner.record(told, values, None)
+        self._runner.tell(list(told))
 
     def best(self) -> Policy:
         """The result so far.
@@ -112,9 +126,9 @@ class Searcher:
             >>> searcher.best().sub_policies[:5] == policies[1].sub_policies
             True
         """
-        if not best_first(self._core.log.trials):
+        if not best_first(self._runner.log.trials):
             raise InputError("no policy has had a finite reward yet")
-        return best_policy(self._core.log.trials, self._config)
+        return self._config.policy(select(self._runner.log.trials, self._pooled, composed=True))
 
     def run(self, reward: Callable[[Policy], float], samples: int) -> Policy:
         """Asks and tells, with your function as the reward.
@@ -132,7 +146,7 @@ class Searcher:
             >>> bool(policy.probabilities.mean() > 0.5)
             True
         """
-        self._core.run(FunctionReward(self._config, reward), samples, Progress())
+        self._runner.run(FunctionScorer(reward), samples, Progress())
         return self.best()
 
     def run_children(
@@ -169,16 +183,21 @@ class Searcher:
             >>> searcher.run_children(Linear(), "stripes.npz", samples=8, epochs=20).operations
             ('Invert',)
         """
-        task, own = Task(load_dataset(dataset)), self._config
-        cluster = Cluster(Cluster.found().local_devices)
-        given = {"child_arch": model, "child_epochs": epochs, "child_learning_rate": learning_rate}
-        arguments = check_arguments(given | {"image_size": image_size})
-        config = search_request(arguments, task.defaults("quick", arguments, cluster)).config
+        options = ChildOptions(
+            child_arch=model,
+            child_epochs=epochs,
+            child_learning_rate=learning_rate,
+            image_size=image_size,
+        )
+        reader, own = DataReader(dataset, options, TableOptions()), self._config
+        task = Task(options, reader, None, Cluster(Cluster.found().local_devices))
+        config = override(task.defaults("quick", 0), task.given())
         config = replace(config, operations=own.operations, scale=own.scale, seed=own.seed)
-        plan = SearchPlan(config, task.data(config), cluster, module=model)
-        check = (reward := build_reward(config)).prepare(plan, None, Progress())
-        if check and (warning := check.warning(config)):
+        children = Children(config, task.setup(task.data(config)))
+        check, weights = train_shared_weights(children, Progress())
+        if warning := check.warning(config):
             warnings.warn(warning, stacklevel=2)
-        self._config = config
-        self._core.run(reward, samples, Progress())
+        fine_tune = FineTuneConfig().scaled(QUICK.child.learning_rate, learning_rate)
+        self._pooled = QUICK_POOL
+        self._runner.run(fine_tune.scorer(children, weights), samples, Progress())
         return self.best()

@@ -12,7 +12,9 @@ import numpy as np
 from aajax.policy.table import MAX_BINS
 from aajax.runs.config import Finite, Fraction, Whole, convert
 from aajax.runs.logs import append_lines, read_lines, recover_lines
-from aajax.search.scoring import ClassScores
+from aajax.train.metrics import ClassScores
+
+TRIALS = "trials.jsonl"
 
 _Entry = tuple[str, Fraction, Annotated[int, msgspec.Meta(ge=0, lt=MAX_BINS)]]
 _NotEmpty = msgspec.Meta(min_length=1)
@@ -55,6 +57,11 @@ class TrialLog:
     def __init__(self, path: Path | None = None) -> None:
         self._path, self._is_recovered = path, False
         self.trials = convert(read_lines(path), list[Trial], path) if path else []
+
+    @classmethod
+    def named(cls, folder: Path, purpose: str) -> Self:
+        """Returns a workdir's log of the children that are not trials of the search itself."""
+        return cls(folder / f"{purpose}_{TRIALS}")
 
     def append(self, trials: Sequence[Trial]) -> None:
         """A trial is finished when this returns."""

@@ -1,49 +1,39 @@
-"""The files of a search, and those of a comparison."""
+"""The files of a search."""
 
 import io
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from types import NoneType
+from typing import Any, NamedTuple
 
-import flax.serialization
-import jax
-import msgspec
 import numpy as np
 
 from aajax.data.batches.balance import strata
 from aajax.data.batches.reduced import SearchData
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.splits.cuts import stratified_order
-from aajax.distributed.hosts import arrays_from_leader
-from aajax.errors import InputError, first_line
-from aajax.files import read_limited
-from aajax.policy.file import POLICY_FILE, policy_bytes
-from aajax.policy.table import Policy
-from aajax.runs.config import Rate, Whole, json_bytes
-from aajax.runs.outputs import MAX_OUTPUT_BYTES
+from aajax.errors import InputError, first_line, short_repr
+from aajax.policy.file import POLICY_FILE
+from aajax.runs.config import Rate, Whole, convert, is_custom, json_bytes
+from aajax.runs.migration import CONCLUDED_BY_TRIALS
 from aajax.runs.progress import Progress
-from aajax.runs.workdir import Run, StoredRun, Workdir, read_json
-from aajax.search.bayesian.affinity import Affinity
-from aajax.search.capacity import CapacityCheck
-from aajax.search.config import ChildConfig, SearchConfig
+from aajax.runs.workdir import Record, RunRecord, Workdir, read_json
+from aajax.search.budget import ChildSize
+from aajax.search.config import SearchConfig, with_epochs
 from aajax.search.findings import Finding
-from aajax.search.scoring import ClassScores
+from aajax.search.methods import METHODS
+from aajax.search.methods.ppo.selection import select
 from aajax.search.space import MAGNITUDES
-from aajax.search.trials import StoredTable, TrialLog
-from aajax.search.verdict import Verdict
-from aajax.train.step import Variables
+from aajax.search.trials import TRIALS, StoredTable, TrialLog
+from aajax.search.verdict.verdict import Verdict
+from aajax.train.metrics import ClassScores
 
-SAMPLES = 3  # training images, on which the report shows the policy
-
-_TRIALS = "trials.jsonl"
-_FOUND = "found.json"
-_VERDICT = "verdict.json"
-_REPORT = "report.html"
+FOUND = "found.json"
+VERDICT = "verdict.json"
+REPORT = "report.html"
 _SAMPLES = "samples.npz"
-_SHARED_WEIGHTS = "checkpoints/shared.msgpack"
-_FEATURES = "checkpoints/features.npy"
-_CONTROLLER = "checkpoints/controller.msgpack"
+_SHOWN_IMAGES = 3  # training images, on which the report shows the policy
 
 
 @dataclass(frozen=True)
@@ -56,37 +46,48 @@ class SearchInputs:
 
 @dataclass(frozen=True)
 class Conclusion:
-    """The policy that a search found with that many trials.
-
-    Attributes:
-        classes: a reward's own view of the validation images, for the arms "none" and "found".
-        scale: that of `sub_policies`, if it may differ from the search's.
-    """
+    """A method's `Outcome` as it is stored, with the number of trials that it came from."""
 
     trials: Whole
     sub_policies: StoredTable
-    classes: dict[str, ClassScores]
-    scale: str = ""
+    scale: str
     bins: int = MAGNITUDES
     findings: tuple[Finding, ...] = ()
+    classes: dict[str, ClassScores] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoredSearch(StoredRun):
+class SearchRecord(RunRecord):
+    """The config.json of a search. The last five fields are filled in as it runs.
+
+    Attributes:
+        state: what its method saved.
+        spent: the seconds of a budget that has not ended yet.
+        budget_samples: the number of trials that the budget had room for, once it has ended.
+        budget_child: the child, if the budget shortened it or let it grow.
+    """
+
     settings: SearchConfig
     inputs: SearchInputs
-    capacity: CapacityCheck | None = None  # set once the child is final
-    feature_rows: Annotated[int, msgspec.Meta(ge=0, le=2**14, multiple_of=16)] = 0
-    affinity: Affinity | None = None
-    spent: Rate = 0.0  # seconds of the budget, while it has not ended
+    pixel_scale: PixelScale = EIGHT_BITS
+    state: Any = None
+    spent: Rate = 0.0
+    budget_samples: Whole = 0
+    budget_child: ChildSize | None = None
     conclusion: Conclusion | None = None
-    scale: PixelScale = EIGHT_BITS
 
+    @property
+    def config(self) -> SearchConfig:
+        """The settings, with the number of samples and the child that the budget had room for."""
+        config = replace(self.settings, samples=self.settings.samples or self.budget_samples)
+        if size := self.budget_child:
+            return replace(with_epochs(config, size.epochs), child_arch=size.arch)
+        return config
 
-@dataclass(frozen=True, kw_only=True)
-class StoredComparison(StoredRun):
-    settings: ChildConfig
-    scale: PixelScale = EIGHT_BITS
+    def conclusion_after(self, trials: int) -> Conclusion | None:
+        """Returns the conclusion if the search is finished with that many trials."""
+        is_current = self.conclusion and self.conclusion.trials == trials >= self.config.samples > 0
+        return self.conclusion if is_current else None
 
 
 class Samples(NamedTuple):
@@ -94,176 +95,79 @@ class Samples(NamedTuple):
     class_names: list[str]
 
 
-class EvaluatorWorkdir(Workdir[Run]):
-    """A workdir in which policies are compared."""
-
-    @property
-    def verdict_path(self) -> Path:
-        return self.path / _VERDICT
-
-    @property
-    def policy_path(self) -> Path:
-        return self.path / POLICY_FILE
-
-    def write_policy(self, policy: Policy, progress: Progress) -> None:
-        self.outputs.write(POLICY_FILE, policy_bytes(policy), progress)
-
-    def evaluator_log(self, purpose: str = "verdict") -> TrialLog:
-        return TrialLog(self.path / f"{purpose}_{_TRIALS}")
+class VerdictWorkdir(Workdir[Record]):
+    """A workdir that can hold a verdict."""
 
     def read_verdict(self) -> Verdict | None:
-        path = self.verdict_path
-        return Verdict.from_json(read_json(path), path) if self.outputs.exists(_VERDICT) else None
+        path = self.path / VERDICT
+        return Verdict.from_json(read_json(path), path) if self.outputs.exists(VERDICT) else None
 
     def sound_verdict(self) -> Verdict | None:
-        """None if the verdict is damaged too, for a run that can replace it."""
+        """Returns None for a damaged verdict too, for a run that can replace it."""
         with suppress(InputError):
             return self.read_verdict()
         return None
 
     def write_verdict(self, verdict: Verdict, progress: Progress) -> None:
         if verdict != self.sound_verdict():
-            self.outputs.write(_VERDICT, json_bytes(verdict.as_json()), progress)
+            self.outputs.write(VERDICT, json_bytes(verdict.as_json()), progress)
 
 
-class CompareWorkdir(EvaluatorWorkdir[StoredComparison]):
-    command = "compare"
-    files = (_VERDICT, f"verdict_{_TRIALS}")
-    run_type = StoredComparison
-
-    def has_results(self) -> bool:
-        return self.outputs.exists(self.files[-1])
-
-
-class TransferWorkdir(CompareWorkdir):
-    """That of one dataset."""
-
-    command = "transfer"
-    files = (_VERDICT, f"transfer_{_TRIALS}")
-
-
-class SearchWorkdir(EvaluatorWorkdir[StoredSearch]):
+class SearchWorkdir(VerdictWorkdir[SearchRecord]):
     command = "search"
-    files = (_TRIALS, POLICY_FILE, _VERDICT, f"verdict_{_TRIALS}", "checkpoints", _SAMPLES)
-    run_type = StoredSearch
+    files = (TRIALS, POLICY_FILE, VERDICT, f"verdict_{TRIALS}", "checkpoints", _SAMPLES)
+    record_type = SearchRecord
 
-    @property
-    def report_path(self) -> Path:
-        return self.path / _REPORT
-
-    def has_trials(self) -> bool:
-        return self.outputs.exists(_TRIALS)
-
-    def has_first_children(self) -> bool:
-        run = self.read()
-        return run.capacity is not None or run.affinity is not None
-
-    def has_results(self) -> bool:
-        has_features = self.outputs.exists(_FEATURES)
-        return self.has_trials() or has_features or self.has_first_children()
+    def has_results(self, record: SearchRecord) -> bool:
+        return bool(record.state) or any(map(self.outputs.exists, (TRIALS, "checkpoints")))
 
     def trial_log(self, config: SearchConfig) -> TrialLog:
-        log, numbers = TrialLog(path := self.path / _TRIALS), set()
+        log, numbers = TrialLog(path := self.path / TRIALS), set()
+        allowed = {*config.choices, "Identity"}
         for trial in log.trials:
             entries = (entry for row in trial.sub_policies for entry in row)
-            is_valid = all(op in config.choices and m < MAGNITUDES for op, _, m in entries)
+            is_valid = all(op in allowed and m < MAGNITUDES for op, _, m in entries)
             if not is_valid or trial.trial in numbers:
                 fault = "appears twice" if is_valid else "is not a policy of this search"
                 raise InputError(f"trial {trial.trial} in {path} {fault}; delete that line")
             numbers.add(trial.trial)
         return log
 
-    def remove_conclusions(self, progress: Progress) -> None:
-        """More trials make the verdict of a shorter search out of date."""
-        self.outputs.remove(_VERDICT, progress)
-        self.outputs.remove(_FOUND, progress)
-
-    def has_any_policy(self) -> bool:
-        return self.outputs.exists(POLICY_FILE)
-
-    def has_edited_policy(self, *own: Policy) -> bool:
-        """Whether policy.json is none of `own`, and nothing else that aajax wrote."""
-        is_own = any(self.outputs.holds(POLICY_FILE, policy_bytes(policy)) for policy in own)
-        return self.outputs.may_be_edited(POLICY_FILE) and not is_own
-
-    def keep_found(self, policy: Policy | None, progress: Progress) -> None:
-        """Takes the found policy if the verdict has replaced it, and else None."""
-        if policy is None:
-            self.outputs.remove(_FOUND, progress)
-        else:
-            self.outputs.write(_FOUND, policy_bytes(policy), progress)
-
-    def has_current_report(self) -> bool:
-        return self.outputs.is_newest(_REPORT)
-
-    def write_report(self, page: str, progress: Progress) -> None:
-        self.outputs.write(_REPORT, page.encode(errors="replace"), progress)
-
-    def write_controller(self, params: Any) -> None:
-        self.outputs.overwrite(_CONTROLLER, flax.serialization.to_bytes(params))
-
-    def write_shared_weights(self, weights: Variables) -> None:
-        self.outputs.overwrite(_SHARED_WEIGHTS, flax.serialization.to_bytes(weights))
-
-    def has_shared_weights(self) -> bool:
-        return self.read().capacity is not None and self.outputs.exists(_SHARED_WEIGHTS)
-
-    def read_shared_weights(
-        self, like: Variables, progress: Progress
-    ) -> tuple[CapacityCheck, Variables] | None:
-        """The weights and the check that came with them, or None if they must be trained."""
-        path, check = self.path / _SHARED_WEIGHTS, self.read().capacity
-        if check is None or not self.has_shared_weights():
-            return None
-
-        def read() -> Variables:
-            try:
-                weights = flax.serialization.from_bytes(like, read_limited(path, MAX_OUTPUT_BYTES))
-                fits = jax.tree.map(np.shape, weights) == jax.tree.map(np.shape, like)
-            except (ValueError, TypeError, AttributeError, LookupError):
-                fits = False
-            if not fits or self.outputs.is_damaged(_SHARED_WEIGHTS):
-                raise InputError(f"{path} is damaged")
-            return weights
-
-        try:
-            return check, arrays_from_leader(read, like)
-        except InputError as error:
-            progress.say(f"{error}, so those weights are trained again")
-            return None
-
-    def write_features(self, rows: np.ndarray) -> None:
-        np.save(content := io.BytesIO(), rows)
-        self.outputs.overwrite(_FEATURES, content.getvalue())
-
-    def read_features(self, shape: tuple[int, int], progress: Progress) -> np.ndarray:
-        """The saved rows of this shape. There are none if the file is missing or damaged."""
-        if self.outputs.exists(_FEATURES):
-            if not self.outputs.may_be_edited(_FEATURES):
-                rows = np.load(io.BytesIO((self.path / _FEATURES).read_bytes()), allow_pickle=False)
-                if rows.shape[1:] == shape:
-                    return rows
-            progress.say(f"{self.path / _FEATURES} is damaged, so the features are computed again")
-        return np.empty((0, *shape), np.float16)
-
     def write_samples(self, data: SearchData) -> None:
-        chosen, content = stratified_order(strata(data.train.labels))[:SAMPLES], io.BytesIO()
+        chosen, content = stratified_order(strata(data.train.labels))[:_SHOWN_IMAGES], io.BytesIO()
         np.savez(content, images=data.train.images[chosen], labels=data.train.labels[chosen])
         self.outputs.write(_SAMPLES, content.getvalue())
 
     def read_samples(self, class_names: tuple[str, ...]) -> Samples:
-        path = self.path / _SAMPLES
         try:
-            arrays = np.load(io.BytesIO(read_limited(path, MAX_OUTPUT_BYTES)), allow_pickle=False)
+            arrays = np.load(io.BytesIO(self.outputs.read_intact(_SAMPLES)), allow_pickle=False)
             images, labels = arrays["images"], arrays["labels"]
             each = map(np.flatnonzero, labels) if labels.ndim == 2 else labels[:, None]
             names = [", ".join(class_names[label] for label in own) for own in each]
             is_pixels = images.dtype in (np.uint8, np.uint16, np.float32)
-            is_sound = is_pixels and images.ndim == 4 and len(images) == len(names)
-            if not is_sound or self.outputs.is_damaged(_SAMPLES):
+            if not (is_pixels and images.ndim == 4 and len(images) == len(names)):
                 raise ValueError("it is not what the search wrote")
         except Exception as error:  # zipfile and NumPy raise many kinds of error on a damaged file
             raise InputError(
-                f"cannot read {path}; running the search again rewrites it ({first_line(error)})"
+                f"cannot read {self.path / _SAMPLES}; running the search again rewrites it "
+                f"({first_line(error)})"
             ) from None
         return Samples(images, names)
+
+    def _parse(self, content: dict[str, Any], path: Path) -> SearchRecord:
+        """The method says which types its settings and its state have."""
+        record = convert(content, SearchRecord, path)
+        if not (method := METHODS.get(name := record.settings.method)):
+            raise InputError(f"{path} has the method {short_repr(name)}, which this aajax lacks")
+        config: Any = convert(content["settings"], method.config_type, path)
+        for name, known in (config.strategy, method.strategies), (config.reward, method.rewards):
+            if name not in known and not is_custom(name):
+                raise InputError(f"{path} names {short_repr(name)}, which its method lacks")
+        state = convert(record.state, method.state_type or NoneType, path) if record.state else None
+        record = replace(record, settings=config, state=state)
+        if content.get(CONCLUDED_BY_TRIALS) and self.outputs.exists(POLICY_FILE):
+            trials = self.trial_log(config).trials
+            if 0 < config.samples <= len(trials):
+                table = select(trials, config.pooled, config.composed)
+                return replace(record, conclusion=Conclusion(len(trials), table, config.scale))
+        return record

@@ -22,10 +22,10 @@ from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.models.registry import build_model
 from aajax.ops.batch import MAX_PIXELS, MAX_SIDE
-from aajax.runs.arguments import is_custom, name_of
+from aajax.runs.config import is_custom, name_of
 from aajax.train.config import ModelInputs, TrainConfig
 from aajax.train.images import ImageReader, ImageSource
-from aajax.train.scores import EvalCounts, SplitScores, count_correct, score_labels
+from aajax.train.metrics import SplitScores, ranks_of, split_scores
 from aajax.train.step import TrainStep, Variables
 from aajax.transforms.preprocessing import Preprocessing
 
@@ -150,10 +150,8 @@ class Classifier:
                 batch = reader.with_channels(pixels, is_files), classes
                 images, labels = (array.reshape(local, each, *array.shape[1:]) for array in batch)
                 results.append(jax.tree.map(np.array, score_batch(variables, images, labels)))
-        if self.multi_label:
-            return score_labels(*map(np.concatenate, zip(*results, strict=True)))
-        counts = EvalCounts(*np.sum(results, axis=0))
-        return SplitScores(counts.scores(), counts.by_class())
+        answers, labels = map(np.concatenate, zip(*results, strict=True))
+        return split_scores(answers, labels, self.preprocessing.classes or labels.max() + 1)
 
     def predict(self, variables: Variables, images: Iterable[ImageSource]) -> np.ndarray:
         if isinstance(images, str | os.PathLike):
@@ -176,11 +174,7 @@ class Classifier:
         return min(self.batch_size, math.ceil(len(split) / len(cluster.devices)))
 
     def scorer(self, cluster: Cluster) -> Any:
-        """The pmap from variables, images and labels to the `EvalCounts` of all devices.
-
-        Average precision does not add up over batches. So for several labels an image, it gives
-        the probabilities and the labels of all devices.
-        """
+        """Returns the pmap from variables, images and labels to all devices' answers and labels."""
         return jax.pmap(
             self._score, "devices", in_axes=(None, 0, 0), out_axes=None, devices=cluster.devices
         )
@@ -189,15 +183,15 @@ class Classifier:
     def _score(self) -> Any:
         """Made once, because pmap finds its compilations by the function's identity."""
 
-        def count(variables: Variables, images: jax.Array, labels: jax.Array) -> EvalCounts:
-            logits = logits_of(self.model, self.preprocessing, variables, images)
-            return jax.lax.psum(count_correct(logits, labels), "devices")
-
         def gather(variables: Variables, images: jax.Array, labels: jax.Array) -> Any:
-            answers = self._probabilities(variables, images), labels
-            return jax.lax.all_gather(answers, "devices", tiled=True)
+            if self.multi_label:
+                answers = self._probabilities(variables, images)
+            else:
+                logits = logits_of(self.model, self.preprocessing, variables, images)
+                answers = ranks_of(logits, labels)
+            return jax.lax.all_gather((answers, labels), "devices", tiled=True)
 
-        return gather if self.multi_label else count
+        return gather
 
     @cached_property
     def _probabilities(self) -> Any:

@@ -9,13 +9,19 @@ from aajax.data.batches.crops import CROPS, CenterCrop
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.models.pretrained import ModelCard
 from aajax.models.registry import family
-from aajax.runs.arguments import is_custom
-from aajax.runs.config import Alpha, Count, Fraction, Pixels, Rate, Side, Whole
+from aajax.runs.config import Alpha, Count, Fraction, Pixels, Rate, Side, Whole, is_custom
 from aajax.train.optimizer import OptimizerConfig
 
 MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
 Tune = Literal["head", "last", "all"]
 TUNES = get_args(Tune)
+
+FINE_GRAINED = ("flowers102", "caltech101", "pets", "aircraft", "cars")
+# The datasets for which the paper has a recipe.
+RECIPES = (
+    *("cifar10", "cifar100", "reduced_cifar10", "svhn", "reduced_svhn"),
+    *("imagenet", "reduced_imagenet", *FINE_GRAINED),
+)
 
 
 @dataclass(frozen=True)

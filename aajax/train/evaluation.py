@@ -2,29 +2,31 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
 from aajax.data.batches.balance import is_uneven
 from aajax.data.batches.stream import fingerprint
 from aajax.data.dataset import NONE, Dataset, Split
-from aajax.data.decoding.scale import PixelScale
 from aajax.data.load import Data
 from aajax.data.names import counted, some
+from aajax.data.options import DataOptions
 from aajax.data.splits.cuts import evaluation_split
 from aajax.data.splits.manifest import Manifest
 from aajax.distributed.devices import use_every_core
 from aajax.errors import InputError
 from aajax.files import PathLike
-from aajax.runs.arguments import Arguments, check_arguments, dataset_for
+from aajax.options import SWITCH, option, takes
+from aajax.runs.options import ProgressOptions
 from aajax.runs.progress import Progress, as_progress
+from aajax.runs.reading import DataReader
 from aajax.train.classifier import scale_of_model
 from aajax.train.config import ModelInputs
+from aajax.train.metrics import Scores, by_name
 from aajax.train.plan import splits_for_training
-from aajax.train.scores import Scores, by_name
 from aajax.train.trained import load_model, score_model
 from aajax.train.workdir import TrainWorkdir
 
@@ -39,33 +41,32 @@ class Evaluation:
     class_scores: dict[str, float]
 
 
-def evaluate(
-    workdirs: PathLike | Sequence[PathLike],
-    data: Data,
-    *,
-    with_training_images: bool = False,
-    data_dir: PathLike | None = None,
-    skip_unreadable: bool = False,
-    file_column: str | None = None,
-    label_column: str | Sequence[str] | None = None,
-    group_column: str | None = None,
-    split_column: str | None = None,
-    label_separator: str | None = None,
-    multi_label: bool | None = None,
-    progress: Progress | bool = True,
-) -> list[list[Evaluation]]:
+@dataclass(frozen=True)
+class EvaluateOptions(DataOptions, ProgressOptions):
+    """Scoring."""
+
+    workdirs: PathLike | Sequence[PathLike]
+    data: Data
+    _: KW_ONLY
+    with_training_images: bool = option(
+        "also score the images that a model trained on", SWITCH, default=False
+    )
+
+
+@takes(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
     """Scores each run on the test split, or else the validation split, or else all of the data.
 
-    Runs that differ only in their seed are in one list. The arguments that describe the data are
-    those of `train`.
+    A table is read as each run read its own, unless the options say otherwise. Runs that differ
+    only in their seed are in one list.
     """
-    arguments = check_arguments(locals())
     use_every_core()
-    workdirs = [workdirs] if isinstance(workdirs, str | os.PathLike) else workdirs
-    progress, folders = as_progress(progress), list(map(TrainWorkdir, workdirs))
-    runs = [folder.read() for folder in folders]
-    inputs, load = [run.inputs for run in runs], cache(partial(_load, arguments))
-    datasets = [_as_trained_on(each, load) for each in inputs]
+    paths = options.workdirs
+    folders = list(map(TrainWorkdir, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    progress, runs = as_progress(options.progress), [folder.read() for folder in folders]
+    reader_for = cache(partial(DataReader, options.data, options))
+    inputs, readers = [run.inputs for run in runs], [reader_for(run.table) for run in runs]
+    datasets = [_as_trained_on(*each) for each in zip(inputs, readers, strict=True)]
     dataset = datasets[0]
     splits = [
         evaluation_split(own, each.class_names, each.multi_label)
@@ -78,9 +79,10 @@ def evaluate(
     )
     for note in dataset.notes:
         progress.say(note)
-    if not with_training_images:
-        if splits[0].groups is None and group_column != NONE:
-            _ask_for_groups(folders, dataset, progress)
+    if not options.with_training_images:
+        for folder, own, split in zip(folders, datasets, splits, strict=True):
+            if split.groups is None and options.group_column != NONE:
+                _ask_for_groups(folder, own, progress)
         splits = [_unseen(*each, progress) for each in zip(folders, splits, datasets, strict=True)]
     if any(split.labels.ndim == 2 and not split.labels.any() for split in splits):
         raise InputError("none of the images to score has a label, so there is no precision")
@@ -99,27 +101,23 @@ def evaluate(
     return list(experiments.values())
 
 
-def _load(arguments: Arguments, channels: int, scale: PixelScale) -> Dataset:
-    return dataset_for(arguments | {"bands": None if channels == 1 else channels}, scale)
-
-
-def _as_trained_on(inputs: ModelInputs, load: Callable[[int, PixelScale], Dataset]) -> Dataset:
+def _as_trained_on(inputs: ModelInputs, reader: DataReader) -> Dataset:
     """Returns the data with a model's bands, and on its scale."""
-    return load(inputs.image_shape[2], scale_of_model(inputs))
+    channels = inputs.image_shape[2]
+    return reader.load(scale_of_model(inputs), None if channels == 1 else channels)
 
 
-def _ask_for_groups(workdirs: Sequence[TrainWorkdir], dataset: Dataset, progress: Progress) -> None:
+def _ask_for_groups(workdir: TrainWorkdir, dataset: Dataset, progress: Progress) -> None:
     """If a model trained on groups, a column of this table may hold them under another header."""
-    for workdir in workdirs:
-        if not (workdir.has_manifest() and workdir.read_manifest().has_groups):
-            continue
-        fault = f"{workdir.path} trained on groups, and these images have none to leave out"
-        if dataset.spare_columns:
-            raise InputError(
-                f"{fault}. If one of {some(dataset.spare_columns)} holds them, name it as "
-                '`group_column`. If not, pass `group_column="none"`'
-            )
-        progress.say(fault)
+    if not (workdir.has_manifest() and workdir.read_manifest().has_groups):
+        return
+    fault = f"{workdir.path} was trained with a group column, and this data has none"
+    if dataset.spare_columns:
+        raise InputError(
+            f"{fault}. If one of {some(dataset.spare_columns)} holds them, name it as "
+            '`group_column`. If not, pass `group_column="none"`'
+        )
+    progress.say(fault)
 
 
 def _unseen(workdir: TrainWorkdir, split: Split, dataset: Dataset, progress: Progress) -> Split:

@@ -16,9 +16,9 @@ from aajax.distributed.hosts import on_leader
 from aajax.errors import DivergedError, InputError, PreemptedError
 from aajax.files import in_bucket
 from aajax.runs.progress import Progress
+from aajax.train.metrics import METRIC_NAMES, Scores, SplitScores, meaningful
 from aajax.train.optimizer import learning_rate_schedule
 from aajax.train.plan import TrainPlan
-from aajax.train.scores import METRIC_NAMES, Scores, SplitScores, meaningful
 from aajax.train.step import TrainState, Variables, with_prior_bias
 from aajax.train.workdir import Best, TrainWorkdir
 

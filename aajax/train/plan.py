@@ -9,19 +9,18 @@ from typing import Self
 import flax.linen as nn
 import numpy as np
 
-from aajax.data.batches.balance import is_uneven
+from aajax.data.batches.balance import describe_classes, is_uneven
 from aajax.data.batches.stream import channel_statistics
 from aajax.data.dataset import Dataset, Split
 from aajax.data.splits.cuts import hold_out
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.table import Policy
-from aajax.runs.arguments import is_custom
+from aajax.runs.config import is_custom
 from aajax.train.classifier import Classifier, check_model
-from aajax.train.config import ModelInputs, TrainConfig
+from aajax.train.config import FINE_GRAINED, ModelInputs, TrainConfig
 from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
-from aajax.train.recipes import FINE_GRAINED
-from aajax.train.scores import METRIC_NAMES, Metric, describe_classes
+from aajax.train.metrics import METRIC_NAMES, ScoreName
 from aajax.train.step import TrainStep
 from aajax.train.weights import Weights
 from aajax.transforms.preprocessing import require_fit
@@ -34,13 +33,14 @@ ENOUGH_TO_VALIDATE = 20  # images a class; with fewer, a fine-tune had better tr
 def splits_for_training(
     dataset: Dataset, with_validation: bool, fine_tunes: bool = False
 ) -> Dataset:
-    """Validation images are cut if there is nothing else to score, or they decide something."""
+    """Cuts validation images if there is no test split, or if they choose the best weights.
+
+    With `with_validation`, all but the test images are trained on, even if none is left to score.
+    """
     if not with_validation:
         has_enough = len(dataset.train) >= ENOUGH_TO_VALIDATE * len(dataset.class_names)
         tuned = dataset.name in FINE_GRAINED or (fine_tunes and has_enough)
         return hold_out(dataset, ["validation"] if tuned or not dataset.test else [])
-    if not dataset.test:
-        raise InputError(f"`with_validation` would leave {dataset.name} with no images to score")
     dataset = hold_out(dataset, [])
     train = dataset.train + dataset.validation if dataset.validation else dataset.train
     return replace(dataset, train=train, validation=None)
@@ -69,6 +69,7 @@ class TrainPlan:
     cluster: Cluster
     idle: int
     weights: Weights | None = None
+    policy_name: str = ""
 
     @classmethod
     def of(
@@ -119,7 +120,7 @@ class TrainPlan:
         )
 
     @cached_property
-    def metric(self) -> Metric:
+    def metric(self) -> ScoreName:
         """The score that progress shows, and by which the best weights are chosen."""
         if self.dataset.multi_label:
             return "map"
@@ -140,7 +141,7 @@ class TrainPlan:
             return dict(splits)
         return dict(splits[:1]) if step % (epochs * self.train_step.steps_per_epoch) == 0 else {}
 
-    def describe(self, policy_name: str) -> dict[str, str]:
+    def describe(self) -> dict[str, str]:
         config, dataset, layout = self.config, self.dataset, self.layout
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
         height, width, _ = self.inputs.image_shape
@@ -168,7 +169,7 @@ class TrainPlan:
             "classes": describe_classes(dataset.class_names, dataset.train.labels),
             **({"sampling": sampling} if config.balance else {}),
             "baseline": crop + self.classifier.preprocessing.describe(),
-            "policy": policy_name + warps,
+            "policy": self.policy_name + warps,
             "length": f"{config.optimizer.epochs:,} epoch(s), {self.train_step.total_steps:,} "
             f"steps of {config.optimizer.batch_size:,} images{groups}",
             "optimizer": config.optimizer.describe(),

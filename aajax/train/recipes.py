@@ -11,13 +11,12 @@ from aajax.data.batches.balance import is_uneven
 from aajax.data.dataset import Dataset
 from aajax.errors import InputError
 from aajax.models.registry import family
-from aajax.runs.arguments import Arguments, is_custom, name_of
-from aajax.runs.config import Request, differences, override
-from aajax.train.config import TrainConfig
+from aajax.runs.config import differences, is_custom, name_of, override
+from aajax.runs.run import Request
+from aajax.train.config import FINE_GRAINED, RECIPES, TrainConfig
 from aajax.train.optimizer import OptimizerConfig
+from aajax.train.options import TrainOptions
 from aajax.train.weights import Weights
-
-FINE_GRAINED = ("flowers102", "caltech101", "pets", "aircraft", "cars")
 
 _CIFAR_STATISTICS = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)
 _MINUS_ONE_TO_ONE = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
@@ -83,35 +82,14 @@ _FINE_TUNE_IMAGES = 3500  # a fine-tune sees about this many, or more if the dat
 _FINE_TUNE_STEPS = 100
 _MOST_FINE_TUNE_EPOCHS = 25
 
-RECIPES = (*_SMALL_IMAGES, "imagenet", "reduced_imagenet", *FINE_GRAINED)
-
-_OPTIMIZER_ARGUMENTS = ("epochs", "learning_rate", "weight_decay", "schedule", "label_smoothing")
-_OTHER_ARGUMENTS = (
-    "image_size",
-    "flip",
-    "pad",
-    "cutout",
-    "erase",
-    "mixup",
-    "cutmix",
-    "policy_interpolation",
-    "seed",
-    "micro_batch",
-    "with_validation",
-    "tune",
-    "balance",
-)
-
 
 def training_request(
-    arguments: Arguments, dataset: Dataset, weights: Weights | None = None
+    options: TrainOptions, dataset: Dataset, weights: Weights | None = None
 ) -> Request[TrainConfig]:
-    """The recipe for this data, with the arguments of `train` applied."""
-    arch = name_of(arguments["arch"]) if "arch" in arguments else None
-    if weights and "recipe" in arguments:
+    """Returns the recipe for this data, with the options applied."""
+    arch = None if options.arch is None else name_of(options.arch)
+    if weights and options.recipe:
         raise InputError("a `recipe` trains from scratch, so it cannot go with `weights`")
-    if not weights and "tune" in arguments:
-        raise InputError("`tune` says which layers of pretrained `weights` train; give those too")
     balance = dataset.name not in RECIPES and is_uneven(dataset.train.labels)
 
     def sized_recipe(name: str) -> TrainConfig:
@@ -121,34 +99,29 @@ def training_request(
         else:
             recipe = choose_recipe(name, dataset.image_shape, None if is_custom(arch) else arch)
             recipe = replace(recipe, arch=arch or recipe.arch)
-        group_size = arguments.get("group_size", recipe.group_size)
+        group_size = options.group_size or recipe.group_size
         recipe = replace(recipe, group_size=group_size, balance=balance, bands=dataset.bands)
         size, epochs = recipe.optimizer.batch_size, recipe.optimizer.epochs
         is_own = not weights and name not in RECIPES
         least_steps = _LEAST_STEPS if is_own else _FINE_TUNE_STEPS if weights else 0
-        least_size = max(_LEAST_BATCH, arguments.get("group_size", 0))
+        least_size = max(_LEAST_BATCH, options.group_size or 0)
         while size // 2 >= least_size and count // size * epochs < least_steps:
             size //= 2
-        recipe = with_batch_size(recipe, arguments.get("batch_size", min(size, count)))
-        return _with_enough_steps(recipe, count) if is_own and "epochs" not in arguments else recipe
+        recipe = with_batch_size(recipe, options.batch_size or min(size, count))
+        return _with_enough_steps(recipe, count) if is_own and not options.epochs else recipe
 
-    config = sized_recipe(arguments.get("recipe", dataset.name))
-    if "preprocessing" in arguments:
-        config = with_preprocessing(config, arguments["preprocessing"])
-    given = {f"optimizer.{n}": arguments[n] for n in _OPTIMIZER_ARGUMENTS if n in arguments}
-    given |= {name: arguments[name] for name in _OTHER_ARGUMENTS if name in arguments}
-    if isinstance(policy := arguments.get("policy"), str | os.PathLike):
-        given["policy"] = os.fspath(policy)
+    config = sized_recipe(options.recipe or dataset.name)
+    if options.preprocessing:
+        config = with_preprocessing(config, options.preprocessing)
+    given = options.settings()
+    if isinstance(options.policy, str | os.PathLike):
+        given["policy"] = os.fspath(options.policy)
     config = override(config, given)
 
-    others = {"batch_size": "optimizer.batch_size", "preprocessing": "crop"}
-    others |= {"arch": "arch", "group_size": "group_size", "bands": "bands"}
     chosen = {"policy", *given, *differences(sized_recipe(""), config)}
-    chosen |= {setting for argument, setting in others.items() if argument in arguments}
-    chosen |= {"weights"} if weights else set()
+    chosen |= options.given().keys() & {"arch", "group_size", "bands", "weights"}
     free = {"micro_batch", "optimizer.epochs"} if config.is_extendable else {"micro_batch"}
-    implied = {} if weights else _one_batch(dataset)
-    return Request(config, frozenset(chosen), frozenset(free), implied)
+    return Request("train", config, frozenset(chosen), frozenset(free))
 
 
 def choose_recipe(
@@ -199,12 +172,16 @@ def with_preprocessing(recipe: TrainConfig, style: str) -> TrainConfig:
     return replace(recipe, crop=style, crop_fraction=fraction, color_jitter=style == "inception")
 
 
-def _one_batch(dataset: Dataset) -> dict[str, int]:
-    """Format 1 does not say whether a batch of all the images was chosen or was all that fit."""
+def forced_by_few_images(stored: TrainConfig, dataset: Dataset) -> frozenset[str]:
+    """Returns the settings of a stored run whose batch is all of a very small training set.
+
+    Such a batch may have been the largest that fit, and then the user did not choose it.
+    """
     recipe, count = choose_recipe("", dataset.image_shape, None), len(dataset.train)
-    if count >= recipe.optimizer.batch_size:
-        return {}
-    return {"optimizer.batch_size": count, "group_size": with_batch_size(recipe, count).group_size}
+    is_whole = stored.optimizer.batch_size == count < recipe.optimizer.batch_size
+    if is_whole and stored.group_size == with_batch_size(recipe, count).group_size:
+        return frozenset({"optimizer.batch_size", "group_size"})
+    return frozenset()
 
 
 def _fine_tuning(weights: Weights, dataset: Dataset) -> TrainConfig:

@@ -15,7 +15,7 @@ from aajax.files import PathLike
 from aajax.models.pretrained import ImageInputs, ModelCard
 from aajax.train.classifier import Classifier
 from aajax.train.images import ImageSource
-from aajax.train.scores import METRIC_NAMES, Scores, SplitScores, by_name, meaningful
+from aajax.train.metrics import METRIC_NAMES, Scores, SplitScores, by_name, meaningful
 from aajax.train.step import TrainStep, Variables
 from aajax.train.workdir import TrainWorkdir
 

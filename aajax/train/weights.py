@@ -4,7 +4,6 @@ import hashlib
 import math
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,14 +24,15 @@ from aajax.data.splits.manifest import Manifest
 from aajax.distributed.forecast import flops_of
 from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError, short_repr
-from aajax.files import PathLike, as_path
+from aajax.files import PathLike
 from aajax.models.pretrained import ImageInputs, ModelCard, load_pretrained
 from aajax.models.registry import build_model
-from aajax.runs.arguments import is_custom
+from aajax.runs.config import is_custom
 from aajax.runs.progress import Progress
-from aajax.runs.workdir import CONFIG_FILE, read_json
+from aajax.runs.workdir import is_workdir
 from aajax.train.classifier import logits_of
 from aajax.train.optimizer import HEAD, OptimizerConfig
+from aajax.train.options import WeightsOptions
 from aajax.train.step import Variables
 from aajax.train.trained import load_model
 from aajax.train.workdir import TrainWorkdir
@@ -142,13 +142,19 @@ class Weights:
         return _LOGIT_STEP / max(float(np.abs(features).sum(axis=1).mean()), 1.0)
 
 
-def load_weights(source: PathLike, dataset: Dataset, arch: object, progress: Progress) -> Weights:
-    """From a Hugging Face name, a safetensors file or folder, or a training run's workdir.
+def load_weights(
+    options: WeightsOptions, dataset: Dataset, arch: object, progress: Progress
+) -> Weights | None:
+    """Returns the weights that the options name, if they name any.
 
     It refuses images, or an architecture that the user named, that do not go with the weights.
     """
-    progress.say(f"Loading {os.fspath(source)}")
-    weights = _load(source, progress)
+    if not options.weights:
+        if options.tune:
+            raise InputError("`tune` says which layers of pretrained `weights` train; give those")
+        return None
+    progress.say(f"Loading {os.fspath(options.weights)}")
+    weights = _load(options.weights, progress)
     channels = len(weights.inputs.mean)
     if dataset.channels != channels and (dataset.channels, channels) != (1, 3):
         takes = "gray or RGB images" if channels == 3 else f"{channels} channel(s)"
@@ -183,7 +189,7 @@ def _on_scale_of(dataset: Dataset, weights: Weights) -> Weights:
 
 def _load(source: PathLike, progress: Progress) -> Weights:
     name = str(Path(source).resolve()) if Path(source).exists() else os.fspath(source)
-    if not _is_workdir(source):
+    if not is_workdir(source):
         pretrained = load_pretrained(source)
         card, variables = pretrained.card, _without_head(pretrained.variables)
         return Weights(name, card.name, card, card.inputs, variables)
@@ -196,14 +202,6 @@ def _load(source: PathLike, progress: Progress) -> Weights:
     if not (seen := workdir.read_manifest() if workdir.has_manifest() else None):
         progress.say(workdir.no_manifest())
     return Weights(name, arch, model.card, model.inputs, variables, seen, run.inputs.scale)
-
-
-def _is_workdir(source: PathLike) -> bool:
-    """A checkpoint has a config.json too, but only a workdir's names a command."""
-    with suppress(InputError):
-        config = read_json(as_path(source) / CONFIG_FILE)
-        return isinstance(config, dict) and "command" in config
-    return False
 
 
 def _without_head(variables: dict[str, Any]) -> Variables:

@@ -20,7 +20,7 @@ from aajax.runs.config import Count, Fraction, convert
 from aajax.runs.logs import append_lines, read_lines, recover_lines, replace_lines
 from aajax.runs.outputs import MAX_OUTPUT_BYTES
 from aajax.runs.progress import Progress
-from aajax.runs.workdir import Fingerprint, StoredRun, Workdir, changed_splits
+from aajax.runs.workdir import Fingerprint, RunRecord, Workdir, changed_splits
 from aajax.train.config import ModelInputs, TrainConfig
 from aajax.train.step import TrainState, Variables
 
@@ -30,7 +30,7 @@ _MANIFEST = "images.manifest"
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoredTraining(StoredRun):
+class TrainRecord(RunRecord):
     settings: TrainConfig
     inputs: ModelInputs
 
@@ -64,12 +64,12 @@ class MetricsLine(TypedDict):
     best_step: NotRequired[Count]
 
 
-class TrainWorkdir(Workdir[StoredTraining]):
+class TrainWorkdir(Workdir[TrainRecord]):
     command = "train"
     files = (_CHECKPOINTS, _METRICS, POLICY_FILE, _MANIFEST)
-    run_type = StoredTraining
+    record_type = TrainRecord
 
-    def has_results(self) -> bool:
+    def has_results(self, record: TrainRecord) -> bool:
         return self.saved_step() > 0
 
     @on_leader
@@ -164,13 +164,23 @@ class TrainWorkdir(Workdir[StoredTraining]):
         else:
             self.outputs.write(POLICY_FILE, policy_bytes(policy), progress)
 
-    def data_changes(self, run: StoredTraining, dataset: Dataset, hashes: Fingerprint) -> list[str]:
-        """What differs from the run's data. The fingerprint reads only a sample of the files."""
-        if changed := changed_splits(run.data, hashes):
+    def data_changes(
+        self, record: TrainRecord, dataset: Dataset, hashes: Fingerprint, is_named: bool
+    ) -> list[str]:
+        """Returns what differs from the run's data. `is_named` says that the user gave this folder.
+
+        The fingerprint reads only a sample of the files, and the manifest has them all.
+        """
+        if changed := changed_splits(record.data, hashes):
             return changed
-        if run.inputs.class_names != dataset.class_names:
+        if record.inputs.class_names != dataset.class_names:
             return ["class names"]
-        if dataset.official or not self.has_manifest():
+        if not self.has_manifest():
+            # Without a manifest, skip a folder that is named for another dataset.
+            name, is_files = self.path.name, dataset.train.store.shape is None
+            is_for_other = name.startswith("train-") and f"-{dataset.name}-" not in name
+            return ["its name"] if is_files and is_for_other and not is_named else []
+        if dataset.official:
             return []
         return self.read_manifest().changed_splits(dataset)
 

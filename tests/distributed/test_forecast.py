@@ -52,7 +52,7 @@ def figure(pattern, result):
 def test_the_papers_search_on_a_v3_8(compile_only):
     result = compile_only("search.py", "--tpu=v3-8", "--verdict-seeds=0")
     assert figure(r"memory +([\d.]+) GiB a core, of 16", result) < 16
-    assert "24 an update (rounded up from 20 to fill the v3-8)" in result.stdout
+    assert "24 an update (to fill the v3-8)" in result.stdout
     assert "utilization 100%" in result.stdout
     # A v3 core does 61 TFLOP/s at best, and a WRN-40-2 step on 128 images takes 0.23 TFLOP.
     steps = 15_000 / 8 * 120 * 31

@@ -14,9 +14,11 @@ from aajax.data.load import load_dataset
 from aajax.distributed.devices import Cluster
 from aajax.distributed.forecast import Cost, bytes_of
 from aajax.runs.progress import Progress
+from aajax.search.children.programs import child_programs
+from aajax.search.children.rounds import pad_policy
+from aajax.search.children.setup import Setup
+from aajax.search.children.training import Children
 from aajax.search.config import preset_config
-from aajax.search.plan import SearchPlan
-from aajax.search.programs import _child_programs
 from aajax.train import memory, train
 from aajax.train.config import TrainConfig
 from aajax.train.optimizer import OptimizerConfig
@@ -61,8 +63,8 @@ def test_by_default_no_convolution_of_a_child_is_grouped(children, is_grouped, m
     monkeypatch.setattr(Cluster, "is_cpu", False)
     config = replace(preset_config("quick", "stripes"), operations=("Invert",))
     data = SearchData(stripes(100), stripes(9), stripes(9), tuple("abc"), {})
-    plan = SearchPlan(config, data, Cluster.found().at_most(1), children)
-    step = _child_programs(plan, plan.steps, plan.sample_policy, 1)["step"]
+    own = Children(config, Setup(data, Cluster.found().at_most(1), children))
+    step = child_programs(own, pad_policy(own.sample_policy, config), 1)["step"]
     text = (
         jax.jit(step.function).trace(*step.arguments).lower(lowering_platforms=("cuda",)).as_text()
     )

@@ -74,7 +74,7 @@ def test_a_simulated_v3_8_fills_8_devices_and_resumes_on_4(tmp_path, capsys):
     command = [sys.executable, ROOT / "launch/search.py", *arguments[1:], "--samples=8"]
     output = subprocess.check_output([*command, "--tpu=v3-8", "--simulate"], text=True)
     assert "8 x cpu" in output
-    assert "24 an update (rounded up from 20 to fill the v3-8)" in output
+    assert "24 an update (to fill the v3-8)" in output
     assert main([*arguments, "--samples=25"]) == 0
     assert "24 an update (as this run began)" in capsys.readouterr().out
     assert [trial["update"] for trial in lines(tmp_path / "trials.jsonl")] == [0] * 24 + [1]

@@ -4,11 +4,9 @@ import jax
 import pytest
 
 from aajax.distributed.devices import Cluster
-from aajax.search import run as search_run
 from aajax.search import search
-from aajax.search.child_steps import ChildSteps
-from aajax.search.programs import search_programs
-from aajax.search.strategies import build_strategy
+from aajax.search.children.programs import search_programs
+from aajax.search.children.steps import ChildSteps
 from aajax.train import train
 from aajax.train.data_parallel import DataParallelStep
 from aajax.train.loop import Trainer
@@ -37,7 +35,7 @@ def calls(monkeypatch):
     monkeypatch.setattr(jax, "pmap", recording)
     # Without the cache that other tests share.
     monkeypatch.setattr("aajax.train.plan.DataParallelStep", DataParallelStep)
-    monkeypatch.setattr("aajax.search.plan.ChildSteps", ChildSteps)
+    monkeypatch.setattr("aajax.search.children.training.ChildSteps", ChildSteps)
     return found
 
 
@@ -70,15 +68,13 @@ def test_those_of_training(fine_tunes, calls, monkeypatch, tmp_path):
 
 @pytest.mark.usefixtures("no_report")
 def test_those_of_a_search(calls, monkeypatch, tmp_path):
-    plans, describe = [], search_run._describe
-    monkeypatch.setattr(
-        search_run, "_describe", lambda plan, why: plans.append(plan) or describe(plan, why)
-    )
-    monkeypatch.setattr(search_run, "find_cluster", lambda _: one_device())
+    methods = []
+    monkeypatch.setattr("aajax.search.loop.announce_plan", lambda _, method: methods.append(method))
+    monkeypatch.setattr("aajax.search.loop.find_cluster", lambda _: one_device())
     sizes = {"samples": 2, "samples_per_update": 2, "child_epochs": 2, "verdict_seeds": 0}
     child = {"child_arch": Perceptron(3), "operations": ["Invert"], "reward": "accuracy"}
     search(stripes(150), strategy="random", workdir=tmp_path, progress=False, **sizes, **child)
-    assert set(calls) == set(listed(search_programs(plans[0], build_strategy(plans[0].config))))
+    assert set(calls) == set(listed(search_programs(methods[0])))
 
 
 def one_device():

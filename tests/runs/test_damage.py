@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 from aajax.cli.main import main
 from aajax.errors import InputError
-from aajax.runs.arguments import seconds_in
 from aajax.runs.logs import read_lines, recover_lines
+from aajax.search.children.training import Children
+from aajax.search.options import seconds_in
 from tests.cli.commands import refusal
 from tests.released import COMMANDS, FIXTURES, RELEASED, WORKDIRS, copy_workdir
 
@@ -84,9 +85,11 @@ def test_a_damaged_file_gives_a_result_or_one_message(sound, place, data):
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.chdir(RELEASED),
-        mock.patch("aajax.search.plan.Children", side_effect=WouldTrain),
+        mock.patch.object(Children, "_first_state", side_effect=WouldTrain),
         mock.patch("aajax.train.loop.Trainer._train", side_effect=WouldTrain),
-        mock.patch("aajax.search.report.sub_policy_grids", lambda p, *_: [b""] * len(p.codes)),
+        mock.patch(
+            "aajax.search.verdict.report.sub_policy_grids", lambda p, *_: [b""] * len(p.codes)
+        ),
         mock.patch("aajax.train.evaluation.score_model", side_effect=WouldTrain),
         mock.patch("matplotlib.figure.Figure.savefig"),
     ):
@@ -132,10 +135,10 @@ def test_a_log_that_is_cut_anywhere_keeps_its_whole_lines(records, data):
 
 @given(st.integers(1, 9999), st.sampled_from([("s", 1), (" M", 60), ("min", 60), ("h", 3600)]))
 def test_a_budget_is_read_in_its_unit(count, unit):
-    assert seconds_in(f"{count}{unit[0]}") == count * unit[1]
+    assert seconds_in("budget", f"{count}{unit[0]}") == count * unit[1]
 
 
 @given(st.text() | st.floats() | st.none())
 def test_any_other_budget_is_positive_or_refused(value):
     with contextlib.suppress(InputError):
-        assert 0 < seconds_in(value) < float("inf")
+        assert 0 < seconds_in("budget", value) < float("inf")

@@ -9,12 +9,12 @@ from aajax.cli.console import Console
 from aajax.runs.progress import duration
 
 
-def run_a_stage(monkeypatch):
+def run_a_stage(monkeypatch, **limit):
     """Ten units of 20 seconds, of which two were done before."""
     clock = [0.0]
     monkeypatch.setattr(aajax.runs.progress.time, "monotonic", lambda: clock[0])
     console = Console()
-    console.begin("train", 10, "steps", done=2)
+    console.begin("train", 10, "steps", done=2, **limit)
     clock[0] += 500  # compiling
     for _ in range(8):
         clock[0] += 20
@@ -26,6 +26,11 @@ def test_plain_lines_give_speed_and_time_left(monkeypatch, capsys):
     output = capsys.readouterr().out.splitlines()
     assert output[2] == "train: 5/10 steps, loss 1.0, 200 images/s, 01:40 left"
     assert output[-1] == "train: 10/10 steps, loss 1.0, 200 images/s"
+
+
+def test_the_time_left_stays_within_a_stages_limit(monkeypatch, capsys):
+    run_a_stage(monkeypatch, limit=590)
+    assert capsys.readouterr().out.splitlines()[2].endswith(", 00:30 left")
 
 
 def test_a_terminal_gets_one_changing_line(monkeypatch, capsys):

@@ -9,10 +9,8 @@ import pytest
 from scipy import stats
 
 import aajax
-from aajax.cli.main import main
-from aajax.search.bayesian.model import RewardModel, _prior, merit_of
-from aajax.search.bayesian.space import Space
-from aajax.search.task import Task
+from aajax.search.methods.bayesian.model import RewardModel, _prior, merit_of
+from aajax.search.methods.bayesian.space import Space
 from aajax.search.workdir import SearchWorkdir
 from tests.cli.commands import contents, lines
 
@@ -38,9 +36,8 @@ def is_trivialaugment(policy):
 @pytest.fixture
 def search(world, stripes_file):
     def run(name="run", **arguments):
-        world.children.trained = []
         arguments = {"verdict_seeds": 0, "progress": False} | arguments
-        return aajax.search.search(stripes_file, workdir=world.workdir / name, **arguments)
+        return world.search(stripes_file, workdir=world.workdir / name, **arguments)
 
     return run
 
@@ -49,11 +46,11 @@ def search(world, stripes_file):
 @pytest.mark.parametrize("worth", [CELLS, DIGITS])
 def test_it_finds_which_moves_suit_the_data(search, world, worth, seed):
     world.score = liking(worth)
-    result = search(samples=40, seed=seed)
+    result = search(samples=96, seed=seed)  # With 40, one seed in five leaves a move unclear.
     helpful = {name for name, gain in worth.items() if gain > 0}
     assert set(result.policy.operations) & set(worth) == helpful
     assert result.policy == aajax.load_policy(result.workdir / "policy.json")
-    assert {child.split for child in world.children.trained} == {"validation"}
+    assert {child.split for child in world.trained} == {"validation"}
     for name, gain in worth.items():
         assert re.search(f"{name} .* {'helps' if gain > 0 else 'harms'} ", str(result))
 
@@ -75,13 +72,13 @@ def test_a_control_that_wins_the_finals_is_the_result(search, world):
     result = search(samples=8)
     assert is_trivialaugment(aajax.load_policy(result.workdir))
     assert search(samples=8).policy == result.policy
-    assert not world.children.trained
+    assert not world.trained
 
 
 def test_what_is_left_out_is_in_no_child_and_no_result(search, world):
     world.score = liking(CELLS, others=0.1)
     search(samples=8, exclude=["FlipX", "Rotate"])
-    used = {op for child in world.children.trained for op, *_ in child.policy.sub_policies[0]}
+    used = {op for child in world.trained for op, *_ in child.policy.sub_policies[0]}
     assert "FlipY" in used
     assert not used & {"FlipX", "Rotate"}
 
@@ -96,6 +93,25 @@ def test_policy_json_holds_a_control_that_surely_wins_the_verdict(search, world,
         assert is_trivialaugment(result.policy)
         assert aajax.load_policy(result.workdir) == result.policy
         assert aajax.load_policy(result.workdir / "found.json") == found
+        assert "policy.json holds TrivialAugment, and found.json the found policy" in str(result)
+
+    (edit := aajax.load_policy("svhn")).save(result.workdir / "policy.json")
+    result = search(samples=8, verdict_seeds=2)
+    assert result.policy == edit == aajax.load_policy(result.workdir)
+    assert re.findall("policy.json holds [a-zA-Z ]+", str(result)) == [
+        "policy.json holds your edit"
+    ]
+
+
+def test_the_finals_print_the_figures_that_decide(search, world, capsys):
+    """The finalists' children do worse than the random policy's, but their trials were better."""
+    world.score = lambda p: 0.44 if len(p.codes) > 20 else 0.9 if len(world.trained) < 9 else 0.40
+    search(samples=8, progress=True)
+    table, winner = capsys.readouterr().out.partition("The finals")[2].split("The winner: ")
+    scores = dict(re.findall(r"^  (\w[\w ]*?) +([\d.]+)%", table, re.MULTILINE))
+    assert re.search(r"random policies +[\d.]+% +44.0%", table)
+    assert winner.splitlines()[0] == max(scores, key=lambda name: float(scores[name]))
+    assert "finalist" in winner.splitlines()[0]
 
 
 @pytest.mark.parametrize("stop", [3, 9, 16, 19])
@@ -105,7 +121,7 @@ def test_a_stopped_search_ends_as_an_unbroken_one(search, world, stop):
     search("unbroken", samples=12)
 
     def stopping(policy):
-        if len(world.children.trained) >= stop:
+        if len(world.trained) >= stop:
             raise KeyboardInterrupt
         return score(policy)
 
@@ -117,7 +133,7 @@ def test_a_stopped_search_ends_as_an_unbroken_one(search, world, stop):
     resumed, unbroken = contents(world.workdir / "run"), contents(world.workdir / "unbroken")
     assert resumed | {".written.jsonl": b""} == unbroken | {".written.jsonl": b""}
     total = sum(len(lines(path)) for path in world.workdir.glob("run/*trials*"))
-    assert len(world.children.trained) == total - finished
+    assert len(world.trained) == total - finished
 
 
 def test_an_extended_search_is_the_longer_search(search, world):
@@ -131,15 +147,17 @@ def test_a_diverged_child_does_not_spoil_the_result(search, world):
     score = liking(CELLS)
     inverts = liking({"Invert": 1}, noise=0, others=0)
     world.score = lambda policy: None if inverts(policy) > 1 else score(policy)
-    assert {"FlipX", "FlipY", "Shift"} <= set(search(samples=32).policy.operations)
+    found = [set(search(str(n), samples=32, seed=n).policy.operations) for n in range(5)]
+    assert not any("Invert" in each for each in found)
+    # For about one seed in eight, a flip that was in the diverged children shares the blame.
+    assert sum({"FlipX", "FlipY", "Shift"} <= each for each in found) >= 3
 
 
 def test_the_datasets_name_changes_nothing(world, stripes_file, tmp_path):
     settings = []
     for name in ("cifar10", "svhn", "mine"):
         (data := tmp_path / f"{name}.npz").write_bytes(stripes_file.read_bytes())
-        flags = [f"--dataset={data}", f"--workdir={tmp_path / name}", "--verdict-seeds=0"]
-        assert main(["search", *flags, "--samples=4"]) == 0
+        world.search(data, workdir=tmp_path / name, verdict_seeds=0, samples=4)
         settings.append(json.loads((tmp_path / name / "config.json").read_text())["settings"])
     assert settings[0] == settings[1] == settings[2]
 
@@ -148,20 +166,21 @@ def test_the_datasets_name_changes_nothing(world, stripes_file, tmp_path):
 def test_a_stored_run_keeps_its_strategy_and_its_flips(world, stripes_file, monkeypatch, flags):
     monkeypatch.chdir(world.workdir)
     Path("cifar10.npz").write_bytes(stripes_file.read_bytes())
-    command = ["search", "--dataset=cifar10.npz", "--samples=4", "--verdict-seeds=0"]
-    with monkeypatch.context() as patch:  # as in a release whose default was PPO
-        patch.setattr(Task, "search_defaults", lambda task, *rest: task.defaults("quick", *rest))
-        assert main([*command, *flags]) == 0
-    world.children.trained = []
-    assert main([*command, *flags]) == 0
-    assert not world.children.trained
+    flags = "--dataset=cifar10.npz", "--samples=4", "--verdict-seeds=0", *flags
+    path = world.command(*flags, "--strategy=ppo").workdir / "config.json"
+    config = json.loads(path.read_text())
+    config["chosen"].remove("strategy")  # as in a release whose default was PPO
+    path.write_text(json.dumps(config))
+    assert world.command(*flags).workdir == path.parent
+    assert not world.trained
 
 
 def test_flips_that_were_asked_for_make_another_run(world, stripes_file, monkeypatch):
     monkeypatch.chdir(world.workdir)
     Path("cifar10.npz").write_bytes(stripes_file.read_bytes())
-    command = ["search", "--dataset=cifar10.npz", "--samples=4", "--verdict-seeds=0"]
-    assert main([*command, "--flip", "--pad=4"]) == main(command) == 0
+    flags = "--dataset=cifar10.npz", "--samples=4", "--verdict-seeds=0"
+    world.command(*flags, "--flip", "--pad=4")
+    world.command(*flags)
     assert len(list(Path("runs").iterdir())) == 2
 
 
@@ -169,7 +188,7 @@ def test_the_posterior_is_prior_times_likelihood(search, world):
     world.score = liking(CELLS)
     result = search(samples=12)
     run = SearchWorkdir(result.workdir).read()
-    space = Space.of(run.affinity.probes, run.settings)
+    space = Space.of(run.state.probes, run.settings)
     usages = [space.usage(trial.sub_policies) for trial in result.trials]
     model = RewardModel(space, usages, rewards := [trial.reward for trial in result.trials])
     features = np.array([model.features(usage) for usage in usages])

@@ -12,16 +12,16 @@ import aajax
 from aajax.data.batches.reduced import SearchData
 from aajax.data.dataset import Examples
 from aajax.distributed.devices import Cluster
-from aajax.runs.arguments import name_of
-from aajax.search.child_steps import ChildSteps, Packing, plan_packing, round_up_to_devices
-from aajax.search.children import Children
-from aajax.search.config import FineTuneConfig, preset_config
-from aajax.search.plan import SearchPlan
-from aajax.search.rewards import FineTuneReward
+from aajax.runs.config import name_of
+from aajax.search.children.setup import Setup
+from aajax.search.children.steps import ChildSteps, Packing, plan_packing, round_up_to_devices
+from aajax.search.children.training import Children
+from aajax.search.config import preset_config, with_epochs
+from aajax.search.methods.ppo.fine_tune import FineTuneConfig
 from tests.stripes import stripes
 
 QUICK = preset_config("quick", "stripes")
-CONFIG = replace(QUICK, child=replace(QUICK.child, epochs=20), reward="accuracy")
+CONFIG = replace(with_epochs(QUICK, 20), operations=("Invert", "Posterize", "Rotate"))
 CLEAR = stripes(301, seed=1, noise=5)
 # The test labels are all wrong, so a score shows which split it came from.
 DATA = SearchData(
@@ -38,19 +38,21 @@ def policy(*row):
 HARMLESS, HARMFUL = policy(("Invert", 0.5, 0)), policy(("Rotate", 1.0, 20))  # 90 degrees
 
 
-def children_of(config, devices, packing):
-    cluster = Cluster.found().at_most(devices)
-    train_step = SearchPlan(config, DATA, cluster).train_step
-    return Children(ChildSteps(train_step, (12, 12, 3), packing, cluster.devices), DATA, cluster)
+def children_of(config, devices=4, data=DATA, **setup):
+    return Children(config, Setup(data, Cluster.found().at_most(devices), **setup))
+
+
+def train(children, policies, seeds, split):
+    return children.fit(policies, seeds, lambda share: None).scores(split)
 
 
 def accuracies(children, *work):
-    return [score.accuracy for score in children.train(*work)]
+    return [score.accuracy for score in train(children, *work)]
 
 
 @pytest.fixture(scope="module")
 def children():
-    return children_of(CONFIG, 3, Packing())
+    return children_of(CONFIG, 3)
 
 
 def test_each_child_learns_under_its_own_policy(children):
@@ -68,35 +70,28 @@ def test_children_are_scored_on_every_image_of_the_named_split(children):
 
 def test_a_child_ignores_its_device_and_neighbours(children):
     noisy = policy(("Rotate", 0.5, 20))
-    three = children.train([HARMLESS, noisy, noisy], [0, 1, 2], "validation")
-    assert children.train([noisy], [2], "validation") == three[2:]
+    three = train(children, [HARMLESS, noisy, noisy], [0, 1, 2], "validation")
+    assert train(children, [noisy], [2], "validation") == three[2:]
     assert three[1] != three[2]
 
 
 def test_scores_against_numpy(children):
-    state = children.fit([policy(("Rotate", 0.5, 20))], [0], lambda share: None)
-    train_step = SearchPlan(CONFIG, DATA, Cluster.found()).train_step
-    variables = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], state.variables)
+    trained = children.fit([policy(("Rotate", 0.5, 20))], [0], lambda share: None)
+    train_step, variables = children.train_step, trained.weights()
     mean, std = DATA.train.images.mean((0, 1, 2)), DATA.train.images.std((0, 1, 2))
     logits = train_step.model.apply(variables, (CLEAR.images - mean) / std, train=False)
     chances = softmax(logits, axis=1)[np.arange(301), CLEAR.labels]
     is_right = np.asarray(logits).argmax(1) == CLEAR.labels
     balanced = np.mean([is_right[CLEAR.labels == label].mean() for label in range(3)])
     expected = is_right.mean(), gmean(chances), balanced
-    assert children.score(state, "validation")[0][:3] == pytest.approx(expected, abs=0.005)
+    assert trained.scores("validation")[0][:3] == pytest.approx(expected, abs=0.005)
 
 
 def test_a_fine_tune_starts_from_the_shared_weights(children):
-    state = children.fit([HARMLESS], [0], lambda share: None)
-    weights = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], state.variables)
-    config = replace(CONFIG, fine_tune=FineTuneConfig(share=0.1, learning_rate=0.05))
-    plan = SearchPlan(config, DATA, Cluster.found().at_most(3))
-    steps = plan.steps_for(FineTuneReward(config).child)
-    scores = children.warm_start(steps, weights).train(
-        [HARMLESS, HARMFUL, HARMLESS], [0], "validation"
-    )
-    harmless, harmful, again = (score.likelihood for score in scores)
-    assert steps.train_step.total_steps == 4
+    weights = children.fit([HARMLESS], [0], lambda share: None).weights()
+    scorer = FineTuneConfig(share=0.1, learning_rate=0.05).scorer(children, weights)
+    harmless, harmful, again = scorer.score([HARMLESS, HARMFUL, HARMLESS], [0], lambda share: None)
+    assert scorer.epochs == 2
     assert again == harmless > max(0.8, harmful)
 
 
@@ -104,7 +99,9 @@ def test_a_fine_tune_starts_from_the_shared_weights(children):
 def test_an_accelerators_packing_trains_the_same_children(children):
     """Two children on each device, and five steps, which cross epochs, to a dispatch."""
     work = [policy(("Rotate", 0.5, 20)), HARMFUL, HARMLESS], [1, 2, 3], "validation"
-    packed = children_of(CONFIG, 2, Packing(children=2, steps=5))
+    packed = children_of(CONFIG, 2)
+    packing, devices = Packing(children=2, steps=5), packed.cluster.devices
+    vars(packed)["steps"] = ChildSteps(packed.train_step, (12, 12, 3), packing, devices)
     assert accuracies(packed, *work) == pytest.approx(accuracies(children, *work), abs=0.02)
 
 
@@ -133,9 +130,9 @@ def test_an_update_is_rounded_up_to_fill_the_devices():
 
 
 def test_one_compilation_serves_every_policy(children, caplog):
-    children.train([HARMLESS], [0], "validation")
+    train(children, [HARMLESS], [0], "validation")
     with jax.log_compiles():
-        children.train([policy(("Posterize", 0.3, 7)), HARMFUL], [5, 6], "test")
+        train(children, [policy(("Posterize", 0.3, 7)), HARMFUL], [5, 6], "test")
     assert "Compiling" not in caplog.text
 
 
@@ -152,20 +149,16 @@ class Dense(nn.Module):
 @pytest.mark.parametrize("is_rematerialized", [False, True])
 def test_the_cost_of_any_child_is_counted(is_rematerialized):
     module = Dense(1000, is_rematerialized)
-    plan = SearchPlan(
-        replace(CONFIG, child_arch=name_of(module)), DATA, Cluster.found(), None, module
-    )
+    children = children_of(replace(CONFIG, child_arch=name_of(module)), module=module)
     # A multiply and an add for each weight and image, once forwards and twice backwards.
-    assert plan.step_flops == pytest.approx(6 * 50 * (12 * 12 * 3 + 3) * 1000, rel=0.02)
+    assert children.step_flops == pytest.approx(6 * 50 * (12 * 12 * 3 + 3) * 1000, rel=0.02)
 
 
 def test_a_child_that_diverges_has_no_score():
     child = replace(CONFIG.child, epochs=3, learning_rate=1e30)
     config = replace(CONFIG, child=child, child_arch=name_of(Dense()))
-    children = SearchPlan(config, DATA, Cluster.found().at_most(1), module=Dense()).children
-    assert children.train(
-        [aajax.Policy.from_sub_policies([[("Invert", 0.5, 0)]])], [0], "validation"
-    ) == [None]
+    children = children_of(config, 1, module=Dense())
+    assert train(children, [HARMLESS], [0], "validation") == [None]
 
 
 def test_the_paper_preset():
@@ -180,9 +173,7 @@ def test_the_paper_preset():
         1e-4,
     )
     assert (cifar.flip, cifar.cutout, svhn.flip, svhn.cutout) == (True, 16, False, 0)
-    train_step = SearchPlan(
-        cifar, replace(DATA, class_names=tuple("0123456789")), Cluster.found()
-    ).train_step
+    train_step = children_of(cifar, data=replace(DATA, class_names=tuple("0123456789"))).train_step
     state = train_step.state_shapes((32, 32, 3))
     assert (
         sum(np.prod(leaf.shape) for leaf in jax.tree.leaves(state.variables["params"])) == 2_243_546

@@ -7,8 +7,8 @@ import pytest
 
 import aajax
 from aajax.cli.main import main
-from aajax.search.children import Children
-from aajax.search.verdict import GIVEN_ARMS
+from aajax.search.children.training import Children
+from aajax.search.verdict.verdict import GIVEN_ARMS
 from tests.cli.commands import kill_when, lines, refusal
 from tests.stripes import save_stripes, stripes
 
@@ -35,9 +35,9 @@ def test_what_a_search_leaves_and_says(unbroken, stripes_file, capsys):
     assert [set(trial) for trial in trials] == [keys] * 10
     assert max(trial["reward"] for trial in trials) > 1 / 3
     # Transposing turns stripes across into stripes down.
-    probes = json.loads((unbroken / "config.json").read_text())["affinity"]["probes"]
-    losses = {probe["operation"]: probe["loss"] for probe in probes}
-    assert losses["Transpose"] > 0.5 > losses["Invert"]
+    probes = json.loads((unbroken / "config.json").read_text())["state"]["probes"]
+    strangeness = {probe["operation"]: probe["strangeness"] for probe in probes}
+    assert strangeness["Transpose"] > 0.5 > strangeness["Invert"]
     assert "Transpose" not in aajax.load_policy(unbroken / "policy.json").operations
     arms = json.loads((unbroken / "verdict.json").read_text())["arms"]
 
@@ -49,7 +49,7 @@ def test_what_a_search_leaves_and_says(unbroken, stripes_file, capsys):
 
     assert main(command(stripes_file, unbroken)) == 0
     output = capsys.readouterr().out
-    assert "96 training, 61 validation and 53 test images" in output
+    assert "96 training, 61 validation, 53 test images" in output
     assert str(unbroken / "policy.json") in output
     assert list(arms) == [*GIVEN_ARMS, "found"]
     assert all(f"{arm['mean']:.1%}" in output for arm in arms.values())
@@ -61,7 +61,7 @@ def test_what_a_search_leaves_and_says(unbroken, stripes_file, capsys):
 def test_a_killed_search_resumes_and_repeats_nothing(
     unbroken, stripes_file, tmp_path, monkeypatch, capsys
 ):
-    workdir, trained, train = tmp_path / "run", [], Children.train
+    workdir, trained, fit = tmp_path / "run", [], Children.fit
     log = workdir / "trials.jsonl"
     kill_when(lambda: log.exists() and log.stat().st_size, command(stripes_file, workdir), tmp_path)
     finished = len(lines(log))
@@ -69,9 +69,9 @@ def test_a_killed_search_resumes_and_repeats_nothing(
 
     def spy(self, policies, *arguments):
         trained.extend(policy.sub_policies[0] for policy in policies)
-        return train(self, policies, *arguments)
+        return fit(self, policies, *arguments)
 
-    monkeypatch.setattr(Children, "train", spy)
+    monkeypatch.setattr(Children, "fit", spy)
     assert main(command(stripes_file, workdir)) == 0
     assert " for the verdict" in capsys.readouterr().out
     expected = [trial["sub_policies"][0] for trial in lines(log)[finished:]]

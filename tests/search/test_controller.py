@@ -8,8 +8,14 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, log_softmax
 from scipy.stats import chisquare
 
-from aajax.search.controller import Controller
-from aajax.search.ppo import PPO, PPOConfig, clipped_objective, pad_batch, ppo_update
+from aajax.search.methods.ppo.controller import Controller
+from aajax.search.methods.ppo.learning import (
+    PPO,
+    PPOConfig,
+    clipped_objective,
+    pad_batch,
+    ppo_update,
+)
 from aajax.search.space import SearchSpace
 from tests.platforms import lowered_for
 

@@ -10,14 +10,15 @@ from PIL import Image
 
 import aajax
 from aajax.cli.main import main
-from aajax.data.load import load_dataset
 from aajax.distributed.hardware import find_cluster
 from aajax.errors import InputError
 from aajax.report.pictures import Display, sub_policy_grids
-from aajax.search import compare, search
+from aajax.runs.progress import Progress
+from aajax.search import search
+from aajax.search.children.rounds import pad_policy
 from aajax.search.config import PRETRAINED, preset_config
-from aajax.search.rounds import pad_policy
-from aajax.search.task import Task
+from aajax.search.options import SearchOptions
+from aajax.search.run import open_search
 from tests.data.images import banded_tiff, deep_png, write
 
 LABELS = np.arange(100) % 2
@@ -43,8 +44,8 @@ def test_a_search_learns_from_the_last_band_and_reports_it(tmp_path, bands, fact
     arguments |= {"operations": ["FlipX", "Contrast"], "workdir": tmp_path, "progress": False}
     result = search((scenes(bands) * factor, LABELS), **arguments)
     config = json.loads((tmp_path / "config.json").read_text())
-    assert min(config["affinity"]["rewards"]) > 0.9
-    assert config["scale"]["limits"] == [0, 16383 if factor == 1 else 2]
+    assert min(config["state"]["rewards"]) > 0.9
+    assert config["pixel_scale"]["limits"] == [0, 16383 if factor == 1 else 2]
     assert "The first three bands are shown" in (tmp_path / "report.html").read_text()
     assert search((scenes(bands) * factor, LABELS), **arguments).policy == result.policy
 
@@ -57,7 +58,8 @@ def test_operations_that_need_rgb_are_left_out_or_refused(tmp_path, monkeypatch)
         search((scenes(3), LABELS), operations=[own], workdir=tmp_path, progress=False)
     monkeypatch.setattr("aajax.search.task.preset_config", lambda *_: PRETRAINED)
     for bands, left_out in ((3, set()), (4, {"Temperature", "Tint"})):
-        config = Task(load_dataset((scenes(bands), LABELS))).defaults("quick", {}, find_cluster({}))
+        options = SearchOptions((scenes(bands), LABELS), strategy="random", workdir=tmp_path)
+        config = open_search(options, find_cluster(), Progress()).record.settings
         assert set(PRETRAINED.operations) - set(config.operations) == left_out
 
 
@@ -67,11 +69,10 @@ def test_a_childs_policy_keeps_its_sampling(name):
     assert pad_policy(policy, preset_config("quick", "")) == policy
 
 
-def test_policies_that_differ_only_in_their_sampling_get_their_own_children(tmp_path, world):
-    arguments = {"seeds": 1, "workdir": tmp_path / "run", "progress": False}
+def test_policies_that_differ_only_in_their_sampling_get_their_own_children(world):
     world.score = lambda policy: 0.5 + policy.sampling.magnitude_std / 100
     for name, expected in (("rand-m9-mstd0.5-inc1", 0.6), ("rand-m9-mstd1-inc1", 0.7)):
-        verdict = compare({"mine": name}, (scenes(3), LABELS), **arguments)
+        verdict = world.compare({"mine": name}, (scenes(3), LABELS), seeds=1, workdir=world.workdir)
         assert verdict.accuracies["mine"] == [pytest.approx(expected)]
 
 

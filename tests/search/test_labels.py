@@ -7,7 +7,7 @@ import pytest
 from sklearn import metrics
 
 from aajax.search import Verdict, search
-from aajax.search.scoring import ClassScores, score_of
+from aajax.train.metrics import ClassScores, score_of
 from tests.cli.commands import lines
 from tests.stripes import stripes
 
@@ -47,7 +47,9 @@ def uneven():
 def test_uneven_classes_are_rewarded_by_balanced_accuracy(world, reward, balance, expected):
     """A pretend child's balanced accuracy is half of its accuracy."""
     options = {"samples": 8, "strategy": "random", "verdict_seeds": 0, "progress": False}
-    result = search(uneven(), reward=reward, balance=balance, workdir=world.workdir, **options)
+    result = world.search(
+        uneven(), reward=reward, balance=balance, workdir=world.workdir, **options
+    )
     assert {trial.reward for trial in result.trials} == {expected}
 
 

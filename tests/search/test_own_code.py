@@ -10,7 +10,7 @@ import pytest
 import aajax
 from aajax.cli.main import main
 from aajax.search import Searcher, search
-from aajax.search.results import tidied
+from aajax.search.tidying import tidied
 from tests.search.test_searcher import Child, invert_share
 
 SHAPE = 12, 12, 3
@@ -58,8 +58,8 @@ def test_own_code_never_gets_an_earlier_runs_results_by_default(stripes_file, no
 
 
 def test_extending_a_search_rewrites_its_report(stripes_file, monkeypatch):
-    monkeypatch.setattr("aajax.search.report._history", lambda *_: [])
-    monkeypatch.setattr("aajax.search.report._policy", lambda *_: [])
+    monkeypatch.setattr("aajax.search.verdict.report._history", lambda *_: [])
+    monkeypatch.setattr("aajax.search.verdict.report._policy", lambda *_: [])
     for samples in (8, 24):  # with equal rewards, the first five stay the best
         arguments = {"reward": lambda _: 0, "strategy": "random", "workdir": "run", **QUIET}
         search(stripes_file, samples=samples, **arguments)
@@ -85,7 +85,7 @@ def test_an_own_strategy_and_operation_resume_and_are_reported(stripes_file):
     assert [trial.reward for trial in result.trials] == [1] * 8 + [2] * 8 + [3] * 8
     assert result.policy.operations[0].function is DIM.function
     assert aajax.load_policy("run", custom=[DIM]) == result.policy
-    assert "<figcaption>Dim, 1, " in Path("run/report.html").read_text()
+    assert "<figcaption>Dim, 100%" in Path("run/report.html").read_text()
     assert main(["report", "run"]) == 0
     assert "only the search can draw it" in Path("run/report.html").read_text()
 

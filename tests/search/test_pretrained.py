@@ -2,24 +2,20 @@
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
+from sklearn.neighbors import KNeighborsClassifier
 
 import aajax
 from aajax.cli.main import main
-from aajax.data.load import load_dataset
 from aajax.distributed.hardware import find_cluster
 from aajax.runs.progress import Progress
 from aajax.search import compare, search
-from aajax.search.children import Children, StepTiming
-from aajax.search.comparison import plan_comparison
-from aajax.search.probe.bank import FeatureBank
-from aajax.search.scoring import Score
+from aajax.search.children.training import StepTiming
 from aajax.search.space import PLAIN
-from aajax.search.workdir import CompareWorkdir
+from aajax.search.verdict.comparison import CompareOptions, open_comparison
 from tests.cli.commands import lines, refusal
 from tests.models.tiny_pretrained import write_tiny_resnet
 
@@ -56,29 +52,47 @@ def copied(found, tmp_path):
     return shutil.copytree(found.workdir, tmp_path / "copy")
 
 
-@pytest.fixture
-def clock(monkeypatch):
-    """Time passes only while features are computed, and they are made up."""
-    clock = SimpleNamespace(now=0.0, seconds_a_chunk=20.0, chunks=0)
+class Chunks(Progress):
+    """It advances a world's clock whenever a chunk of features is finished."""
 
-    def chunk(bank, start):
-        clock.now, clock.chunks = clock.now + clock.seconds_a_chunk, clock.chunks + 1
-        return np.random.default_rng(start).normal(size=(16, bank.columns, 16))
+    def __init__(self, world, seconds):
+        self.world, self.seconds, self.count, self.limits = world, seconds, 0, {}
 
-    monkeypatch.setattr("aajax.search.plan.time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(FeatureBank, "chunk", chunk)
-    monkeypatch.setattr(FeatureBank, "of_images", lambda _, images: np.zeros((len(images), 16)))
-    return clock
+    def begin(self, stage, total, unit, done=0, limit=None):
+        self.stage, self.limits[stage] = stage, limit
+
+    def advance(self, finished, note="", images=0):
+        if self.stage == "features":
+            self.count, self.world.now = self.count + 1, self.world.now + self.seconds
 
 
 def stored(workdir):
     return json.loads((workdir / "config.json").read_text())
 
 
+def accuracy_after_training_with(policy):
+    """Of the nearest neighbor by mean color, on the test images, which no search has seen."""
+    (images, labels), _, (test_images, test_labels) = colors().values()
+    images = np.asarray(aajax.augment(np.tile(images, (8, 1, 1, 1)), policy, jax.random.key(0)))
+    model = KNeighborsClassifier(1).fit(images.mean(axis=(1, 2)), np.tile(labels, 8))
+    return model.score(test_images.mean(axis=(1, 2)), test_labels)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("seed", [1, 2])
+def test_any_seed_inverts_only_if_the_held_out_images_are_negatives(weights, world, seed):
+    def policy_for(is_shifted):
+        options = {"samples": 16, "seed": seed, "verdict_seeds": 0, "weights": weights, **OPTIONS}
+        workdir = world.workdir / str(is_shifted)
+        return world.search(colors(is_shifted), workdir=workdir, **options).policy
+
+    assert accuracy_after_training_with(policy_for(True)) > 0.95
+    assert accuracy_after_training_with(policy_for(False)) < 0.05
+
+
 def test_the_search_finds_what_the_held_out_images_have(found):
-    ones = np.full((1000, 4, 4, 3), 16, np.uint8)
-    # Some negatives are enough for the head, so their share varies widely with the seed.
-    assert np.mean(aajax.augment(ones, found.policy, jax.random.key(0)) > 128) >= 0.25
+    assert accuracy_after_training_with(aajax.Policy.from_sub_policies(PLAIN)) < 0.05
+    assert accuracy_after_training_with(found.policy) > 0.95
     assert aajax.load_policy(found.workdir) == found.policy
     page = (found.workdir / "report.html").read_text()
     assert "Confusion matrix with the found policy" in page
@@ -97,9 +111,8 @@ def test_compare_inherits_a_searchs_choices_but_not_what_followed_from_its_data(
     (copied / "config.json").write_text(json.dumps(config))
 
     def child(data, **arguments):
-        place = find_cluster({}), tmp_path, Progress()
-        sources, dataset = {"found": copied}, load_dataset(data)
-        return plan_comparison(CompareWorkdir, arguments, sources, dataset, *place)[0].config
+        options = CompareOptions([copied], data, workdir=tmp_path / "compare", **arguments)
+        return open_comparison(options, {}, find_cluster(), Progress()).setup.config
 
     same, head = child(colors()), child(colors(), tune="head")
     assert (same.flip, same.balance, head.flip, head.tune) == (False, False, False, "head")
@@ -108,10 +121,11 @@ def test_compare_inherits_a_searchs_choices_but_not_what_followed_from_its_data(
     assert (child(uneven).flip, child(uneven).balance) == (False, True)
 
 
-def test_a_finished_search_needs_no_features(found, copied, weights, clock):
+def test_a_finished_search_needs_no_features(found, copied, weights, world):
     (copied / "checkpoints/features.npy").unlink()
-    again = search(colors(), weights=weights, verdict_seeds=0, workdir=copied, **OPTIONS)
-    assert (again.policy, clock.chunks) == (found.policy, 0)
+    options = OPTIONS | {"progress": (chunks := Chunks(world, 20)), "verdict_seeds": 0}
+    again = world.search(colors(), weights=weights, workdir=copied, **options)
+    assert (again.policy, chunks.count) == (found.policy, 0)
 
 
 @pytest.mark.parametrize("damage", ["none", "cut", "conclusion"])
@@ -136,36 +150,41 @@ def test_other_weights_are_another_search(copied, tmp_path):
         search(colors(), weights=other, samples=16, workdir=copied, **OPTIONS)
 
 
-def test_the_features_stop_within_the_budget(weights, clock, tmp_path, no_report):
-    options = OPTIONS | {"verdict_seeds": 0, "workdir": tmp_path, "samples_per_update": 512}
-    result = search(colors(), weights=weights, budget="2m", **options)
-    assert 60 < clock.now <= 90
-    assert stored(tmp_path)["feature_rows"] == 16 * clock.chunks
+def within(budget, world, weights, chunks, data=None, **options):
+    options = OPTIONS | {"progress": chunks, "samples_per_update": 512} | options
+    data = data or blank()
+    return world.search(data, weights=weights, budget=budget, workdir=world.workdir, **options)
+
+
+def blank():
+    """Validation images that say nothing about their labels, so that no operation can help."""
+    images, labels = colors(is_shifted=False)["validation"]
+    return colors() | {"validation": (images[np.arange(48) // 2 * 2] + np.uint8(1), labels)}
+
+
+def test_the_features_stop_within_the_budget(weights, world):
+    result = within("2m", world, weights, chunks := Chunks(world, 20), verdict_seeds=0)
+    assert 60 < world.now <= 90 == chunks.limits["features"]
+    assert chunks.limits["search"] < 120 - world.now
+    assert stored(world.workdir)["state"] == {"rows": 16 * chunks.count}
     assert result.policy.sub_policies == PLAIN
     assert "plain recipe" in str(result)
 
 
-def test_a_budget_that_is_too_short_is_refused(weights, clock, tmp_path):
+def test_a_budget_that_is_too_short_is_refused(weights, world):
     data = {name: (images, np.arange(len(images)) % 32) for name, (images, _) in colors().items()}
     with pytest.raises(ValueError, match="more than `budget` gives it"):
-        search(data, weights=weights, budget="30s", workdir=tmp_path, **OPTIONS)
-    assert clock.chunks == 2
+        within("30s", world, weights, chunks := Chunks(world, 20), data)
+    assert chunks.count == 2
 
 
-def test_the_verdict_is_shortened_to_the_budget(weights, clock, tmp_path, monkeypatch, no_report):
+def test_the_verdict_is_shortened_to_the_budget(weights, world):
     """The plain recipe needs no children of its own."""
-
-    def train(children, policies, seeds, split, on_progress):
-        clock.now += 4.0 * 2 * stored(tmp_path)["settings"]["child"]["epochs"]
-        return [Score(0.5, 0.5, 0.5)] * len(policies)
-
-    monkeypatch.setattr(Children, "train", train)
-    monkeypatch.setattr(Children, "measure_timing", lambda *_: StepTiming(step=4.0, scoring=0))
-    clock.seconds_a_chunk = 0
-    options = OPTIONS | {"workdir": tmp_path, "samples_per_update": 512}
-    verdict = search(colors(), weights=weights, budget="5m", **options).verdict
-    assert 200 < clock.now <= 300
-    assert len(lines(tmp_path / "verdict_trials.jsonl")) == 12
+    world.timing = StepTiming(step=4.0, scoring=0)
+    verdict = within("5m", world, weights, Chunks(world, 0)).verdict
+    trials = lines(world.workdir / "verdict_trials.jsonl")
+    assert len(trials) == 12
+    assert 200 < 3 * trials[0]["epochs"] * 2 * 4.0 <= 300  # three rounds, with two steps an epoch
     assert verdict.accuracies["found"] == verdict.accuracies["none"]
     assert verdict.recommendation == "none"
     assert "its result is the plain recipe" in verdict.conclusion()

@@ -7,9 +7,11 @@ from numpy.testing import assert_array_equal
 
 import aajax
 from aajax.policy.operations import PAPER_OPERATIONS, uses_magnitude
-from aajax.search.results import tidied
-from aajax.search.selection import findings_of
+from aajax.search.config import preset_config
+from aajax.search.findings import findings_table
+from aajax.search.methods.ppo.selection import findings_of
 from aajax.search.space import SearchSpace
+from aajax.search.tidying import tidied
 from aajax.search.trials import Trial
 
 
@@ -29,6 +31,15 @@ def test_an_emptied_sub_policy_keeps_its_share():
     result = tidied(aajax.Policy.from_sub_policies(rows), (32, 32, 3))
     assert result.sub_policies == [[("Identity", 1.0, 0)], [("Invert", 0.7, 0)]]
     assert_array_equal(result.codes.shape, (2, 1))
+
+
+def test_a_finding_has_the_strengths_that_the_policy_holds():
+    tables = list(map(SearchSpace(("Solarize", "Cutout")).random, range(100)))
+    trials = [Trial(n, 0, "search", 1, 0, table, "ok", n / 100) for n, table in enumerate(tables)]
+    found = [[("Solarize", 1.0, 2), ("Cutout", 1.0, 9)], [("Solarize", 1.0, 7), ("Cutout", 1.0, 9)]]
+    rows = findings_table(findings_of(trials, found), preset_config("quick", ""), (30, 30, 3))
+    strengths = {name: strength for name, strength, *_ in rows[1:]}
+    assert strengths == {"Solarize": "from level 57 ... from level 200", "Cutout": "5 px"}
 
 
 def test_findings_from_many_cheap_trials():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from aajax.search.selection import compose, select
+from aajax.search.methods.ppo.selection import compose, select
 from aajax.search.space import SearchSpace
 from aajax.search.trials import Trial
 

@@ -5,15 +5,19 @@ import pytest
 from scipy import stats
 
 import aajax
+from aajax.data.batches.reduced import SearchData
+from aajax.data.dataset import Examples
+from aajax.distributed.devices import Cluster
 from aajax.runs.progress import Progress
-from aajax.search.analyses import ablation_arms, best_sub_policies
+from aajax.search.children.setup import Setup
 from aajax.search.config import preset_config
-from aajax.search.evaluator import PolicyEvaluator
 from aajax.search.space import SearchSpace
 from aajax.search.trials import Trial, TrialLog
-from aajax.search.verdict import GIVEN_ARMS, Verdict
+from aajax.search.verdict.analyses import ablation_arms, best_sub_policies
+from aajax.search.verdict.judge import Judge
+from aajax.search.verdict.verdict import GIVEN_ARMS, Verdict
 from tests.cli.commands import lines
-from tests.search.pretend import PretendChildren, pretend_plan
+from tests.stripes import stripes
 
 CONFIG = replace(preset_config("quick", "any"), verdict_seeds=3)
 SPACE = SearchSpace(CONFIG.operations)
@@ -29,32 +33,36 @@ def verdict(published=RANDOM, **arms):
     return Verdict({name: each.tolist() for name, each in arms.items()}, "svhn")
 
 
-def give_verdict(plan, log):
-    return PolicyEvaluator(plan, TrialLog(log), Progress()).verdict({"found": FOUND})
+def give_verdict(world, log, config=CONFIG, test_labels=(0, 1)):
+    images = stripes(60)
+    test = Examples(images.images[: len(test_labels)], np.array(test_labels))
+    setup = Setup(SearchData(images, images, test, tuple("abc"), {}), Cluster.found())
+    return Judge(world.children(config, setup), TrialLog(log), Progress()).verdict({"found": FOUND})
 
 
 def invert_share(policy):
     return np.mean([name == "Invert" for row in policy.sub_policies for name, _, _ in row])
 
 
-def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(tmp_path):
-    children, log = PretendChildren(invert_share), tmp_path / "log.jsonl"
-    result = give_verdict(pretend_plan(CONFIG, children), log)
+def test_seeds_are_paired_and_the_published_policy_is_chosen_on_validation(world):
+    world.score = invert_share
+    result = give_verdict(world, log := world.workdir / "log.jsonl")
     assert result.published == "svhn"  # the one with most Invert
-    assert [child.split for child in children.trained] == ["validation"] * 6 + ["test"] * 18
+    assert [child.split for child in world.trained] == ["validation"] * 6 + ["test"] * 18
     arms = {a: [t for t in lines(log) if t["stage"].split()[0] == a] for a in result.accuracies}
     assert len({tuple(t["seed"] for t in trials) for trials in arms.values()}) == 1
     assert len({t["seed"] for t in arms["found"]}) == 3
     assert len({str(t["sub_policies"]) for t in arms["random"]}) == 3
     assert {len(t["sub_policies"]) for t in arms["random"]} == {200}
 
-    give_verdict(pretend_plan(replace(CONFIG, verdict_seeds=4), children), log)
-    assert len(children.trained) == 24 + 6
+    give_verdict(world, log, replace(CONFIG, verdict_seeds=4))
+    assert len(world.trained) == 24 + 6
 
 
 @pytest.mark.parametrize("labels", [[0, 0, 1, 1], [0] * 19 + [1]])
-def test_uneven_classes_add_the_balanced_accuracy(labels):
-    result = give_verdict(pretend_plan(CONFIG, PretendChildren(lambda _: 0.95), labels), None)
+def test_uneven_classes_add_the_balanced_accuracy(world, labels):
+    world.score = lambda _: 0.95
+    result = give_verdict(world, None, test_labels=labels)
     assert ("%); balanced 47.5%" in str(result)) == (len(labels) == 20)
     assert Verdict.from_json(result.as_json(), "verdict.json") == result
 
@@ -101,7 +109,7 @@ def test_intervals_against_scipy():
     [
         (-ERRATIC / 4, "random", "found", "below random policies, which may be luck"),
         (-ERRATIC, "random", "random", "above the found policy, which may be luck"),
-        (-STEADY, "random", "random", "policy.json holds it, and found.json the found policy"),
+        (-STEADY, "random", "random", "beats the found policy by 2.0"),
         (-STEADY, "trivialaugment", "found", "could not choose random policies, which is 2.0"),
     ],
 )
@@ -109,6 +117,7 @@ def test_a_searchs_policy_stays_unless_it_clearly_loses(gain, allowed, recommend
     result = replace(verdict(found=RANDOM + gain), choices=("found", "none", allowed))
     assert result.recommendation == recommendation
     assert words in result.conclusion()
+    assert result.replaces_found == (recommendation != "found")
     assert Verdict.from_json(result.as_json(), "verdict.json") == result
 
 

@@ -70,7 +70,7 @@ def lowered_programs(run):
         tempfile.TemporaryDirectory() as folder,
         mock.patch("jax.experimental.topologies.get_topology_desc") as topology,
         mock.patch.object(Cluster, "is_cpu", False),
-        mock.patch("aajax.search.run.forecast", lower_all),
+        mock.patch("aajax.search.loop.forecast", lower_all),
         mock.patch("aajax.train.run.forecast", lower_all),
     ):
         topology.return_value = SimpleNamespace(devices=jax.devices())

@@ -178,7 +178,7 @@ def test_a_folder_of_photographs(real_data, tmp_path):
         ("--arch=wrn-16-100000", "wrn-16-100000"),
         ("--policy=cifar", "cifar10, svhn"),
         ("--batch-size=97", "lower --batch-size"),
-        ("--learning-rate=-1", "--learning-rate must be a number of 0 or more"),
+        ("--learning-rate=-1", "--learning-rate must be a number from 0"),
         ("--preprocessing=inception", "--image-size"),
     ],
 )

@@ -14,6 +14,7 @@ from aajax.errors import InputError
 from aajax.runs.progress import Progress
 from aajax.train import load_model, predict_files, train
 from aajax.train.evaluation import evaluate
+from aajax.train.options import WeightsOptions
 from aajax.train.plan import policy_digest
 from aajax.train.weights import load_weights
 from aajax.transforms.preprocessing import Preprocessing
@@ -200,8 +201,11 @@ def test_a_pretrained_model_gets_the_contrast_of_deep_gray_images(tmp_path):
 def test_a_workdirs_statistics_are_kept_only_on_its_own_scale(scans):
     root, images, model = scans
     same, other = load_dataset(root / "data"), load_dataset(((images - 2000) * 9, LABELS))
-    assert load_weights(model.workdir, same, None, Progress()).inputs == model.inputs
-    mean = load_weights(model.workdir, other, None, Progress()).inputs.mean
+    assert (
+        load_weights(WeightsOptions(weights=model.workdir), same, None, Progress()).inputs
+        == model.inputs
+    )
+    mean = load_weights(WeightsOptions(weights=model.workdir), other, None, Progress()).inputs.mean
     assert mean == pytest.approx([(images.mean() - 2000) * 9 / 511] * 3, abs=1e-4)
 
 

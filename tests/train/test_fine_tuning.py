@@ -16,7 +16,7 @@ from aajax.search import search
 from aajax.train import load_model, train
 from aajax.train.classifier import Classifier
 from aajax.train.evaluation import evaluate
-from aajax.train.scores import SplitScores
+from aajax.train.metrics import SplitScores
 from tests.cli.commands import lines, refusal
 from tests.models.tiny_pretrained import write_tiny_resnet, write_tiny_vit
 from tests.stripes import stripes
@@ -190,7 +190,7 @@ def test_a_model_from_scratch_is_a_start_too(tmp_path):
         (["--weights={}", "--recipe=cifar10"], "cannot go with --weights"),
         (["--weights={}", "--arch=small"], "holds a resnet10t, not 'small'"),
         (["--weights={}/missing.safetensors"], "missing.safetensors"),
-        (["--weights="], "--weights must be a Hugging Face name or a path"),
+        (["--weights="], "--weights must be text that is not empty"),
     ],
 )
 def test_refusals(flags, message, resnet, stripes_file, tmp_path, capsys):

@@ -194,7 +194,7 @@ def test_the_policys_interpolation(flags, expected, command, monkeypatch, capsys
         ({"erase": 25}, "`erase` must be a number from 0 to 1"),
         ({"label_smoothing": float("nan")}, "`label_smoothing` must be a number from 0 to 1"),
         ({"policy_interpolation": "linear"}, "one of nearest, bilinear, bicubic"),
-        ({"policy_interpolation": 2}, "`policy_interpolation` must be text"),
+        ({"policy_interpolation": 2}, "`policy_interpolation` must be one of nearest"),
         ({"cutmix": 1, "group_size": 1}, "these groups have one; raise `group_size`"),
     ],
 )

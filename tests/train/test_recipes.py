@@ -11,9 +11,8 @@ import pytest
 from aajax.cli.train import add_train_flags
 from aajax.data.dataset import Dataset, Split
 from aajax.data.load import NAMES
-from aajax.errors import InputError
-from aajax.runs.arguments import check_arguments
 from aajax.runs.migration import from_format_1
+from aajax.train.options import TrainOptions
 from aajax.train.plan import splits_for_training
 from aajax.train.recipes import training_request
 from tests.cli.commands import ROOT
@@ -25,7 +24,7 @@ def request_for(text, image_shape=(32, 32), count=10_000, rare=0.5):
     flags = parser.parse_args(text.split())
     train = Split.of(None, np.arange(count) < rare * count)
     dataset = SimpleNamespace(bands=None, name=flags.data, image_shape=image_shape, train=train)
-    return training_request(check_arguments(vars(flags)), dataset)
+    return training_request(TrainOptions(**vars(flags)), dataset)
 
 
 def resolve(text, **data):
@@ -134,7 +133,7 @@ def test_the_rate_follows_the_batch_unless_it_is_given():
         ("pets", ["train", "test"], False, {"train": 40, "validation": 10, "test": 50}),
         ("pets", ["train", "test"], True, {"train": 50, "test": 50}),
         ("flowers102", ["train", "validation", "test"], True, {"train": 100, "test": 50}),
-        ("mine", ["train", "validation"], True, None),
+        ("mine", ["train", "validation"], True, {"train": 100}),
     ],
 )
 def test_splits(name, given, with_validation, expected):
@@ -143,9 +142,5 @@ def test_splits(name, given, with_validation, expected):
         n: Split.from_arrays(x, np.arange(50) % 2) for n, x in zip(given, images, strict=False)
     }
     dataset = Dataset.of(name, "ab", 1, (1, 1), splits)
-    if expected is None:
-        with pytest.raises(InputError, match="no images to score"):
-            splits_for_training(dataset, with_validation)
-    else:
-        splits = splits_for_training(dataset, with_validation).splits
-        assert {name: len(split) for name, split in splits.items()} == expected
+    splits = splits_for_training(dataset, with_validation).splits
+    assert {name: len(split) for name, split in splits.items()} == expected

@@ -8,27 +8,31 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, top_k_accuracy_score
 
 from aajax.distributed.devices import Cluster
-from aajax.train.scores import count_correct
+from aajax.train.metrics import ranks_of, split_scores
 from tests.cli.commands import ROOT
 from tests.isolation import isolated
 from tests.train.thirteen import score_in_batches_of_eight
 
 
+def scores_of(logits, labels):
+    return split_scores(np.asarray(ranks_of(logits, labels)), labels, logits.shape[1]).overall
+
+
 def test_top_k_against_scikit_learn():
     random = np.random.default_rng(0)
     logits, labels = random.normal(size=(300, 12)).astype(np.float32), random.integers(-1, 12, 300)
-    hits, real = count_correct(logits, labels), labels >= 0
-    assert hits.examples.sum() == real.sum()
-    for k, count in ((1, hits.top1), (5, hits.top5)):
-        assert count.sum() == top_k_accuracy_score(labels[real], logits[real], k=k, normalize=False)
+    scores, real = scores_of(logits, labels), labels >= 0
+    assert scores["count"] == real.sum()
+    for k in (1, 5):
+        assert scores[f"top{k}"] == top_k_accuracy_score(labels[real], logits[real], k=k)
     balanced = balanced_accuracy_score(labels[real], logits[real].argmax(axis=1))
-    assert hits.scores()["balanced"] == pytest.approx(balanced)
+    assert scores["balanced"] == pytest.approx(balanced)
 
 
-def test_constant_or_broken_outputs_are_not_all_right():
-    labels = np.arange(10)
-    assert tuple(np.sum(count_correct(np.zeros((10, 10)), labels), axis=1)) == (10, 1, 5, 0)
-    assert tuple(np.sum(count_correct(np.full((10, 10), np.nan), labels), axis=1)) == (10, 0, 0, 10)
+@pytest.mark.parametrize(("value", "top1", "top5"), [(0, 0.1, 0.5), (np.nan, 0, 0)])
+def test_constant_or_broken_outputs_are_not_all_right(value, top1, top5):
+    scores = scores_of(np.full((10, 10), value), np.arange(10))
+    assert (scores["count"], scores["top1"], scores["top5"]) == (10, top1, top5)
 
 
 @pytest.mark.parametrize("devices", [1, 4])

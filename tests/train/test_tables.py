@@ -99,8 +99,8 @@ def test_near_copies_score_far_above_chance_only_without_their_groups(plants, gr
 
     message = 'trained on every group.*`group_column="none"`'
     with pytest.raises(InputError, match=message):
-        evaluate([tmp_path], plants[0] / "labels.csv")
-    [[result]] = evaluate([tmp_path], plants[0] / "labels.csv", group_column="none")
+        evaluate([tmp_path], plants[0] / "labels.csv", group_column="group")
+    [[result]] = evaluate([tmp_path], plants[0] / "labels.csv")  # The workdir remembers "none".
     assert result.scores == leaky.metrics["validation"]
 
 

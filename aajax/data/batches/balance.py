@@ -1,6 +1,10 @@
 """Finding out whether classes differ much in size, and drawing them equally often."""
 
+from collections.abc import Sequence
+
 import numpy as np
+
+from aajax.data.names import some
 
 UNEVEN = 2  # Classes are uneven if one has this many times the images of another.
 # No image is drawn more than this many times as often as another, so that a stray class of one or
@@ -48,3 +52,16 @@ def balanced_order(labels: np.ndarray, random: np.random.RandomState) -> np.ndar
     ends = np.cumsum(sampling_weights(classes)[by_class])
     drawn = np.searchsorted(ends, (np.arange(count) + random.random_sample()) / count)
     return by_class[random.permutation(drawn.clip(max=count - 1))]
+
+
+def describe_classes(names: Sequence[str], training_labels: np.ndarray) -> str:
+    text = f"{len(names):,}: {some(names)}"
+    if training_labels.ndim == 2:
+        labels, counts = np.arange(len(names)), training_labels.sum(axis=0)
+        kind = f"several labels an image, {counts.sum() / len(training_labels):.1f} on average"
+    elif is_uneven(training_labels):
+        (labels, counts), kind = np.unique(training_labels, return_counts=True), "imbalanced"
+    else:
+        return text
+    fewest, most = (f"{counts[at]:,} ({names[labels[at]]})" for at in counts.argsort()[[0, -1]])
+    return f"{text}; {kind}, with from {fewest} to {most} training images"

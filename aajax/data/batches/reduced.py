@@ -21,7 +21,7 @@ CROP_MARGIN = 1.25  # training images that a child crops are this much larger th
 
 @dataclass(frozen=True, eq=False)
 class SearchData:
-    """The decoded splits of a search."""
+    """The decoded splits of a search. `test` is empty if none was cut."""
 
     train: Examples
     validation: Examples
@@ -34,11 +34,14 @@ class SearchData:
     scale: PixelScale = EIGHT_BITS
 
 
-def reduce(dataset: Dataset, train_size: int, held_out_size: int = MAX_HELD_OUT) -> Dataset:
-    """Returns the three disjoint splits of a search, without decoding them."""
-    dataset = hold_out(replace(dataset.for_search or dataset, notes=dataset.notes))
+def reduce(
+    dataset: Dataset, train_size: int, held_out_size: int = MAX_HELD_OUT, cuts_test: bool = True
+) -> Dataset:
+    """Returns the disjoint splits of a search, without decoding them."""
+    dataset = hold_out(
+        replace(dataset.for_search or dataset, notes=dataset.notes), cuts_test=cuts_test
+    )
     assert dataset.validation
-    assert dataset.test
     if train_size < len(dataset.class_names):
         raise InputError(
             f"`train_size={train_size}` is less than one image for each of the "
@@ -48,7 +51,7 @@ def reduce(dataset: Dataset, train_size: int, held_out_size: int = MAX_HELD_OUT)
         dataset,
         train=subset(dataset.train, train_size),
         validation=subset(dataset.validation, held_out_size),
-        test=subset(dataset.test, held_out_size),
+        test=subset(dataset.test, held_out_size) if dataset.test else None,
     )
 
 
@@ -59,6 +62,7 @@ def search_data(
     held_out_size: int = MAX_HELD_OUT,
     crop: CenterCrop | None = None,
     seen: Manifest | None = None,
+    cuts_test: bool = True,
 ) -> SearchData:
     """Decodes `reduce(dataset, train_size)`.
 
@@ -67,7 +71,7 @@ def search_data(
     scores. With it, training images are larger by `CROP_MARGIN`. `seen` has the images that this
     model trained on, which are not scored.
     """
-    dataset = reduce(dataset, train_size, held_out_size)
+    dataset = reduce(dataset, train_size, held_out_size, cuts_test)
     dataset = seen.for_fine_tuning(dataset) if seen else dataset
     assert dataset.validation
     if image_size is None and dataset.image_shape is not None:
@@ -86,12 +90,12 @@ def search_data(
 
     examples = {name: read(name, split) for name, split in dataset.splits.items()}
     return SearchData(
-        **examples,
+        **{"test": Examples(*(each[:0] for each in examples["validation"]))} | examples,
         class_names=dataset.class_names,
         fingerprint={name: _hash(split) for name, split in examples.items()},
         notes=dataset.notes,
         validation_groups=dataset.validation.groups,
-        test_groups=dataset.splits["test"].groups,
+        test_groups=dataset.test.groups if dataset.test else None,
         scale=dataset.scale,
     )
 

@@ -47,11 +47,16 @@ def subset(split: Split, size: int) -> Split:
     return split.take(np.sort(stratified_order(strata(split.labels))[:size]))
 
 
-def hold_out(dataset: Dataset, names: Sequence[str] = ("validation", "test")) -> Dataset:
+def hold_out(
+    dataset: Dataset, names: Sequence[str] = ("validation", "test"), cuts_test: bool = True
+) -> Dataset:
     """Returns the final splits for a training run or a search.
 
     Each split in `names` that the dataset lacks is cut from the training images. No image and
     no group ends up in two splits, except that the paper's datasets keep their copies.
+
+    Without `cuts_test`, the images that would be cut for the test stay training images, and the
+    validation images are the same as with it.
     """
     if not dataset.train:
         advice = "" if dataset.spare_columns is None else _TO_IGNORE_SPLITS
@@ -73,7 +78,7 @@ def hold_out(dataset: Dataset, names: Sequence[str] = ("validation", "test")) ->
         is_cut = any(name not in result.splits for name in names)
         fate = "stay together in one split" if is_cut else "are all trained on"
         result = _with_notes(result, f"Copies among the training images {fate}.")
-    result = _cut(result, names, ids["train"])
+    result = _cut(result, names, ids["train"], cuts_test)
     _refuse_splits_without_labels(result)
     return _with_notes(result, *_describe_cut(result, dataset)) if is_first_call else result
 
@@ -117,13 +122,18 @@ def _with_notes(dataset: Dataset, *notes: str) -> Dataset:
     return replace(dataset, notes=dataset.notes + notes)
 
 
-def _cut(dataset: Dataset, names: Sequence[str], ids: np.ndarray) -> Dataset:
+def _cut(
+    dataset: Dataset, names: Sequence[str], ids: np.ndarray, cuts_test: bool = True
+) -> Dataset:
     """Cuts the missing splits. Training images with the same id or group stay together."""
     missing = [name for name in names if name not in dataset.splits]
     if not missing:
         return dataset
     is_plain = dataset.train.groups is None and not dataset.multi_label
     parts = (_parts_of_images if is_plain else _parts_of_groups)(dataset, missing, ids)
+    if not cuts_test and missing[-1] == "test":
+        parts[parts == len(missing)] = 0
+        missing.pop()
     splits = dataset.splits | {
         name: dataset.train.take(np.flatnonzero(parts == part))
         for part, name in enumerate(["train", *missing])

@@ -1,0 +1,1 @@
+"""Children: the small models that are trained only to score a policy."""
