@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,6 +30,7 @@ from aajax.interop import PillowTransform, export_policy
 from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY, physical_value
 from aajax.policy.scales import SCALES
 from tests.cli.commands import contents, refusal
+from tests.compiling import quickly
 from tests.isolation import isolated
 from tests.ops.samples import IN_CI, always, random_choices, varied_images
 from tests.pillow_reference import to_pillow
@@ -99,7 +101,9 @@ def test_every_operation_gives_the_bytes_of_apply_with_only_pillow(scale, shape,
     policy, choices = each_entry(OPERATIONS if shape[0] == shape[1] else OBLONG, scale)
     images = varied_images(len(choices.fired), *shape)
     results = with_only_pillow(policy, images, choices, fill=fill)
-    assert_array_equal(results, aajax.apply(images, policy, choices, fill=fill))
+    # The scales differ only in their numbers, so one of them is enough to try the optimizer.
+    with nullcontext() if scale == "paper" else quickly():
+        assert_array_equal(results, aajax.apply(images, policy, choices, fill=fill))
 
 
 @on_x86
@@ -130,6 +134,7 @@ def test_any_size_and_interpolation_agree_with_the_pillow_transform(shape, inter
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.usefixtures("quick_compilation")
 def test_augmix_agrees_with_the_pillow_transform(channels):
     policy = aajax.load_policy("augmix-m5-w4")
     images = list(map(to_pillow, varied_images(100, 20, 24, channels)))
@@ -154,6 +159,7 @@ def test_a_module_has_aajaxs_range_for_every_operation(scale, bins):
 
 
 @pytest.mark.parametrize("name", ["svhn", "rand-m9-n3-mstd1.5-t3aw", "augmix-m7-w2-a0.4"])
+@pytest.mark.usefixtures("quick_compilation")
 def test_its_own_draws_are_distributed_as_aajaxs(name):
     policy, count, rng = aajax.load_policy(name), 1500, random.Random(0)
     module = exported(policy)

@@ -10,6 +10,7 @@ from aajax.models.resnet import ResNet
 from aajax.models.shake_shake import ShakeShake
 from aajax.models.small import SmallNet
 from aajax.models.wide_resnet import WideResNet
+from tests.compiling import quick_compilation  # noqa: F401
 
 # Every kind of block, as few and as narrow as will do, with a side that each model accepts.
 NARROW = {

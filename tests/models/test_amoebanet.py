@@ -6,6 +6,8 @@ import pytest
 
 from aajax.models.amoebanet import NORMAL, AmoebaNet, AuxiliaryHead, Cell, DropPath
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 KEY = jax.random.key(0)
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from aajax.models.layers import average_pool, factorized_conv, max_pool
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 IMAGES = np.random.default_rng(0).normal(size=(2, 6, 5, 3)).astype(np.float32)
 
 

@@ -8,6 +8,8 @@ from jax import lax
 
 from aajax.models.pretrained.convolution import convolve
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 # `convolve` may compute in another way for many channels, and for a small input.
 WIDE, NARROW = 128, 6
 SMALL, LARGE = (7, 4), (10, 9)  # each has an odd and an even side

@@ -20,6 +20,8 @@ from aajax.models.pretrained import ModelCard, export_files, load_pretrained
 from aajax.models.pretrained.positions import resize_positions
 from tests.models.tiny_pretrained import CLASSES, write_files, write_tiny_resnet, write_tiny_vit
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 NAMES = ["a", "b", "=c", "dé", "e"]
 
 

@@ -125,6 +125,7 @@ def exported(loaded, folder, squash=False, multi_label=False):
 
 
 @pytest.mark.parametrize("name", TIMM)
+@pytest.mark.usefixtures("quick_compilation")
 def test_a_timm_variant_and_its_export(name, timm, torch, tmp_path):
     is_resnet = "res" in name
     arguments = TIMM[name] | ({} if is_resnet else {"dynamic_img_size": True})
@@ -144,6 +145,7 @@ def test_a_timm_variant_and_its_export(name, timm, torch, tmp_path):
 
 
 @pytest.mark.parametrize("case", TRANSFORMERS)
+@pytest.mark.usefixtures("quick_compilation")
 def test_a_transformers_variant_and_its_export(case, transformers, torch, tmp_path):
     kind, settings = TRANSFORMERS[case]
     classifiers = transformers.AutoModelForImageClassification
@@ -172,6 +174,7 @@ def test_a_transformers_variant_and_its_export(case, transformers, torch, tmp_pa
     assert load_pretrained(tmp_path / "base").classes == 0
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_the_tiny_checkpoints_are_valid(timm, transformers, torch, tmp_path):
     resnet, vit = write_tiny_resnet(tmp_path / "resnet"), write_tiny_vit(tmp_path / "vit")
     pixels = torch.randn(2, 3, 32, 32)

@@ -6,7 +6,7 @@ from aajax.errors import InputError
 from aajax.models import layers
 from aajax.models.registry import build_model, family
 
-pytestmark = pytest.mark.usefixtures("_blank_weights")
+pytestmark = pytest.mark.usefixtures("_blank_weights", "quick_compilation")
 
 
 def shapes(model, height, width=None):

@@ -9,6 +9,8 @@ from scipy import stats
 from aajax.models.pyramidnet import PyramidNet, ShakeDrop
 from aajax.models.shake_shake import ShakeMix
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 GROUPS, IMAGES = 4, 2000
 ONES = jnp.ones((IMAGES, 2, 2, 2))
 

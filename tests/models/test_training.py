@@ -1,7 +1,5 @@
 """What the trainer relies on, for a narrow model of each family."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,10 +11,11 @@ from PIL import Image
 from aajax.data.sources.demo import read_digits
 from aajax.models.amoebanet import AmoebaNet
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 # Compiling takes far longer than these few steps, and this generator compiles fastest.
 KEY = jax.random.key(0, impl="unsafe_rbg")
 STEPS = 100
-quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +99,7 @@ def test_overfits_a_real_batch(narrow, digits):
     images = np.stack(resized)[..., None] / np.float32(128) - 1
     optimizer = optax.flatten(optax.adam(optax.cosine_decay_schedule(0.02, STEPS)))
 
-    @quick_jit
+    @jax.jit
     def step(params, statistics, state, images, index):
         key, progress = jax.random.fold_in(KEY, index), 0.1 * index / STEPS
         gradients, statistics = jax.grad(training_loss, argnums=1, has_aux=True)(
@@ -109,14 +108,14 @@ def test_overfits_a_real_batch(narrow, digits):
         updates, state = optimizer.update(gradients, state)
         return optax.apply_updates(params, updates), statistics, state
 
-    variables = quick_jit(initialize, static_argnums=0)(model, images)
+    variables = jax.jit(initialize, static_argnums=0)(model, images)
     params, statistics = variables["params"], variables["batch_stats"]
-    state = quick_jit(optimizer.init)(params)
+    state = jax.jit(optimizer.init)(params)
     for index in range(STEPS):
         params, statistics, state = step(params, statistics, state, images, index)
 
     # Evaluation needs no key, and rests on the running statistics and the expected noise.
-    logits = quick_jit(model.apply, static_argnames="train")(
+    logits = jax.jit(model.apply, static_argnames="train")(
         {"params": params, "batch_stats": statistics}, images, train=False
     )
     np.testing.assert_array_equal(logits.argmax(-1), labels)

@@ -1,6 +1,8 @@
-import jax
+from contextlib import nullcontext
+
 import pytest
 
+from tests.compiling import quick_compilation, quickly  # noqa: F401
 from tests.platforms import lowered_for
 
 
@@ -11,14 +13,8 @@ def backend(request):
         yield request.param
 
 
-@pytest.fixture(scope="module")
-def quick_compilation():
-    """Turns off LLVM's optimizer, for tests that are not about the kernels' arithmetic."""
-    option = "jax_disable_most_optimizations"
-    if option not in jax.config.values:
+@pytest.fixture
+def quick_on_accelerators(backend):
+    """A GPU or a TPU has another compiler, so their code need not be compiled in the usual way."""
+    with nullcontext() if backend == "cpu" else quickly():
         yield
-        return
-    before = jax.config.values[option]
-    jax.config.update(option, True)
-    yield
-    jax.config.update(option, before)

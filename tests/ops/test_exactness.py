@@ -24,6 +24,7 @@ from aajax.ops.steps import param_table, plan_steps
 from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY
 from aajax.policy.operations.kinds import Indexing
 from tests import pillow_reference as pillow
+from tests.compiling import quickly
 from tests.ops.samples import (
     ALWAYS,
     BATCH_SIZE,
@@ -41,6 +42,7 @@ from tests.ops.samples import (
 
 SCALES = [(scale, 10) for scale in ("paper", "authors", "torchvision", "quick")]
 SCALES += [("torchvision", 31), ("wide", 31)]
+QUICK_ON_ACCELERATORS = pytest.mark.usefixtures("quick_on_accelerators")
 
 
 def assert_matches_pillow(images, policy, seed=0, fill=128):
@@ -53,7 +55,7 @@ def assert_matches_pillow(images, policy, seed=0, fill=128):
 
 @cache
 def steps_of_every_scale(size):
-    """Returns each scale's and the arguments that run them all in one compiled program."""
+    """Returns images, the arguments that run them all in one program, and Pillow's results."""
     cases, steps, affines = [], [], []
     for scale, bins in SCALES:
         policy, choices = every_entry((*PAPER_OPERATIONS, "Identity", *WHITE_BALANCE), scale, bins)
@@ -61,10 +63,16 @@ def steps_of_every_scale(size):
         cases.append((images, policy, choices))
         params = param_table(policy, *size)
         plan = partial(plan_steps, images.shape, params=params)
-        steps.append(jax.jit(plan)(policy, choices, np.uint8(128)))
+        with quickly():
+            steps.append(jax.jit(plan)(policy, choices, np.uint8(128)))
         affines.append(params.affines)
     params = params._replace(affines=np.concatenate(affines, axis=1))
-    return cases, jax.tree.map(lambda *x: np.concatenate(x), *steps), params
+    images, start, expected = np.concatenate([images for images, _, _ in cases]), 0, []
+    for own, policy, choices in cases:  # SamplePairing's partners come from the whole batch
+        expected.append(pillow.replay(own, policy, choices, batch=images, start=start))
+        start += len(own)
+    steps = jax.tree.map(lambda *x: np.concatenate(x), *steps)
+    return images, steps, params, np.concatenate(expected)
 
 
 @pytest.mark.parametrize(
@@ -78,16 +86,9 @@ def steps_of_every_scale(size):
     ids=str,
 )
 def test_every_operation_bin_sign_and_scale(backend, size):
-    cases, steps, params = steps_of_every_scale(size)
-    images = np.concatenate([images for images, _, _ in cases])
-    results = np.asarray(jax.jit(partial(run_on_this_platform, params=params))(images, steps))
-    start = 0
-    for own, policy, choices in cases:
-        # SamplePairing's partners come from the whole batch.
-        pillow.assert_matches(
-            results[start : start + len(own)], own, policy, choices, batch=images, start=start
-        )
-        start += len(own)
+    images, steps, params, expected = steps_of_every_scale(size)
+    results = jax.jit(partial(run_on_this_platform, params=params))(images, steps)
+    assert_array_equal(results, expected, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,7 @@ def test_every_operation_bin_sign_and_scale(backend, size):
     ],
     indirect=["backend"],
 )
+@QUICK_ON_ACCELERATORS
 def test_random_chains_of_two(backend, form):
     shape, scale, fill = CHAINS[form]
     count = BATCH_SIZE * (2 if backend == "tpu" else 10)  # its code is also slow to run on a CPU
@@ -108,6 +110,7 @@ def test_random_chains_of_two(backend, form):
 
 
 @on_backends(cpu=ALWAYS, cuda=IN_CI)
+@QUICK_ON_ACCELERATORS
 def test_table_operations_in_a_row(backend):
     names = ("Equalize", "AutoContrast", "Solarize", "Posterize", "Invert", "Tint", "Cutout")
     policy = random_chains(operations=names, length=5)
@@ -135,6 +138,7 @@ POLICIES = {
     ],
     indirect=["backend"],
 )
+@QUICK_ON_ACCELERATORS
 def test_whole_policies(backend, name):
     assert_matches_pillow(varied_images(300, 24, 24), POLICIES[name])
 
@@ -152,6 +156,7 @@ def test_real_photographs(backend, real_data):
     assert_matches_pillow(images, random_chains())
 
 
+@QUICK_ON_ACCELERATORS
 @on_backends(cpu=IN_CI, cuda=IN_CI)
 @settings(max_examples=2, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(

@@ -59,6 +59,7 @@ def by_pillow(images, policy, choices, interpolation, fill):
     indirect=["backend"],
     ids=str,
 )
+@pytest.mark.usefixtures("quick_on_accelerators")
 def test_every_warp_is_within_a_level(backend, interpolation, scale, size):
     policy, choices = every_entry(WARPS, scale)
     images = noise(len(choices.fired), *size, 3)
@@ -71,6 +72,7 @@ def test_every_warp_is_within_a_level(backend, interpolation, scale, size):
 
 
 @on_backends(cpu=ALWAYS, cuda=IN_CI, tpu=IN_CI)
+@pytest.mark.usefixtures("quick_on_accelerators")
 def test_floats_are_interpolated_as_floats(backend):
     policy, choices = every_entry(WARPS, bins=3)
     images = np.random.default_rng(0).random((len(choices.fired), 14, 21, 1), np.float32) / 100

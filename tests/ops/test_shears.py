@@ -38,6 +38,7 @@ def test_every_warp_moves_every_pixel_where_pillow_does(height, width, scale, bi
     assert np.array_equal(result, pillow.replay(images, policy, choices))
 
 
+@pytest.mark.usefixtures("quick_compilation")
 @given(st.integers(1, 20), st.integers(1, 20), st.integers(-30, 30), st.integers(0, 70))
 def test_slide_is_indexing(size, length, least, span):
     offsets = np.arange(least, least + span + 1, dtype=np.int32)[:, None]

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import aajax
 from tests import pillow_reference as pillow
+from tests.compiling import quickly
 from tests.lowerings import collectives
 from tests.ops.samples import (
     ALWAYS,
@@ -249,6 +250,7 @@ def test_eager_calls_compile_once(caplog):
 
 
 @on_backends(cpu=ALWAYS, cuda=IN_CI, tpu=IN_CI)
+@quickly(usual_fusions=True)
 def test_temporary_memory_is_linear_in_pixels(backend):
     policy = random_chains(length=1)
 
@@ -262,6 +264,7 @@ def test_temporary_memory_is_linear_in_pixels(backend):
         assert 3 < temporary_bytes(2 * side) / temporary_bytes(side) < 4.5
 
 
+@quickly(usual_fusions=True)
 def test_a_cpu_holds_no_second_copy_of_the_batch():
     images = jax.ShapeDtypeStruct((128, 128, 128, 3), jnp.uint8)
     program = fresh_jit(augment).lower(images, KEY, EVERY_KIND).compile()

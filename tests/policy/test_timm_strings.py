@@ -66,6 +66,7 @@ def by_timm(op, image, magnitude, sign):
 
 @pytest.mark.integration
 @pytest.mark.parametrize("text", STRINGS)
+@pytest.mark.usefixtures("quick_compilation")
 def test_the_same_draw_gives_timms_bytes(text):
     policy, (transform, rows) = aajax.load_policy(text), timm_transform(text)
     if len(rows[0]) == 1:
@@ -144,6 +145,7 @@ def pillows_draws(text, count):
 @pytest.mark.integration
 @pytest.mark.parametrize("draws", [our_draws, pillows_draws])
 @pytest.mark.parametrize("text", STRINGS)
+@pytest.mark.usefixtures("quick_compilation")
 def test_the_draws_have_timms_distribution(text, draws):
     samples = timms_draws(text, 4000), draws(text, 4000)
     features = [
@@ -162,6 +164,7 @@ def test_the_draws_have_timms_distribution(text, draws):
 @pytest.mark.parametrize(
     "alpha", [0.05, pytest.param(1, marks=IN_CI), pytest.param(8, marks=IN_CI)]
 )
+@pytest.mark.usefixtures("quick_compilation")
 def test_augmixs_weights_are_dirichlet_and_beta(alpha):
     policy = aajax.load_policy(f"augmix-w4-a{alpha}")
     draw = PillowTransform(policy)._module.draw
@@ -177,6 +180,7 @@ def test_augmixs_weights_are_dirichlet_and_beta(alpha):
             assert np.abs(below - stats.beta(alpha, other).cdf(edges)).max() < 0.025
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_augmix_on_floats_mixes_its_chains():
     sampling = aajax.Sampling(chains=2)
     policy = aajax.Policy.from_sub_policies([[("Invert", 0.5, 0)]], draws=2, sampling=sampling)

@@ -15,9 +15,9 @@ from tests.platforms import lowered_for
 from tests.sharding.ways import WAYS, use_eight_devices
 
 if __name__ == "__main__":
-    use_eight_devices()
     jax.config.update("jax_compilation_cache_dir", sys.argv[1])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    use_eight_devices()
     events = []
     jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
     policy = random_chains(rows=12, operations=("Rotate", "Equalize", "SamplePairing"), length=1)

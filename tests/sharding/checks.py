@@ -8,6 +8,7 @@ import numpy as np
 
 import aajax
 from aajax import transforms as T
+from tests.compiling import quickly
 from tests.lowerings import collectives, custom_calls, open_loops, operations
 from tests.ops.samples import random_chains, varied_images
 from tests.platforms import lowered_for
@@ -76,7 +77,9 @@ def _run(spread_with, policy, images, platform):
 
 
 def run_augment(way, side, pairs, platform):
-    return _run(WAYS[way].spread, *policy_and_images(side, pairs), platform)
+    # In one case, each device runs every operation on all of the large images.
+    with quickly(optimize=(way, side) == ("replicated, Auto", 224)):
+        return _run(WAYS[way].spread, *policy_and_images(side, pairs), platform)
 
 
 def run_with_sharded_rows(is_explicit):

@@ -3,6 +3,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
+from tests.compiling import quick_compilation  # noqa: F401
 from tests.sharding.ways import use_eight_devices
 
 

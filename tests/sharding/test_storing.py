@@ -20,6 +20,8 @@ from tests.ops.samples import random_chains, varied_images
 from tests.platforms import lowered_for
 from tests.sharding.ways import AUTO, EXPLICIT, mesh_of
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 KEY = jax.random.key(0)
 POLICY = random_chains(rows=5, operations=("Rotate", "SamplePairing"), length=1)
 RECIPE = T.chain(T.random_resized_crop(128), T.policy(POLICY))

@@ -1,15 +1,18 @@
 """The ways in which people spread a step over eight devices."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import NamedTuple
 
 import jax
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from tests.compiling import quickly
+
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 DEVICES = 8
+_UNTIL_EXIT = ExitStack()
 
 
 class Spread(NamedTuple):
@@ -32,9 +35,7 @@ class Way(NamedTuple):
 
 def use_eight_devices():
     jax.config.update("jax_num_cpu_devices", DEVICES)
-    # These tests are not about the kernels' arithmetic, so they do without LLVM's optimizer.
-    if "jax_disable_most_optimizations" in jax.config.values:
-        jax.config.update("jax_disable_most_optimizations", True)
+    _UNTIL_EXIT.enter_context(quickly())
 
 
 def mesh_of(shape, *types):
