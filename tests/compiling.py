@@ -51,7 +51,7 @@ def quickly(optimize=False, usual_fusions=False):
         # Tracing makes many small objects, and Python looks for garbage after every 700.
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(200_000)
-        yield
+        yield quick
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from tests.compiling import quickly
+
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -16,6 +18,7 @@ settings.load_profile("seeded")
 
 # A worker runs a whole folder, whose tests share what they compile. The longest start first.
 _LONGEST_FIRST = ["search", "ops", "train", "sharding", "distributed", "models", "data"]
+_ABOUT_RUNS = ("search", "train", "runs", "report", "cli", "distributed", "test_api", "test_rel")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -50,6 +53,18 @@ def _share_compilations(tmp_path_factory):
         patch.setattr(training, "ChildSteps", cache(training.ChildSteps))
         patch.setattr(train_plan, "DataParallelStep", cache(train_plan.DataParallelStep))
         patch.setattr(TrainStep, "state_shapes", cache(TrainStep.state_shapes))
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compile_runs_quickly(request):
+    """These tests are about runs, and not about the kernels' arithmetic. So are their commands."""
+    if not request.path.relative_to(Path(__file__).parent).parts[0].startswith(_ABOUT_RUNS):
+        yield
+        return
+    with quickly(optimize=True) as options, pytest.MonkeyPatch.context() as patch:
+        flags = (f"--{name}={str(value).lower()}" for name, value in options.items())
+        patch.setenv("XLA_FLAGS", " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip())
         yield
 
 
