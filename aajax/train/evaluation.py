@@ -10,11 +10,11 @@ from pathlib import Path
 
 from aajax.data.batches.balance import is_uneven
 from aajax.data.batches.stream import fingerprint
+from aajax.data.classes import evaluation_split
 from aajax.data.dataset import NONE, Dataset, Split
 from aajax.data.load import Data
 from aajax.data.names import counted, some
 from aajax.data.options import DataOptions
-from aajax.data.splits.cuts import evaluation_split
 from aajax.data.splits.manifest import Manifest
 from aajax.distributed.devices import use_every_core
 from aajax.errors import InputError

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedGroupKFold
 
 from aajax.data.batches.stream import fingerprint
+from aajax.data.classes import evaluation_split
 from aajax.data.dataset import Dataset
 from aajax.data.load import load_dataset
-from aajax.data.splits.cuts import evaluation_split, hold_out, subset
+from aajax.data.splits.cuts import hold_out, subset
 from aajax.data.splits.manifest import Manifest
 from aajax.errors import InputError
 from tests.data.numbered import numbered, numbers

@@ -5,9 +5,9 @@ import unicodedata
 
 import pytest
 
+from aajax.data.classes import evaluation_split
 from aajax.data.load import load_dataset
 from aajax.data.sources.listing import MAX_DEPTH
-from aajax.data.splits.cuts import evaluation_split
 from aajax.errors import InputError
 from tests.data.images import JPEG, PNG, write
 

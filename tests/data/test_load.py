@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from aajax.data.batches.reduced import search_data
+from aajax.data.classes import evaluation_split
 from aajax.data.dataset import Dataset, Split
 from aajax.data.load import load_dataset
 from aajax.data.sources.records import ArrayRecords
-from aajax.data.splits.cuts import evaluation_split
 from aajax.errors import InputError
 from tests.data.images import write
 

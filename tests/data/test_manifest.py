@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from aajax.data.batches.stream import fingerprint, train_batches
+from aajax.data.classes import evaluation_split
 from aajax.data.load import load_dataset
-from aajax.data.splits.cuts import evaluation_split, hold_out
+from aajax.data.splits.cuts import hold_out
 from aajax.data.splits.hashes import hash_file, hash_pixels
 from aajax.data.splits.manifest import Manifest
 from aajax.errors import InputError
