@@ -35,11 +35,17 @@ class SearchData:
 
 
 def reduce(
-    dataset: Dataset, train_size: int, held_out_size: int = MAX_HELD_OUT, cuts_test: bool = True
+    dataset: Dataset,
+    train_size: int,
+    held_out_size: int = MAX_HELD_OUT,
+    cuts_test: bool = True,
+    near_copies: bool = True,
 ) -> Dataset:
     """Returns the disjoint splits of a search, without decoding them."""
     dataset = hold_out(
-        replace(dataset.for_search or dataset, notes=dataset.notes), cuts_test=cuts_test
+        replace(dataset.for_search or dataset, notes=dataset.notes),
+        cuts_test=cuts_test,
+        near_copies=near_copies,
     )
     assert dataset.validation
     if train_size < len(dataset.class_names):
@@ -63,16 +69,17 @@ def search_data(
     crop: CenterCrop | None = None,
     seen: Manifest | None = None,
     cuts_test: bool = True,
+    near_copies: bool = True,
 ) -> SearchData:
     """Decodes `reduce(dataset, train_size)`.
 
     With no `image_size`, images keep their size if they share one, and otherwise become
     `MIXED_IMAGE_SIZE` pixels square. `crop` is how a pretrained model wants the images that it
     scores. With it, training images are larger by `CROP_MARGIN`. `seen` has the images that this
-    model trained on, which are not scored.
+    model trained on, which are not scored. `cuts_test` and `near_copies` are as for `hold_out`.
     """
-    dataset = reduce(dataset, train_size, held_out_size, cuts_test)
-    dataset = seen.for_fine_tuning(dataset) if seen else dataset
+    dataset = reduce(dataset, train_size, held_out_size, cuts_test, near_copies)
+    dataset = seen.for_fine_tuning(dataset, near_copies) if seen else dataset
     assert dataset.validation
     if image_size is None and dataset.image_shape is not None:
         shape = dataset.image_shape

@@ -48,7 +48,10 @@ def subset(split: Split, size: int) -> Split:
 
 
 def hold_out(
-    dataset: Dataset, names: Sequence[str] = ("validation", "test"), cuts_test: bool = True
+    dataset: Dataset,
+    names: Sequence[str] = ("validation", "test"),
+    cuts_test: bool = True,
+    near_copies: bool = True,
 ) -> Dataset:
     """Returns the final splits for a training run or a search.
 
@@ -57,6 +60,8 @@ def hold_out(
 
     Without `cuts_test`, the images that would be cut for the test stay training images, and the
     validation images are the same as with it.
+
+    Without `near_copies`, only images with the same pixels are copies. Older runs were cut so.
     """
     if not dataset.train:
         advice = "" if dataset.spare_columns is None else _TO_IGNORE_SPLITS

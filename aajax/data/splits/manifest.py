@@ -142,8 +142,11 @@ class Manifest:
     def has_groups(self) -> bool:
         return bool(self._seen(_GROUPS).size)
 
-    def for_fine_tuning(self, dataset: Dataset) -> Dataset:
-        """Drops the run's training images and groups from the held-out splits of `dataset`."""
+    def for_fine_tuning(self, dataset: Dataset, near_copies: bool = True) -> Dataset:
+        """Drops the run's training images and groups from the held-out splits of `dataset`.
+
+        `near_copies` is as for `hold_out`.
+        """
         known, splits, notes = self._for_classes_of(dataset), dataset.splits, dataset.notes
         for name, split in dataset.splits.items():
             if name == "train":
