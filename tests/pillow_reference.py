@@ -120,8 +120,12 @@ def operate_on_pillow(image, name, value, fill, center=None, partner=None):
             return ImageOps.mirror(image)
         case "FlipY":
             return ImageOps.flip(image)
-        case "Transpose":
-            return image.transpose(Image.TRANSPOSE)
+        case "Transpose":  # the central square, in its place
+            side, result = min(image.size), Image.new(image.mode, image.size, fill)
+            left, top = ((length - side) // 2 for length in image.size)
+            square = image.crop((left, top, left + side, top + side))
+            result.paste(square.transpose(Image.TRANSPOSE), (left, top))
+            return result
         case "Shift":  # a window on a wall of 3x3 tiles, each the mirror image of its neighbors
             (width, height), wall = image.size, image.resize((3 * image.width, 3 * image.height))
             for row, column in np.ndindex(3, 3):

@@ -57,6 +57,12 @@ def _translate(axis: str, at: _Setting) -> Node:
     return _affine(at, translate_px=_along(axis, -round(at.value)))
 
 
+def _transpose(at: _Setting) -> Node:
+    """Albumentations' own Transpose would swap the sides of an oblong image."""
+    turn = _affine(at._replace(interpolation=_INTERPOLATIONS["nearest"]), rotate=_exactly(90))
+    return _node("Sequential", transforms=[turn, _node("VerticalFlip")])
+
+
 def _shift(at: _Setting) -> Node:
     reach = {axis: [-at.value, at.value] for axis in "xy"}
     return _node("Affine", translate_percent=reach, interpolation=0, border_mode=_MIRRORED_BORDER)
@@ -146,7 +152,10 @@ _FORMS: dict[str, tuple[Callable[[_Setting], Node], str]] = {
     "Tint": (partial(_white_balance, (-1, 2, -1)), _CAST),
     "FlipX": (lambda at: _node("HorizontalFlip"), ""),
     "FlipY": (lambda at: _node("VerticalFlip"), ""),
-    "Transpose": (lambda at: _node("Transpose"), "an image that is not square is not refused"),
+    "Transpose": (
+        _transpose,
+        "if the sides differ by an odd number, the result can be one pixel away",
+    ),
     "Shift": (
         _shift,
         "each axis moves by a share of its own side, rounded down; aajax takes a share of the "

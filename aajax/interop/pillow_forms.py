@@ -42,7 +42,7 @@ FORMS: dict[str, Form] = {
     "Tint": lambda image, change, _: color_cast(image, change, (-0.5, 1, -0.5)),
     "FlipX": lambda image, *_: ImageOps.mirror(image),
     "FlipY": lambda image, *_: ImageOps.flip(image),
-    "Transpose": lambda image, *_: transpose(image),
+    "Transpose": lambda image, _, how: transpose(image, how),
     "Shift": lambda image, reach, how: shift(image, reach, how.place),
     "SolarizeAdd": lambda image, add, _: image.point(lambda n: n + add if n < 128 else n),
     "Desaturate": lambda image, factor, _: ImageEnhance.Color(image).enhance(factor),
@@ -92,10 +92,15 @@ def rotate(image: Image.Image, degrees: float, how: How) -> Image.Image:
     return warp(image, (cos, sin, -cos * x - sin * y + x, -sin, cos, sin * x - cos * y + y), how)
 
 
-def transpose(image: Image.Image) -> Image.Image:
-    if image.height != image.width:
-        raise ValueError(f"Transpose needs square images, got {image.height}x{image.width}")
-    return image.transpose(Image.Transpose.TRANSPOSE)
+def transpose(image: Image.Image, how: How) -> Image.Image:
+    """Swaps rows and columns. Of an oblong image only the central square stays."""
+    swapped = image.transpose(Image.Transpose.TRANSPOSE)
+    if image.height == image.width:
+        return swapped
+    result = Image.new(image.mode, image.size, fill_for(image, how.fill))
+    margin = int((image.width - image.height) / 2)
+    result.paste(swapped, (margin, -margin))
+    return result
 
 
 def shift(image: Image.Image, reach: int, place: Any) -> Image.Image:

@@ -13,7 +13,7 @@ from aajax.ops.indexing import gather
 from aajax.ops.pixel_format import PixelFormat, truncated_to
 from aajax.ops.steps import ParamTable, Steps
 from aajax.ops.warps import Fetch, interpolate, precise_sources, source_pixels
-from aajax.policy.operations.kinds import Curve, Definition, Indexing, Lookup, Recolor
+from aajax.policy.operations.kinds import Curve, Definition, Indexing, Lookup, Recolor, Reflection
 from aajax.policy.operations.tone import identity_table
 
 
@@ -26,6 +26,18 @@ def warp(fetch: Fetch, shape: tuple[int, ...], step: Steps, params: ParamTable) 
         sources, covered = precise_sources(step.coefficients, step.residues, *shape[:2])
         result = interpolate(fetch, sources, params.interpolation, params.pixels.value_range)
     return jnp.where(covered[..., None], result, step.fill[None, None])
+
+
+def reflect(operation: Reflection, image: jax.Array, fill: jax.Array) -> jax.Array:
+    """If the sides were swapped, only the central square stays, and the rest gets `fill`."""
+    reflected = operation.reflect(image)
+    if reflected.shape == image.shape:
+        return reflected
+    extras = [old - new for old, new in zip(image.shape, reflected.shape, strict=True)]
+    edges = [(int(extra / 2), extra - int(extra / 2), 0) for extra in extras]  # negative ones cut
+    centered = lax.pad(reflected, jnp.zeros((), image.dtype), edges)
+    covered = lax.pad(jnp.ones((*reflected.shape[:2], 1), bool), False, edges)
+    return jnp.where(covered, centered, fill[None, None])
 
 
 def mirrored_sources(offsets: jax.Array, height: int, width: int) -> list[jax.Array]:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.indexing import take
-from aajax.ops.kernels import blend, cutout, mix, recolor, table_of
+from aajax.ops.kernels import blend, cutout, mix, recolor, reflect, table_of
 from aajax.ops.steps import ParamTable, Steps, is_among, partner_indices
 from aajax.policy.operations import kinds
 from aajax.policy.operations.tone import identity_table
@@ -145,7 +145,7 @@ def _cheap_passes(
     ]
     for operation, is_drawn in drawn:
         if isinstance(operation, kinds.Reflection):
-            image = jnp.where(is_drawn, operation.reflect(image), image)
+            image = jnp.where(is_drawn, reflect(operation, image, step.fill), image)
         elif isinstance(operation, kinds.Slide):
             image = kernels.slide(image, jnp.where(is_drawn, step.place, 0))
     pixels, exact = params.pixels, image.dtype == jnp.uint8

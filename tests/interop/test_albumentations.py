@@ -14,6 +14,7 @@ import aajax
 from aajax.cli.main import main
 from aajax.interop import PillowTransform, export_policy
 from tests.ops.samples import always, random_choices, varied_images
+from tests.pillow_reference import operate
 
 NOISE = varied_images(1, 48, 80, seed=3)[0]
 SMOOTH = gaussian_filter(np.random.default_rng(0).normal(size=(48, 80, 3)), (3, 3, 0))
@@ -61,8 +62,16 @@ def test_an_operation_without_a_note_gives_the_same_bytes(name, load, tmp_path):
     assert export_policy(always(name), tmp_path / "other.json") == []
 
 
-def test_transpose(load):
-    assert_array_equal(load(always("Transpose"))(NOISE), NOISE.swapaxes(0, 1))
+@pytest.mark.parametrize("shape", [(9, 9), (48, 48), (48, 80), (31, 9), (8, 13), (48, 7)], ids=str)
+def test_transpose_keeps_the_shape(shape, load):
+    image, policy = np.uint8(np.dstack([*np.indices(shape), np.zeros(shape)])), always("Transpose")
+    theirs = load(policy, fill=FILL, interpolation="bicubic")(image)
+    expected = operate(image, "Transpose", None, FILL)
+    if sum(shape) % 2 == 0:
+        assert_array_equal(theirs, expected)
+    in_both = (theirs[..., 2] == 0) & (expected[..., 2] == 0)
+    assert in_both.sum() >= (min(shape) - 1) ** 2
+    assert abs(np.int16(theirs) - expected)[in_both].max() <= 1
 
 
 @pytest.mark.parametrize("name", ["Contrast", "Color", "Brightness", "Desaturate"])

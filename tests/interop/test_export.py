@@ -40,7 +40,6 @@ OPERATIONS = [name for name in PAPER_OPERATIONS if name != "SamplePairing"] + [
     *("Identity", "Temperature", "Tint", "FlipX", "FlipY", "Transpose", "Shift"),
     *("SolarizeAdd", "Desaturate", "GaussianBlur"),
 ]
-OBLONG = [name for name in OPERATIONS if name != "Transpose"]
 HERE = Path(__file__).parent
 
 on_x86 = pytest.mark.skipif(
@@ -98,7 +97,7 @@ FORMS = [((21, 21, 3), 128), ((19, 30, 4), (1, 2, 3, 4)), ((33, 14, 1), 7)]
     ],
 )
 def test_every_operation_gives_the_bytes_of_apply_with_only_pillow(scale, shape, fill):
-    policy, choices = each_entry(OPERATIONS if shape[0] == shape[1] else OBLONG, scale)
+    policy, choices = each_entry(OPERATIONS, scale)
     images = varied_images(len(choices.fired), *shape)
     results = with_only_pillow(policy, images, choices, fill=fill)
     # The scales differ only in their numbers, so one of them is enough to try the optimizer.
@@ -126,7 +125,7 @@ def test_whole_policies_give_the_bytes_of_apply_with_only_pillow(name, channels)
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize("shape", [(1, 1, 3), (1, 9, 1), (40, 2, 4), (17, 17, 4)])
 def test_any_size_and_interpolation_agree_with_the_pillow_transform(shape, interpolation):
-    policy, choices = each_entry(OPERATIONS if shape[0] == shape[1] else OBLONG, "timm_inc")
+    policy, choices = each_entry(OPERATIONS, "timm_inc")
     images = list(map(to_pillow, varied_images(len(choices.fired), *shape)))
     module = exported(policy, interpolation=interpolation)
     results = [module.apply(each, module.from_choices(choices, i)) for i, each in enumerate(images)]
@@ -216,7 +215,6 @@ def test_a_module_shows_its_table_and_has_only_what_that_needs():
         (np.zeros((4, 4, 3)), TypeError, "Pillow image, got ndarray"),
         (PIL.Image.new("P", (4, 4)), ValueError, "got P; use convert"),
         (PIL.Image.new("L", (4, 4)), ValueError, r"gray image.*\(1, 2, 3\)"),
-        (PIL.Image.new("RGB", (4, 5)), ValueError, "square images, got 5x4"),
     ],
 )
 def test_a_module_names_what_is_wrong_with_an_image(image, error, message):

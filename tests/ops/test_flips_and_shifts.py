@@ -3,11 +3,14 @@
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import aajax
 from aajax.interop import PillowTransform
+from aajax.policy.operations import REGISTRY
 from tests import pillow_reference as pillow
 from tests.ops.samples import (
     ALWAYS,
@@ -29,14 +32,14 @@ MOVES = ("FlipX", "FlipY", "Transpose", "Shift")
     [
         *backends((13, 13, 4), cpu=ALWAYS, cuda=ALWAYS, tpu=IN_CI),
         *backends((9, 40, 1), cpu=ALWAYS, cuda=IN_CI, tpu=IN_CI),
+        *backends((12, 7, 4), cpu=IN_CI, cuda=ALWAYS, tpu=IN_CI),
         *backends((1, 1, 3), cpu=IN_CI),
     ],
     indirect=["backend"],
     ids=str,
 )
 def test_chains_give_pillows_bytes(backend, shape):
-    names = [name for name in MOVES if name != "Transpose" or shape[0] == shape[1]]
-    policy = random_chains(operations=[*names, "ShearX", "Cutout"], length=3)
+    policy = random_chains(operations=[*MOVES, "ShearX", "Cutout"], length=3)
     images, choices = varied_images(200, *shape), random_choices(policy, 200)
     pillow.assert_matches(aajax.apply(images, policy, choices), images, policy, choices)
     on_host = PillowTransform(policy).apply(list(map(pillow.to_pillow, images)), choices)
@@ -74,9 +77,44 @@ def test_an_entry_that_a_shift_would_leave_behind_is_refused():
         aajax.augment(batch, always("Shift", 3), jax.random.key(0))
 
 
-def test_transpose_refuses_images_that_are_not_square():
-    images, policy = varied_images(2, 8, 9), always("Transpose")
-    with pytest.raises(ValueError, match="square images, got 8x9"):
-        aajax.augment(images, policy, jax.random.key(0))
-    with pytest.raises(ValueError, match="square images, got 8x9"):
-        PillowTransform(policy)(pillow.to_pillow(images[0]))
+@pytest.mark.parametrize("is_tall", [False, True])
+def test_transpose_keeps_the_shape_and_the_central_square_of_an_oblong_image(is_tall):
+    def turned(rows):
+        return np.transpose(rows) if is_tall else np.array(rows)
+
+    mask, order = turned([[1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]), -1 if is_tall else 1
+    batch = {
+        "image": np.uint8(mask[..., None]),
+        "mask": np.int32(mask),
+        # Around the 3, and around the 5.
+        "boxes": np.float32([[[0, 0.4], [0.5, 0.6]], [[0, 0.8], [0.5, 1]]])[..., ::order],
+        "keypoints": np.float32([[0.25, 0.5]])[..., ::order],
+    }
+    batch["boxes"] = batch["boxes"].reshape(2, 4)
+    result = aajax.augment(batch, always("Transpose"), jax.random.key(0), fill=0, ignore_label=0)
+    expected = turned([[0, 2, 7, 0, 0], [0, 3, 8, 0, 0]])
+    assert_array_equal(result["image"][..., 0], expected)
+    assert_array_equal(result["mask"], expected)
+    corners = result["boxes"].reshape(2, 2, 2)[..., ::order]
+    assert_allclose(corners, [[[0.5, 0.2], [1, 0.4]], np.zeros((2, 2))], atol=1e-6)
+    assert_allclose(result["keypoints"][..., ::order], [[0.75, 0.3]], atol=1e-6)
+
+
+UNPAIRED = [name for name in REGISTRY if name != "SamplePairing"]
+ANY_FINDING = random_chains(scale="quick", operations=UNPAIRED, length=3)
+
+
+@given(st.integers(1, 99), st.integers(1, 99), st.sampled_from([1, 3, 4]), st.integers(0, 999))
+def test_every_operation_takes_a_pillow_image_of_any_shape(height, width, channels, seed):
+    images = varied_images(20, height, width, channels)
+    choices = random_choices(ANY_FINDING, 20, seed)
+    with pillow.x86_rounding():
+        results = PillowTransform(ANY_FINDING).apply(list(map(pillow.to_pillow, images)), choices)
+    pillow.assert_matches(np.reshape(results, images.shape), images, ANY_FINDING, choices)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("shape", [(1, 16384, 3), (901, 2, 1)], ids=str)
+def test_every_operation_takes_a_thin_image(shape):
+    images, choices = varied_images(60, *shape), random_choices(ANY_FINDING, 60)
+    pillow.assert_matches(aajax.apply(images, ANY_FINDING, choices), images, ANY_FINDING, choices)

@@ -26,6 +26,7 @@ def coordinates(count, height, width):
         ((*WARPS, "FlipX", "FlipY", "Shift"), "paper", (40, 70)),
         (WARPS, "wide", (90, 50)),
         (("Transpose",), "paper", (30, 30)),
+        (("Transpose",), "paper", (37, 30)),
     ],
 )
 def test_a_keypoint_lands_within_a_pixel_of_its_content(names, scale, size):

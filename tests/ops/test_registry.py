@@ -93,7 +93,7 @@ def test_every_entry_has_a_pillow_form():
 
 def test_the_tpu_lowering_of_no_operation_has_a_gather_or_scatter(toys):
     policy = aajax.Policy.from_sub_policies([[(name, 0.5, 5) for name in REGISTRY]])
-    assert not gathers_and_scatters(np.zeros((4, 2, 12, 12, 4), np.uint8), policy, "tpu")
+    assert not gathers_and_scatters(np.zeros((4, 2, 12, 15, 4), np.uint8), policy, "tpu")
     built_in = policy.without("Cap", "Swap")
     assert not gathers_and_scatters(np.zeros((4, 128, 128, 3), np.float32), built_in, "tpu")
 

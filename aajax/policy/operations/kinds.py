@@ -92,7 +92,10 @@ class Warp(_Entry):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Reflection(Warp):
-    """A warp that only reorders pixels. `reflect(image)` does it faster, and sees alpha too."""
+    """A warp that only reorders pixels. `reflect(image)` does it faster, and sees alpha too.
+
+    If `reflect` swaps the sides of an oblong image, its result is centered in the old frame.
+    """
 
     reflect: Callable[[jax.Array], jax.Array]
 

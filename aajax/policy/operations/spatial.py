@@ -3,7 +3,6 @@
 import math
 from fractions import Fraction
 
-from aajax.errors import InputError
 from aajax.policy.operations.kinds import Affine, Cover, Magnitude, Reflection, Slide, Warp
 from aajax.policy.ranges import Range
 from aajax.policy.scales import Scale
@@ -73,12 +72,9 @@ FLIP_Y = Reflection(
 
 
 def _transposition(_: float, height: int, width: int) -> Affine:
-    if height != width:
-        raise InputError(
-            f"Transpose needs square images, got {height}x{width}; crop them, as `image_size` "
-            "does, or leave Transpose out of the policy"
-        )
-    return 0, 1, 0, 1, 0, 0
+    """Mirrors about a diagonal of the central square, so that an oblong image keeps its shape."""
+    margin = int((width - height) / 2)
+    return 0, 1, margin, 1, 0, -margin
 
 
 TRANSPOSE = Reflection(
