@@ -4,6 +4,7 @@ import hashlib
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import huggingface_hub
 import numpy as np
@@ -20,20 +21,28 @@ class _Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         hub = self.server
         repository, _, rest = self.path[1:].partition("/resolve/")
-        path = hub.folder / rest.partition("/")[2]
+        revision, _, name = rest.partition("/")
+        commits = {"main": (hub.commit, hub.folder), **hub.revisions}
+        commits |= {commit: (commit, folder) for commit, folder in commits.values()}
+        commit, folder = commits.get(unquote(revision), ("", hub.folder))
+        path = folder / name
         status, code, content = 200, "", b""
         if repository == "owner/gated":
             status, code = 401, "GatedRepo"
         elif repository != "owner/model":
             status, code = 401, "RepoNotFound"
+        elif not commit:
+            status, code = 404, "RevisionNotFound"
         elif not path.is_file():
             status, code = 404, "EntryNotFound"
         else:
             content = path.read_bytes()
         self.send_response(status)
         self.send_header("X-Error-Code", code)
-        self.send_header("X-Repo-Commit", hub.commit)
-        self.send_header("ETag", hashlib.sha1(content).hexdigest())
+        self.send_header("X-Repo-Commit", commit)
+        in_git = hashlib.sha1(b"blob %d\0" % len(content) + content)
+        etag = hashlib.sha256(content) if path.suffix == ".safetensors" else in_git
+        self.send_header("ETag", etag.hexdigest())
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
         if self.command == "GET" and content:
@@ -50,6 +59,7 @@ class _Hub(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.commit, self.downloads = folder, "a" * 40, []
+        self.revisions = {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self):
@@ -99,6 +109,30 @@ def test_a_new_commit_replaces_the_cached_one(hub):
     assert not np.array_equal(*heads)
 
 
+@pytest.mark.parametrize("name", ["owner/model@refs/pr/1", f"hf-hub:owner/model@{'b' * 40}"])
+def test_a_revision_is_named_as_in_timm(hub, tmp_path, name):
+    hub.revisions["refs/pr/1"] = "b" * 40, write_tiny_vit(tmp_path / "other", seed=1)
+    expected = load_pretrained(tmp_path / "other").variables
+    assert_same(load_pretrained(name).variables, expected)
+    assert_same(load_pretrained("owner/model").variables, load_pretrained(hub.folder).variables)
+    hub.stop()
+    assert_same(load_pretrained(name).variables, expected)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json"])
+def test_a_damaged_file_in_the_cache_is_fetched_again_or_refused(hub, tmp_path, name):
+    expected = load_pretrained("owner/model").variables
+    (cached,) = (tmp_path / "cache").glob(f"*/snapshots/*/{name}")
+    damaged = cached.read_bytes()[:-64] + bytes(64)
+    cached.write_bytes(damaged)
+    assert_same(load_pretrained("owner/model").variables, expected)
+    assert hub.downloads.count(name) == 2
+    cached.write_bytes(damaged)
+    hub.stop()
+    with pytest.raises(InputError, match=f"cached copy of {name} is damaged"):
+        load_pretrained("owner/model")
+
+
 @pytest.mark.parametrize("offline_mode", [False, True])
 def test_no_network_and_an_empty_cache_is_refused_at_once(hub, offline_mode, monkeypatch):
     hub.stop()
@@ -114,6 +148,7 @@ def test_no_network_and_an_empty_cache_is_refused_at_once(hub, offline_mode, mon
     [
         ("owner/gated", "the model is gated"),
         ("owner/modle", "no such file or folder, and Hugging Face offers no such model"),
+        ("owner/model@v9", "no branch, tag or commit 'v9'"),
         ("owner/a..b", "not a valid Hugging Face name"),
     ],
 )

@@ -17,7 +17,8 @@ NO_PICKLES = (
     "Save the model as safetensors with timm or transformers"
 )
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+# timm writes hf-hub: before a name, and @ before a branch, a tag or a commit.
+_HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*)(?:@([^@\s]+))?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Source:
 
 
 def find_source(source: PathLike) -> Source:
-    """A path that exists is local. Otherwise, text of the form "owner/model" is a Hub name."""
+    """A path that exists is local. Otherwise, "owner/model[@revision]" is a Hub name."""
     text = os.fspath(source)
     if "://" in text:
         raise InputError("give a Hugging Face name such as timm/resnet18.a1_in1k, or a local path")
@@ -45,10 +46,14 @@ def find_source(source: PathLike) -> Source:
         raise InputError(NO_PICKLES)
     if text and path.exists():
         return Source(partial(_in_folder, path.parent), path.name)
-    if isinstance(source, str) and _HUB_NAME.fullmatch(text) and path.suffix != ".safetensors":
+    if (
+        isinstance(source, str)
+        and (name := _HUB_NAME.fullmatch(text))
+        and path.suffix != ".safetensors"
+    ):
         from aajax.models.pretrained.hub import HubRepository  # slow to import
 
-        return Source(HubRepository(text).find)
+        return Source(HubRepository(name[1], name[2]).find)
     raise InputError(
         "there is no such file or folder, and a Hugging Face name has the form owner/model, "
         "such as timm/resnet18.a1_in1k"
