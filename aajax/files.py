@@ -1,10 +1,12 @@
 """Files on a disk or in a bucket, written so that a kill or a full disk never leaves half."""
 
+import fnmatch
 import itertools
 import os
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import cast
@@ -78,8 +80,35 @@ def write_atomically(path: Path, content: bytes) -> None:
         _write_to_bucket(path, content)
         return
     draft = path.with_name(f".{path.name}.draft")
-    _write_to_disk(draft, "wb", content)
-    draft.replace(path)
+    try:
+        _write_to_disk(draft, "wb", content)
+        draft.replace(path)
+    finally:
+        _remove(draft)  # After a kill, the next write of this file takes the draft over.
+
+
+@contextmanager
+def long_draft(folder: Path, pattern: str) -> Iterator[Path]:
+    """A new path for a file that takes long to write. What is still there at the end is removed.
+
+    Its name is `pattern` with random text for the star. A lock, which the system releases however
+    the process ends, tells `remove_drafts` that it is in use.
+    """
+    draft = folder / pattern.replace("*", uuid.uuid4().hex)
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # Some file systems have no locks.
+            stack.enter_context(_locked(draft))
+        stack.callback(_remove, draft)
+        yield draft
+
+
+def remove_drafts(folder: Path, pattern: str) -> None:
+    """Removes the files of `long_draft` that killed processes left behind."""
+    with suppress(OSError):
+        names = {path.name.removesuffix(".lock") for path in folder.iterdir()}
+        for name in fnmatch.filter(names, pattern):
+            with suppress(OSError, NotImplementedError), _locked(folder / name):
+                _remove(folder / name)
 
 
 def append(path: Path, content: bytes) -> None:
@@ -88,6 +117,25 @@ def append(path: Path, content: bytes) -> None:
         _write_to_bucket(path, (path.read_bytes() if path.exists() else b"") + content)
     else:
         _write_to_disk(path, "ab", content)
+
+
+@contextmanager
+def _locked(draft: Path) -> Iterator[None]:
+    """Raises `TimeoutError` if the draft is in use."""
+    import filelock  # slow to import
+
+    path = draft.with_name(f"{draft.name}.lock")
+    lock = filelock.FileLock(path).acquire(blocking=False)
+    try:
+        with lock:
+            yield
+    finally:
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
 
 
 def _write_to_bucket(path: Path, content: bytes) -> None:

@@ -19,7 +19,7 @@ from aajax.data.decoding.pixels import UnreadableImageError
 from aajax.data.names import counted, some
 from aajax.data.sources.listing import find_images
 from aajax.errors import InputError
-from aajax.files import PathLike, as_path, numbered_like
+from aajax.files import PathLike, as_path, long_draft, numbered_like, remove_drafts
 from aajax.runs.progress import Progress, as_progress
 from aajax.train.images import ImageReader
 from aajax.train.trained import TrainedModel
@@ -27,6 +27,7 @@ from aajax.train.trained import TrainedModel
 COLUMNS = ("file", "label", "probability")
 
 _FILES_AT_ONCE = 64
+_DRAFTS = ".predictions.*.draft"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SIGNED_NUMBER = re.compile(r"[+-][0-9]+(\.[0-9]+)?")  # a class such as -1 is not a formula
 
@@ -175,20 +176,19 @@ def _replacing(path: Path, progress: Progress) -> Iterator[TextIO]:
     """A draft that becomes the file once it is complete. Names keep their bytes, UTF-8 or not."""
     real = Path(os.path.realpath(path))  # a link stays a link
     real.parent.mkdir(parents=True, exist_ok=True)
-    draft = real.with_name(f".predictions.{os.getpid()}.draft")
+    remove_drafts(real.parent, _DRAFTS)
     try:
-        with draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        _require_replaceable(path)  # the work may have taken hours
-        if real.exists():
-            shutil.copymode(real, draft)
-            if real.stat().st_size and not filecmp.cmp(real, draft, shallow=False):
-                kept = real.rename(numbered_like(real))
-                progress.say(f"{path} may hold your work, so it is kept as {kept.name}")
-        draft.replace(real)
+        with long_draft(real.parent, _DRAFTS) as draft:
+            with draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            _require_replaceable(path)  # the work may have taken hours
+            if real.exists():
+                shutil.copymode(real, draft)
+                if real.stat().st_size and not filecmp.cmp(real, draft, shallow=False):
+                    kept = real.rename(numbered_like(real))
+                    progress.say(f"{path} may hold your work, so it is kept as {kept.name}")
+            draft.replace(real)
     except OSError as error:  # the error for a full disk does not name the file
         raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
