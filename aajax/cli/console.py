@@ -6,12 +6,12 @@ import shlex
 import sys
 from collections.abc import Mapping
 
+from aajax.errors import ARGUMENT, NOT_ARGUMENTS
 from aajax.runs.progress import PrintedProgress
 
 # It loads JAX, so it is not imported here. A command that has not loaded it joined no other host.
 _HOSTS = "aajax.distributed.hosts"
 _CLOSED_PIPE = 141  # the status of a program that SIGPIPE ends
-_ARGUMENT = re.compile(r"""`(\w+)(?:=(["']?)([^`]*)\2)?`""")
 
 
 class Console(PrintedProgress):
@@ -36,14 +36,16 @@ def with_flags(message: str, flags: Mapping[str, str]) -> str:
     """Shows `child_arch="small"` as --child-arch=small, and `flip=False` as --no-flip."""
 
     def flag(match: re.Match[str]) -> str:
-        name, _, value = match.groups()
-        if name not in flags:
+        name, text, plain = match.groups()
+        if name not in flags or match[0] in NOT_ARGUMENTS:
             return match[0]
-        if value == "False":
+        if plain == "False":
             return f"--no-{flags[name].removeprefix('--')}"
-        return flags[name] + ("" if value in (None, "True") else f"={shlex.quote(value)}")
+        if text is None and plain in (None, "True"):
+            return flags[name]
+        return f"{flags[name]}={shlex.quote(plain if text is None else text)}"
 
-    return _ARGUMENT.sub(flag, message)
+    return ARGUMENT.sub(flag, message)
 
 
 def force_exit(status: int) -> None:

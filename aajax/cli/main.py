@@ -10,12 +10,20 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 import aajax
 from aajax.cli.commands import COMMANDS, Command
 from aajax.cli.console import Console, force_exit, with_flags
-from aajax.errors import DivergedError, InputError, PreemptedError, first_line
+from aajax.errors import (
+    NOT_ARGUMENTS,
+    DivergedError,
+    InputError,
+    PreemptedError,
+    first_line,
+    verbatim,
+)
 from aajax.files import bucket_errors, cache_folder
 from aajax.runs.progress import duration, printable_lines
 
@@ -31,10 +39,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.unraisablehook = _ignore_late_callbacks
     console, command = Console(), None
+    NOT_ARGUMENTS.clear()  # of an earlier command in this process
+    arguments = list(map(verbatim, sys.argv[1:] if arguments is None else arguments))
     try:
-        command, values, console.flags = _parse(
-            sys.argv[1:] if arguments is None else arguments, console
-        )
+        verbatim(str(Path.cwd()))  # Messages show paths in full.
+        command, values, console.flags = _parse(arguments, console)
         _keep_compilations(has_coordinator=bool(values.get("coordinator")))
         with bucket_errors():
             result = command.run(**values, progress=console)

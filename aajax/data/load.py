@@ -1,6 +1,7 @@
 """From what the user passes as `data` to a dataset."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -82,6 +83,12 @@ def _load(data: object, options: LoadOptions) -> Dataset | None:
                 "not one."
             )
     dataset = options.apply(source.load(data, options))
+    ((name, count),) = Counter(dataset.class_names).most_common(1)
+    if count > 1:  # Names are stored with escapes, so a line break reads as a backslash and an n.
+        raise InputError(
+            f"{dataset.name} has different classes whose names are all shown as "
+            f"{shortened(name)}. Rename them."
+        )
     if dataset.for_search:
         dataset = replace(dataset, for_search=options.apply(dataset.for_search))
     if dataset.scale.limits:
@@ -96,7 +103,7 @@ def _existing_path(text: str) -> Path:
     path = os.path.expanduser(text)  # noqa: PTH111
     if not os.path.exists(path):  # noqa: PTH110
         raise InputError(
-            f"`data={shortened(text)}`: there is no such folder or file, and it is not "
+            f'`data="{shortened(text)}"`: there is no such folder or file, and it is not '
             f"tfds:NAME or one of {', '.join(NAMES)}."
         )
     return Path(path)

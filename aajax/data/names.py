@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from aajax.errors import verbatim
+
 SPLITS = ("train", "validation", "test")
 OTHER = "other"  # a split, but its name does not say which of the three
 UNLABELED = "unlabeled"
@@ -20,6 +22,8 @@ SPLIT_WORDS = {
     }.items()
     for word in words.split()
 }
+# The Hugging Face `datasets` library reads these words so, in the names of files and folders.
+_WEAKER_WORDS = {"dev": "validation", "eval": "test", "evaluation": "test"}
 # These are also ordinary names of classes, as in "car" and "train", or "valid" and "invalid".
 _ALSO_CLASSES = ("train", "training", "valid", "dev", "unsupervised")
 _FILLER = "(?:sets?|data|images?|imgs?|photos?|pics|pictures|files|samples|split|folder|dir|v)*"
@@ -32,15 +36,18 @@ _MAX_SHOWN_LENGTH = 500
 
 def split_named(name: str) -> str | None:
     """Returns the split of a plain name, which says nothing else: `Training`, `valid_set_2`."""
-    match = _PLAIN_SPLIT_NAME.fullmatch(_letters(name))
-    return SPLIT_WORDS[match[1]] if match else None
+    return SPLIT_WORDS.get(_split_word(name))
 
 
 def split_in(name: str) -> str | None:
-    """Like `split_named`, but the name may have other words too, as `seg_test` has."""
-    found = set(filter(None, map(split_named, words_of(name))))
-    found = found.intersection(SPLITS) or found
-    return split_named(name) or (found.pop() if len(found) == 1 else None)
+    """Like `split_named`, but the name may have other words too, as `seg_test` has.
+
+    If no other word names the split, `dev` means validation and `eval` means test.
+    """
+    words = {_split_word(name)} - {""} or set(map(_split_word, words_of(name))) - {""}
+    found = {SPLIT_WORDS[word] for word in words}.intersection(SPLITS)
+    found = found or {_WEAKER_WORDS.get(word) or SPLIT_WORDS[word] for word in words}
+    return found.pop() if len(found) == 1 else None
 
 
 def is_also_a_class(name: str) -> bool:
@@ -66,7 +73,8 @@ def printable(name: object) -> str:
 def shortened(name: object) -> str:
     """Returns `printable(name)`, cut to a length that suits a message."""
     text = str(name)
-    return printable(text[:_MAX_SHOWN_LENGTH]) + ("..." if len(text) > _MAX_SHOWN_LENGTH else "")
+    ending = "..." if len(text) > _MAX_SHOWN_LENGTH else ""
+    return verbatim(printable(text[:_MAX_SHOWN_LENGTH]) + ending)
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
@@ -90,6 +98,11 @@ def safe_name(text: str) -> str:
 def words_of(name: str) -> list[str]:
     """Splits a name such as `testImages_v2` into lowercase words, and drops the digits."""
     return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def _split_word(name: str) -> str:
+    match = _PLAIN_SPLIT_NAME.fullmatch(_letters(name))
+    return match[1] if match else ""
 
 
 def _letters(name: str) -> str:

@@ -14,6 +14,8 @@ from aajax.errors import InputError
 from aajax.files import PathLike
 from aajax.options import SWITCH, YES_OR_NO, Kind, Options, count, option, path, text
 
+MAX_LABEL_CELLS = 200_000_000  # images times classes, where an image can have several labels
+
 _CHECKED_FOR_COLOR = 16  # images of each split
 
 
@@ -66,6 +68,8 @@ class DataOptions(TableOptions):
                 f"`multi_label=True`, but {dataset.name} can give an image only one label. Use a "
                 "table, or labels of shape (images, classes)."
             )
+        if dataset.multi_label:
+            check_label_cells(sum(map(len, dataset.splits.values())), len(dataset.class_names))
         if (self.bands, dataset.channels) == (1, 3):  # Gray files are read as RGB.
             if _has_color(dataset):
                 raise InputError(
@@ -90,6 +94,19 @@ class LoadOptions(DataOptions):
 
     scale: PixelScale | None = None
     remembered: TableOptions = TableOptions()
+
+    @property
+    def fewest_classes(self) -> int:
+        """Training needs two classes, but a trained model can be scored on one."""
+        return 1 if self.scale else 2
+
+
+def check_label_cells(images: int, classes: int) -> None:
+    if images * classes > MAX_LABEL_CELLS:
+        raise InputError(
+            f"the data has {images:,} images and {classes:,} classes. With several labels for an "
+            f"image, the limit for images times classes is {MAX_LABEL_CELLS:,}."
+        )
 
 
 def _has_color(dataset: Dataset) -> bool:

@@ -10,6 +10,7 @@ from aajax.data.load import load_dataset
 from aajax.data.sources.listing import MAX_DEPTH
 from aajax.errors import InputError
 from tests.data.images import JPEG, PNG, write
+from tests.data.tables import write_table
 
 
 def labels(dataset):
@@ -153,9 +154,10 @@ def test_classes_may_have_subfolders(tmp_path, names, classes):
         (["pets/cat/a.png", "pets/dog/a.png"], "single class, pets"),
         (["train/x/a.png", "train/y/a.png", "val/x/a.png", "val/z/a.png"], r"z \(only in valid"),
         (["train/x/a.png", "val/x/a.png", "valid/x/a.png"], "could be the validation split"),
-        (["train/x/a.png", "train/y/a.png", "dev/x/a.png"], "images in dev, outside"),
+        (["train/x/a.png", "train/y/a.png", "holdout/x/a.png"], "images in holdout, outside"),
+        (nested(["train", "eval", "test"], "xy"), "could be the test split"),
         (["train/a.png", "final_test/a.png"], "train has no class folders"),
-        (["train/a.png", "eval/a.png"], "images in eval, outside"),
+        (["train/a.png", "eval/a.png"], "train has no class folders"),
         (["cat/a.png", "dog/a.png", "test/a.png"], "images in cat, dog, outside"),
         ([f"{c}_{s}/a.png" for c in "xy" for s in ("train", "test")], "could be the test split"),
         (nested(["trn", "tst"], "xy"), "Name the splits train, val and test"),
@@ -170,6 +172,20 @@ def test_classes_may_have_subfolders(tmp_path, names, classes):
 def test_unusable_layouts(tmp_path, names, message):
     with pytest.raises(InputError, match=message):
         load_dataset(write(tmp_path, *names))
+
+
+def test_dev_is_validation_and_eval_is_test(tmp_path):
+    write(tmp_path, "train/x/a.png", "train/y/a.png", "dev/y/a.png", "eval/x/a.png")
+    assert labels(load_dataset(tmp_path)) == {"train": [0, 1], "validation": [1], "test": [0]}
+
+
+def test_classes_whose_names_would_be_stored_alike_are_refused(tmp_path):
+    names = ["a\nb", "a\\nb"]
+    write(tmp_path, *(f"{name}/a.png" for name in names))
+    table = write_table(tmp_path, [("file", "label"), *(("a\nb/a.png", name) for name in names)])
+    for data, several in (tmp_path, None), (table, True), (([[[1]], [[2]]], names), None):
+        with pytest.raises(InputError, match=r"different classes .* shown as a\\nb"):
+            load_dataset(data, multi_label=several)
 
 
 def test_a_folder_of_archives_says_to_unzip_them(tmp_path):

@@ -227,6 +227,16 @@ def test_other_files_are_refused_as_what_they_are(tmp_path):
             load_dataset(tmp_path / name)
 
 
+def test_too_many_images_times_classes_are_refused(load, monkeypatch):
+    monkeypatch.setattr("aajax.data.options.MAX_LABEL_CELLS", 17)
+    assert len(load(images=IMAGES, labels=np.eye(3)[LABELS]).train) == 6
+    with pytest.raises(InputError, match=r"6 images and 3 classes.*limit"):
+        load_dataset((IMAGES, np.ones((6, 3))))
+    monkeypatch.setattr(npz, "dataset_from_arrays", None)  # A file is refused before it is read.
+    with pytest.raises(InputError, match=r"6 images and 3 classes.*limit"):
+        load(images=IMAGES, labels=np.ones((6, 3)))
+
+
 def test_a_file_past_the_limit_is_refused(load, monkeypatch):
     monkeypatch.setattr(npz, "MAX_BYTES", IMAGES.nbytes)
     with pytest.raises(InputError, match="as a folder"):

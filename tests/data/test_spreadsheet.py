@@ -12,10 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aajax.data import options as data_options
+from aajax.data import waiting
 from aajax.data.load import load_dataset
 from aajax.data.names import SPLIT_WORDS
 from aajax.data.splits.cuts import hold_out
-from aajax.data.tables import rows as table_rows
 from aajax.data.tables import table, text
 from aajax.errors import InputError
 from tests.data.images import write
@@ -301,6 +302,22 @@ def test_spellings_of_several_labels(load, header, rows, options):
     assert label_names(dataset) == LISTS
 
 
+def test_minus_one_is_a_class_if_the_user_says_so(load):
+    dataset = load("file,label", *numbered(0, 1, -1), multi_label=False)
+    assert dataset.class_names == ("-1", "0", "1")
+
+
+@pytest.mark.parametrize("header", ["image_file_name", "photo_file_name"])
+def test_the_headers_that_datasets_takes_for_files(load, header):
+    assert len(load(f"{header},label", *numbered("a", "b")).train) == 2
+
+
+def test_a_slow_table_shows_its_progress(load, monkeypatch, capsys):
+    monkeypatch.setattr(waiting, "FIRST_SECONDS", 0)
+    load("file,label", *numbered("a", "b"))
+    assert {"finding images: 1/2", "checking images: 1/2"} <= {*capsys.readouterr().err.split("\n")}
+
+
 def test_one_hot_columns_are_one_label_an_image(load):
     dataset = load("image,b,a", ("0.png", "1.0", "0.0"), ("1.png", "FALSE", "TRUE"))
     assert (dataset.class_names, dataset.train.rows.tolist()) == (("a", "b"), [0, 1])
@@ -401,7 +418,11 @@ TWO = numbered("cat", "dog")
         ("file,dx", TWO, "The columns are file, dx. Choose one with `label_column`"),
         ("0.png,cat", TWO, "Add a header row.*begins with: 0.png,cat"),
         ("file,a,b", [("0.png", 1, 1), ("1.png", 0, "")], "row 3 has nothing in the column b"),
-        ("file,label,split", [(*TWO[0], "train"), (*TWO[1], "dev")], r"row 3 \(dev\)"),
+        ("file,label,split", [(*TWO[0], "train"), (*TWO[1], "trn")], r"row 3 \(trn\)"),
+        ("file,label", numbered("0", "1", "-1.0"), "the label is -1 in row 4"),
+        ("file,label", numbered("a", "b" * 10_001), "row 3 has over 10,000 characters"),
+        ("file,é,e\u0301", [("0.png", 1, 0), ("1.png", 0, 1)], "two columns have the header é"),
+        ("a_file_name,b_file_name,label", TWO, "could each be the file column"),
         ("file,label,split", [(*TWO[0], "train"), TWO[1]], r"row 3 \(empty\)"),
         ("file,label,split", [(*TWO[0], "train"), (*TWO[0], "test")], "in different splits"),
         (
@@ -447,7 +468,7 @@ def test_a_file_that_is_no_sound_table_is_refused(tmp_path, name, content, messa
         (text, "MAX_BYTES"),
         (table, "MAX_ROWS"),
         (table, "MAX_COLUMNS"),
-        (table_rows, "MAX_LABEL_CELLS"),
+        (data_options, "MAX_LABEL_CELLS"),
     ],
 )
 def test_limits(load, monkeypatch, module, limit):

@@ -12,6 +12,7 @@ from aajax.data.options import LoadOptions
 from aajax.data.sources.image_files import dataset_from_files
 from aajax.data.sources.layout import Layout, read_layout
 from aajax.data.sources.listing import file_size, find_images, list_folder
+from aajax.data.waiting import reported
 from aajax.errors import InputError
 
 
@@ -39,19 +40,19 @@ def load_folder(root: Path, options: LoadOptions = LoadOptions()) -> Dataset:  #
 
 def _load(root: Path, options: LoadOptions) -> Dataset:
     layout = read_layout(root)
-    class_names = _class_names(root, layout)
+    class_names = _class_names(root, layout, options)
     store, splits = _scan(layout, class_names)
     notes = _unlabeled_images(layout, splits)
     name = safe_name(root.resolve().name)
     return dataset_from_files(name, class_names, store, splits, notes, options)
 
 
-def _class_names(root: Path, layout: Layout) -> list[str]:
+def _class_names(root: Path, layout: Layout, options: LoadOptions) -> list[str]:
     """Returns the sorted classes. A held-out split may lack some, but may not add any."""
     train = layout.classes.get("train")
     if train is None:
         return sorted(set().union(*layout.classes.values()))
-    if len(train) < 2:
+    if len(train) < options.fewest_classes:
         raise InputError(
             f"{root} has a single class, {some(train)}, but at least two are needed. If the class "
             f"folders are inside {some(train.values())}, pass that folder as `data`."
@@ -73,12 +74,17 @@ def _class_names(root: Path, layout: Layout) -> list[str]:
 def _scan(layout: Layout, class_names: list[str]) -> tuple[FileStore, dict[str, Split]]:
     """Returns one store of all files, and each split's part of it."""
     paths, sizes, groups = [], [], []
-    for index, classes in enumerate(layout.classes.values()):
-        for label, name in enumerate(class_names):
-            if files := list(find_images(classes[name])) if name in classes else []:
-                paths.append(np.array([os.fsencode(file.path) for file in files]))
-                sizes.append(np.array([file_size(file) for file in files], np.int64))
-                groups.append((index, label))
+    folders = [
+        (index, label, classes[name])
+        for index, classes in enumerate(layout.classes.values())
+        for label, name in enumerate(class_names)
+        if name in classes
+    ]
+    for index, label, folder in reported(folders, "listing class folders", len(folders)):
+        if files := list(find_images(folder)):
+            paths.append(np.array([os.fsencode(file.path) for file in files]))
+            sizes.append(np.array([file_size(file) for file in files], np.int64))
+            groups.append((index, label))
     store = FileStore(np.concatenate(paths), np.concatenate(sizes))
     which_split, labels = np.repeat(groups, [len(group) for group in sizes], axis=0).T
     whole = Split.of(store, labels)

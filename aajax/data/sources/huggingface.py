@@ -1,27 +1,27 @@
 """Hugging Face datasets on disk: Parquet, Arrow, or images with a metadata file."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from aajax.data.dataset import Dataset
-from aajax.data.names import OTHER, UNLABELED, printable, safe_name, some, split_in
+from aajax.data.names import UNLABELED, printable, safe_name, some, split_in
 from aajax.data.options import LoadOptions, TableOptions
 from aajax.data.sources.folder import load_folder
 from aajax.data.sources.layout import read_layout
 from aajax.data.sources.listing import find_images, list_folder
 from aajax.data.tables import arrow, text
+from aajax.data.tables.card import DEPTH, Card, find_card
+from aajax.data.tables.class_numbers import with_class_names
 from aajax.data.tables.columns import Columns, find_columns, with_remembered
 from aajax.data.tables.rows import dataset_from_table
+from aajax.data.tables.shards import choose_shards, require_as_listed
 from aajax.data.tables.table import Table, errors_in, text_of
 from aajax.errors import InputError
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_DEPTH = 3  # as in data/CONFIG/train/0000.parquet
 _MAX_ENTRIES = 32  # We do not search below a folder with more images or subfolders than this.
-_SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+)?(-[0-9a-f]{16})?$")
 _TO_USE_SHARDS = "to use it, pass it or its own folder as `data`."
 
 
@@ -37,7 +37,7 @@ def load(data: Path, options: LoadOptions) -> Dataset:
     root = data.absolute()
     if root.is_file():
         with errors_in(data):
-            table = arrow.read_table(root, None, options)
+            table = arrow.read_table(root, None, options, find_card(root, [root]).class_names)
             return dataset_from_table(safe_name(root.stem), table, options)
     metadata = _metadata_files(root)
     files = metadata or _shards(root)
@@ -49,11 +49,10 @@ def load(data: Path, options: LoadOptions) -> Dataset:
         return replace(dataset, notes=(printable(note), *dataset.notes))
     with errors_in(data):
         left_out = _unlisted_splits(root, metadata)
-        table = _read(root, files, options)
+        table, notes = _read(root, files, options)
         dataset = dataset_from_table(safe_name(root.resolve().name), table, options)
-    if left_out := left_out + [file.name for file in files if file not in dict(table.files)]:
-        return replace(dataset, notes=(*dataset.notes, f"Left out {some(left_out)} as unlabeled."))
-    return dataset
+    notes += [f"Left out {some(left_out)} as unlabeled."] * bool(left_out)
+    return replace(dataset, notes=(*dataset.notes, *notes))
 
 
 def _metadata_files(root: Path) -> list[Path]:
@@ -89,7 +88,7 @@ def _unlisted_splits(root: Path, metadata: Sequence[Path]) -> list[str]:
     return [folder.name for folder in unlisted]
 
 
-def _shards(folder: Path, depth: int = _DEPTH) -> list[Path]:
+def _shards(folder: Path, depth: int = DEPTH) -> list[Path]:
     """Returns the Parquet and Arrow files in a folder, and below it unless it is full of images."""
     images, folders, others = list_folder(folder)
     found = [
@@ -118,7 +117,7 @@ def _why_class_folders(root: Path, files: Sequence[Path], options: LoadOptions) 
     if not (is_metadata or options.remembered.given()):
         return _TO_USE_SHARDS
     try:
-        table = _read(root, files, options)
+        table, _ = _read(root, files, options)
         options = with_remembered(options, table.headers)
         columns = find_columns(table, options)
     except InputError as error:
@@ -148,46 +147,19 @@ def _labels_match_folders(
     return "" not in folders and len(folders) == len(labels) == len(pairs)
 
 
-def _read(root: Path, files: Sequence[Path], options: LoadOptions) -> Table:
+def _read(root: Path, files: Sequence[Path], options: LoadOptions) -> tuple[Table, list[str]]:
+    """Returns the rows of all splits, and notes on the files that are left out."""
+    card = find_card(root, files)
+    # Beside a metadata file, a card lists the images. A card above `root` lists more files.
+    splits = card if card.folder == root and files[0].name not in _METADATA else Card()
+    shards, notes = choose_shards(root, files, splits)
     tables = []
-    for file, split in _splits_of(root, files).items():
-        if file.suffix.lower() in arrow.SUFFIXES:
-            tables.append(arrow.read_table(file, split, options))
+    for shard in shards:
+        if shard.path.suffix.lower() in arrow.SUFFIXES:
+            tables.append(arrow.read_table(shard.path, shard.split, options, card.class_names))
             continue
-        with errors_in(file.relative_to(root)):
-            tables.append(text.read_table(file, split, options))
-    return Table.joined(tables)
-
-
-def _splits_of(root: Path, files: Sequence[Path]) -> dict[Path, str | None]:
-    """Returns the split that each file's path names. Files of an unlabeled split are left out."""
-    splits: dict[Path, str | None] = {}
-    # The files of one split may differ only in their shard's number.
-    sets: dict[str | None, dict[tuple[str, ...], Path]] = {}
-    for file in files:
-        relative = file.relative_to(root)
-        parts = [*relative.parent.parts, _SHARD_NUMBER.sub("", file.stem)]
-        split = next(filter(None, map(split_in, reversed(parts))), None)
-        if split == UNLABELED:
-            continue
-        if split == OTHER:
-            raise InputError(
-                f"{relative} is of a split other than train, validation and test. Rename it, or "
-                "move it away."
-            )
-        splits[file] = split
-        sets.setdefault(split, {}).setdefault((*parts, file.suffix), relative)
-    if not splits:
-        raise InputError("all its files are unlabeled.")
-    if None in sets and len(sets) > 1:
-        raise InputError(
-            f"{some(sets[None].values())} does not name a split, as the other files do. Put train, "
-            "validation or test in its name, or move it away."
-        )
-    for found in sets.values():
-        if len(found) > 1:
-            raise InputError(
-                f"{some(found.values())} look like different datasets, or versions of one. Pass "
-                "one file as `data`, or a folder that has only one of them."
-            )
-    return splits
+        with errors_in(Path(shard.shown)):
+            table = text.read_table(shard.path, shard.split, options)
+        tables.append(with_class_names(table, {}, card.class_names))
+    require_as_listed(shards, tables, splits)
+    return Table.joined(tables), notes

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from aajax.data.decoding.files import RAW_SUFFIXES, read_file
 from aajax.data.decoding.formats import file_kind
 from aajax.data.decoding.pixels import UnreadableImageError, read_shape
-from aajax.errors import InputError
+from aajax.errors import InputError, verbatim
 
 MAX_DEPTH = 64
 
@@ -40,6 +40,7 @@ def list_folder(folder: Path) -> Listing:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
     images, folders, unknown = [], [], []
     for entry in entries:
+        verbatim(entry.name)  # Any message about a file may show it.
         try:
             is_folder, is_file = entry.is_dir(), entry.is_file()
         except OSError:  # a link that leads to itself

@@ -1,6 +1,7 @@
 """An .npz file. Nothing in it is ever unpickled."""
 
 import contextlib
+import itertools
 import math
 import re
 import zipfile
@@ -23,9 +24,9 @@ from aajax.data.names import (
     some,
     words_of,
 )
-from aajax.data.options import LoadOptions
+from aajax.data.options import LoadOptions, check_label_cells
 from aajax.data.sources.arrays import dataset_from_arrays
-from aajax.errors import InputError
+from aajax.errors import InputError, verbatim
 
 MAX_BYTES = 8 * 2**30
 
@@ -46,7 +47,9 @@ def accepts(data: object) -> bool:
 def load(data: Path, options: LoadOptions) -> Dataset:
     try:
         with _open(data) as archive:
-            return dataset_from_arrays(safe_name(data.stem), _pairs(archive), options)
+            pairs = _pairs(archive)
+            _check_label_cells([labels for _, labels in pairs.values()])
+            return dataset_from_arrays(safe_name(data.stem), pairs, options)
     except InputError as error:
         raise InputError(printable(f"{data}: {error}")) from None
 
@@ -70,7 +73,7 @@ def _open(path: Path) -> zipfile.ZipFile:
 
 def _pairs(archive: zipfile.ZipFile) -> dict[str, tuple[NamedArray, NamedArray]]:
     """Returns the images and labels of each split, without reading their values."""
-    files = archive.namelist()
+    files = list(map(verbatim, archive.namelist()))
     keys = [file.removesuffix(".npy") for file in files if file.endswith(".npy")]
     if files and (not keys or all("/" in key for key in keys)):
         raise InputError(f"it is a zip archive of other files, such as {some(files, 1)}. {_UNPACK}")
@@ -91,6 +94,15 @@ def _pairs(archive: zipfile.ZipFile) -> dict[str, tuple[NamedArray, NamedArray]]
             "test_labels, and remove the others."
         )
     return arrays
+
+
+def _check_label_cells(arrays: list[NamedArray]) -> None:
+    """Applies the limit for several labels an image early, if the first rows have several."""
+    first = arrays[0]
+    if len(first.shape) == 2 and first.dtype.kind in "biuf":
+        for _, block in itertools.islice(first.blocks(), 1):
+            if (np.count_nonzero(block, axis=1) > 1).any():
+                check_label_cells(sum(sum(each.shape[:1]) for each in arrays), first.shape[1])
 
 
 def _find_keys(keys: list[str]) -> dict[str, tuple[str, str]]:

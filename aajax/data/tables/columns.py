@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from aajax.data.dataset import NONE
@@ -17,6 +18,7 @@ from aajax.errors import InputError
 _FILE = (
     ("file", "filename", "path", "image"),
     ("filepath", "imagepath", "imagename", "imagefile", "filenames", "filepaths"),
+    ("imagefilename",),
 )
 _LABEL = ("label", "class", "labels"), ("classes", "tags", "classname", "category")
 _GROUP = ("group",), ("groups", "groupid")
@@ -82,6 +84,8 @@ def find_columns(table: Table, options: TableOptions) -> Columns:
                 f"the columns {some(found)} could each be the {argument.replace('_', ' ')}. "
                 f"Choose one with `{argument}`."
             )
+        if found[0] in table.faults:
+            raise InputError(table.faults[found[0]])
         free.remove(found[0])
         return found[0]
 
@@ -99,7 +103,8 @@ def find_columns(table: Table, options: TableOptions) -> Columns:
     labels = [by_name("label_column", name) for name in _label_names(options.label_column, free)]
     if not file and table.image_columns:
         file = claim("file_column", sorted(table.image_columns))
-    file = file or by_header("file_column", _FILE)
+    like_files = [_key(name) for name in free if _is_file_name(name)]
+    file = file or by_header("file_column", (*_FILE, like_files))
     if not file:
         raise no_file_column(_listed(table), options.file_column)
     group = group or by_header("group_column", _GROUP)
@@ -120,7 +125,7 @@ def find_columns(table: Table, options: TableOptions) -> Columns:
     if not labels:
         raise InputError(
             f"no column is named label or class. {_listed(table)} Choose one with `label_column`. "
-            'For a column of 0 and 1 for each class, write `label_column="a,b,c"`.'
+            'Write `label_column="a,b,c"` if each class has a column of 0 and 1.'
         )
     return Columns(file, tuple(labels), group, split, possible_split)
 
@@ -132,14 +137,16 @@ def header_score(cells: Sequence[str], options: LoadOptions) -> int:
     """
     keys = {_key(cell) for cell in cells if cell}
     file_column = with_remembered(options, cells).file_column
-    if keys.isdisjoint([_key(file_column)] if file_column else _FILE[0] + _FILE[1]):
+    usual = chain(*_FILE, map(_key, filter(_is_file_name, cells)))
+    if keys.isdisjoint([_key(file_column)] if file_column else usual):
         return 0
     return 1 + (len(keys) > 1) + (not keys.isdisjoint(_LABEL[0] + _LABEL[1]))
 
 
 def no_file_column(details: str, file_column: str | None) -> InputError:
     if file_column:
-        return InputError(f"no column has the header in `file_column={file_column}`. {details}")
+        wanted = f'`file_column="{shortened(file_column)}"`'
+        return InputError(f"no column has the header in {wanted}. {details}")
     return InputError(
         "no column has the header file, filename, file_name, path or image. Add a header row, or "
         f"choose the column of files with `file_column`. {details}"
@@ -171,6 +178,11 @@ def split_marked_by(header: str) -> str | None:
     key = _key(header)
     split = split_named(key.removeprefix("is")) if key.startswith("is") else None
     return split if split in SPLITS else None
+
+
+def _is_file_name(header: str) -> bool:
+    """`datasets` takes any header such as photo_file_name for a column of files."""
+    return header.lower().endswith("_file_name")
 
 
 def _holds_0_and_1(table: Table, column: str) -> bool:

@@ -3,7 +3,7 @@
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -14,6 +14,7 @@ from aajax.data.names import shortened
 from aajax.data.tables.arrow import unpack
 from aajax.data.tables.paths import FileFinder
 from aajax.data.tables.table import Table
+from aajax.data.waiting import reported
 from aajax.errors import InputError
 
 T = TypeVar("T")
@@ -31,14 +32,14 @@ class Location(NamedTuple):
 
 
 def locate(
-    table: Table, column: str, rows: Iterable[int], skip_unreadable: bool
+    table: Table, column: str, rows: Sequence[int], skip_unreadable: bool
 ) -> dict[int, Location]:
     """Returns the location for each row. Missing files are refused unless `skip_unreadable`."""
     finder_of = cache(lambda index: FileFinder(table.files[index][0].parent))
     contents_of = cache(lambda index: _contents(table, index, column))
     found: dict[int, Location] = {}
     empty, missing = [], {}
-    for row in rows:
+    for row in reported(rows, "finding images", len(rows)):
         file = int(table.file_of_row[row])
         if column in table.image_columns:
             cell = contents_of(file)[table.numbers[row] - 1]
@@ -104,6 +105,9 @@ class _TableStore(FileStore):
         if self._offsets[row] == _WHOLE_FILE:
             return f"{self.path(row)} in {place}"
         return f"the image in {place}"
+
+    def _map(self, function: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
+        return reported(super()._map(function, rows), "checking images", len(rows))
 
     def _open(self, row: int, read: Callable[[BinaryIO], T]) -> T:
         if self._offsets[row] == _WHOLE_FILE:

@@ -4,18 +4,17 @@ import ast
 import re
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from aajax.data.names import shortened, some
 from aajax.data.options import TableOptions
 from aajax.data.tables.columns import Columns, is_plural
-from aajax.data.tables.table import Table, text_of, zero_or_one
+from aajax.data.tables.table import MAX_CELL_LENGTH, Table, length_of, text_of, zero_or_one
 from aajax.errors import InputError
 
 Names = tuple[str, ...]
-
-MAX_CELL_LENGTH = 10_000
 
 _ALWAYS_SEPARATORS = "[;|]"  # Class names often have commas and spaces, but rarely these.
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.00?)?")
@@ -37,7 +36,7 @@ def read_labels(
     rows: dict[Any, int] = {}
     for row, cell in enumerate(cells):
         rows.setdefault(cell, row)
-    if long := [row for cell, row in rows.items() if len(cell or "") > MAX_CELL_LENGTH]:
+    if long := [row for cell, row in rows.items() if length_of(cell) > MAX_CELL_LENGTH]:
         raise InputError(
             f"the label in {table.places(long)} has over {MAX_CELL_LENGTH:,} characters."
         )
@@ -135,9 +134,8 @@ def _refuse_unclear_labels(
             if len(parts) > 1 and (lists_are_missing or enough(part in texts for part in parts)):
                 raise InputError(
                     f"{table.place(row)} has the label {shortened(cell)}, which could be one "
-                    f"class or several. If {word} separate labels, pass "
-                    f'`label_separator="{separator}"`. If it is one class, pass '
-                    "`multi_label=False`."
+                    f'class or several. Pass `label_separator="{separator}"` if {word} separate '
+                    "labels, or `multi_label=False` if it is one class."
                 )
 
 
@@ -183,6 +181,8 @@ def _spellings(table: Table, rows: dict[str, int]) -> dict[str, str]:
 
 def _from_0_and_1(table: Table, columns: Sequence[str]) -> list[Names | None]:
     names, result = list(map(text_of, columns)), []
+    if same := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"two columns have the header {shortened(same[0])}. Rename one.")
     for row, cells in enumerate(zip(*(table.columns[name] for name in columns), strict=True)):
         values = list(map(zero_or_one, cells))
         if None not in values:

@@ -19,8 +19,9 @@ def row_splits(
     """Returns each row's split, from the split column, the table's name or the image's path."""
     if columns.possible_split:
         raise InputError(
-            f"the column {shortened(columns.possible_split)} looks like a column of splits. If it "
-            f'is, pass `split_column="{shortened(columns.possible_split)}"`. If not, {_TO_IGNORE}'
+            f"the column {shortened(columns.possible_split)} looks like a column of splits. Pass "
+            f'`split_column="{shortened(columns.possible_split)}"` if it is, or '
+            '`split_column="none"` if it is not.'
         )
     of_files = [table.files[file][1] or "train" for file in table.file_of_row]
     # `datasets` also names its files train if the data was never split, so one name says nothing.

@@ -12,7 +12,7 @@ import numpy as np
 
 from aajax.data.dataset import Dataset, Split
 from aajax.data.names import SPLITS, counted, shortened, some
-from aajax.data.options import LoadOptions, TableOptions
+from aajax.data.options import LoadOptions, TableOptions, check_label_cells
 from aajax.data.sources.image_files import dataset_from_files
 from aajax.data.splits.hashes import hash_bytes
 from aajax.data.tables.columns import Columns, find_columns, possible_groups, with_remembered
@@ -21,8 +21,6 @@ from aajax.data.tables.labels import Names, normalized, read_labels
 from aajax.data.tables.row_splits import row_splits
 from aajax.data.tables.table import Table, text_of
 from aajax.errors import InputError
-
-MAX_LABEL_CELLS = 200_000_000  # images times classes, where an image can have several labels
 
 _USUAL_CLASS_SIZE = 5
 
@@ -36,17 +34,24 @@ def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset
     cells = read_labels(table, columns, options, notes)
     splits = row_splits(table, columns, cells, options)
     rows = _labeled_rows(table, columns, cells, splits, notes)
+    _refuse_minus_one(table, columns, rows, cells, options)
     several = _has_several_labels(table, rows, cells, options, notes)
     labels = {row: cells[row] or () for row in rows}
     groups = _groups(table, columns, rows, splits, options, notes)
     locations = locate(table, columns.file, rows, options.skip_unreadable)
     rows = _merge_repeats(table, locations, labels, splits, groups, several, notes)
-    class_names = _class_names(table, rows, labels, splits, several)
+
+    def sort_key(name: str) -> str:
+        return table.sort_keys.get((columns.labels[0], name), name)
+
+    class_names = sorted(
+        sorted(_class_names(table, rows, labels, splits, several, options)), key=sort_key
+    )
     notes += _describe_lone_classes(table, rows, labels)
 
     def order(row: int) -> tuple[object, ...]:
         path = locations[row].name.replace("/", "\0")  # This sorts folder by folder.
-        first = path.rpartition("\0")[2] if several else labels[row]
+        first = path.rpartition("\0")[2] if several else sort_key(labels[row][0])
         return SPLITS.index(splits[row]), first, path
 
     rows.sort(key=order)
@@ -88,6 +93,26 @@ def _labeled_rows(
     if left_out := len(table) - len(rows):
         notes.append(f"Left out {counted(left_out, 'image')} without a label.")
     return rows
+
+
+def _refuse_minus_one(
+    table: Table,
+    columns: Columns,
+    rows: Sequence[int],
+    cells: Sequence[Names | None],
+    options: TableOptions,
+) -> None:
+    """Among class numbers, -1 may mean that there is no label. Beside only 1, it is a class."""
+    names = {name for row in rows for name in cells[row] or ()}
+    is_meant = options.multi_label is False or columns.labels[0] in table.class_columns
+    if "-1" not in names or is_meant or names <= {"-1", "1"} or len(columns.labels) > 1:
+        return
+    if all(map(str.isdecimal, names - {"-1"})):
+        found = (row for row in rows if "-1" in (cells[row] or ()))
+        raise InputError(
+            f"the label is -1 in {table.places(found)}, which often means that an image has no "
+            "label. Remove such rows, or pass `multi_label=False` to read every cell as a class."
+        )
 
 
 def _has_several_labels(
@@ -192,11 +217,12 @@ def _class_names(
     labels: dict[int, Names],
     splits: Sequence[str],
     several: bool,
-) -> list[str]:
-    """Returns the sorted classes. A held-out split may lack some, but may not add any."""
+    options: LoadOptions,
+) -> set[str]:
+    """Returns the classes. A held-out split may lack some, but may not add any."""
     training = [row for row in rows if splits[row] == "train"]
     names = {name for row in training or rows for name in labels[row]}
-    if training and len(names) < 2:
+    if training and len(names) < options.fewest_classes:
         raise InputError(
             f"the training images have the classes: {some(names) or 'none'}. At least two are "
             "needed."
@@ -207,12 +233,9 @@ def _class_names(
             f"no training image has the class in {table.places(extra, extra)}. The training "
             f"classes are {some(sorted(names))}."
         )
-    if several and len(rows) * len(names) > MAX_LABEL_CELLS:
-        raise InputError(
-            f"it has {len(rows):,} images and {len(names):,} classes. With several labels for an "
-            f"image, the limit for images times classes is {MAX_LABEL_CELLS:,}."
-        )
-    return sorted(names)
+    if several:
+        check_label_cells(len(rows), len(names))
+    return names
 
 
 def _describe_lone_classes(

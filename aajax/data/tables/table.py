@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from aajax.errors import InputError
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 50_000_000
+MAX_CELL_LENGTH = 10_000
+MAX_BYTES = 256 * 2**20  # of a text file, or of the text in one column of another file
 
 _SHOWN_ROWS = 5
 _ODD_SPACES = str.maketrans("\xa0", " ", "\u200b\ufeff")
@@ -36,6 +39,8 @@ class Table:
         repeated: headers that more than one column has.
         class_columns: columns whose class names the file itself declares.
         image_columns: columns that hold encoded images. They are not among `columns`.
+        faults: why a column cannot be used. That matters only if it is needed.
+        sort_keys: by column and class, the text to sort that class by, if it is not its name.
     """
 
     columns: dict[str, Sequence[Any]]
@@ -45,6 +50,8 @@ class Table:
     repeated: frozenset[str] = frozenset()
     class_columns: frozenset[str] = frozenset()
     image_columns: frozenset[str] = frozenset()
+    faults: Mapping[str, str] = field(default_factory=dict)
+    sort_keys: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -53,10 +60,10 @@ class Table:
         split: str | None,
         columns: dict[str, Sequence[Any]],
         numbers: Sequence[int],
-        **kinds: frozenset[str],
+        **details: Any,
     ) -> Table:
         rows = np.array(numbers, np.int64)
-        return cls(columns, ((path, split),), np.zeros_like(rows), rows, **kinds)
+        return cls(columns, ((path, split),), np.zeros_like(rows), rows, **details)
 
     @classmethod
     def joined(cls, tables: Sequence[Table]) -> Table:
@@ -76,6 +83,8 @@ class Table:
             frozenset().union(*(table.repeated for table in tables)),
             frozenset().union(*(table.class_columns for table in tables)),
             frozenset().union(*(table.image_columns for table in tables)),
+            dict(ChainMap(*(dict(table.faults) for table in tables))),
+            dict(ChainMap(*(dict(table.sort_keys) for table in tables))),
         )
 
     def __len__(self) -> int:
@@ -110,6 +119,13 @@ def text_of(cell: Any) -> str:
     if cell is None or cell != cell:  # NaN is how pandas writes an empty cell.
         return ""
     return unicodedata.normalize("NFC", str(cell)).translate(_ODD_SPACES).strip()
+
+
+def length_of(cell: Any) -> int:
+    """Returns the number of characters in a text, or in the texts of a list."""
+    if isinstance(cell, list | tuple):
+        return sum(length_of(each) or 1 for each in cell)
+    return len(cell) if isinstance(cell, str | bytes) else 0
 
 
 def zero_or_one(cell: Any) -> bool | None:

@@ -14,10 +14,9 @@ from aajax.data.decoding.formats import file_kind
 from aajax.data.names import shortened
 from aajax.data.options import LoadOptions
 from aajax.data.tables.columns import header_score, no_file_column
-from aajax.data.tables.table import Table, check_size
+from aajax.data.tables.table import MAX_BYTES, Table, check_size
 from aajax.errors import InputError
 
-MAX_BYTES = 256 * 2**20
 MAX_ROWS_ABOVE_HEADER = 100
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
 
