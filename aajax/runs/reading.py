@@ -10,7 +10,7 @@ from aajax.data.options import DataOptions, TableOptions
 from aajax.data.sources import paper
 from aajax.files import PathLike, as_path
 from aajax.runs.config import CONFIG_FILE, convert
-from aajax.runs.workdir import is_workdir, read_json
+from aajax.runs.workdir import ChangedDataError, is_workdir, read_json
 
 
 class DataReader:
@@ -42,14 +42,27 @@ class DataReader:
 
     def load(self, scale: PixelScale | None = None, bands: int | None = None) -> Dataset:
         """Returns the data on this scale and with these bands. None leaves each to the options."""
-        if (scale, bands) not in self._loaded:
+        key = repr(scale), bands  # Equal scales may still fill missing pixels differently.
+        if key not in self._loaded:
             options = ({"bands": bands} if bands else {}) | self._given
             dataset = load_dataset(self._data, scale=scale, remembered=self._remembered, **options)
-            self._loaded[scale, bands] = dataset
-        return self._loaded[scale, bands]
+            self._loaded[key] = dataset
+        return self._loaded[key]
 
     def as_stored(self, scale: PixelScale, bands: int | None) -> Dataset:
-        """Returns the data as it was read by a stored run that has this scale and these bands."""
+        """Returns the data as it was read by a stored run that has this scale and these bands.
+
+        Raises:
+            ChangedDataError: if the run is from a release that read this data as other pixels. A
+                fingerprint does not show that, because it hashes the stored bytes.
+        """
+        new = ", and ".join(sorted({*self.dataset.scale.traits} - {*scale.traits}))
+        if new and not scale.fills_markers:
+            raise ChangedDataError(
+                f"the stored run began on other pixels: {self.dataset.name} has {new}, which "
+                "aajax 0.2.0 read differently. The run's results stay usable, but it "
+                "cannot continue; choose another `workdir`"
+            )
         is_same = (self.dataset.scale, self.dataset.bands) == (scale, bands)
         return self.dataset if is_same else self.load(scale, bands)
 

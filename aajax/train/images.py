@@ -106,8 +106,6 @@ class ImageReader(NamedTuple):
         found = {"an array": ANY_8_BIT_IMAGE} if len(deep) < len(arrays) else {}
         if not deep:
             return found, None
-        try:
-            joined = self.scale.with_usual_range(Measurement.joined(map(Measurement.of, deep)))
-        except InputError as error:
-            raise InputError(f"an array contains {error}") from None
+        joined = self.scale.without_lone_values(Measurement.joined(map(Measurement.of, deep)))
+        joined = self.scale.with_usual_range(joined)
         return found | {"the input": joined}, joined.white if joined.is_fixed else None

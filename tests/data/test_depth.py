@@ -25,7 +25,7 @@ from aajax.data.decoding import files
 from aajax.data.decoding.measurement import Measurement
 from aajax.data.decoding.picture import to_array, to_picture
 from aajax.data.decoding.pixels import UnreadableImageError
-from aajax.data.decoding.samples import read_samples
+from aajax.data.decoding.samples import read_samples, samples_of_image
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, scale_of_values
 from aajax.data.load import load_dataset
 from aajax.data.sources import tfds
@@ -137,9 +137,9 @@ def test_bytes_get_the_brightness_that_a_model_of_dark_floats_knows(tmp_path):
     np.testing.assert_allclose(from_file, dark / 128, atol=1e-6)
 
 
-def test_a_hot_pixel_does_not_make_fractions_another_range():
+def test_a_hot_spot_does_not_make_fractions_another_range():
     hot = FINE.copy()
-    hot[0, 0, 0, 0] = 200
+    hot[0, 0, 0] = 200, 150, 90
     found = load_dataset((FINE, LABELS), scale=scale_of(hot)).train.read().images
     np.testing.assert_allclose(found, FINE / 255, atol=1e-7)
 
@@ -167,9 +167,10 @@ def test_files_that_cannot_be_put_on_a_models_scale_are_refused(tmp_path):
 @given(st.lists(st.floats(-1e29, 1e29) | st.integers(-70000, 70000), min_size=1, max_size=5))
 def test_any_values_get_a_scale_that_keeps_their_order(numbers):
     array = np.sort(np.array(numbers, np.float32))
-    pixels = scale_of_values(Measurement.of(array)).convert(array)
+    scale = scale_of_values(Measurement.of(array))
+    pixels = scale.convert(array[None, :, None]).ravel()
     assert np.isfinite(pixels).all()
-    assert (np.diff(pixels.astype(float)) >= 0).all()
+    assert (np.diff(pixels[~np.isin(array, scale.markers)].astype(float)) >= 0).all()
 
 
 def test_bands_settles_where_the_channels_are():
@@ -203,10 +204,35 @@ def test_another_bit_depth_is_refused_in_both_directions(tmp_path, own, other):
             load_dataset(data, scale=scale)
 
 
-def test_a_hot_pixel_in_training_does_not_make_other_images_too_dark():
+@pytest.mark.parametrize(("own", "other"), [(16, 14), (14, 16), (12, 10), (10, 12)])
+def test_two_bits_more_or_less_are_refused_for_a_set_of_images(own, other):
+    dim = (values(20, 6, 7, 3) / 4096) ** 4
+    scale, images = scale_of(np.floor(dim * 2**own)), np.floor(dim * 2**other)
+    with pytest.raises(InputError, match=f"the model's scale is 0 to {2**own - 1}"):
+        load_dataset((images, LABELS), scale=scale)
+    for factor in 0.5, 1.5:
+        assert load_dataset((np.floor(dim * 2**own * factor), LABELS), scale=scale).scale == scale
+
+
+@pytest.mark.parametrize(("own", "dark"), [(4096, 200), (65536, 3000), (65536, 40)])
+def test_dark_images_alone_fit_a_model_that_was_trained_on_such_images(tmp_path, own, dark):
+    images = values(20, 6, 7, 3, top=own)
+    images[::2] %= dark
+    others = values(20, 6, 7, 3, top=dark, seed=1)
+    for scale in (
+        scale_of(images),
+        load_dataset(folder(tmp_path / "a", *map(deep_png, images))).scale,
+    ):
+        for data in (others, LABELS), folder(tmp_path / "b", deep_png(others[0])):
+            assert load_dataset(data, scale=scale).scale.limits == (0, own - 1)
+        with pytest.raises(InputError, match="far darker than its training images"):
+            load_dataset(folder(tmp_path / "c", *map(deep_png, images >> 4)), scale=scale)
+
+
+def test_a_hot_spot_in_training_does_not_make_other_images_too_dark():
     images = values(20, 6, 7, 3)
     hot = images.copy()
-    hot[0, 0, 0, 0] = 65535
+    hot[0, 0, 0] = 65535, 50000, 30000
     assert load_dataset((images, LABELS), scale=scale_of(hot)).scale.limits == (0, 65535)
 
 
@@ -259,6 +285,11 @@ FILES = {
     "jpeg 2000": (imagecodecs.jpeg2k_encode(RGB, level=0), RGB),
     "12-bit jpeg 2000": (imagecodecs.jpeg2k_encode(RGB, level=0, bitspersample=12), RGB),
     "avif": (imagecodecs.avif_encode(RGB, level=100, bitspersample=12, speed=10), RGB),
+    "gray avif": (imagecodecs.avif_encode(GRAY, level=100, bitspersample=12, speed=10), GRAY),
+    "20-bit jpeg 2000": (
+        imagecodecs.jpeg2k_encode(GRAY.astype("u4"), level=0, bitspersample=20),
+        GRAY,
+    ),
 }
 
 
@@ -270,6 +301,18 @@ def test_files_keep_every_level_and_band(tmp_path, name):
     assert (*dataset.image_shape, dataset.channels) == expected.shape
     found = stored(dataset.test.image(0), dataset.scale)
     np.testing.assert_allclose(found, expected, atol=np.ptp(expected) * 1e-5)
+
+
+@pytest.mark.parametrize("name", ["png", "12 of 16", "big-endian int32", "ppm", "gray avif"])
+def test_an_image_that_pillow_has_opened_keeps_the_values_of_its_file(name):
+    content, expected = FILES[name]
+    found = samples_of_image(Image.open(io.BytesIO(content)), 3).values
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_damaged_image_that_pillow_has_opened_is_unreadable():
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        samples_of_image(Image.open(io.BytesIO(encode(noise(0))[:99])), 3)
 
 
 BYTES = (GRAY // 16).astype(np.uint8)
@@ -289,11 +332,11 @@ def test_unusual_8_bit_tiffs_are_read(tmp_path, content):
     np.testing.assert_array_equal(found, BYTES.repeat(3, axis=2), strict=True)
 
 
-@pytest.mark.parametrize("name", ["png", "ppm", "12-bit ppm", "jpeg 2000", "avif"])
+@pytest.mark.parametrize("name", ["png", "ppm", "12-bit ppm", "jpeg 2000", "avif", "gray avif"])
 def test_a_model_of_8_bits_gets_deep_colors_as_pillow_reads_them(tmp_path, name):
     content = FILES[name][0]
     found = load_dataset(folder(tmp_path, content), scale=EIGHT_BITS).test.image(0)
-    np.testing.assert_array_equal(found, Image.open(io.BytesIO(content)))
+    np.testing.assert_array_equal(found, Image.open(io.BytesIO(content)).convert("RGB"))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -332,10 +375,17 @@ def test_floats_outside_the_range_of_alpha_need_bands(tmp_path, factor):
         load_dataset(folder(tmp_path, banded_tiff(four, "rgb")))
 
 
-def test_deep_images_from_tfds_are_refused(monkeypatch):
+@pytest.mark.parametrize("scale", [None, TWELVE_BITS])
+def test_deep_images_from_tfds_are_refused(monkeypatch, scale):
     monkeypatch.setattr(tfds, "TfdsSource", lambda *_: SimpleNamespace(dtype=np.dtype(np.uint16)))
     with pytest.raises(InputError, match="scans has uint16 images"):
-        load_dataset("tfds:scans")
+        load_dataset("tfds:scans", scale=scale)
+
+
+def test_8_bit_images_from_tfds_must_fit_a_models_scale(monkeypatch):
+    monkeypatch.setattr(tfds, "TfdsSource", lambda *_: SimpleNamespace(dtype=np.dtype(np.uint8)))
+    with pytest.raises(InputError, match=r"photos has 8 bits .* the model's scale is -"):
+        load_dataset("tfds:photos", scale=scale_of(NORMAL))
 
 
 def test_a_fourth_band_of_8_bit_files_is_left_out_only_on_request(tmp_path):

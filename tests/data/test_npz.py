@@ -100,7 +100,7 @@ def test_a_split_that_lacks_a_class_keeps_the_training_indices(load):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"images": IMAGES - 3.4e38}, "stands for a missing value"),
+        ({"images": IMAGES - 3.4e38}, "All pixels of the images are missing"),
         ({"x_test": IMAGES * 16.0, "y_test": LABELS}, "on the same scale"),
         ({"images": IMAGES * np.nan}, "NaN"),
         ({"images": IMAGES.reshape(6, -1)}, r"shape \(6, 105\)"),

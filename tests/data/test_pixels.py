@@ -184,7 +184,6 @@ def test_a_drawing_on_a_transparent_background_stays_visible(read, mode):
     [
         (tiff(2, 2, 32, bytes(64), t262=5, t277=4, t339=3), "x.tif", "4 channels of 32-bit floats"),
         (tiff(2, 2, 64, bytes(32), t339=6), "x.tif", "complex64 values"),
-        (tiff(2, 2, 32, b"\xff" * 16, t339=3), "x.tif", "NaN"),
         (tiff(2, 2, 16, b"\xff" * 8, t281=4095), "x.tif", "outside 0..4095"),
         (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "x.heic", "a HEIC photo.*convert it"),
         (b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic", "x.jpg", "a HEIC photo"),

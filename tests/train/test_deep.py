@@ -44,7 +44,7 @@ def save(root, images, encode=deep_png):
 @pytest.fixture(scope="module")
 def scans(tmp_path_factory, _quick_to_compile):
     root, images = tmp_path_factory.mktemp("scans"), faint()
-    images[:, 0, 0] = 2000
+    images[:, 0, :2, 0] = 2000, 2025
     model = train(save(root / "data", images), workdir=root / "run", **SETTINGS)
     return root, images, model
 
@@ -76,7 +76,8 @@ def test_scores_use_the_stored_scale_and_leave_out_training_images(scans, tmp_pa
     [[own]] = evaluate(model.workdir, root / "data", progress=False)
     assert own.scores == model.metrics["validation"]
     others = faint(1)
-    others[:, 0, 0], others[0, 1, 1] = 2000, 3000  # On their own scale, all would be dark.
+    others[:, 0, :2, 0] = 2000, 2025
+    others[0, 1, :2, 0] = 2500, 3000  # On their own scale, all would be dark.
     [[result]] = evaluate(model.workdir, save(tmp_path, others), progress=False)
     assert (result.scores["top1"], result.scores["count"]) == (1, 80)
 
@@ -107,12 +108,25 @@ def test_a_scale_is_judged_for_all_files_together(scans, tmp_path, monkeypatch):
     model = model_of(images)
     assert predict_files(model, [tmp_path / "data"], tmp_path / "out.csv") == 8
     assert model.predict(files).shape == model.predict(images).shape == (8, 2)
+    assert model.predict(files[:1]).shape == model.predict(images[:1]).shape == (1, 2)
     model = model_of(images * 16)
     with pytest.raises(InputError, match=r"and 7 more have .* the model's scale is 0 to 65535"):
         predict_files(model, [tmp_path / "data"], tmp_path / "out.csv")
     for given in files, images:
         with pytest.raises(InputError, match="the model's scale is 0 to 65535"):
             model.predict(given)
+
+
+def test_missing_pixels_do_not_cost_accuracy(tmp_path):
+    images = (faint(bands=3) - 2050).astype(np.float32) / 20 + np.float32(0.01)
+    gaps = images.copy()
+    gaps[3, :2, :2], gaps[4] = -9999, np.nan
+    model = train((gaps, LABELS), workdir=tmp_path / "run", **SETTINGS)
+    assert model.value_range == (0, 0.5)
+    for marker in -9999, -32768, 65535, 3.4e38, np.nan:
+        images[:, :4] = marker
+        assert model.predict(images).argmax(axis=1).tolist() == LABELS.tolist()
+    assert train((gaps, LABELS), workdir=tmp_path / "run", **SETTINGS).metrics == model.metrics
 
 
 def test_a_model_of_gray_arrays_scores_gray_files(tmp_path):
@@ -158,7 +172,7 @@ def test_a_run_that_began_on_8_bits_predicts_as_before_and_resumes(tmp_path):
 
 def test_a_run_keeps_its_scale_when_its_brightest_file_is_lost(tmp_path, interrupt_at):
     images = faint() - 2050
-    images[:, 0, 0], images[5, 0, 0] = 300, 1000
+    images[:, 0, :2, 0], images[5, 0, 0] = (300, 150), 1000
     arguments = {"data": save(tmp_path / "data", images), "workdir": tmp_path / "run", **SETTINGS}
     interrupt_at(9)
     with pytest.raises(KeyboardInterrupt):
@@ -189,7 +203,7 @@ def test_what_needs_rgb_refuses_other_bands(tmp_path, capsys):
 
 def test_a_pretrained_model_gets_the_contrast_of_deep_gray_images(tmp_path):
     images = faint()
-    images[0, 0, 0] = 0
+    images[0, 0, :2, 0] = 0, 1000
     weights = write_tiny_resnet(tmp_path / "resnet")
     arguments = {"epochs": 1, "tune": "head", "workdir": tmp_path / "run", "progress": False}
     model = train((images, LABELS), weights=weights, **arguments)

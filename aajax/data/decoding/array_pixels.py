@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE, Measurement, white_of
-from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, scale_of_values
+from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, scale_between, scale_of_values
 from aajax.errors import InputError
 
 BLOCK_BYTES = 2**22  # Images are converted in blocks of this size, to keep memory near the result.
@@ -51,8 +52,9 @@ class Images(NamedTuple):
         as_stored = as_stored[..., 0] if len(stored.shape) == 3 else as_stored
         for index, block in stored.blocks():
             if "f" in (block.dtype.kind, result.dtype.kind):
-                values = block * np.float32(factor)
-                as_stored[index] = values if result.dtype.kind == "f" else np.rint(values)
+                with np.errstate(over="ignore", invalid="ignore"):  # Such values are missing.
+                    values = block * np.float32(factor)
+                    as_stored[index] = values if result.dtype.kind == "f" else np.rint(values)
             else:
                 as_stored[index] = block if factor == 1 else block * np.uint8(factor)
         return result
@@ -99,15 +101,23 @@ def read_pixels(
         scale = scale or EIGHT_BITS
         scale.require_fit({split.stored.name: ANY_8_BIT_IMAGE for split in splits})
         return _as_uint8(splits, [white_of(split.stored.dtype) for split in splits]), scale
-    arrays, distinct = zip(*(_measure(split.stored) for split in splits), strict=True)
-    names, whites = [split.stored.name for split in splits], list(map(_usual_white, arrays))
-    if scale == EIGHT_BITS or (not scale and all(array.has_8_bit_levels for array in arrays)):
+    measured, distinct = zip(*(_measure(split.stored) for split in splits), strict=True)
+    joined, names = Measurement.joined(measured), [split.stored.name for split in splits]
+    is_times_257 = not scale and all(map(_is_bytes_times_257, measured, distinct))
+    lone = {} if is_times_257 else joined.lone_values((scale and scale.limits) or ())
+    arrays = [array.without(lone) for array in measured]
+    whites = list(map(_usual_white, arrays))
+    if scale == EIGHT_BITS or (not scale and all(array.has_8_bit_levels for array in measured)):
         as_bytes = [array._replace(white=_usual_white(array) or 255) for array in arrays]
-        (scale or EIGHT_BITS).require_fit(dict(zip(names, as_bytes, strict=True)))
-        return _as_uint8(splits, [array.white for array in as_bytes]), EIGHT_BITS
+        (scale := scale or EIGHT_BITS).require_fit(dict(zip(names, as_bytes, strict=True)))
+        if not any(array.has_missing for array in arrays):
+            return _as_uint8(splits, [array.white for array in as_bytes]), EIGHT_BITS
+        pairs = zip(splits, as_bytes, strict=True)
+        return [scale.convert(x.read(np.float32), array.white) for x, array in pairs], EIGHT_BITS
     if not scale and set(whites) == {1, 255}:
-        mean = arrays[0].mean / (whites[0] or 1)
-        return _in_one_range(splits, whites, 1), PixelScale("float32", (0.0, 1.0), mean)
+        scale = scale_between(0, 1, joined.without(lone))
+        scale = replace(scale, mean=arrays[0].mean / (whites[0] or 1), depths=())
+        return _in_one_range(splits, whites, 1), scale
     if scale:
         own = scale.usual_white
         fitted = [scale.with_usual_range(array) for array in arrays]
@@ -117,9 +127,8 @@ def read_pixels(
             return _in_one_range(splits, whites, own), scale
 
     _require_one_scale(dict(zip(names, arrays, strict=True)))
-    joined = Measurement.joined(arrays)
-    if not scale and all(map(_is_bytes_times_257, arrays, distinct)):
-        scale = PixelScale("uint8", (0.0, 65535.0), joined.mean)
+    if is_times_257:
+        scale = replace(scale_between(0, 65535, joined), dtype="uint8")
     dtype = _stored_dtype(splits, joined)
     return [split.read(dtype) for split in splits], scale or scale_of_values(joined)
 
@@ -130,14 +139,11 @@ def _measure(images: NamedArray) -> tuple[Measurement, np.ndarray | None]:
         raise InputError(f"{images.name} holds {images.dtype} values, which are not pixels.")
     blocks, distinct = [], np.empty(0, np.float32)
     for _, block in images.blocks():
-        try:
-            blocks.append(Measurement.of(block))
-        except InputError as error:
-            raise InputError(f"{images.name} contains {error}. Replace such values.") from None
-        if len(distinct) <= _MAX_DISTINCT:
+        blocks.append(Measurement.of(np.expand_dims(block, 3) if block.ndim == 3 else block))
+        if len(distinct) <= _MAX_DISTINCT and not blocks[-1].has_missing:
             distinct = np.union1d(distinct, np.unique(block.astype(np.float32)))
     found = Measurement.joined(blocks)
-    if len(distinct) > _MAX_DISTINCT:
+    if len(distinct) > _MAX_DISTINCT or found.has_missing:
         return found, None
     return found._replace(has_8_bit_levels=_survives_rounding(found, distinct)), distinct
 

@@ -53,9 +53,11 @@ def file_kind(file: BinaryIO) -> str | None:
 def color_white(file: BinaryIO, image: Any) -> int:
     """Returns the largest value that the colors of a file can have. `image` is not loaded yet.
 
-    Pillow opens deep colors in an 8-bit mode, and does not say that they are deep.
+    Pillow opens deep colors in an 8-bit mode, and does not say that they are deep. It does the same
+    to a gray AVIF, and cuts a gray JPEG 2000 to 16 bits. For any other gray file this returns 255.
     """
-    if image.mode not in ("RGB", "RGBA", "LA"):
+    is_gray_cut = (image.format, image.mode) in (("AVIF", "L"), ("JPEG2000", "I;16"))
+    if image.mode not in ("RGB", "RGBA", "LA") and not is_gray_cut:
         return 255
     if image.format == "PPM":
         return 255 if image.tile[0].codec_name == "raw" else image.tile[0].args[-1]
@@ -66,7 +68,7 @@ def color_white(file: BinaryIO, image: Any) -> int:
         bits = (_byte_after(file, b"\xff\x4f\xff\x51", 42) & 0x7F) + 1
     elif image.format == "AVIF":  # the flags high_bitdepth and twelve_bit
         bits = {0x40: 10, 0x60: 12}.get(_byte_after(file, b"av1C", 6) & 0x60, 8)
-    return 2**bits - 1
+    return 255 if image.mode == "I;16" and bits <= 16 else 2**bits - 1
 
 
 def metadata_size(file: BinaryIO, limit: int) -> int:

@@ -1,5 +1,6 @@
 """Reading an image file: every bit and band that it stores, and from those its pixels."""
 
+import contextlib
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -8,7 +9,14 @@ import numpy as np
 from PIL import Image
 
 from aajax.data.decoding.formats import color_white, without_metadata
-from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE, Measurement, white_of
+from aajax.data.decoding.markers import is_missing
+from aajax.data.decoding.measurement import (
+    ANY_8_BIT_IMAGE,
+    DEEP_COLORS,
+    WIDE_TIFFS,
+    Measurement,
+    white_of,
+)
 from aajax.data.decoding.picture import ArrayImage, Picture, to_array, to_picture
 from aajax.data.decoding.pixels import (
     TURNS,
@@ -19,8 +27,8 @@ from aajax.data.decoding.pixels import (
     upright,
 )
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale, rounded
-from aajax.data.decoding.tiff import needs_tifffile, read_tiff
-from aajax.data.names import counted
+from aajax.data.decoding.tiff import GDAL_NODATA, needs_tifffile, parse_no_data, read_tiff
+from aajax.data.names import counted, shortened
 from aajax.errors import InputError
 
 _ALPHA_TOLERANCE = 0.1  # A pixel this close to opaque counts as opaque.
@@ -34,12 +42,18 @@ class Samples(NamedTuple):
         values: HWC without alpha, if the image has more bits or other bands than `rgb` can hold.
         white: the top of their range, if the file states one.
         alpha: HW1, if the file has such a channel.
+        no_data: the value that marks missing pixels, if a tag names one.
+        traits: as in `Measurement`, those that the file's format has.
+        misread: as in `TiffValues`.
     """
 
     rgb: Image.Image | None = None
     values: np.ndarray | None = None
     white: int | None = None
     alpha: np.ndarray | None = None
+    no_data: float | None = None
+    traits: tuple[str, ...] = ()
+    misread: np.ndarray | None = None
 
     @property
     def channels(self) -> int:
@@ -47,13 +61,11 @@ class Samples(NamedTuple):
         return 3 if self.values is None or self.values.shape[2] == 1 else self.values.shape[2]
 
     def measure(self) -> Measurement:
-        """Raises an `UnreadableImageError` for values that are missing or outside their range."""
+        """Raises an `UnreadableImageError` for values outside the range that the file states."""
         if self.values is None or self.values.dtype == np.uint8:
             return ANY_8_BIT_IMAGE
-        try:
-            found = Measurement.of(self.values)
-        except InputError as error:
-            raise UnreadableImageError(f"it contains {error}") from None
+        found = Measurement.of(self.values, self.no_data)
+        found = found._replace(traits=found.traits + self.traits)
         if self.white and not found.fits(self.white):
             raise UnreadableImageError(f"{found.describe()}, outside 0..{self.white}")
         found = found._replace(white=self.white or found.white, is_fixed=bool(self.white))
@@ -73,10 +85,12 @@ class Samples(NamedTuple):
         if self.values is None:
             return ArrayImage(scale.convert(np.asarray(self.rgb)))
         is_16_bit_rgb = self.values.shape[2] == 3 and white_of(self.values.dtype) == 65535
-        if scale == EIGHT_BITS and is_16_bit_rgb and not self.white:
+        if scale == EIGHT_BITS and is_16_bit_rgb and not (self.white or (self.values >> 16).any()):
             pixels = (self.values >> 8).astype(np.uint8)  # as Pillow reads it
+        elif self.misread is not None and scale.is_of_misread_tiffs:
+            pixels = scale.convert(self.misread)
         else:
-            pixels = scale.convert(self.values, self.white)
+            pixels = scale.convert(self.values, self.white, self.no_data)
         if self.alpha is not None and (opacity := _opacity(self.alpha).clip(0, 1)).min() < 1:
             pixels = rounded(pixels * opacity + white_of(scale.dtype) * (1 - opacity), scale.dtype)
         if pixels.shape[2] > 1:
@@ -106,8 +120,10 @@ def read_samples(
     bands = 3 if bands == 1 else bands
     check_file_size(file)
     if needs_tifffile(file, bands):
-        values, white, is_rgb, has_alpha = read_tiff(file)
-        samples = _split(values, has_alpha, bands)._replace(white=white)
+        values, white, is_rgb, has_alpha, no_data, misread = read_tiff(file)
+        traits = () if misread is None else (WIDE_TIFFS,)
+        samples = _split(values, has_alpha, bands)
+        samples = samples._replace(white=white, no_data=no_data, traits=traits, misread=misread)
         if is_rgb and bands == 3 and samples.values is not None:
             samples = samples._replace(values=samples.values[..., :3])
         return _with_bands(samples, bands)
@@ -118,8 +134,18 @@ def read_samples(
 
 def samples_of_image(image: Image.Image, bands: int) -> Samples:
     """Returns what `read_samples` does for the file that Pillow opened as `image`."""
+    # Until the image is loaded, its file is open and has the values that Pillow would lose.
+    file = getattr(image, "fp", None) if getattr(image, "tile", None) else None
+    is_lossy = file and (image.format == "TIFF" or color_white(file, image) > 255)
+    if file and is_lossy and not image.tell():
+        with contextlib.suppress(UnreadableImageError):  # It may be the first of several pages.
+            return read_samples(file, bands)
     bands = 3 if bands == 1 else bands
-    return _with_bands(_upright(_from_pillow(image, bands), orientation_of(image)), bands)
+    try:
+        samples = _from_pillow(image, bands)
+    except (OSError, ValueError, AssertionError) as error:  # The last is for a closed file.
+        raise UnreadableImageError(shortened(error) or "its file is closed") from None
+    return _with_bands(_upright(samples, orientation_of(image)), bands)
 
 
 def decode(file: BinaryIO, detail: int | None = None, *, as_stored: bool = False) -> Image.Image:
@@ -164,15 +190,16 @@ def _load(file: BinaryIO, bands: int | None, detail: int | None, image: Any) -> 
         values = np.frombuffer(file.read(6 * image.width * image.height), ">u2")
     values = values.reshape(image.height, image.width, -1)
     is_stated = white < 65535 and values.dtype.kind == "u"
-    deep = _split(values, values.shape[2] != 3, bands)
-    return deep._replace(rgb=samples.rgb, white=white if is_stated else None)
+    deep = _split(values, values.shape[2] in (2, 4), bands)
+    return deep._replace(rgb=samples.rgb, white=white if is_stated else None, traits=(DEEP_COLORS,))
 
 
 def _from_pillow(image: Image.Image, bands: int | None) -> Samples:
     image.load()
     has_alpha = image.mode in ("LA", "RGBA")
     if image.mode[0] in "IF" or (has_alpha and bands in (2, 4)):
-        return _split(to_array(image), has_alpha, bands)
+        no_data = parse_no_data(getattr(image, "tag_v2", {}).get(GDAL_NODATA))
+        return _split(to_array(image), has_alpha, bands)._replace(no_data=no_data)
     alpha = to_array(image.getchannel("A")) if image.mode == "RGBA" and not bands else None
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
@@ -190,6 +217,7 @@ def _split(values: np.ndarray, has_alpha: bool, bands: int | None) -> Samples:
 
 def _opacity(alpha: np.ndarray) -> np.ndarray:
     """Returns alpha with 1 for opaque. A camera of 12 bits may write 4095 for that."""
+    alpha = np.where(is_missing(alpha), white_of(alpha.dtype), alpha)
     top = float(alpha.max())
     return alpha / np.float32(top if top in (255, 1023, 4095, 16383) else white_of(alpha.dtype))
 
@@ -204,17 +232,19 @@ def _with_bands(samples: Samples, bands: int | None) -> Samples:
 def _upright(samples: Samples, orientation: int) -> Samples:
     if orientation == 1:
         return samples
-    rgb, values, white, alpha = samples
+    rgb, values, _, alpha, *_ = samples
     values, alpha = (
         each if each is None else upright(each, orientation) for each in (values, alpha)
     )
-    return Samples(rgb and rgb.transpose(TURNS[orientation]), values, white, alpha)
+    return samples._replace(
+        rgb=rgb and rgb.transpose(TURNS[orientation]), values=values, alpha=alpha
+    )
 
 
 def _has_8_bit_levels(values: np.ndarray, found: Measurement) -> bool:
     """Returns whether every value is one of 256 evenly spaced levels. Stored hashes rely on it."""
     white = found.white
-    if not found.fits(white) or (white > 1 and found.low < 0):
+    if found.has_missing or not found.fits(white) or (white > 1 and found.low < 0):
         return False
     if white == 65535 and not (values % 256).any():
         return True

@@ -3,6 +3,7 @@
 Files and arrays take the same three steps. Each is measured once. From those measurements, new
 data gets a scale, and data for a trained model is checked against the model's scale. Then
 `PixelScale.convert` makes the pixels, whose dtype says what white is: 255, 65535 or 1.0.
+Missing pixels take no part in a scale, and `convert` fills them.
 """
 
 import math
@@ -12,7 +13,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from aajax.data.decoding.measurement import LARGEST, ROUNDING, Measurement, white_of
+from aajax.data.decoding.markers import LARGEST, NEAREST, can_be_measured, is_missing
+from aajax.data.decoding.measurement import DEEP_COLORS, ROUNDING, WIDE_TIFFS, Measurement, white_of
 from aajax.data.names import some
 from aajax.errors import InputError
 
@@ -22,6 +24,9 @@ MIN_DEEP_SHARE = 0.01
 _MAX_OVERSHOOT = 0.25  # how far a mean may lie outside a scale, as a share of the scale
 _FOUR_BITS = 16  # the ratio between 8 and 12 bits, or 12 and 16. It is also halfway from 1 to 255.
 _MAX_DARKENING = 4  # of a mean. It is halfway from no change to `_FOUR_BITS`.
+_TWO_BITS = 4  # Only a set of `_MANY_IMAGES` shows a ratio as small as that of 14 to 16 bits.
+_MANY_IMAGES = 5
+_RARE_SHARE = 0.1  # A lone value that more of the images have may be what tells a class.
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,23 @@ class PixelScale:
         mean: of the stored values that the scale was measured on, or 0 if it is not known.
         has_stated_ranges: whether that data had files with a fixed range, as 8-bit files have.
             Such files then keep their own white.
+        fills_markers: False for 8-bit data and for a run of aajax 0.2.0. Such a model may have
+            learned from a marker within its scale, so only those outside it are filled.
+        markers: lone values that stood for missing pixels in that data.
+        real_values: its other lone values. They are never filled, and become black or white.
+        depths: as in `Measurement`, for that data.
+        traits: likewise.
     """
 
     dtype: Literal["uint8", "uint16", "float32"] = "uint8"
     limits: tuple[float, float] | None = None
     mean: float = field(default=0.0, compare=False)
     has_stated_ranges: bool = field(default=False, compare=False)
+    fills_markers: bool = field(default=False, compare=False)
+    markers: tuple[float, ...] = field(default=(), compare=False)
+    real_values: tuple[float, ...] = field(default=(), compare=False)
+    depths: tuple[int, ...] = field(default=(), compare=False)
+    traits: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if self.limits and not -math.inf < self.limits[0] < self.limits[1] < math.inf:
@@ -54,18 +70,39 @@ class PixelScale:
             return 65535
         return 1 if self.limits[1] <= 1 else 255 if 32 < self.limits[1] <= 255 else None
 
-    def convert(self, values: np.ndarray, white: float | None = None) -> np.ndarray:
-        """Returns the pixels, clipped to the scale. `white` is given if the range is fixed."""
+    @property
+    def is_of_misread_tiffs(self) -> bool:
+        """Whether aajax 0.2.0 measured it on garbled 32-bit values. Its model still needs those."""
+        return not self.fills_markers and max(map(abs, self.limits or (0,))) >= 2**24
+
+    def convert(
+        self, values: np.ndarray, white: float | None = None, no_data: float | None = None
+    ) -> np.ndarray:
+        """Returns the pixels of an HWC image or an NHWC batch, clipped to the scale.
+
+        `white` is given if the range is fixed, and `no_data` if a file has that tag. A missing
+        pixel gets the mean of its band in its image. If that band is all missing, it gets `mean`.
+        """
         white = 255 if values.dtype == np.uint8 else white
         low, high = (0, white) if white else self.limits or (0, white_of(values.dtype))
         if white and self.limits and self.usual_white and not self.has_stated_ranges:
             low, high = (limit * white / self.usual_white for limit in self.limits)
-        top = white_of(self.dtype)
-        if (low, high) == (0, top) and values.dtype == self.dtype != "float32":
+        top, missing = white_of(self.dtype), self._missing(values, low, high, no_data)
+        if missing is None and (low, high) == (0, top) and values.dtype == self.dtype != "float32":
             return values
-        scaled = np.subtract(values, low, dtype=np.float32)
-        scaled *= np.float32(top / (high - low))
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = np.subtract(values, low, dtype=np.float32)
+            scaled *= np.float32(top / (high - low))
+        if missing is not None:
+            start, end = self.limits or (0, 255)
+            scaled = _filled(
+                scaled.clip(0, top), missing, (self.mean - start) / (end - start) * top
+            )
         return rounded(scaled, self.dtype)
+
+    def without_lone_values(self, found: Measurement) -> Measurement:
+        """Leaves out the values that are far from the other ones and from this scale."""
+        return found.without(found.lone_values(self.limits or (0, found.white)))
 
     def with_usual_range(self, array: Measurement) -> Measurement:
         """Fixes an array's white if it is in 0..1 or 0..255, and the scale in another such range.
@@ -90,6 +127,8 @@ class PixelScale:
 
         They are judged together, because a single dark image looks like one with fewer bits.
         """
+        if self.is_of_misread_tiffs:
+            parts = {name: part for name, part in parts.items() if WIDE_TIFFS not in part.traits}
         fixed = [name for name, part in parts.items() if part.is_fixed]
         if fixed and not self._takes_fixed_ranges:
             raise InputError(
@@ -97,10 +136,11 @@ class PixelScale:
                 "values in the same way as those of the training images."
             )
         others = {name: part for name, part in parts.items() if not part.is_fixed}
-        if others and (fault := self._fault(Measurement.joined(others.values()))):
+        found = self.without_lone_values(Measurement.joined(others.values())) if others else None
+        if found and found.size and (fault := self._fault(found)):
             raise InputError(f"{_subject(list(others))} {fault}")
         for name, part in others.items() if not self.limits else ():
-            if not part.fits(part.white):
+            if not self.without_lone_values(part).fits(part.white):
                 raise InputError(
                     f"{name} has {part.describe()}, but the model was trained on 8-bit images. "
                     "Give them as 0..255, or as floats in 0..1."
@@ -122,6 +162,39 @@ class PixelScale:
         is_bit_depth = not self.limits or (self.limits[0] == 0 and self.dtype != "float32")
         return is_bit_depth or self.has_stated_ranges or self.usual_white is not None
 
+    def _missing(
+        self, values: np.ndarray, low: float, high: float, no_data: float | None
+    ) -> np.ndarray | None:
+        """Returns a mask of the pixels to fill, or None if there are none."""
+        if values.dtype == np.uint8 or not values.size:
+            return None
+        if no_data is not None and low <= no_data <= high and not self.fills_markers:
+            no_data = None
+        start, end = low - NEAREST * (high - low), high + NEAREST * (high - low)
+        is_within = start <= float(values.min()) and float(values.max()) <= end
+        if is_within and no_data is None and not self.markers:
+            return None
+        missing, real = is_missing(values, no_data), np.array(self.real_values, np.float32)
+        for marker in self.markers:
+            missing |= is_missing(values, marker)
+        images, masks = (each if each.ndim == 4 else each[None] for each in (values, missing))
+        for image, mask in zip(images, masks, strict=True):
+            known = image[~mask]
+            if known.size and not start <= float(known.min()) <= float(known.max()) <= end:
+                for value in Measurement.of(known).lone_values((low, high)):
+                    mask |= (image == value) & (np.float32(value) not in real)
+        return missing if missing.any() else None
+
+    def _has_seen_as_bright(self, found: Measurement) -> bool:
+        """Returns whether the model's own data had an image about as bright as each of these."""
+        if not self.fills_markers:
+            # A model of aajax 0.2.0 has no `depths`, and markers may have stretched its scale.
+            is_stretched = found.has_missing or (self.limits or (0,))[0] < 0
+            return found.images == 1 or is_stretched
+        deepest = math.frexp(found.peak)[1]  # Higher ones are those of lone values.
+        seen = {depth + step for depth in self.depths for step in (-1, 0, 1)}
+        return seen.issuperset(min(depth, deepest) for depth in found.depths or (deepest,))
+
     def _fault(self, found: Measurement) -> str | None:
         """Says why these values are too low or too high for the scale, if they clearly are."""
         low, high = self.limits or (0, found.white)
@@ -136,12 +209,18 @@ class PixelScale:
                 "them to 8 bits in the same way as its training images."
             )
         is_outside = abs((found.mean - low) / (high - low) - 0.5) > 0.5 + _MAX_OVERSHOOT
+        if self.depths and low == 0 and found.is_whole and found.images >= _MANY_IMAGES:
+            ratio = _TWO_BITS - 1  # Means are less exact than the ends of a range.
+            is_far_lower |= 0 < _TWO_BITS * found.peak <= high and ratio * found.mean < mean
+            is_far_higher = found.peak > 2 * high and found.mean > ratio * mean
+            is_outside |= is_far_higher and not self._has_seen_as_bright(found)
         if is_outside or (found.is_fractions and self.dtype != "float32" and high - low > 32):
             return f"{found.describe()}, but {self._range}."
-        if is_far_lower:
+        if is_far_lower and not self._has_seen_as_bright(found):
             return (
-                f"{found.describe()}, but {self._range}. If the images are only dark, give them "
-                "together with brighter ones."
+                f"{found.describe()}, but {self._range}. That is far darker than its training "
+                "images. If the values do not have fewer bits, give them together with brighter "
+                "images."
             )
         return None
 
@@ -149,13 +228,24 @@ class PixelScale:
 EIGHT_BITS = PixelScale()
 
 
-def scale_of_values(found: Measurement) -> PixelScale:
-    """Returns a scale that keeps every value, in the smallest dtype that does.
+def scale_of_values(measured: Measurement) -> PixelScale:
+    """Returns a scale that keeps every value but the lone ones, in the smallest dtype that does.
 
     Values that start near zero go from zero to a round number, such as 4095 or 1, so that other
     images from the same instrument fit too.
     """
+    found = measured.without(lone := measured.lone_values())
+    if not found.size:
+        raise InputError("All pixels of the images are missing: they are NaN or mark no data.")
     low, high = found.low, found.high
+    rare = max(_RARE_SHARE * found.images, 1 if found.images > 2 else 0)
+    frequent = sorted(value for value, images in lone.items() if images > rare)
+    real = tuple(value for value in frequent if can_be_measured(value, low, high, found.is_whole))
+    if real:  # Leave room, so that they stand out as black or white.
+        low, high = (
+            2 * low - high if real[0] < low else low,
+            2 * high - low if real[-1] > high else high,
+        )
     if high > 0 and (-ROUNDING * high <= low <= high / 2 or low == high):
         if found.is_whole:
             low, high = 0, 2 ** int(high).bit_length() - 1
@@ -164,16 +254,26 @@ def scale_of_values(found: Measurement) -> PixelScale:
             low, high = 0, 255 if power == 256 and found.fits(255) else power
     if high - low < max(abs(low), 1 / LARGEST) * 2**-20:  # a single value
         high = low + max(abs(low), 1)
-    limits = float(low), float(high)
+    markers = tuple(sorted(lone.keys() - real))
+    scale = replace(scale_between(low, high, found), markers=markers, real_values=real)
     if found.is_whole and high - low <= 65535:
-        return PixelScale("uint8" if high - low <= 255 else "uint16", limits, found.mean)
-    return PixelScale("float32", limits, found.mean)
+        return replace(scale, dtype="uint8" if high - low <= 255 else "uint16")
+    return scale
+
+
+def scale_between(low: float, high: float, found: Measurement) -> PixelScale:
+    """Returns a float32 scale with these limits, which records what the values were like."""
+    about = {"mean": found.mean, "depths": found.depths, "traits": found.traits}
+    return PixelScale("float32", (float(low), float(high)), fills_markers=True, **about)  # type: ignore[arg-type]
 
 
 def scale_of_files(deep: Mapping[str, Measurement], count: int) -> PixelScale:
     """Returns the scale of `count` files. `deep` has those with more than 8 bits, by name."""
+    traits = {trait for file in deep.values() for trait in file.traits}
+    # In 8 bits, deep colors are still read by Pillow.
+    eight_bits = replace(EIGHT_BITS, traits=tuple(sorted(traits - {DEEP_COLORS})))
     if all(file.has_8_bit_levels for file in deep.values()):
-        return EIGHT_BITS
+        return eight_bits
     fixed = [file.white for file in deep.values() if file.is_fixed]
     others = {name: file for name, file in deep.items() if not file.is_fixed}
     integers = [name for name, file in others.items() if file.white > 1]
@@ -186,11 +286,13 @@ def scale_of_files(deep: Mapping[str, Measurement], count: int) -> PixelScale:
     if others:
         scale = scale_of_values(Measurement.joined(others.values()))
     else:
-        scale = PixelScale("uint16", (0.0, float(max(fixed))))
-    scale = replace(scale, has_stated_ranges=len(others) < count)
+        scale = PixelScale("uint16", (0.0, float(max(fixed))), fills_markers=True)
+        scale = replace(scale, mean=Measurement.joined(deep.values()).mean)
+    traits.update(scale.traits)
+    scale = replace(scale, has_stated_ranges=len(others) < count, traits=tuple(sorted(traits)))
     if len(deep) < MIN_DEEP_SHARE * count:
         is_usual = all(scale.limits == (0, file.white) for file in others.values())
-        return EIGHT_BITS if is_usual else replace(scale, dtype="uint8")
+        return eight_bits if is_usual else replace(scale, dtype="uint8")
     # Deep files with a fixed range must keep their levels too.
     return replace(scale, dtype="uint16") if fixed and scale.dtype == "uint8" else scale
 
@@ -199,6 +301,14 @@ def rounded(values: np.ndarray, dtype: Any) -> np.ndarray:
     """Returns floats as pixels of this dtype, clipped to its range."""
     clipped = values.clip(0, white_of(dtype))
     return (clipped if np.dtype(dtype).kind == "f" else np.rint(clipped)).astype(dtype, copy=False)
+
+
+def _filled(pixels: np.ndarray, missing: np.ndarray, fallback: float) -> np.ndarray:
+    over_image: dict[str, Any] = {"axis": (-3, -2), "keepdims": True}
+    counts = (~missing).sum(**over_image)
+    totals = np.where(missing, 0, pixels).sum(**over_image, dtype=np.float64)
+    means = np.where(counts > 0, totals / np.maximum(counts, 1), fallback)
+    return np.where(missing, means.astype(np.float32), pixels)
 
 
 def _subject(names: list[str]) -> str:

@@ -1,12 +1,13 @@
 """TIFF files that Pillow would refuse, garble or read only in part. tifffile reads those."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT
 
 from aajax.data.decoding.formats import file_kind
 from aajax.data.decoding.measurement import white_of
@@ -24,6 +25,7 @@ from aajax.data.names import shortened
 _GRAY_OR_RGB = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _BITS, _PHOTOMETRIC, _ORIENTATION, _MAX_SAMPLE_VALUE = 258, 262, 274, 281
+GDAL_NODATA = 42113
 
 # Without a handler, Python would print tifffile's remarks on odd tags in every epoch.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -36,6 +38,8 @@ class TiffValues(NamedTuple):
     white: int | None  # if the tags state a bit depth
     is_rgb: bool
     has_alpha: bool
+    no_data: float | None  # the value that marks missing pixels
+    misread: np.ndarray | None  # the values that aajax 0.2.0 got, if they were wrong
 
 
 def needs_tifffile(file: BinaryIO, bands: int | None = None) -> bool:
@@ -50,6 +54,13 @@ def needs_tifffile(file: BinaryIO, bands: int | None = None) -> bool:
 
 def read_tiff(file: BinaryIO) -> TiffValues:
     return _with_first_page(file, _read)
+
+
+def parse_no_data(tag: object) -> float | None:
+    """Returns the number in a GDAL_NODATA tag, which is text."""
+    with contextlib.suppress(ValueError):
+        return float(str(tag).strip("\0").replace(",", "."))
+    return None
 
 
 def is_scaled_by_tags(file: BinaryIO) -> bool:
@@ -137,8 +148,24 @@ def _read(page: Any) -> TiffValues:
     if values.dtype.kind == "u":
         largest = np.ravel(page.tags.valueof(_MAX_SAMPLE_VALUE, 0))[0]
         white = _stated_white(page.bitspersample, largest)
+    no_data = parse_no_data(page.tags.valueof(GDAL_NODATA))
     if page.tags.valueof(_PHOTOMETRIC) == PHOTOMETRIC.MINISWHITE and values.dtype.kind in "uf":
-        colors = values[..., : values.shape[2] - _has_alpha(page)]
-        colors[:] = (white or white_of(values.dtype)) - colors
+        colors, top = (
+            values[..., : values.shape[2] - _has_alpha(page)],
+            white or white_of(values.dtype),
+        )
+        tagged = colors[colors == no_data][:1]  # It is inverted with the others.
+        no_data = float((top - tagged)[0]) if tagged.size else None
+        colors[:] = top - colors
     values = upright(values, int(page.tags.valueof(_ORIENTATION, 1)))
-    return TiffValues(values, white, page.photometric == PHOTOMETRIC.RGB, _has_alpha(page))
+    is_rgb = page.photometric == PHOTOMETRIC.RGB
+    return TiffValues(values, white, is_rgb, _has_alpha(page), no_data, _misread(page, values))
+
+
+def _misread(page: Any, values: np.ndarray) -> np.ndarray | None:
+    """aajax 0.2.0 gave one band of 32 bits to Pillow, which gets these two kinds wrong."""
+    if (page.samplesperpixel, page.bitspersample) != (1, 32):
+        return None
+    if page.parent.byteorder == ">" and page.compression != COMPRESSION.NONE:
+        return values.byteswap()
+    return values.astype(np.int32) if values.dtype.kind == "u" and values.max() >= 2**31 else None

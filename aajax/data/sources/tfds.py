@@ -16,10 +16,12 @@ import numpy as np
 from PIL import Image
 
 from aajax.data.dataset import ArrayStore, Dataset, Split, Store, spread
+from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE
 from aajax.data.decoding.parallel import thread_map
 from aajax.data.decoding.picture import to_array
 from aajax.data.decoding.pixels import UnreadableImageError
 from aajax.data.decoding.samples import decode
+from aajax.data.decoding.scale import EIGHT_BITS
 from aajax.data.names import SPLIT_WORDS, SPLITS, printable, safe_name, shortened, some
 from aajax.data.options import LoadOptions
 from aajax.data.prepare import feature_keys, prepare
@@ -40,11 +42,13 @@ def accepts(data: object) -> bool:
 def load(data: str, options: LoadOptions) -> Dataset:
     name = data.removeprefix("tfds:")
     source = TfdsSource(name, resolve_data_dir(options.data_dir))
-    if source.dtype != np.uint8 and not options.scale:
+    # A model of 8-bit images may have been trained on this dataset, when it was still accepted.
+    if source.dtype != np.uint8 and (source.dtype, options.scale) != (np.uint16, EIGHT_BITS):
         raise InputError(
             f"{name} has {source.dtype} images, and only 8-bit ones are read from TFDS. Pass them "
             "as arrays, or save them as a folder."
         )
+    (options.scale or EIGHT_BITS).require_fit({name: ANY_8_BIT_IMAGE})
     usable = [split for split in source.split_names if SPLIT_WORDS.get(split) in SPLITS]
     splits = {SPLIT_WORDS[split]: source.split(split) for split in usable}
     if not any(splits.values()):
