@@ -162,6 +162,13 @@ def test_data_with_nothing_but_missing_pixels_is_refused(tmp_path):
             load_dataset(data)
 
 
+@pytest.mark.parametrize(("shape", "rest"), [(65535, 0), (1, np.nan), (0, -9999)])
+def test_a_mask_whose_background_is_missing_keeps_its_shapes(tmp_path, shape, rest):
+    masks = UNIT > 0.5
+    found = pixels_of(tiles(tmp_path, np.where(masks, shape, rest).astype("f4"), rest))
+    np.testing.assert_array_equal(found, masks if shape else ~masks)
+
+
 def star(peak):
     rows, columns = np.mgrid[:8, :8]
     return (peak * np.exp(-((rows - 4) ** 2 + (columns - 3) ** 2) / 2.5))[..., None]

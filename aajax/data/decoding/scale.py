@@ -41,6 +41,7 @@ class PixelScale:
             Such files then keep their own white.
         fills_markers: False for 8-bit data and for a run of aajax 0.2.0. Such a model may have
             learned from a marker within its scale, so only those outside it are filled.
+        fill: the stored value that missing pixels get, if it is not a mean.
         markers: lone values that stood for missing pixels in that data.
         real_values: its other lone values. They are never filled, and become black or white.
         depths: as in `Measurement`, for that data.
@@ -52,6 +53,7 @@ class PixelScale:
     mean: float = field(default=0.0, compare=False)
     has_stated_ranges: bool = field(default=False, compare=False)
     fills_markers: bool = field(default=False, compare=False)
+    fill: float | None = field(default=None, compare=False)
     markers: tuple[float, ...] = field(default=(), compare=False)
     real_values: tuple[float, ...] = field(default=(), compare=False)
     depths: tuple[int, ...] = field(default=(), compare=False)
@@ -94,10 +96,7 @@ class PixelScale:
             scaled = np.subtract(values, low, dtype=np.float32)
             scaled *= np.float32(top / (high - low))
         if missing is not None:
-            start, end = self.limits or (0, 255)
-            scaled = _filled(
-                scaled.clip(0, top), missing, (self.mean - start) / (end - start) * top
-            )
+            scaled = self._filled(scaled.clip(0, top), missing)
         return rounded(scaled, self.dtype)
 
     def without_lone_values(self, found: Measurement) -> Measurement:
@@ -185,6 +184,17 @@ class PixelScale:
                     mask |= (image == value) & (np.float32(value) not in real)
         return missing if missing.any() else None
 
+    def _filled(self, pixels: np.ndarray, missing: np.ndarray) -> np.ndarray:
+        low, high = self.limits or (0, 255)
+        stored = self.mean if self.fill is None else self.fill
+        fill = np.array((stored - low) / (high - low) * white_of(self.dtype))
+        if self.fill is None:
+            over_image: dict[str, Any] = {"axis": (-3, -2), "keepdims": True}
+            counts = (~missing).sum(**over_image)
+            totals = np.where(missing, 0, pixels).sum(**over_image, dtype=np.float64)
+            fill = np.where(counts > 0, totals / np.maximum(counts, 1), fill)
+        return np.where(missing, fill.astype(np.float32), pixels)
+
     def _has_seen_as_bright(self, found: Measurement) -> bool:
         """Returns whether the model's own data had an image about as bright as each of these."""
         if not self.fills_markers:
@@ -242,10 +252,8 @@ def scale_of_values(measured: Measurement) -> PixelScale:
     frequent = sorted(value for value, images in lone.items() if images > rare)
     real = tuple(value for value in frequent if can_be_measured(value, low, high, found.is_whole))
     if real:  # Leave room, so that they stand out as black or white.
-        low, high = (
-            2 * low - high if real[0] < low else low,
-            2 * high - low if real[-1] > high else high,
-        )
+        room = high - low
+        low, high = low - room * (real[0] < low), high + room * (real[-1] > high)
     if high > 0 and (-ROUNDING * high <= low <= high / 2 or low == high):
         if found.is_whole:
             low, high = 0, 2 ** int(high).bit_length() - 1
@@ -263,8 +271,10 @@ def scale_of_values(measured: Measurement) -> PixelScale:
 
 def scale_between(low: float, high: float, found: Measurement) -> PixelScale:
     """Returns a float32 scale with these limits, which records what the values were like."""
-    about = {"mean": found.mean, "depths": found.depths, "traits": found.traits}
-    return PixelScale("float32", (float(low), float(high)), fills_markers=True, **about)  # type: ignore[arg-type]
+    scale = PixelScale("float32", (float(low), float(high)), found.mean, fills_markers=True)
+    if found.low == found.high:  # a mask, whose shapes only its missing pixels draw
+        scale = replace(scale, fill=float(low if found.low > low else high))
+    return replace(scale, depths=found.depths, traits=found.traits)
 
 
 def scale_of_files(deep: Mapping[str, Measurement], count: int) -> PixelScale:
@@ -286,8 +296,8 @@ def scale_of_files(deep: Mapping[str, Measurement], count: int) -> PixelScale:
     if others:
         scale = scale_of_values(Measurement.joined(others.values()))
     else:
-        scale = PixelScale("uint16", (0.0, float(max(fixed))), fills_markers=True)
-        scale = replace(scale, mean=Measurement.joined(deep.values()).mean)
+        scale = scale_between(0, max(fixed), Measurement.joined(deep.values()))
+        scale = replace(scale, dtype="uint16")
     traits.update(scale.traits)
     scale = replace(scale, has_stated_ranges=len(others) < count, traits=tuple(sorted(traits)))
     if len(deep) < MIN_DEEP_SHARE * count:
@@ -301,14 +311,6 @@ def rounded(values: np.ndarray, dtype: Any) -> np.ndarray:
     """Returns floats as pixels of this dtype, clipped to its range."""
     clipped = values.clip(0, white_of(dtype))
     return (clipped if np.dtype(dtype).kind == "f" else np.rint(clipped)).astype(dtype, copy=False)
-
-
-def _filled(pixels: np.ndarray, missing: np.ndarray, fallback: float) -> np.ndarray:
-    over_image: dict[str, Any] = {"axis": (-3, -2), "keepdims": True}
-    counts = (~missing).sum(**over_image)
-    totals = np.where(missing, 0, pixels).sum(**over_image, dtype=np.float64)
-    means = np.where(counts > 0, totals / np.maximum(counts, 1), fallback)
-    return np.where(missing, means.astype(np.float32), pixels)
 
 
 def _subject(names: list[str]) -> str:
