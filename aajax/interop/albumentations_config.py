@@ -1,4 +1,8 @@
-"""A policy as a config that `albumentations.load` reads, and where its results differ."""
+"""A policy as a config that `albumentations.load` reads, and where its results differ.
+
+The forms are written for Albumentations 2.0.8. AlbumentationsX, its successor, has other names for
+some of their arguments.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,14 +24,24 @@ _LARGE = 10**6  # a side so long that rounding to whole pixels does not show
 _SPREAD = 5  # a random magnitude becomes a choice among this many
 _GRID = 101  # the number of points that approximate a distribution
 
+# The arguments that AlbumentationsX has renamed since its version 2.2, by transform.
+_RENAMED = {
+    "ColorJitter": {x: f"{x}_range" for x in ("brightness", "contrast", "saturation", "hue")},
+    "GaussianBlur": {"blur_limit": "blur_range", "sigma_limit": "sigma_range"},
+    "RGBShift": {f"{color}_shift_limit": f"{color}_shift_range" for color in "rgb"},
+    "Sharpen": {"alpha": "alpha_range", "lightness": "lightness_range"},
+}
+
 
 class _Setting(NamedTuple):
-    """An operation's physical value, and the options of the export."""
+    """The options of the export, and an operation's physical value."""
 
-    value: float
-    is_share: bool  # whether the value is a fraction of the image's side
     fill: int | list[int]
+    ignore_label: int
     interpolation: int
+    is_for_x: bool
+    value: float = 0
+    is_share: bool = False  # whether the value is a fraction of the image's side
 
 
 def _node(name: str, **arguments: Any) -> Node:
@@ -40,7 +54,8 @@ def _exactly(value: float) -> list[float]:
 
 
 def _affine(at: _Setting, **arguments: Any) -> Node:
-    return _node("Affine", **arguments, interpolation=at.interpolation, fill=at.fill)
+    fills = {"fill": at.fill, "fill_mask": at.ignore_label}
+    return _node("Affine", **arguments, interpolation=at.interpolation, **fills)
 
 
 def _along(axis: str, value: float) -> dict[str, list[float]]:
@@ -96,11 +111,13 @@ def _solarize(at: _Setting) -> Node:
 def _posterize(at: _Setting) -> Node:
     if at.value == 0:
         return _jitter("brightness", 0.0)
-    return _node("NoOp") if at.value == 8 else _node("Posterize", num_bits=int(at.value))
+    return _node("NoOp") if at.value == 8 else _node("Posterize", num_bits=[int(at.value)] * 2)
 
 
 def _white_balance(halves: tuple[int, int, int], at: _Setting) -> Node:
-    shifts = (_exactly(at.value * half / 2 * 128 / 255) for half in halves)
+    """The shifts are whole levels, but not 1, which Albumentations reads as the whole range."""
+    levels = (round(at.value * half / 2 * 128) for half in halves)
+    shifts = (_exactly(0 if abs(each) == 1 else each) for each in levels)
     return _node("RGBShift", **{f"{c}_shift_limit": s for c, s in zip("rgb", shifts, strict=True)})
 
 
@@ -166,8 +183,10 @@ _FORMS: dict[str, tuple[Callable[[_Setting], Node], str]] = {
 }
 
 
-def albumentations_config(policy: Policy, fill: tuple[int, ...], interpolation: str) -> Node:
-    """Returns the value of the config's "transform" key."""
+def albumentations_config(
+    policy: Policy, fill: tuple[int, ...], ignore_label: int, interpolation: str, is_for_x: bool
+) -> Node:
+    """Returns the value of the config's "transform" key, for Albumentations or AlbumentationsX."""
     if policy.sampling.chains:
         raise InputError("Albumentations cannot mix chains as AugMix does; export a Pillow module")
     for name in policy.used_operations:
@@ -177,9 +196,10 @@ def albumentations_config(policy: Policy, fill: tuple[int, ...], interpolation: 
                 f"or use policy.without({name!r})"
             )
     # One value also suits gray images.
-    options = fill[0] if len(set(fill[:3])) == 1 else list(fill[:3]), _INTERPOLATIONS[interpolation]
+    color = fill[0] if len(set(fill[:3])) == 1 else list(fill[:3])
+    options = _Setting(color, ignore_label, _INTERPOLATIONS[interpolation], is_for_x)
     rows = [
-        _node("Sequential", transforms=[_entry_node(policy, entry, *options) for entry in row])
+        _node("Sequential", transforms=[_entry_node(policy, entry, options) for entry in row])
         for row in policy.sub_policies
     ]
     if weights := policy.sampling.weights:
@@ -218,7 +238,15 @@ def _quantiles(policy: Policy, name: str, magnitude: int) -> list[int]:
     return np.clip(quantiles, 0, last if top is None else top).round().astype(int).tolist()
 
 
-def _entry_node(policy: Policy, entry: Entry, fill: int | list[int], interpolation: int) -> Node:
+def _for_library(node: Node, is_for_x: bool) -> Node:
+    """With `strict`, the other library refuses the arguments. It would use defaults instead."""
+    if not (renamed := _RENAMED.get(node["__class_fullname__"])):
+        return node
+    names = [renamed.get(name, name) if is_for_x else name for name in node]
+    return dict(zip(names, node.values(), strict=True), strict=True)
+
+
+def _entry_node(policy: Policy, entry: Entry, options: _Setting) -> Node:
     name, probability, magnitude = entry
     value_of = partial(physical_value, definition_of(name), scale=policy.scale, bins=policy.bins)
     nodes = []
@@ -228,8 +256,8 @@ def _entry_node(policy: Policy, entry: Entry, fill: int | list[int], interpolati
                 value_of(each, sign, height=n, width=n) for n in (_LARGE, _LARGE // 2)
             )
             is_share = value != at_half
-            setting = _Setting(value / _LARGE if is_share else value, is_share, fill, interpolation)
-            nodes.append(_FORMS[name][0](setting))
+            at = options._replace(value=value / _LARGE if is_share else value, is_share=is_share)
+            nodes.append(_for_library(_FORMS[name][0](at), at.is_for_x))
     distinct = [node for index, node in enumerate(nodes) if node not in nodes[:index]]
     if len(distinct) == 1:
         return distinct[0] | {"p": probability}

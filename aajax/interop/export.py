@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from aajax.checks import checked_choice, checked_count
 from aajax.errors import InputError, short_repr
 from aajax.files import PathLike, as_path, write_atomically
 from aajax.interop.albumentations_config import albumentations_config, albumentations_differences
@@ -19,7 +20,8 @@ from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Mix
 from aajax.policy.table import Policy
 
-SUFFIXES = {"pillow": (".py",), "albumentations": (".json", ".yaml", ".yml")}
+_CONFIGS = ".json", ".yaml", ".yml"
+SUFFIXES = {"pillow": (".py",), "albumentations": _CONFIGS, "albumentationsx": _CONFIGS}
 
 # Each file has a checksum of its own content, so a later export can tell that nobody edited it.
 _STAMP = "Written by aajax export; checksum "
@@ -35,6 +37,7 @@ def export_policy(
     format: str | None = None,
     scale: str | None = None,
     fill: Fill = 128,
+    ignore_label: int = 255,
     interpolation: str = "nearest",
 ) -> list[str]:
     """Writes a policy as a module that needs only Pillow, or as an Albumentations config.
@@ -46,11 +49,13 @@ def export_policy(
         policy: a `Policy`, or anything that `aajax.load_policy` takes.
         out: the file to write. An existing file is replaced only if an export wrote it and it has
             not been edited since.
-        format: "pillow" or "albumentations". By default it is the first for a .py file, and the
+        format: "pillow", "albumentations" for version 2.0.8 of that library, or "albumentationsx"
+            for its successor from version 2.2. By default it is the first for a .py file, and the
             second for a .json or .yaml file.
         scale: read the magnitudes on this scale, as `aajax.load_policy` does.
         fill: the color of uncovered pixels and of Cutout, from 0 to 255. Give one value, or one
             for each channel.
+        ignore_label: the label that a config gives to uncovered pixels of a mask.
         interpolation: "nearest", "bilinear" or "bicubic", for shears, translations and rotations.
 
     Returns:
@@ -68,6 +73,7 @@ def export_policy(
     path = as_path(out)
     format = format_of(path, format)
     color, interpolation = checked_options(fill, interpolation)
+    label = checked_count("ignore_label", ignore_label, -(2**31), 2**31 - 1)
     if isinstance(policy, Policy):
         if scale is not None:
             raise InputError("a Policy has its scale already; give `scale` to aajax.load_policy")
@@ -80,10 +86,12 @@ def export_policy(
     if format == "pillow":
         text = f"# {_STAMP}{_BLANK}\n{module_text(table, source, color, interpolation)}"
     else:
-        transform = albumentations_config(table, color, interpolation)
+        is_for_x = format == "albumentationsx"
+        transform = albumentations_config(table, color, label, interpolation, is_for_x)
         differences = albumentations_differences(table, interpolation)
         # Albumentations reads only "transform".
-        about = {"stamp": _STAMP + _BLANK, "source": source, "differences": differences}
+        about: dict[str, object] = {"stamp": _STAMP + _BLANK, "format": format, "source": source}
+        about |= {"differences": differences}
         text = _serialized({"aajax": about, "transform": transform}, path)
     _write(path, text.encode())
     return differences
@@ -99,9 +107,8 @@ def format_of(path: Path, format: str | None) -> str:
                 f"Albumentations config; got {short_repr(path.name)}. Or give `format`"
             )
         return by_suffix
-    if format not in SUFFIXES:
-        raise InputError(f"`format` must be {' or '.join(SUFFIXES)}, got {short_repr(format)}")
-    if by_suffix not in (None, format):
+    checked_choice("format", format, SUFFIXES)
+    if by_suffix and SUFFIXES[by_suffix] != SUFFIXES[format]:
         raise InputError(
             f'with `format="{format}"`, `out` cannot end in {path.suffix}; '
             f"use {' or '.join(SUFFIXES[format])}"

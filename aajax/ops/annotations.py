@@ -15,23 +15,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from aajax.errors import short_repr
+from aajax.ops import visibility
+from aajax.ops.batch import MAX_SIDE, TRAIL
 from aajax.ops.pixel_format import as_floats
 from aajax.ops.sharding import on_auto_axes
 
 _FRAME = np.array([0, 0, 1, 1], np.float32)
 _SLIVER = 1e-6  # an overlap thinner than this fraction of a side is a rounding error
-_TINY = 1e-20
 
 
 class _Form(NamedTuple):
     width: int
     meaning: str
-    most: int  # a larger coordinate means that the user gave pixels by mistake
+    most: int  # a larger coordinate suggests that the user gave pixels by mistake
 
 
 _FORMS = {
     "boxes": _Form(4, "(ymin, xmin, ymax, xmax)", 2),
-    "keypoints": _Form(2, "(y, x)", 8),  # after a small crop, they can be far outside the image
+    "keypoints": _Form(2, "(y, x)", 8),
 }
 
 
@@ -109,26 +110,58 @@ def _checked_coordinates(key: str, values: Any, image_shape: tuple[int, ...]) ->
             f"{key} must have shape ({shape}), padded with {padding}; got {values.shape}"
         )
     in_pixels = (values > most).any(axis=(-2, -1), keepdims=True)
+    is_mistake = in_pixels.any()
+    if key == "keypoints":
+        each, together = _look_like_pixels(values, max(image_shape[-3:-1]))
+        in_pixels &= each
+        is_mistake = in_pixels.any() & together
     if isinstance(in_pixels, jax.core.Tracer):
         # Under jit the values cannot raise an error. NaN makes the mistake show in the loss.
         return jnp.where(in_pixels, jnp.nan, values)
-    if in_pixels.any():
+    if is_mistake:
         raise ValueError(f"{key} reach {float(np.nanmax(values)):g}, but they must be {advice}")
     return values
 
 
+def _look_like_pixels(points: Any, side: int) -> tuple[Any, Any]:
+    """Tells keypoints in pixels from fractions that a small crop left far outside the image.
+
+    Returns the answer for each image, and for all of them together. Whole numbers never speak for
+    fractions, because 0 and -1 often mark missing points.
+    """
+    has_fraction = points != points.round()
+    is_past_the_pixels = (points > side) & (points <= MAX_SIDE / side)
+    as_fractions = has_fraction & ((points < 1) | is_past_the_pixels)
+    # It takes more than three coordinates that look like pixels to outweigh one that does not.
+    votes = ((points > 1) & ~as_fractions).astype(np.int32) - 3 * as_fractions.astype(np.int32)
+    is_inside = ((points > 0) & (points < 1)).all(axis=-1, keepdims=True)
+    is_no_pixel = is_inside | (has_fraction & (points < -1))
+    each: dict[str, Any] = {"axis": (-2, -1), "keepdims": True}
+    return (votes.sum(**each) > 0) & ~is_no_pixel.any(**each), votes.sum() > 0
+
+
 def moved(
     entries: Mapping[str, Any], motion: Motion, pairs: Sequence[tuple[int, int]] = ()
-) -> dict[str, jax.Array]:
-    """Returns those of "boxes", "box_visibility" and "keypoints" that there are, after `motion`."""
-    results = {}
+) -> dict[str, Any]:
+    """Returns those of "boxes", "box_visibility" and "keypoints" that there are, after `motion`.
+
+    The visibility comes with its `TRAIL`, from which a later step of a chain goes on.
+    """
+    results: dict[str, Any] = {}
     if (boxes := entries.get("boxes")) is not None and boxes.size:
         results["boxes"] = _move_boxes(boxes, motion)
-        if (shares := entries.get("box_visibility")) is not None:
-            results["box_visibility"] = _visibility(shares, boxes, motion)
+        if entries.get("box_visibility") is not None:
+            steps = motion.forward, motion.moves, motion.hides
+            results[TRAIL] = trail = visibility.extended(trail_of(entries), *steps)
+            results["box_visibility"] = visibility.visibility(trail, results["boxes"])
     if (points := entries.get("keypoints")) is not None and points.size:
         results["keypoints"] = _move_points(points, motion, _mirror_order(pairs, points.shape[-2]))
     return results
+
+
+def trail_of(entries: Mapping[str, Any]) -> visibility.Trail:
+    """Returns the steps that the boxes have been through, which may be none."""
+    return entries.get(TRAIL) or visibility.start(entries["boxes"], entries["box_visibility"])
 
 
 def _mirror_order(pairs: Any, count: int) -> tuple[int, ...]:
@@ -174,33 +207,19 @@ def _move_points(points: jax.Array, motion: Motion, mirror_order: tuple[int, ...
 
 @jax.jit
 def _move_boxes(boxes: jax.Array, motion: Motion) -> jax.Array:
-    return _for_each(lambda box, motion: _follow(box, motion)[0], boxes, boxes, motion)
+    return _for_each(_follow, boxes, boxes, motion)
 
 
-@jax.jit
-def _visibility(shares: jax.Array, boxes: jax.Array, motion: Motion) -> jax.Array:
-    return shares * _for_each(lambda box, motion: _follow(box, motion)[1], shares, boxes, motion)
-
-
-def _follow(box: jax.Array, motion: Motion) -> tuple[jax.Array, jax.Array]:
-    """Returns the moved box, and the share of it that is visible.
-
-    It clips the box after every step, because pixels that leave the frame do not come back.
-    """
-    given, visible, frame = box, jnp.ones((), box.dtype), _FRAME.astype(box.dtype)
+def _follow(box: jax.Array, motion: Motion) -> jax.Array:
+    """Clips the box after every step, because pixels that leave the frame do not come back."""
+    given, frame = box, _FRAME.astype(box.dtype)
     for step in range(len(motion.moves)):
-        forward, backward, moves, hides = (field[step] for field in motion)
+        forward, backward, moves, _ = (field[step] for field in motion)
         there = _bounding_box(box, forward)
         # Two parallelograms overlap only if each overlaps the other's bounding box.
         stays = _overlap(there, frame) & _overlap(box, _bounding_box(frame, backward))
-        visible *= jnp.where(moves, _share_in_frame(box, forward), 1)
         box = jnp.where(moves, jnp.where(stays & jnp.any(box != 0), jnp.clip(there, 0, 1), 0), box)
-        hidden = jnp.concatenate([jnp.maximum(box, hides)[:2], jnp.minimum(box, hides)[2:]])
-        covered, whole = _area(hidden), jnp.maximum(_area(box), _TINY)
-        visible *= jnp.where(covered < whole, 1 - covered / whole, 0)  # a GPU's x / x may not be 1
-    visible = jnp.where(jnp.any(box != 0), visible, 0)
-    is_nan = jnp.isnan(given)
-    return jnp.where(is_nan, jnp.nan, box), jnp.where(is_nan[0], jnp.nan, visible)
+    return jnp.where(jnp.isnan(given), jnp.nan, box)
 
 
 def _mapped(point: jax.Array, matrix: jax.Array) -> jax.Array:
@@ -217,30 +236,3 @@ def _bounding_box(box: jax.Array | np.ndarray, matrix: jax.Array) -> jax.Array:
 
 def _overlap(one: jax.Array, other: jax.Array | np.ndarray) -> jax.Array:
     return jnp.all((one[:2] < other[2:] - _SLIVER) & (one[2:] > other[:2] + _SLIVER))
-
-
-def _area(box: jax.Array) -> jax.Array:
-    return jnp.maximum(box[2:] - box[:2], 0).prod()
-
-
-def _share_in_frame(box: jax.Array, matrix: jax.Array) -> jax.Array:
-    """The share of the moved box's area that is inside the frame.
-
-    Clamping its outline to the frame gives the outline of that part. Between the points where an
-    edge crosses the frame's lines, the clamped edge is straight, so the shoelace formula applies.
-    """
-    corners = jnp.stack([jnp.stack([box[y], box[x]]) for y, x in ((0, 1), (0, 3), (2, 3), (2, 1))])
-    starts = jax.vmap(_mapped, (0, None))(corners, matrix)
-    edges = jnp.roll(starts, -1, axis=0) - starts
-    slopes = jnp.where(edges == 0, _TINY, edges)
-    crossings = jnp.concatenate(
-        [-starts / slopes, (1 - starts) / slopes, 0 * starts[:, :1]], axis=1
-    )
-    # A TPU cannot sort float64 (jax#11831).
-    along = jnp.sort(jnp.clip(crossings, 0, 1).astype(jnp.float32)).astype(box.dtype)[..., None]
-    outline = jnp.clip(starts[:, None] + along * edges[:, None], 0, 1).reshape(-1, 2)
-    y, x = (outline - outline[:1]).T
-    inside = jnp.abs(jnp.sum(x * jnp.roll(y, 1) - y * jnp.roll(x, 1))) / 2
-    whole = _area(box) * jnp.abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0])
-    is_inside = jnp.all((starts >= -_SLIVER) & (starts <= 1 + _SLIVER))
-    return jnp.where(is_inside, 1, jnp.minimum(inside / jnp.maximum(whole, _TINY), 1))

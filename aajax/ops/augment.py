@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 
 from aajax.ops import annotations, following
-from aajax.ops.batch import annotations_of, count_in, images_of, with_entries
+from aajax.ops.batch import annotations_of, count_in, images_of, with_entries, without_trail
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
 from aajax.ops.other_entries import check_other_entries, moves_pixels
 from aajax.ops.pixel_format import (
@@ -15,11 +15,14 @@ from aajax.ops.pixel_format import (
     ValueRange,
     check_values,
     fill_color,
+    is_black,
     pixel_format,
+    require_range,
 )
 from aajax.ops.running import run_on_images, run_on_mask, run_on_this_platform
 from aajax.ops.warps import checked_interpolation
-from aajax.policy.operations import missing_form
+from aajax.policy.operations import definition_of, missing_form
+from aajax.policy.operations.kinds import Cover, Definition, Recolor, Reflection, Slide, Warp
 from aajax.policy.table import Policy
 
 Pairs = Sequence[tuple[int, int]]
@@ -70,8 +73,8 @@ def augment(
         rng: one JAX key for the whole batch.
         fill: the color of uncovered pixels and of Cutout, from 0 to 255 even for float images.
             Give one value, or one for each channel.
-        value_range: the values of black and white. By default they are (0, 1) for floats, and
-            (0, 65535) for uint16.
+        value_range: the values of black and white. By default they are (0, 1) for floats. uint16
+            has no default, so it needs them for any operation that changes or fills in colors.
         ignore_label: the label that uncovered pixels of a mask get.
         interpolation: how shears, translations and Rotate sample the image: "nearest", "bilinear"
             or "bicubic". Masks always use the nearest pixel.
@@ -114,8 +117,8 @@ def apply(
         policy: the policy that the choices were drawn from.
         choices: the result of `aajax.draw` for this number of images.
         fill: the color of uncovered pixels and of Cutout, as in `augment`.
-        value_range: the values of black and white. By default they are (0, 1) for floats, and
-            (0, 65535) for uint16.
+        value_range: the values of black and white. By default they are (0, 1) for floats. uint16
+            has no default, so it needs them for any operation that changes or fills in colors.
         ignore_label: the label that uncovered pixels of a mask get.
         interpolation: how shears, translations and Rotate sample the image: "nearest", "bilinear"
             or "bicubic". Masks always use the nearest pixel.
@@ -141,15 +144,12 @@ def _apply_to_batch(batch: Any, policy: Policy, choices: Choices, options: Optio
     images = images_of(batch, options.bands)
     check_policy(policy)
     check_choices(choices, policy, count_in(images.shape))
-    entries = annotations_of(batch)
     if moves_pixels(policy):
         check_other_entries(batch, images.shape, "the policy")
-    else:
-        entries.pop("keypoints", None)  # they pass through, in whatever form they are
+    entries = annotations_of(batch, following.concerns_keypoints(policy))
     entries = annotations.checked(entries, images.shape)
-    return with_entries(
-        batch, apply_to_entries(entries | {"image": images}, policy, choices, options)
-    )
+    results = apply_to_entries(entries | {"image": images}, policy, choices, options)
+    return with_entries(batch, without_trail(results))
 
 
 def apply_to_entries(
@@ -161,6 +161,12 @@ def apply_to_entries(
     fill = fill_color(options.fill, images.shape[-1], pixels.has_alpha)
     interpolation = checked_interpolation(options.interpolation)
     _check_operations(policy, images, pixels)
+    # A mirror image at the edge would show objects that have no box and no keypoints.
+    mirrors = not {"boxes", "keypoints"} & entries.keys()
+    for operation in map(definition_of, policy.operations):
+        is_filled = _uses_fill(operation, images.shape, mirrors) and not is_black(fill)
+        if is_filled or _clips(operation, interpolation):
+            require_range(images, options.value_range, operation.name)
     for key in sorted(entries.keys() - {"image"}):
         following.check_can_follow(policy, key)
     with jax.disable_jit(False):  # the backend is chosen while compiling
@@ -168,10 +174,11 @@ def apply_to_entries(
         if "mask" in entries:
             label = annotations.checked_label(options.ignore_label, entries["mask"])
             shape, backend = (*images.shape[:-1], 1), run_on_this_platform
-            results["mask"] = run_on_mask(entries["mask"], policy, choices, label, shape, backend)
+            mask = entries["mask"]
+            results["mask"] = run_on_mask(mask, policy, choices, label, shape, mirrors, backend)
         results |= following.follow_policy(entries, policy, choices, options.keypoint_pairs)
         results["image"] = run_on_images(
-            images, policy, choices, fill, pixels, interpolation, run_on_this_platform
+            images, policy, choices, fill, pixels, interpolation, mirrors, run_on_this_platform
         )
     return results
 
@@ -188,3 +195,19 @@ def _check_operations(policy: Policy, images: jax.Array, pixels: PixelFormat) ->
     for name in policy.operations:
         if missing := missing_form(name, images.dtype.name, channels not in (1, 3)):
             raise ValueError(f"{name} {reasons[missing]} use policy.without({str(name)!r})")
+
+
+def _uses_fill(operation: Definition, shape: tuple[int, ...], mirrors: bool) -> bool:
+    height, width = shape[-3:-1]
+    match operation:
+        case Reflection():  # if it swaps the axes
+            return height != width and operation.affine(0, height, width)[0] == 0
+        case Slide():
+            return not mirrors
+    return isinstance(operation, Warp | Cover)
+
+
+def _clips(operation: Definition, interpolation: str) -> bool:
+    """Whether it computes new values, and keeps them between black and white."""
+    is_resampled = isinstance(operation, Warp) and not isinstance(operation, Reflection)
+    return isinstance(operation, Recolor) or (is_resampled and interpolation == "bicubic")

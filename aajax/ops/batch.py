@@ -15,7 +15,9 @@ from aajax.ops.pixel_format import check_bands
 MAX_PIXELS = 2**24
 MAX_SIDE = 2**14
 
-ANNOTATIONS = ("mask", "boxes", "box_visibility", "keypoints")
+# Between the transforms of a chain, a batch with "box_visibility" has its `Trail` under this key.
+TRAIL = "~trail"
+ANNOTATIONS = ("mask", "boxes", "box_visibility", "keypoints", TRAIL)
 
 
 def images_of(batch: Any, bands: int | None = None) -> jax.Array | np.ndarray:
@@ -39,13 +41,17 @@ def images_of(batch: Any, bands: int | None = None) -> jax.Array | np.ndarray:
             "give grayscale images an axis with images[..., None]"
         )
     check_bands(bands, batch.shape)
-    height, width = batch.shape[-3:-1]
-    if not 0 < height * width <= MAX_PIXELS or max(height, width) > MAX_SIDE:
-        raise ValueError(
-            f"an image must have 1 to {MAX_PIXELS:,} pixels and sides of at most {MAX_SIDE:,}, "
-            f"got {height}x{width}"
-        )
+    check_size(batch.shape[-3], batch.shape[-2])
     return batch
+
+
+def check_size(height: int, width: int, cause: str = "") -> None:
+    """`cause` begins the error message."""
+    if not 0 < height * width <= MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise InputError(
+            f"{cause}an image must have 1 to {MAX_PIXELS:,} pixels and sides of at most "
+            f"{MAX_SIDE:,}, got {height}x{width}"
+        )
 
 
 def count_in(shape: tuple[int, ...]) -> int:
@@ -55,13 +61,17 @@ def count_in(shape: tuple[int, ...]) -> int:
     return 1 if len(shape) == 3 else shape[0]
 
 
-def annotations_of(batch: Any) -> dict[str, Any]:
-    """Returns the entries of a dict batch that move with the image."""
+def annotations_of(batch: Any, moves: bool) -> dict[str, Any]:
+    """Returns the entries of a dict batch that move with the image.
+
+    If nothing `moves`, it leaves out keypoints, so that they pass through in any form.
+    """
     keys = ANNOTATIONS if isinstance(batch, Mapping) else ()
-    return {key: batch[key] for key in keys if batch.get(key) is not None}
+    found = {key: batch[key] for key in keys if batch.get(key) is not None}
+    return {key: value for key, value in found.items() if moves or key != "keypoints"}
 
 
-def with_entries(batch: Any, entries: dict[str, jax.Array]) -> Any:
+def with_entries(batch: Any, entries: dict[str, Any]) -> Any:
     """Returns a copy of `batch` with these entries replaced. A plain array counts as "image"."""
     if not isinstance(batch, Mapping):
         return entries["image"]
@@ -69,6 +79,17 @@ def with_entries(batch: Any, entries: dict[str, jax.Array]) -> Any:
         return type(batch)({**batch, **entries})  # type: ignore[call-arg]
     batch = copy.copy(batch)
     batch.update(entries)
+    return batch
+
+
+def without_trail(batch: Any) -> Any:
+    """Returns the batch as users get it."""
+    if not isinstance(batch, Mapping) or TRAIL not in batch:
+        return batch
+    if not isinstance(batch, dict):
+        return type(batch)({key: batch[key] for key in batch if key != TRAIL})  # type: ignore[call-arg]
+    batch = copy.copy(batch)
+    del batch[TRAIL]
     return batch
 
 

@@ -11,7 +11,7 @@ from jax import lax
 from aajax.ops.cpu_warps import Method, method_for, row_of
 from aajax.ops.fusion import unfused
 from aajax.ops.indexing import at, gather
-from aajax.ops.kernels import blend, mix, recolor, reflect, slide_mirrored
+from aajax.ops.kernels import blend, fill_edges, mix, recolor, reflect, slide_mirrored
 from aajax.ops.steps import ParamTable, Steps
 from aajax.ops.warps import in_range
 from aajax.policy.operations import kinds
@@ -54,7 +54,7 @@ def kernels_for(params: ParamTable, originals: jax.Array) -> list[Kernel | None]
             case kinds.Warp():
                 return warp_by(method_for(affines, params.interpolation))
             case kinds.Slide():
-                return lambda image, step: slide_mirrored(image, step.place)
+                return partial(_slide, params)
             case kinds.Lookup() if exact:
                 return None
             case kinds.Curve() if exact:
@@ -62,6 +62,11 @@ def kernels_for(params: ParamTable, originals: jax.Array) -> list[Kernel | None]
         return partial(_new_colors, operation, params, originals)
 
     return list(map(kernel_for, params.operations, params.affines))
+
+
+def _slide(params: ParamTable, image: jax.Array, step: Steps) -> jax.Array:
+    slid = slide_mirrored(image, step.place)
+    return slid if params.mirrors else fill_edges(slid, step.place, step.fill)
 
 
 def _curves(params: ParamTable, image: jax.Array, step: Steps) -> jax.Array:

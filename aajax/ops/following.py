@@ -12,10 +12,11 @@ import numpy as np
 from aajax.ops.annotations import Motion, moved
 from aajax.ops.choices import Choices, check_unpaired
 from aajax.ops.indexing import take
+from aajax.ops.other_entries import moves_pixels
 from aajax.ops.sharding import on_auto_axes
 from aajax.ops.steps import is_among, param_table, places, table_entries
 from aajax.policy.operations import definition_of
-from aajax.policy.operations.kinds import Cover, Filter, Slide, Warp
+from aajax.policy.operations.kinds import Cover, Filter, Mix, Slide, Warp
 from aajax.policy.table import NO_OPERATION, Policy
 
 
@@ -33,6 +34,12 @@ def check_can_follow(policy: Policy, key: str) -> None:
                 "If it moves none, create it with aajax.Operation(..., moves_pixels=False). "
                 f"Otherwise use policy.without({operation.name!r})"
             )
+
+
+def concerns_keypoints(policy: Policy) -> bool:
+    """Whether the policy moves them, or must refuse them because it mixes images."""
+    mixes = any(isinstance(definition_of(name), Mix) for name in policy.operations)
+    return moves_pixels(policy) or mixes or bool(policy.sampling.chains)
 
 
 def warps_only(policy: Policy) -> Policy:

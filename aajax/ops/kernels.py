@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from aajax.ops.indexing import gather
 from aajax.ops.pixel_format import PixelFormat, truncated_to
 from aajax.ops.steps import ParamTable, Steps
-from aajax.ops.warps import Fetch, interpolate, precise_sources, source_pixels
+from aajax.ops.warps import Fetch, in_range, interpolate, precise_sources, source_pixels
 from aajax.policy.operations.kinds import Curve, Definition, Indexing, Lookup, Recolor, Reflection
 from aajax.policy.operations.tone import identity_table
 
@@ -54,6 +54,15 @@ def slide_mirrored(image: jax.Array, offsets: jax.Array) -> jax.Array:
     height, width, channels = image.shape
     rows, columns = mirrored_sources(offsets, height, width)
     return gather(image.reshape(-1, channels), rows[:, None] * width + columns[None])
+
+
+def fill_edges(slid: jax.Array, offsets: jax.Array, fill: jax.Array) -> jax.Array:
+    """Replaces the mirrored strips of an image that slid by `offsets`."""
+    y, x = (
+        in_range(lax.broadcasted_iota(jnp.int32, slid.shape, axis) + offsets[axis], size)
+        for axis, size in enumerate(slid.shape[:2])
+    )
+    return jnp.where(y & x, slid, fill[None, None])
 
 
 def table_of(

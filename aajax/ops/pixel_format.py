@@ -100,10 +100,28 @@ def pixel_format(images: Any, value_range: ValueRange | None, bands: int | None)
     return PixelFormat(_checked_range(value_range, images.dtype), has_alpha)
 
 
+def full_range(dtype: Any) -> ValueRange:
+    """Black and white in images that use all of their dtype, as those of aajax's datasets do."""
+    return (0, 1) if jnp.issubdtype(dtype, jnp.floating) else (0, jnp.iinfo(dtype).max)
+
+
+def require_range(images: Any, value_range: ValueRange | None, user: str) -> None:
+    """uint16 often holds 10, 12 or 14 bits, so its white is never assumed."""
+    if images.dtype == jnp.uint16 and value_range is None:
+        raise InputError(
+            f"{user} needs the values of black and white in uint16 images; pass "
+            "`value_range=(0, 4095)` for 12 bits, `value_range=(0, 65535)` for 16, or your own"
+        )
+
+
+def is_black(fill: Any) -> bool:
+    """Whether a fill is surely 0, which is the same value at any number of bits."""
+    return not isinstance(fill, jax.core.Tracer) and not np.any(fill)
+
+
 def _checked_range(value_range: ValueRange | None, dtype: np.dtype) -> ValueRange:
-    is_float = jnp.issubdtype(dtype, jnp.floating)
     if value_range is None:
-        return (0, 1) if is_float else (0, jnp.iinfo(dtype).max)
+        return full_range(dtype)
     try:
         low, high = map(float, value_range)
     except (TypeError, ValueError):
@@ -114,7 +132,7 @@ def _checked_range(value_range: ValueRange | None, dtype: np.dtype) -> ValueRang
         raise ValueError(f"`value_range` must be finite, with the lower first; got {value_range}")
     if dtype == jnp.uint8 and (low, high) != (0, 255):
         raise ValueError(f"uint8 images are 0 to 255, so leave out `value_range={value_range}`")
-    if not is_float and (low < 0 or high >= 2**16):
+    if dtype == jnp.uint16 and (low < 0 or high >= 2**16):
         raise ValueError(f"`value_range` of uint16 images must be within 0 to 65535: {value_range}")
     return low, high
 

@@ -39,7 +39,7 @@ def run_on_this_platform(images: jax.Array, steps: Steps, params: ParamTable) ->
     )
 
 
-@partial(jax.jit, static_argnames=("pixels", "interpolation", "backend"))
+@partial(jax.jit, static_argnames=("pixels", "interpolation", "mirrors", "backend"))
 def run_on_images(
     images: jax.Array,
     policy: Policy,
@@ -47,12 +47,14 @@ def run_on_images(
     fill: jax.Array,
     pixels: PixelFormat,
     interpolation: str,
+    mirrors: bool,
     backend: Backend,
 ) -> jax.Array:
     if images.size == 0:
         return images
     height, width = images.shape[-3:-1]
-    params = param_table(policy, height, width, interpolation)._replace(pixels=pixels)
+    params = param_table(policy, height, width, interpolation)
+    params = params._replace(pixels=pixels, mirrors=mirrors)
     if not jnp.issubdtype(images.dtype, jnp.floating):
         return _run(images, policy, choices, pixels.fill_for(fill, images.dtype), params, backend)
     floats = pixels.widened(not_differentiable(images))
@@ -60,20 +62,21 @@ def run_on_images(
     return nan_if_out_of_range(result, floats, pixels.value_range).astype(images.dtype)
 
 
-@partial(jax.jit, static_argnames=("shape", "backend"))
+@partial(jax.jit, static_argnames=("shape", "mirrors", "backend"))
 def run_on_mask(
     mask: jax.Array,
     policy: Policy,
     choices: Choices,
     ignore_label: jax.Array,
     shape: tuple[int, ...],
+    mirrors: bool,
     backend: Backend,
 ) -> jax.Array:
     """A mask goes through the backend as an image with one channel."""
     if mask.size == 0:
         return mask
     policy = following.warps_only(policy)
-    params = param_table(policy, shape[-3], shape[-2])
+    params = param_table(policy, shape[-3], shape[-2])._replace(mirrors=mirrors)
     return _run(mask.reshape(shape), policy, choices, ignore_label, params, backend).reshape(
         mask.shape
     )

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.indexing import take
-from aajax.ops.kernels import blend, cutout, mix, recolor, reflect, table_of
+from aajax.ops.kernels import blend, cutout, fill_edges, mix, recolor, reflect, table_of
 from aajax.ops.steps import ParamTable, Steps, is_among, partner_indices
 from aajax.policy.operations import kinds
 from aajax.policy.operations.tone import identity_table
@@ -147,7 +147,8 @@ def _cheap_passes(
         if isinstance(operation, kinds.Reflection):
             image = jnp.where(is_drawn, reflect(operation, image, step.fill), image)
         elif isinstance(operation, kinds.Slide):
-            image = kernels.slide(image, jnp.where(is_drawn, step.place, 0))
+            image = kernels.slide(image, offsets := jnp.where(is_drawn, step.place, 0))
+            image = image if params.mirrors else fill_edges(image, offsets, step.fill)
     pixels, exact = params.pixels, image.dtype == jnp.uint8
     result = start = end = colors = pixels.colors(image)
     if exact and any(_of_kind(params, kinds.Blend)):

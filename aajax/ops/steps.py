@@ -61,6 +61,7 @@ class ParamTable(NamedTuple):
     by_shears: tuple[bool, ...]  # whether `fetch_by_shears` can do each operation
     interpolation: str
     pixels: PixelFormat = PixelFormat()
+    mirrors: bool = True  # whether a Slide mirrors the image at its edge, or uses the fill
 
 
 def param_table(

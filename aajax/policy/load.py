@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from aajax.checks import invalid
 from aajax.errors import InputError, short_repr
 from aajax.files import as_path
 from aajax.policy.file import POLICY_FILE, read_policy_file
@@ -44,6 +45,8 @@ def load_policy(
         >>> aajax.load_policy("imagenet", scale="torchvision").scale
         'torchvision'
     """
+    if not isinstance(source, str | os.PathLike):
+        raise invalid("the policy", "a name, one of timm's strings or a path", source)
     custom = tuple(custom_by_name(custom).values())
     name = source.lower() if isinstance(source, str) else ""
     if name in PUBLISHED:

@@ -92,6 +92,11 @@ def _rand_augment(parts: list[str]) -> Policy:
     if len(chosen) > 1:
         raise InputError("it names two sets of operations; keep one")
     given = _numbers([part for part in parts if part not in sets], _RAND_PARTS, *sets)
+    if given.get("inc") == 0 and not chosen:
+        raise InputError(
+            "some versions of timm read 'inc0' as 'inc1', and others as no 'inc'; "
+            "write 'inc1' for rising magnitudes, or leave the part out for the plain ones"
+        )
     weights = _WEIGHTED.get(chosen[0], {}) if chosen else {}
     names = tuple(weights) or (_THREE if chosen else _RAND)
     m, std, top = given.get("m", 10), given.get("mstd", 0), given.get("mmax", 10)

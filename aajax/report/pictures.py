@@ -11,6 +11,7 @@ from PIL import Image
 from aajax.data.decoding.measurement import white_of
 from aajax.data.decoding.scale import rounded
 from aajax.ops.augment import augment
+from aajax.ops.pixel_format import full_range
 from aajax.policy.sampling import Sampling
 from aajax.policy.table import Policy
 
@@ -79,7 +80,8 @@ def through_sub_policy(
         sampling=Sampling(sampling.magnitude_std, sampling.magnitude_max, uniform),
     )
     key = jax.random.fold_in(jax.random.key(seed), number)
-    return np.asarray(augment(images, alone, key, bands=bands))
+    result = augment(images, alone, key, bands=bands, value_range=full_range(images.dtype))
+    return np.asarray(result)
 
 
 def grid(images: np.ndarray, columns: int) -> bytes:

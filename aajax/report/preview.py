@@ -21,6 +21,7 @@ from aajax.data.decoding.scale import PixelScale, scale_of_files
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path, write_atomically
 from aajax.ops.augment import augment
+from aajax.ops.pixel_format import full_range
 from aajax.policy.display import in_units
 from aajax.policy.table import Policy
 from aajax.report.pictures import Display, through_sub_policy
@@ -129,7 +130,8 @@ def _draw(policy: Policy, images: np.ndarray, numbers: Sequence[int], seed: int)
         results = through_sub_policy(images, policy, number, seed, bands)
         columns.append((f"Sub-policy {number}", results, caption))
     if policy.sampling.chains:  # No single sub-policy shows what AugMix does.
-        mixed = augment(images, policy, jax.random.key(seed), bands=bands)
+        key, value_range = jax.random.key(seed), full_range(images.dtype)
+        mixed = augment(images, policy, key, bands=bands, value_range=value_range)
         columns.append(("Mixed", np.asarray(mixed), ""))
 
     lines = 3 + max(caption.count("\n") for *_, caption in columns)

@@ -11,6 +11,7 @@ import numpy as np
 from aajax.checks import checked_interval, checked_number, frozen
 from aajax.errors import InputError
 from aajax.ops.choices import fractions
+from aajax.ops.fusion import in_memory
 from aajax.ops.pixel_format import as_floats, nan_if_out_of_range
 from aajax.ops.sharding import varying_alike
 from aajax.policy.operations.blending import gray
@@ -203,7 +204,7 @@ class ColorJitter(_Recoloring):
             order = jnp.where(is_after[:, :3], drawn.order[:, 1:], drawn.order[:, :3])
             return blend_in_turn(colors, order)
         colors = blend_in_turn(colors, jnp.where(is_after, _HUE, drawn.order)[:, :3])
-        colors = jax.vmap(pix.adjust_hue)(colors, amounts[:, _HUE])
+        colors = jax.vmap(pix.adjust_hue)(_computed_once(colors), amounts[:, _HUE])
         return blend_in_turn(colors, jnp.where(is_after, drawn.order, _HUE)[:, 1:])
 
 
@@ -216,15 +217,18 @@ class InceptionJitter(_Recoloring):
         return middle + reach * (2 * fractions(key, count, 4) - 1)
 
     def _recolor(self, colors: jax.Array, drawn: jax.Array) -> jax.Array:
-        def distort(image: jax.Array, amounts: jax.Array) -> Any:
-            brightness, saturation, hue, contrast = amounts
-            result: Any = jnp.clip(pix.adjust_brightness(image, brightness), 0, 1)
-            if image.shape[-1] == 3:
-                result = pix.adjust_hue(pix.adjust_saturation(result, saturation), hue)
-            mean = result.mean(axis=(0, 1), keepdims=True)  # dm-pix's takes only three channels
-            return mean + contrast * (result - mean)
+        brightness, saturation, hue, contrast = drawn.astype(colors.dtype).T
+        colors = jnp.clip(jax.vmap(pix.adjust_brightness)(colors, brightness), 0, 1)
+        if colors.shape[-1] == 3:
+            colors = jax.vmap(pix.adjust_saturation)(_computed_once(colors), saturation)
+            colors = jax.vmap(pix.adjust_hue)(_computed_once(colors), hue)
+        mean = colors.mean(axis=(1, 2), keepdims=True)  # dm-pix's takes only three channels
+        return mean + per_image(contrast) * (colors - mean)
 
-        return jax.vmap(distort)(colors, drawn.astype(colors.dtype))
+
+def _computed_once(colors: Any) -> Any:
+    """dm-pix finds a pixel's greatest channel by `==`, which XLA breaks if it computes it twice."""
+    return in_memory(jax.lax.optimization_barrier(colors))
 
 
 @dataclass(frozen=True)
@@ -233,7 +237,7 @@ class Normalize(Transform):
     std: tuple[float, ...]
     dtype: np.dtype
 
-    name, reads_range = "normalize", True
+    name, reads_range, is_random = "normalize", True, False
 
     def _apply(self, entries: Entries, drawn: None, about: About) -> Entries:
         images, lengths = entries["image"], {len(self.mean), len(self.std)} - {1}

@@ -12,9 +12,11 @@ import numpy as np
 
 from aajax.checks import checked_number, frozen
 from aajax.errors import InputError, short_repr
-from aajax.ops.batch import count_in, images_of, with_entries
+from aajax.ops.annotations import trail_of
+from aajax.ops.batch import TRAIL, count_in, images_of, with_entries, without_trail
 from aajax.ops.choices import fractions
 from aajax.ops.sharding import on_auto_axes
+from aajax.ops.visibility import equally_long
 from aajax.transforms.mixing import as_weights
 from aajax.transforms.transform import About, AboutArguments, Transform, channels_of
 
@@ -26,7 +28,7 @@ def chain(*transforms: Part, **about: Unpack[AboutArguments]) -> Transform:
 
     Args:
         *transforms: transforms, or your own functions of a batch and a key. The one at index i
-            gets the key `jax.random.fold_in(key, i)`.
+            gets the key `jax.random.fold_in(key, i)`, or None if the call has no key.
         **about: what all of them need to know about the batch, as `aajax.augment` takes it:
             `value_range`, `bands`, `ignore_label` and `keypoint_pairs`. A transform's own
             arguments take precedence.
@@ -93,18 +95,29 @@ def _checked(transforms: tuple[Part, ...]) -> tuple[Part, ...]:
 class _Composite(Transform):
     parts: tuple[Part, ...]
 
+    @property
+    def moves_pixels(self) -> bool:  # type: ignore[override]
+        return any(isinstance(part, Transform) and part.moves_pixels for part in self.parts)
+
     def draw(self, *_: Any) -> NoReturn:  # type: ignore[override]
         raise TypeError("a chain or a choice has no parameters of its own; use its `parts`")
 
-    def _run_part(self, index: int, batch: Any, key: jax.Array, about: About) -> Any:
-        part, key = self.parts[index], jax.random.fold_in(key, index)
+    def _run_part(self, index: int, batch: Any, key: Any, about: About) -> Any:
+        part, key = self.parts[index], None if key is None else jax.random.fold_in(key, index)
         if isinstance(part, Transform):
             return part.run(batch, key, about)
-        return part(batch, key)
+        result = part(given := without_trail(batch), key)
+        # The trail describes the boxes only as long as the user's function leaves them alone.
+        keeps_trail = given is not batch and isinstance(result, Mapping)
+        if keeps_trail and all(result.get(n) is batch[n] for n in ("boxes", "box_visibility")):
+            return with_entries(result, {TRAIL: batch[TRAIL]})
+        return result
 
 
 class Chain(_Composite):
-    def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
+    is_random = False  # a part that is random asks for the key itself
+
+    def run(self, batch: Any, key: jax.Array | None, outer: About) -> Any:
         about = self.about.within(outer)
         for index in range(len(self.parts)):
             batch = self._run_part(index, batch, key, about)
@@ -117,7 +130,10 @@ class Chain(_Composite):
 class Choice(_Composite):
     ends: tuple[float, ...]  # the cumulative chance of each part but the last
 
-    def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
+    name = "choice"
+
+    def run(self, batch: Any, key: Any, outer: About) -> Any:
+        self._check_key(key)
         about, images = self.about.within(outer), images_of(batch, channels_of(batch))
         results = [self._run_part(index, batch, key, about) for index in range(len(self.parts))]
         drawn = fractions(jax.random.fold_in(key, len(self.parts)), count_in(images.shape))
@@ -125,8 +141,11 @@ class Choice(_Composite):
         chosen = chosen if images.ndim > 3 else chosen[0]
         if not isinstance(batch, Mapping):
             return _select("the images", chosen, *results)
-        if any(each.keys() != results[0].keys() for each in results):
+        if any(each.keys() - {TRAIL} != results[0].keys() - {TRAIL} for each in results):
             raise InputError("the transforms of a choice must return the same entries")
+        if any(TRAIL in each for each in results):
+            trails = zip(results, equally_long(list(map(trail_of, results))), strict=True)
+            results = [with_entries(each, {TRAIL: trail}) for each, trail in trails]
         options = {name: [each[name] for each in results] for name in results[0]}
         changed = {
             name: jax.tree.map(partial(_select, repr(name), chosen), *values)

@@ -103,6 +103,9 @@ class Erase(Transform):
 
     name = "erase"
 
+    def _needs_range(self) -> bool:
+        return self.mode != "const"
+
     def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Erasure:
         aspect, limit = (1 / self.ratio[1], 1 / self.ratio[0]), (height - 1, width - 1)
         size, nothing = (height, width), (0, 0, 0, 0)
@@ -148,9 +151,8 @@ class Cutout(Transform):
 
 
 def _hidden(entries: Entries, window: Window) -> Entries:
-    boxes: Entries = {key: entries[key] for key in ("boxes", "box_visibility") if key in entries}
-    after = moved(boxes, window.as_cover(*entries["image"].shape[-3:-1]))
-    return {key: value for key, value in after.items() if key == "box_visibility"}
+    after = moved(entries, window.as_cover(*entries["image"].shape[-3:-1]))
+    return {key: value for key, value in after.items() if key != "boxes"}
 
 
 def _scramble(bits: jax.Array) -> jax.Array:

@@ -19,10 +19,10 @@ from aajax.checks import (
 )
 from aajax.errors import InputError
 from aajax.ops.annotations import moved
-from aajax.ops.batch import MAX_SIDE
+from aajax.ops.batch import MAX_SIDE, check_size
 from aajax.ops.choices import fractions, pick
 from aajax.ops.indexing import slide
-from aajax.ops.pixel_format import Fill, PixelFormat, fill_color
+from aajax.ops.pixel_format import Fill, PixelFormat, fill_color, is_black
 from aajax.ops.warps import checked_interpolation
 from aajax.transforms.resampling import Size, resize_windows
 from aajax.transforms.transform import (
@@ -65,9 +65,9 @@ def random_resized_crop(
     """
     return RandomResizedCrop(
         _checked_size(size),
+        checked_interpolation(interpolation),
         checked_interval("scale", scale, 1e-6, 1),
         checked_interval("ratio", ratio, 1e-3, 1e3),
-        checked_interpolation(interpolation),
         about=About.of(about),
     )
 
@@ -92,7 +92,7 @@ def resize(
         (2, 6, 10, 3)
     """
     sides, keeps_aspect = _checked_size(size), not np.ndim(size)
-    return Resize(sides, keeps_aspect, checked_interpolation(interpolation), about=About.of(about))
+    return Resize(sides, checked_interpolation(interpolation), keeps_aspect, about=About.of(about))
 
 
 def center_crop(size: int | Size, **about: Unpack[AboutArguments]) -> Transform:
@@ -128,7 +128,8 @@ def pad_and_crop(
         pad: the pixels to add on every side.
         size: the side of the result, or its (height, width); by default that of the images.
         fill: the color of the padding, from 0 to 255 for any dtype: one value, or one a channel.
-        mode: "constant" pads with `fill`, and "reflect" with the image's mirror image.
+        mode: "constant" pads with `fill`, and "reflect" with the image's mirror image. That
+            refuses boxes and keypoints, because a mirrored object would have none.
         **about: `value_range`, `bands`, `ignore_label` or `keypoint_pairs`, as in `chain`.
 
     Returns:
@@ -175,13 +176,30 @@ def flip(
 
 
 @dataclass(frozen=True)
-class RandomResizedCrop(Transform):
+class _Resizing(Transform):
     size: Size
-    scale: Interval
-    ratio: Interval
     interpolation: str
 
-    name, moves_pixels = "random_resized_crop", True
+    moves_pixels = True
+
+    def _needs_range(self) -> bool:
+        return self.interpolation == "bicubic"
+
+    def _resized(self, entries: Entries, window: Window, size: Size, about: About) -> Entries:
+        resized = partial(resize_windows, size=size, interpolation=self.interpolation)
+        images = on_batch(resized, entries["image"], window)
+        if images.dtype == jnp.uint16 and self._needs_range():  # a cubic overshoots at edges
+            images = jnp.clip(images, *map(np.uint16, about.pixels(images).value_range))
+        mask = on_mask(partial(resized, interpolation="nearest"), entries, window)
+        return {"image": images} | mask
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(_Resizing):
+    scale: Interval
+    ratio: Interval
+
+    name = "random_resized_crop"
 
     def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Window:
         # If no try fits, it takes the largest central part that has an allowed ratio.
@@ -193,31 +211,30 @@ class RandomResizedCrop(Transform):
 
     def _apply(self, entries: Entries, drawn: Window, about: About) -> Entries:
         crop = drawn.as_crop(*entries["image"].shape[-3:-1])
-        return _resized(entries, drawn, self.size, self.interpolation) | moved(entries, crop)
+        return self._resized(entries, drawn, self.size, about) | moved(entries, crop)
 
 
 @dataclass(frozen=True)
-class Resize(Transform):
-    size: Size
+class Resize(_Resizing):
     keeps_aspect: bool
-    interpolation: str
 
-    name, moves_pixels = "resize", True
+    name, is_random = "resize", False
 
     def _apply(self, entries: Entries, drawn: None, about: About) -> Entries:
         (height, width), size = entries["image"].shape[-3:-1], self.size
         if self.keeps_aspect:
             size = size[0] * height // min(height, width), size[0] * width // min(height, width)
-            size = _checked_size(size)
+            cause = f"images of {height}x{width} are too long for resize({self.size[0]}), "
+            check_size(*size, cause + "which keeps their proportions: ")
         whole = _same_window(len(entries["image"]), 0, 0, height, width)
-        return _resized(entries, whole, size, self.interpolation)
+        return self._resized(entries, whole, size, about)
 
 
 @dataclass(frozen=True)
 class CenterCrop(Transform):
     size: Size
 
-    name, moves_pixels = "center_crop", True
+    name, moves_pixels, is_random = "center_crop", True, False
 
     def _apply(self, entries: Entries, drawn: None, about: About) -> Entries:
         images, (rows, columns) = entries["image"], self.size
@@ -241,6 +258,17 @@ class PadAndCrop(Transform):
     mode: str
 
     name, moves_pixels = "pad_and_crop", True
+
+    def _needs_range(self) -> bool:
+        return self.mode == "constant" and self.pad > 0 and not is_black(self.fill)
+
+    def _check(self, entries: Entries) -> None:
+        for key in ("boxes", "keypoints"):
+            if key in entries and self.mode == "reflect" and self.pad:
+                raise InputError(
+                    f'`mode="reflect"` shows mirror images of objects, which {key!r} would not '
+                    'list; use `mode="constant"`'
+                )
 
     def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Window:
         rows, columns = size = self.size or (height, width)
@@ -314,12 +342,6 @@ class Flip(Transform):
         )
 
 
-def _resized(entries: Entries, window: Window, size: Size, interpolation: str) -> Entries:
-    resized = partial(resize_windows, size=size, interpolation=interpolation)
-    mask = on_mask(partial(resized, interpolation="nearest"), entries, window)
-    return {"image": on_batch(resized, entries["image"], window)} | mask
-
-
 def _same_window(count: int, *fields: int) -> Window:
     return Window(*(jnp.full(count, each, jnp.int32) for each in fields))
 
@@ -329,6 +351,7 @@ def _checked_size(size: Any) -> Size:
     if len(sides) != 2:
         raise InputError(f"`size` must be one side, or (height, width); got {len(sides)} numbers")
     height, width = (checked_count("size", side, 1, MAX_SIDE) for side in sides)
+    check_size(height, width, "`size` is too large: ")
     return height, width
 
 

@@ -4,12 +4,11 @@ import os
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-import jax
-
 from aajax.checks import checked_count, checked_number
 from aajax.ops.augment import Options, apply_to_entries
 from aajax.ops.batch import annotations_of, count_in, images_of, with_entries
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
+from aajax.ops.following import concerns_keypoints
 from aajax.ops.other_entries import check_other_entries, moves_pixels
 from aajax.ops.pixel_format import Fill
 from aajax.ops.warps import checked_interpolation
@@ -97,7 +96,12 @@ class ApplyPolicy(Transform):
     name = "the policy"
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def draw(self, key: jax.Array, shape: Shape) -> Choices:
+    @property
+    def moves_pixels(self) -> bool:  # type: ignore[override]
+        return concerns_keypoints(self.policy)
+
+    def draw(self, key: Any, shape: Shape) -> Choices:
+        self._check_key(key)
         return draw(self.policy, key, count_in(shape))
 
     def _checked_draws(self, drawn: Any, shape: Shape) -> Any:
@@ -110,5 +114,5 @@ class ApplyPolicy(Transform):
             check_other_entries(batch, images.shape, self.name)
         given: Any = {name: value for name, value in about._asdict().items() if value is not None}
         options = Options(self.fill, interpolation=self.interpolation, **given)
-        entries = annotations_of(batch) | {"image": images}
+        entries = annotations_of(batch, self.moves_pixels) | {"image": images}
         return with_entries(batch, apply_to_entries(entries, self.policy, drawn, options))

@@ -11,7 +11,7 @@ from aajax import transforms as T
 from aajax.data.batches.crops import MAX_ASPECT, MILD_AREA
 from aajax.errors import InputError
 from aajax.ops.batch import images_of
-from aajax.ops.pixel_format import PixelFormat
+from aajax.ops.pixel_format import PixelFormat, full_range
 from aajax.policy.operations import missing_form
 from aajax.policy.table import Policy
 from aajax.transforms.color import Normalize
@@ -76,7 +76,8 @@ class Preprocessing:
 
         Mixing needs the dict, and its labels come back as `label_weights` gives them.
         """
-        channels = images_of(batch, self.bands).shape[-1]
+        images = images_of(batch, self.bands)
+        channels = images.shape[-1]
         mild: dict[str, Any] = {"scale": (MILD_AREA, 1), "ratio": (1 / MAX_ASPECT, MAX_ASPECT)}
         before = T.chain(
             T.random_resized_crop(self.crop_size, **mild) if self.crop_size else _OFF,
@@ -87,17 +88,19 @@ class Preprocessing:
         warps = self.interpolation or interpolation_for(policy)
         augment = _OFF if policy is None else T.policy(policy, interpolation=warps)
         after = T.chain(
-            self._normalize(),
+            self._normalize(About()),
             T.cutout(self.cutout) if self.cutout else _OFF,
             T.erase(self.erase) if self.erase else _OFF,
             self._mix if self.mixes else _OFF,
         )
         about: Any = {"bands": self.bands} if self.bands else {}
-        return T.chain(before, augment, after, **about)(batch, key)
+        prepare = T.chain(before, augment, after, value_range=full_range(images.dtype), **about)
+        return prepare(batch, key)
 
     def standardize(self, images: jax.Array) -> jax.Array:
         """The images as the model's input. Evaluation does nothing else."""
-        return self._normalize(bands=images.shape[-1]).apply(images, None)
+        about = About(full_range(images.dtype), bands=images.shape[-1])
+        return self._normalize(about).apply(images, None)
 
     def describe(self) -> str:
         mixers = {"Mixup": self.mixup, "CutMix": self.cutmix}
@@ -113,9 +116,9 @@ class Preprocessing:
         }
         return ", ".join(stage for stage, used in stages.items() if used)
 
-    def _normalize(self, bands: int | None = None) -> T.Transform:
+    def _normalize(self, about: About) -> T.Transform:
         """Bypasses `T.normalize`, which refuses a `std` above 1. A checkpoint may have one."""
-        return Normalize(self.mean, self.std, jnp.dtype(jnp.float32), about=About(bands=bands))
+        return Normalize(self.mean, self.std, jnp.dtype(jnp.float32), about=about)
 
     def _mix(self, batch: Entries, key: jax.Array) -> Entries:
         """Mixes images, but never with the examples that pad the batch, whose label is -1.

@@ -11,11 +11,17 @@ import jax.numpy as jnp
 from aajax.checks import frozen
 from aajax.errors import InputError, short_repr
 from aajax.ops import annotations
-from aajax.ops.batch import annotations_of, count_in, images_of, with_entries
+from aajax.ops.batch import annotations_of, count_in, images_of, with_entries, without_trail
 from aajax.ops.choices import check_key
 from aajax.ops.fusion import in_memory
 from aajax.ops.other_entries import check_other_entries
-from aajax.ops.pixel_format import PixelFormat, ValueRange, check_values, pixel_format
+from aajax.ops.pixel_format import (
+    PixelFormat,
+    ValueRange,
+    check_values,
+    pixel_format,
+    require_range,
+)
 from aajax.ops.sharding import on_auto_axes
 
 Entries = dict[str, Any]  # "image" and its annotations, each with an axis of examples
@@ -69,7 +75,7 @@ class Transform:
     """A pure function of a batch and a key. The functions of `aajax.transforms` make them.
 
     A batch is what `aajax.augment` takes: images, or a dict with an "image". Calling a transform
-    is `draw` followed by `apply`.
+    is `draw` followed by `apply`. One that has no randomness needs no key.
 
     Attributes:
         about: the `value_range`, `bands`, `ignore_label` and `keypoint_pairs` that it was given.
@@ -88,14 +94,15 @@ class Transform:
 
     name: ClassVar[str] = "the transform"
     moves_pixels: ClassVar[bool] = False
-    reads_range: ClassVar[bool] = False  # whether it needs the values of black and white
+    is_random: ClassVar[bool] = True
+    reads_range: ClassVar[bool] = False  # whether the images must lie between black and white
     reads_label: ClassVar[bool] = False
 
-    def __call__(self, batch: Any, key: jax.Array) -> Any:
-        check_key(key, "key")
-        return self.run(self._checked(batch), key, About())
+    def __call__(self, batch: Any, key: jax.Array | None = None) -> Any:
+        self._check_key(key)
+        return without_trail(self.run(self._checked(batch), key, About()))
 
-    def draw(self, key: jax.Array, shape: Shape) -> Any:
+    def draw(self, key: jax.Array | None, shape: Shape) -> Any:
         """Makes the random choices that a call with this key would make.
 
         Args:
@@ -111,7 +118,7 @@ class Transform:
             >>> T.pad_and_crop(4).draw(jax.random.key(0), (2, 32, 24, 3)).width.tolist()
             [24, 24]
         """
-        check_key(key, "key")
+        self._check_key(key)
         return _draw(self, key, count_in(shape), *shape[-3:-1])
 
     def apply(self, batch: Any, drawn: Any) -> Any:
@@ -132,9 +139,9 @@ class Transform:
             [[[2], [1]]]
         """
         drawn = self._checked_draws(drawn, images_of(batch, self.about.bands).shape)
-        return self._to_batch(self._checked(batch), drawn, self.about)
+        return without_trail(self._to_batch(self._checked(batch), drawn, self.about))
 
-    def run(self, batch: Any, key: jax.Array, outer: About) -> Any:
+    def run(self, batch: Any, key: jax.Array | None, outer: About) -> Any:
         """Like a call, inside a chain that has checked the annotations."""
         about = self.about.within(outer)
         return self._to_batch(batch, self.draw(key, images_of(batch, about.bands).shape), about)
@@ -149,8 +156,18 @@ class Transform:
     def _check(self, entries: Entries) -> None:
         """Refuses entries that it cannot take. Outside jit, it can also check their values."""
 
+    def _needs_range(self) -> bool:
+        """Whether its result depends on the values of black and white."""
+        return self.reads_range
+
+    def _check_key(self, key: jax.Array | None) -> None:
+        if key is not None:
+            check_key(key, "key")
+        elif self.is_random:
+            raise TypeError(f"{self.name} is random, so it needs a key, such as jax.random.key(0)")
+
     def _checked(self, batch: Any) -> Any:
-        if not (entries := annotations_of(batch)):
+        if not (entries := annotations_of(batch, self.moves_pixels)):
             return batch
         # Only the transforms of a chain know their `bands`, so any number passes here.
         images = images_of(batch, channels_of(batch))
@@ -172,9 +189,11 @@ class Transform:
         images = images_of(batch, about.bands)
         if self.moves_pixels:
             check_other_entries(batch, images.shape, self.name)
+        if self._needs_range():
+            require_range(images, about.value_range, self.name)
         if self.reads_range:
             check_values(images, about.pixels(images).value_range)  # type: ignore[arg-type]
-        entries = annotations_of(batch) | {"image": images}
+        entries = annotations_of(batch, self.moves_pixels) | {"image": images}
         if self.reads_label and isinstance(batch, Mapping) and batch.get("label") is not None:
             entries["label"] = jnp.asarray(batch["label"])
         self._check(entries)
@@ -182,7 +201,7 @@ class Transform:
 
 
 @partial(jax.jit, static_argnums=(0, 2, 3, 4))
-def _draw(transform: Transform, key: jax.Array, count: int, height: int, width: int) -> Any:
+def _draw(transform: Transform, key: Any, count: int, height: int, width: int) -> Any:
     return in_memory(transform._draw(key, count, height, width))
 
 
@@ -190,8 +209,8 @@ def _draw(transform: Transform, key: jax.Array, count: int, height: int, width: 
 def _apply(transform: Transform, entries: Entries, drawn: Any, about: About) -> Entries:
     if entries["image"].ndim > 3:
         return transform._apply(entries, drawn, about)
-    batch_of_one = {name: value[None] for name, value in entries.items()}
-    return {name: value[0] for name, value in transform._apply(batch_of_one, drawn, about).items()}
+    batch_of_one = jax.tree.map(lambda value: value[None], entries)
+    return jax.tree.map(lambda value: value[0], transform._apply(batch_of_one, drawn, about))
 
 
 def channels_of(batch: Any) -> int | None:

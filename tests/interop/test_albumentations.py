@@ -13,7 +13,8 @@ from scipy.stats import chisquare
 import aajax
 from aajax.cli.main import main
 from aajax.interop import PillowTransform, export_policy
-from tests.ops.samples import always, random_choices, varied_images
+from aajax.policy.operations import REGISTRY
+from tests.ops.samples import WARPS, always, every_entry, random_choices, varied_images
 from tests.pillow_reference import operate
 
 NOISE = varied_images(1, 48, 80, seed=3)[0]
@@ -32,7 +33,13 @@ def load(tmp_path, monkeypatch):
         export_policy(policy, path := tmp_path / f"config.{kind}", **options)
         pipeline = albumentations.load(path, data_format=kind)
         pipeline.set_random_seed(0)
-        return lambda image: pipeline(image=image.copy())["image"]
+
+        def transform(image, mask=None):
+            if mask is None:
+                return pipeline(image=image.copy())["image"]
+            return pipeline(image=image.copy(), mask=mask)
+
+        return transform
 
     return load
 
@@ -72,6 +79,57 @@ def test_transpose_keeps_the_shape(shape, load):
     in_both = (theirs[..., 2] == 0) & (expected[..., 2] == 0)
     assert in_both.sum() >= (min(shape) - 1) ** 2
     assert abs(np.int16(theirs) - expected)[in_both].max() <= 1
+
+
+@pytest.mark.parametrize("name", [*WARPS, "Transpose"])
+@pytest.mark.parametrize(
+    ("dtype", "options"), [(np.uint8, {}), (np.int32, {"ignore_label": -100})], ids=["255", "-100"]
+)
+def test_uncovered_pixels_of_a_mask_get_the_ignore_label(name, dtype, options, load):
+    result = load(always(name, 9), fill=FILL, **options)(SMOOTH, np.ones((48, 80), dtype))
+    is_fill = (result["image"] == FILL).all(axis=2)
+    assert is_fill.any()
+    assert_array_equal(result["mask"], np.where(is_fill, options.get("ignore_label", 255), 1))
+
+
+# From the reference pages of AlbumentationsX, which is not installed because of its license.
+ARGUMENTS_OF_X = {
+    "Affine": "translate_percent translate_px rotate shear interpolation border_mode fill "
+    "fill_mask",
+    "AutoContrast": "method",
+    "CoarseDropout": "num_holes_range hole_height_range hole_width_range fill",
+    "ColorJitter": "brightness_range contrast_range saturation_range hue_range",
+    "Equalize": "mode",
+    "GaussianBlur": "blur_range sigma_range",
+    "Posterize": "num_bits",
+    "RGBShift": "r_shift_range g_shift_range b_shift_range",
+    "RandomOrder": "n replace",
+    "Sharpen": "alpha_range lightness_range",
+    "Solarize": "threshold_range",
+}
+
+
+def test_a_config_for_albumentationsx_has_its_arguments_and_the_same_values(tmp_path):
+    def nodes(format):
+        export_policy(policy, path := tmp_path / f"{format}.json", format=format)
+        found = []
+        json.loads(path.read_text(), object_hook=lambda each: found.append(each) or each)
+        return [each for each in found if "__class_fullname__" in each]
+
+    names = [name for name in REGISTRY if name not in ("SamplePairing", "SolarizeAdd")]
+    policy, _ = every_entry(names, "quick")
+    for new, old in zip(nodes("albumentationsx"), nodes("albumentations"), strict=True):
+        known = ARGUMENTS_OF_X.get(new.pop("__class_fullname__"), "").split()
+        assert set(new) <= {*known, "p", "strict", "transforms"}
+        assert "transforms" in new or list(new.values()) == list(old.values())[1:]
+        ranges = [new[name] for name in new if name.endswith(("_range", "num_bits", "rotate"))]
+        assert all(np.shape(each) == (2,) for each in ranges)
+
+
+@pytest.mark.parametrize("name", ["Color", "Sharpness", "Tint", "GaussianBlur"])
+def test_a_config_for_the_other_library_does_not_load_with_default_values(name, load):
+    with pytest.raises(ValueError, match=r"_range.* not valid"):
+        load(always(name, 9), format="albumentationsx")
 
 
 @pytest.mark.parametrize("name", ["Contrast", "Color", "Brightness", "Desaturate"])

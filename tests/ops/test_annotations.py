@@ -164,7 +164,10 @@ def test_wrong_annotations_are_named(entries, error, message):
         aajax.augment({"image": IMAGES} | entries, always("Invert"), KEY)
 
 
-@pytest.mark.parametrize("entries", [{"mask": MASK}, {"boxes": np.zeros((48, 1, 4))}])
+@pytest.mark.parametrize(
+    "entries",
+    [{"mask": MASK}, {"boxes": np.zeros((48, 1, 4))}, {"keypoints": np.zeros((48, 1, 2))}],
+)
 def test_sample_pairing_is_refused(entries):
     with pytest.raises(ValueError, match=r"policy\.without\('SamplePairing'\)"):
         aajax.augment({"image": IMAGES} | entries, always("SamplePairing", 5), KEY)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, stats
 
 import aajax
-from aajax.policy.operations import PAPER_OPERATIONS
+from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY
 from tests import pillow_reference as pillow
 from tests.ops.samples import (
     ALWAYS,
@@ -66,7 +66,7 @@ def test_whole_levels_stay_within_one_level_of_pillow(backend, dtype, white):
     policy, choices = every_entry(ALL, "torchvision")
     images = varied_images(len(choices.fired), 20, 27)
     deep = (images * (white / 255) + (white > 1) / 2).astype(dtype)
-    result = np.asarray(aajax.apply(deep, policy, choices)) * (255 / white)
+    result = np.asarray(aajax.apply(deep, policy, choices, value_range=(0, white))) * (255 / white)
     errors = np.abs(result - pillow.replay(images, policy, choices)).max(axis=(1, 2, 3))
     worst = dict(zip(ALL, errors.reshape(len(ALL), -1).max(axis=1), strict=True))
     assert {name: error for name, error in worst.items() if error > 1.002} == {}
@@ -141,6 +141,27 @@ def test_twelve_bits_have_their_own_white_and_fill():
         aajax.augment(images, policy, KEY, value_range=(0, 255))
 
 
+@pytest.mark.parametrize("name", REGISTRY)
+def test_uint16_needs_a_range_wherever_the_result_depends_on_it(name):
+    def needs_range(shape=(2, 6, 6, 3), entries=None, **options):
+        batch = {"image": np.zeros(shape, np.uint16), **(entries or {})}
+        try:
+            jax.eval_shape(lambda: aajax.augment(batch, always(name, 9), KEY, **options))
+        except ValueError as error:
+            return str(error).startswith(f"{name} needs the values of black and white")
+        return False
+
+    copying = ("Identity", "FlipX", "FlipY", "Transpose", "Shift", "SamplePairing")
+    assert needs_range() == (name not in copying)
+    if name in (*WARPS, "Cutout"):
+        assert not needs_range(fill=0, interpolation="bilinear")
+        assert needs_range(fill=0, interpolation="bicubic") == (name in WARPS)
+    if name == "Transpose":
+        assert needs_range((2, 6, 8, 3))
+    if name == "Shift":
+        assert needs_range(entries={"boxes": np.zeros((2, 1, 4))})
+
+
 def test_a_fourth_channel_is_alpha_unless_it_is_called_a_band():
     images = np.zeros((1, 2, 2, 4), np.uint8)
     assert aajax.augment(images, always("Invert"), KEY)[0, 0, 0].tolist() == [255, 255, 255, 0]
@@ -170,7 +191,7 @@ def test_shapes_that_look_channels_first_are_refused_unless_the_bands_are_given(
 
 @pytest.mark.parametrize("shape", [(2, 9, 9, 200), (2, 12, 20, 13), (64, 48, 13), (2, 5, 8, 2)])
 def test_usual_shapes_of_many_bands_need_no_argument(shape):
-    images = np.zeros(shape, np.uint16)
+    images = np.zeros(shape, np.float32)
     assert jax.eval_shape(lambda: aajax.augment(images, always("Invert"), KEY)).shape == shape
 
 

@@ -64,11 +64,32 @@ def test_masks_and_boxes_follow():
     policy = aajax.Policy.from_sub_policies(
         [[(name, p, m // 2) for name, p, m in row] for row in policy.sub_policies]
     )
-    result = aajax.apply(batch, policy, random_choices(policy, 100))
+    result = aajax.apply(batch, policy, random_choices(policy, 100), fill=255)
     assert_array_equal(result["mask"], result["image"][..., 0])
-    seen = [Image.fromarray(np.uint8(each)).getbbox() for each in result["mask"]]
+    seen = [Image.fromarray(np.uint8(each == 7)).getbbox() for each in result["mask"]]
     assert len(set(seen)) > 20
     assert_allclose(64 * result["boxes"][:, 0], np.array(seen)[:, [1, 0, 3, 2]], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("backend", "key"),
+    [
+        *backends("boxes", cpu=ALWAYS, cuda=IN_CI, tpu=IN_CI),
+        *backends("keypoints", cpu=IN_CI, cuda=ALWAYS),
+    ],
+    indirect=["backend"],
+)
+def test_a_shift_shows_no_mirror_image_of_an_annotated_object(backend, key):
+    images, policy = varied_images(50, 32, 40), always("Shift", 4)
+    batch = {"image": images, "mask": np.int32(images[..., 0])}
+    batch[key] = np.full((50, 1, 4 if key == "boxes" else 2), 0.5, np.float32)
+    choices = random_choices(policy, 50)
+    result = aajax.apply(batch, policy, choices, fill=(1, 2, 3), ignore_label=1)
+    for index, (down, across) in enumerate(np.int32(9 * choices.centre[:, 0, 0]) - 4):
+        moved = pillow.operate(images[index], "TranslateY", down, (1, 2, 3))
+        moved = pillow.operate(moved, "TranslateX", across, (1, 2, 3))
+        assert_array_equal(result["image"][index], moved)
+    assert_array_equal(result["mask"], result["image"][..., 0])
 
 
 def test_an_entry_that_a_shift_would_leave_behind_is_refused():

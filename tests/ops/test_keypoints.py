@@ -3,6 +3,8 @@
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import aajax
@@ -114,6 +116,35 @@ def test_visibility_is_the_share_of_a_boxs_pixels_that_can_still_be_seen():
     assert_allclose(shares[:, 0], seen, atol=0.01)
     assert ((seen > 0.05) & (seen < 0.95)).sum() > 20
     assert not shares[:, 1].any()
+
+
+def test_two_cutouts_on_the_same_part_of_a_box_hide_it_once():
+    policy = aajax.Policy.from_sub_policies([[("Cutout", 1.0, 8)] * 2], "authors")
+    places = np.float32([[[[0.5, 0.5], [0.5, 0.5]]], [[[0.5, 0.5], [0.5, 0.5625]]]])
+    batch = {"image": coordinates(2, 32, 32), "box_visibility": np.ones((2, 1), np.float32)}
+    batch["boxes"] = np.tile(np.float32([6, 6, 26, 26]) / 32, (2, 1, 1))
+    result = aajax.apply(batch, policy, random_choices(policy, 2)._replace(centre=places))
+    assert result.keys() == batch.keys()
+    assert_allclose(result["box_visibility"][:, 0], 1 - np.divide([256, 288], 400), atol=1e-6)
+
+
+HIDING = (*WARPS, "Cutout", "FlipY", "Transpose", "Shift")
+
+
+@given(st.integers(0, 10**6))
+def test_visibility_after_several_steps_is_what_can_be_counted(seed):
+    policy = random_chains(seed, "authors", rows=8, operations=HIDING, length=3)
+    random, size = np.random.default_rng(seed), np.array([160, 200] * 2)
+    corners = random.integers([80, 100], size=(8, 2))
+    boxes = np.hstack([corners, corners + random.integers(60, [80, 100], size=(8, 2))])
+    images = np.zeros((8, 160, 200, 1), np.uint8)
+    for image, (top, left, bottom, right) in zip(images, boxes, strict=True):
+        image[top:bottom, left:right] = 1
+    batch = {"image": images, "boxes": np.float32(boxes / size)[:, None]}
+    batch["box_visibility"] = np.ones((8, 1), np.float32)
+    result = aajax.apply(batch, policy, random_choices(policy, 8, seed), fill=0)
+    seen = np.sum(result["image"], axis=(1, 2, 3)) / images.sum(axis=(1, 2, 3))
+    assert_allclose(result["box_visibility"][:, 0], seen, atol=0.025)
 
 
 FORMATS = {

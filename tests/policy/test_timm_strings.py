@@ -197,6 +197,8 @@ def test_augmix_on_floats_mixes_its_chains():
     [
         ("rand-m9-w0", "unknown part 'w0'"),
         ("rand-m9-inc", "unknown part 'inc'"),
+        ("rand-m9-inc0", "some versions of timm read 'inc0' as 'inc1'"),
+        ("rand-inc00-m9", "some versions of timm read 'inc0' as 'inc1'"),
         ("rand-m9-tfoo", "unknown part 'tfoo'"),
         ("rand-m9-", "unknown part ''"),
         ("v0-m9", "unknown part 'm9'"),

@@ -53,14 +53,14 @@ def export_augment(way, side, pairs, platform):
 
 def export_every_transform(way, platform):
     """With `apply` too, on masks, boxes and keypoints."""
-    mixing = EVERY["mixup"], EVERY["cutmix"]
+    mixing, reflect = (EVERY["mixup"], EVERY["cutmix"]), EVERY["reflect"]
     policy = EVERY["policy"].policy
 
     def step(batch, key):
         scene, pairs = batch
         choices = aajax.draw(policy, key, len(scene["image"]))
-        results = [each(scene, key) for each in EVERY.values() if each not in mixing]
-        results += [each(pairs, key) for each in (*mixing, T.choice(*mixing))]
+        results = [each(scene, key) for each in EVERY.values() if each not in (*mixing, reflect)]
+        results += [each(pairs, key) for each in (*mixing, T.choice(*mixing), reflect)]
         return [*results, aajax.apply(scene, policy, choices)]
 
     images = noise((COUNT, 14, 20, 3))

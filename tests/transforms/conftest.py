@@ -1,22 +1,10 @@
 import random
-import re
 
 import numpy as np
 import pytest
 
-from tests.compiling import quickly
+from tests.compiling import quick_compilation  # noqa: F401
 from tests.models.references import import_reference
-
-
-@pytest.fixture
-def quick_compilation(request):
-    """Tests that change the hue keep the usual code generator.
-
-    dm-pix finds a pixel's greatest channel by `==`. The older generator may compute a channel twice
-    with different rounding, and the hue is then wrong.
-    """
-    with quickly(usual_fusions=bool(re.search("hue|inception|color", request.node.name))):
-        yield
 
 
 @pytest.fixture

@@ -61,6 +61,11 @@ def noise(shape=(8, HEIGHT, WIDTH, 3), dtype=np.uint8):
     return (values * (np.iinfo(dtype).max + 1)).astype(dtype)
 
 
+def with_range(each, dtype, **about):
+    """The transform, for images that `noise` makes."""
+    return T.chain(each, **about, **({"value_range": (0, 65535)} if dtype == np.uint16 else {}))
+
+
 def labeled(images):
     return {"image": images, "label": np.arange(len(images), dtype=np.int32) % CLASSES}
 
@@ -82,8 +87,9 @@ def batch_for(name, images):
     """A batch with all that this transform takes."""
     if name == "mixup":
         return labeled(images)
-    if name == "cutmix":
-        return labeled(images) | {"mask": annotated(images)["mask"]}
+    if name in ("cutmix", "reflect"):
+        mask = {"mask": annotated(images)["mask"]}
+        return mask | (labeled(images) if name == "cutmix" else {"image": images})
     return annotated(images)
 
 

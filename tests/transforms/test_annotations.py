@@ -3,9 +3,13 @@
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import aajax
 from aajax import transforms as T
+from tests.ops.samples import always
 from tests.transforms.samples import (
     EVERY,
     GEOMETRY,
@@ -23,12 +27,16 @@ from tests.transforms.samples import (
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 COUNT, SIZE = 32, np.array([HEIGHT, WIDTH])
-BOX = 4, 5, 10, 13  # in pixels, and further from the edges than a reflection reaches
+BOX = 4, 5, 10, 13  # in pixels
 MOVERS = GEOMETRY | {
     "chain": T.chain(T.resize(21), T.flip(), T.pad_and_crop(4), T.center_crop((15, 24))),
     "choice": T.choice(T.flip(1), T.pad_and_crop(3), T.random_resized_crop((HEIGHT, WIDTH))),
 }
-each_mover = pytest.mark.parametrize("name", names(MOVERS, always=["crop", "pad", "flip"]))
+ALWAYS = "crop", "pad", "flip"
+each_mover = pytest.mark.parametrize("name", names(MOVERS, ALWAYS))
+each_unmirrored = pytest.mark.parametrize(
+    "name", names(sorted(MOVERS.keys() - {"reflect"}), ALWAYS)
+)
 
 
 def scene():
@@ -45,7 +53,8 @@ def scene():
 
 
 def moved(name):
-    return jax.device_get(MOVERS[name](scene(), KEY))
+    kept = ("image", "mask") if name == "reflect" else scene()
+    return jax.device_get(MOVERS[name]({key: scene()[key] for key in kept}, KEY))
 
 
 def sources(mask):
@@ -62,24 +71,24 @@ def test_the_mask_follows_the_image(name):
     assert np.abs(apart[is_image]).max() < 0.6
 
 
-@each_mover
+@each_unmirrored
 def test_keypoints_land_on_their_content(name):
-    given, result = scene()["keypoints"][:, :-1], moved(name)
+    before, result = scene()["keypoints"][:, :-1], moved(name)
     assert np.isnan(result["keypoints"][:, -1]).all()
     points, size = result["keypoints"][:, :-1], np.array(result["image"].shape[1:3])
     is_inside = ((points >= 0) & (points < 1)).all(axis=-1)
     y, x = np.int32(points * size)[is_inside].T
     content = result["image"][np.nonzero(is_inside)[0], y, x, :2]
     assert is_inside.mean() > 0.2
-    assert np.abs((content - given[is_inside]) * SIZE).max() < 1.001
-    if name != "reflect":  # one that is outside must have lost its pixel
-        labels = 1000 + np.int32(given * SIZE) @ [WIDTH, 1]
-        is_shown = (result["mask"][:, None] == labels[..., None, None]).any(axis=(2, 3))
-        is_far = (np.abs(points - 0.5) > 0.5 + 1 / size).any(axis=-1)
-        assert not (is_shown & is_far).any()
+    assert np.abs((content - before[is_inside]) * SIZE).max() < 1.001
+    # One that is outside must have lost its pixel.
+    labels = 1000 + np.int32(before * SIZE) @ [WIDTH, 1]
+    is_shown = (result["mask"][:, None] == labels[..., None, None]).any(axis=(2, 3))
+    is_far = (np.abs(points - 0.5) > 0.5 + 1 / size).any(axis=-1)
+    assert not (is_shown & is_far).any()
 
 
-@each_mover
+@each_unmirrored
 def test_boxes_surround_their_content(name):
     result = moved(name)
     places, size = sources(result["mask"]), np.tile(result["mask"].shape[1:], 2)
@@ -105,6 +114,49 @@ def test_visibility_is_the_share_of_the_box_that_is_left(name):
     assert_allclose(result["box_visibility"][:, 0], 0.5 * share, atol=1e-5)
 
 
+def darken(batch, _):
+    return batch | {"image": batch["image"] * 1.0}
+
+
+SOMETIMES = T.choice(T.cutout(50), T.chain())
+TURN = aajax.Policy.from_sub_policies([[("Rotate", 1.0, 9), ("Cutout", 1.0, 9)]], "authors")
+HIDING = {
+    "two cutouts": T.chain(T.cutout(50), T.cutout(50)),
+    "two choices": T.chain(SOMETIMES, darken, SOMETIMES),
+    "a cutout and a crop": T.chain(T.cutout(50), T.flip(), T.pad_and_crop(40)),
+    "erasing and a policy": T.chain(T.erase(1, mode="const"), T.chain(T.policy(TURN, fill=0))),
+}
+
+
+@pytest.mark.parametrize("name", names(HIDING, always=["two choices"]))
+def test_a_part_that_several_transforms_hide_counts_once(name):
+    images = np.zeros((COUNT, 80, 100, 1), np.float32)
+    images[:, 10:70, 20:90] = 1
+    batch = {"image": images, "box_visibility": np.ones((COUNT, 1), np.float32)}
+    batch["boxes"] = np.tile(np.float32([1 / 8, 0.2, 7 / 8, 0.9]), (COUNT, 1, 1))
+    result = HIDING[name](batch, KEY)
+    assert result.keys() == batch.keys()
+    seen = np.sum(result["image"], axis=(1, 2, 3)) / images[0].sum()
+    assert_allclose(result["box_visibility"][:, 0], seen, atol=0.01 if "policy" in name else 1e-5)
+
+
+def test_visibility_goes_on_from_what_a_users_function_makes_of_the_boxes():
+    def first_only(batch, _):
+        assert batch.keys() == {"image", "boxes", "box_visibility"}
+        return batch | {"boxes": batch["boxes"][:1], "box_visibility": np.float32([0.5])}
+
+    batch = {"image": noise((8, 8, 1)), "box_visibility": np.ones(2, np.float32)}
+    batch["boxes"] = np.float32([[0, 0, 1, 1]] * 2)
+    result = T.chain(T.center_crop(4), first_only, T.center_crop(2))(batch)
+    assert_allclose(result["box_visibility"], [0.125])
+
+
+@pytest.mark.parametrize("key", ["boxes", "keypoints"])
+def test_reflected_padding_refuses_what_its_mirror_images_would_lack(key):
+    with pytest.raises(ValueError, match=f"mirror images of objects, which '{key}' would not list"):
+        EVERY["reflect"]({name: scene()[name] for name in ("image", key)}, KEY)
+
+
 def test_a_box_that_leaves_becomes_zeros_and_a_keypoint_keeps_its_place():
     batch = {
         "image": noise((8, 16, 1)),
@@ -122,6 +174,34 @@ def test_a_chain_keeps_a_keypoint_that_is_far_outside():
     batch = {"image": noise((40, 40, 1)), "keypoints": np.float32([[1, 1]])}
     result = T.chain(T.center_crop(2), T.flip(1))(batch, KEY)
     assert_allclose(result["keypoints"], [[10.5, -9.5]], atol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("shape", "side", "points"),
+    [
+        ((16, 256), 16, [[0.5, 0.5], [0.5, 0.99]]),
+        ((256, 16), 16, [[0.99, 0.5], [np.nan, np.nan]]),
+        ((256, 256), 16, [[0.99, 0.98], [0.9, 0.3]]),
+        ((64, 64), 4, [[0.99, 0.98], [0.97, 0.99]]),
+    ],
+)
+def test_a_second_call_takes_keypoints_that_a_crop_left_far_outside(shape, side, points, wrap):
+    batch = {"image": np.zeros((*shape, 1), np.uint8), "keypoints": np.float32(points)}
+    result = wrap(T.flip(1))(wrap(T.center_crop(side))(batch, KEY), KEY)
+    y, x = ((np.array(points) - 0.5) * shape / side + 0.5).T
+    assert_allclose(result["keypoints"], np.stack([y, 1 - x], axis=1), atol=1e-4)
+
+
+@given(st.integers(24, 600), st.integers(1, 20), st.booleans(), st.integers(0, 999))
+def test_keypoints_in_pixels_are_still_refused(side, count, are_whole, seed):
+    random = np.random.default_rng(seed)
+    points = random.uniform(0, side, (16, count, 2))
+    points = points.round() if are_whole else points
+    points[random.random((16, count)) < 0.3] = random.choice([0, -1, np.nan])
+    batch = {"image": np.broadcast_to(np.uint8(0), (16, side, side, 1)), "keypoints": points}
+    with pytest.raises(ValueError, match="divide pixels by the image's size"):
+        T.flip()(batch, KEY)
 
 
 @pytest.mark.parametrize("vertical", [False, True])
@@ -164,6 +244,16 @@ def test_a_transform_that_moves_no_pixel_keeps_them(name):
     result = EVERY[name](batch, KEY)
     for key in ("mask", "boxes", "keypoints", "depth"):
         assert_array_equal(result[key], batch[key])
+
+
+@pytest.mark.parametrize("name", ["jitter", "normalize", "cutout", "policy", "chain"])
+def test_a_transform_that_moves_no_pixel_passes_keypoints_of_any_form(name):
+    invert = T.policy(always("Invert"))
+    still = EVERY | {"policy": invert, "chain": T.chain(T.choice(invert, EVERY["erase"]))}
+    batch = {"image": noise(), "keypoints": np.full((8, 17, 3), 20)}
+    assert still[name](batch, KEY)["keypoints"] is batch["keypoints"]
+    with pytest.raises(TypeError, match="keypoints must be floating point"):
+        T.chain(still[name], T.flip())(batch, KEY)
 
 
 def test_erasing_everything_hides_every_box():

@@ -43,6 +43,12 @@ def test_a_chain_gives_each_part_its_own_key():
     assert T.chain()(IMAGES, KEY) is IMAGES
 
 
+def test_a_chain_without_randomness_needs_no_key():
+    prepare = T.chain(T.resize(14), T.chain(T.center_crop(10)), T.normalize(0, 1), lambda x, _: -x)
+    for result in (prepare(IMAGES, None), jax.jit(prepare)(IMAGES)):
+        assert_allclose(result, IMAGES[:, 2:12, 5:15] / -255, atol=1e-6)
+
+
 def test_the_innermost_setting_wins():
     images, wide = np.full((1, 1, 1), 100, np.uint16), {"value_range": (0, 800)}
     plain, own = T.normalize(0, 1), T.normalize(0, 1, value_range=(0, 200))

@@ -1,5 +1,7 @@
 """Every dtype, any number of channels, single images, clips and empty batches."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +20,7 @@ from tests.transforms.samples import (
     labeled,
     names,
     noise,
+    with_range,
 )
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -39,7 +42,7 @@ COPYING = T.chain(
 @pytest.mark.parametrize("name", names(EVERY, always=["pad", "hue", "normalize"]))
 def test_every_format_is_taken_and_keeps_its_dtype(name):
     for dtype, (channels, about) in zip([*DTYPES, np.float16], CHANNELS, strict=True):
-        prepare = T.chain(EVERY[name], **about)
+        prepare = with_range(EVERY[name], dtype, **about)
         batch = labeled(noise((2, HEIGHT, WIDTH, channels), dtype))
         if name == "hue" and (channels == 2 or channels == 13 or about):
             with pytest.raises(ValueError, match=f"`hue` needs gray or RGB images, not {channels}"):
@@ -81,7 +84,8 @@ def test_geometry_keeps_every_bit(platform, dtype, channels):
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_resizing_to_the_same_size_changes_nothing(interpolation, dtype):
     images = noise(dtype=dtype)
-    assert_array_equal(T.resize(HEIGHT, interpolation=interpolation)(images, KEY), images)
+    resize = with_range(T.resize(HEIGHT, interpolation=interpolation), dtype)
+    assert_array_equal(resize(images, KEY), images)
 
 
 @IN_CI
@@ -92,10 +96,35 @@ def test_resizing_to_the_same_size_changes_nothing(interpolation, dtype):
 def test_a_deep_image_is_rounded_only_to_its_own_dtype(name, dtype, white, error):
     images = noise(dtype=dtype)
     floats = np.float32(np.float64(images) / white)
-    result, expected = (EVERY[name](labeled(each), KEY)["image"] for each in (images, floats))
+    result, expected = (
+        with_range(EVERY[name], each.dtype)(labeled(each), KEY)["image"]
+        for each in (images, floats)
+    )
     if name != "normalize" and dtype == np.uint16:
         result, expected = np.float64(result) / white, np.clip(expected, 0, 1)
     assert_allclose(np.float64(result), expected, atol=error)
+
+
+NEED_A_RANGE = {"bicubic crop", "policy", "jitter", "hue", "inception", "normalize", "erase"}
+
+
+@pytest.mark.parametrize("name", [*EVERY, "gray padding", "bicubic resize"])
+def test_uint16_needs_a_range_wherever_the_result_depends_on_it(name):
+    others = {
+        "gray padding": T.pad_and_crop(fill=128),
+        "bicubic resize": T.resize(9, interpolation="bicubic"),
+    }
+    call = partial(jax.eval_shape, (EVERY | others)[name], labeled(noise(dtype=np.uint16)), KEY)
+    if name in {*NEED_A_RANGE, *others}:
+        with pytest.raises(ValueError, match=r"black and white in uint16.*`value_range="):
+            call()
+    else:
+        assert call()["image"].dtype == np.uint16
+
+
+def test_bicubic_resizing_keeps_twelve_bits_within_their_range():
+    edge = np.uint16([[[0], [0], [4095], [4095]]])
+    assert T.resize((1, 9), interpolation="bicubic", value_range=(0, 4095))(edge).max() == 4095
 
 
 @IN_CI

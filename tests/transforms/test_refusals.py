@@ -41,6 +41,12 @@ ARGUMENTS = {
         "224"
     ),
     "`size` must be one side, or (height, width); got 3": lambda: T.resize((3, 8, 8)),
+    "`size` is too large: an image must have 1 to 16,777,216 pixels": lambda: T.random_resized_crop(
+        5000
+    ),
+    "the policy must be a name, one of timm's strings or a path, got Chain": lambda: (
+        aajax.load_policy(T.chain(FLIP))
+    ),
     "`scale` must be two numbers, the lower first": lambda: T.random_resized_crop(
         8, scale=(1, 0.5)
     ),
@@ -77,6 +83,14 @@ ARGUMENTS = {
 }
 CALLS = {
     "must be a JAX key": lambda: FLIP(IMAGES, 0),
+    "flip is random, so it needs a key": lambda: T.chain(T.resize(8), FLIP)(IMAGES, None),
+    "the policy is random, so it needs a key": lambda: T.chain(T.policy(POLICY))(IMAGES),
+    "choice is random, so it needs a key": lambda: T.choice(T.chain())(IMAGES, None),
+    "images of 10x900 are too long for resize(256)": lambda: T.resize(256)(noise((10, 900, 3))),
+    "images of 10x20 are too long for resize(4096)": lambda: T.resize(4096)(noise((10, 20, 3))),
+    "`policy` must be an aajax.Policy, such as aajax.load_policy('cifar10'); got Chain": lambda: (
+        aajax.augment(IMAGES, T.chain(FLIP), KEY)
+    ),
     "must be one key for the whole batch": lambda: FLIP(IMAGES, jax.random.split(KEY, 8)),
     "images must be a JAX or NumPy array, got tuple": lambda: FLIP((IMAGES, IMAGES), KEY),
     "images must be a JAX or NumPy array, got NoneType": lambda: FLIP(SCENE | {"image": None}, KEY),

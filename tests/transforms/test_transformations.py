@@ -25,6 +25,7 @@ from tests.transforms.samples import (
     labeled,
     names,
     noise,
+    with_range,
 )
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -155,7 +156,8 @@ def test_mixing_with_an_odd_number_of_images_on_each_device(axis_type, count):
 def test_strict_promotion(name, x64):
     def lower(dtype):
         batch = batch_for(name, noise(dtype=dtype))
-        return jax.jit(EVERY[name]).trace(batch, KEY).lower(lowering_platforms=("cpu", "tpu"))
+        step = jax.jit(with_range(EVERY[name], dtype))
+        return step.trace(batch, KEY).lower(lowering_platforms=("cpu", "tpu"))
 
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         for dtype in (np.uint8, np.float64) if x64 else (np.uint16, jax.numpy.bfloat16):

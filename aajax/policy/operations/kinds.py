@@ -103,7 +103,8 @@ class Reflection(Warp):
 class Slide(_Entry):
     """Moves the image by whole pixels, at random up to the value along each axis.
 
-    The strip that this uncovers shows the image mirrored at its edge.
+    The strip that this uncovers shows the image mirrored at its edge. In a batch with boxes or
+    keypoints it gets the fill.
     """
 
 

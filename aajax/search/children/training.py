@@ -19,6 +19,7 @@ from aajax.distributed.devices import Cluster, copy_to_each, spread_over
 from aajax.distributed.forecast import flops_of
 from aajax.distributed.hosts import arrays_from_leader, from_every_host, on_leader
 from aajax.ops.augment import augment
+from aajax.ops.pixel_format import full_range
 from aajax.policy.table import Policy
 from aajax.search.children.rounds import OnProgress, compilation_key, pad_policy, split_into_rounds
 from aajax.search.children.setup import PlacedData, Setup, SplitName
@@ -256,8 +257,9 @@ class TrainedRound:
         """
         changed = images = self.children.setup.data.validation.images[rows]
         if policy:
-            bands = self.children.config.bands
-            changed = np.asarray(augment(images, policy, jax.random.key(seed), bands=bands))
+            key, bands = jax.random.key(seed), self.children.config.bands
+            span = full_range(images.dtype)
+            changed = np.asarray(augment(images, policy, key, bands=bands, value_range=span))
         change = np.abs(changed.astype(np.float32) - images).mean(dtype=np.float64)
         return self._logits(self.children.placed.batches(changed), len(rows))[0], float(change)
 
