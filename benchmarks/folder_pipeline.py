@@ -19,6 +19,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -26,13 +27,18 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from aajax.data.batches import stream
-from aajax.data.batches.stream import train_batches
+from aajax.data import dataset
+from aajax.data.batches.stream import (
+    channel_statistics,
+    evaluation_batches,
+    fingerprint,
+    train_batches,
+)
 from aajax.data.decoding import files
 from aajax.data.decoding.samples import decode
 from aajax.data.load import load_dataset
 from aajax.data.sources.listing import find_images
-from aajax.data.splits.cuts import hold_out
+from aajax.data.splits.cuts import HELD_OUT_PARTS, hold_out
 from aajax.data.splits.manifest import Manifest
 from aajax.distributed.devices import CORES
 
@@ -63,9 +69,9 @@ def torchvision_batches(root: Path, workers: int) -> Iterator[Any]:
     from torchvision import datasets, transforms
 
     steps = [transforms.RandomResizedCrop(IMAGE_SIZE), transforms.PILToTensor()]
-    dataset = datasets.ImageFolder(root, transforms.Compose(steps))
+    folder = datasets.ImageFolder(root, transforms.Compose(steps))
     options = {"num_workers": workers, "multiprocessing_context": "fork"}
-    return iter(DataLoader(dataset, BATCH_SIZE, shuffle=True, **options))
+    return iter(DataLoader(folder, BATCH_SIZE, shuffle=True, **options))
 
 
 def new_process() -> ProcessPoolExecutor:
@@ -113,14 +119,14 @@ def memory(photos: Path, scratch: Path, images: int, steps: int) -> None:
         print(f"  {count:9,} images {peak:6.0f} MiB")
 
 
-def write_crops(photos: Path, root: Path, count: int, side: int) -> None:
-    """Writes `count` JPEGs with a longer side of about `side`. A few of them are copies."""
+def write_crops(photos: Path, root: Path, count: int, side: int, suffix: str) -> None:
+    """Writes `count` photos with a longer side of about `side`. A few of them are copies."""
     originals = [files.read_file(entry.path, decode) for entry in find_images(photos)]
     for image in originals:
         image.thumbnail((side + 20, side + 20))
     draws, previous = random.Random(0), None
     for index, image in zip(range(count), itertools.cycle(originals)):
-        path = root / str(index % CLASSES) / f"{index}.jpg"
+        path = root / str(index % CLASSES) / f"{index}.{suffix}"
         path.parent.mkdir(parents=True, exist_ok=True)
         if previous and draws.random() < COPIED_SHARE:
             shutil.copyfile(previous, path)
@@ -132,8 +138,20 @@ def write_crops(photos: Path, root: Path, count: int, side: int) -> None:
         previous = path
 
 
-def first_pass_seconds(root: Path) -> tuple[float, float, float]:
-    """Returns the CPU seconds of loading plus one epoch, of finding copies, and of the manifest."""
+def seconds(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> float:
+    start = time.process_time()
+    function(*arguments, **keywords)
+    return time.process_time() - start
+
+
+def first_pass_seconds(root: Path) -> tuple[float, float, float, float]:
+    """Returns the CPU seconds of a first pass, of exact and near copies, and of the check.
+
+    The pass is all that `aajax train` does with the data up to the end of its first epoch. Call
+    this in a new process, since the pass counts from the start of the process.
+    """
+    # Without worker processes, this process's clock sees all the work.
+    dataset.MIN_IMAGES_FOR_PROCESSES = files.MIN_FILES_FOR_PROCESSES = sys.maxsize
     hashing = []
 
     def timed(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -145,36 +163,33 @@ def first_pass_seconds(root: Path) -> tuple[float, float, float]:
 
     names = "to_array", "hash_pixels", "hash_bytes", "hash_file"
     patches: dict[str, Any] = {name: partial(timed, getattr(files, name)) for name in names}
-    start = time.process_time()
     with mock.patch.multiple(files, **patches):
-        dataset = load_dataset(root)
-    loaded = time.process_time()
-    final = hold_out(dataset, ["validation"])
-    searched = time.process_time()
-    Manifest.of(final)
-    recorded = time.process_time()
-    split = dataset.train
-    batches = train_batches(split, BATCH_SIZE, seed=0, image_size=IMAGE_SIZE, crop="inception")
-    for _ in range(len(split) // BATCH_SIZE):
-        next(batches)
+        loaded = load_dataset(root)
+    exact = sum(hashing) + seconds(hold_out, loaded, ["validation"], near_copies=False)
+    # A run decodes its held-out images to check them, unless looking for near copies has done so.
+    fifth, other = loaded.train.rows[::HELD_OUT_PARTS], loaded.train.rows[1::HELD_OUT_PARTS]
+    check = seconds(loaded.train.store.check, fifth)
+    near = seconds(hold_out, loaded, ["validation"]) + seconds(loaded.train.store.check, other)
+    final = hold_out(loaded, ["validation"])
+    train, validation = final.splits.values()
+    fingerprint(final), channel_statistics(train), Manifest.of(final)
+    batches = train_batches(train, BATCH_SIZE, seed=0, image_size=IMAGE_SIZE, crop="inception")
+    deque(itertools.islice(batches, len(train) // BATCH_SIZE), maxlen=0)
     batches.close()
-    first_pass = loaded - start + time.process_time() - recorded
-    return first_pass - sum(hashing), searched - loaded + sum(hashing), recorded - searched
+    deque(evaluation_batches(validation, BATCH_SIZE, image_size=IMAGE_SIZE), maxlen=0)
+    return time.process_time() - exact - near, exact, near, check
 
 
-def copies(photos: Path, scratch: Path, images: int) -> None:
-    stream.MIN_IMAGES_FOR_PROCESSES = sys.maxsize  # so that this process's clock sees all the work
-    print("CPU seconds. A first pass is loading the folder and decoding one epoch.")
-    for side, count in itertools.product((500, 224), (images // 4, images)):
-        write_crops(photos, scratch / "photos", count, side)
-        first_pass, search, manifest = first_pass_seconds(scratch / "photos")
-        mebibytes = sum(path.stat().st_size for path in scratch.glob("photos/*/*")) / 2**20
-        print(
-            f"  {count:7,} photos of {side} px, {mebibytes:4.0f} MiB: "
-            f"first pass {first_pass:5.1f}, "
-            f"copies {search:.2f} ({search / first_pass:.1%}), manifest {manifest:.2f}"
-        )
-        shutil.rmtree(scratch / "photos")
+def copies(photos: Path, scratch: Path, images: int, side: int, suffix: str) -> None:
+    write_crops(photos, scratch, images, side, suffix)
+    with new_process() as process:
+        first_pass, exact, near, check = process.submit(first_pass_seconds, scratch).result()
+    mebibytes = sum(path.stat().st_size for path in scratch.glob("*/*")) / 2**20
+    print(
+        f"{images:,} {suffix} photos of {side} px, {mebibytes:.0f} MiB. CPU seconds: first pass "
+        f"{first_pass:.1f}, exact copies {exact:.1f}, near copies {near:.1f}, which replace a "
+        f"check of {check:.1f}. In all they add {(exact + near - check) / first_pass:.1%}."
+    )
 
 
 def main() -> None:
@@ -184,12 +199,14 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=20_000)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--side", type=int, default=500)
+    parser.add_argument("--suffix", default="jpg")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if flags.measure == "speed":
             speed(flags.photos, Path(scratch), flags.images, flags.steps, flags.rounds)
         elif flags.measure == "copies":
-            copies(flags.photos, Path(scratch), flags.images)
+            copies(flags.photos, Path(scratch), flags.images, flags.side, flags.suffix)
         else:
             memory(flags.photos, Path(scratch), flags.images, flags.steps)
 

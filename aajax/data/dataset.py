@@ -5,20 +5,27 @@ from __future__ import annotations
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from aajax.data.decoding.parallel import THREADS_PER_PROCESS, prefetch
 from aajax.data.decoding.picture import Picture, to_array, to_picture
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.names import printable
 from aajax.data.splits.hashes import hash_pixels, hash_rows
+from aajax.data.splits.signatures import DETAIL, MIN_SIDE, SIGNATURE, Thumbnail, signatures_of
+from aajax.distributed.devices import CORES
 
 NONE = "none"  # as the name of a column: there is no such column, whatever the headers say
+MIN_IMAGES_FOR_PROCESSES = 20_000  # Starting worker processes takes seconds.
+_SIGNED_AT_ONCE = 32
 
 
 class Examples(NamedTuple):
@@ -66,6 +73,45 @@ class Store(ABC):
     def copy_ids(self, rows: np.ndarray) -> np.ndarray:
         """Returns a uint64 for each image. Within one dataset, only copies share a value."""
         return self.pixel_hashes(rows)
+
+    def thumbnail(self, row: int) -> Thumbnail:
+        # A JPEG that is decoded smaller gains part of a pixel at two edges, so we ask for more.
+        return Thumbnail.of(self.open(row, DETAIL))
+
+    def signatures(self, rows: np.ndarray) -> np.ndarray:
+        """Returns a `SIGNATURE` for each image, by which to find its near copies."""
+        if self.shape and min(self.shape[:2]) < MIN_SIDE:
+            return np.zeros(len(rows), SIGNATURE)
+        done, found = _signatures.get(self, _NO_SIGNATURES)
+        if (new := self.without_signatures(rows)).size:
+            done, found = np.append(done, new), np.append(found, self._new_signatures(new))
+            order = np.argsort(done)
+            _signatures[self] = done, found = done[order], found[order]
+        return found[np.searchsorted(done, rows)]
+
+    def without_signatures(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the rows that `signatures` has not opened yet, in order."""
+        return np.setdiff1d(rows, _signatures.get(self, _NO_SIGNATURES)[0])
+
+    def _new_signatures(self, rows: np.ndarray) -> np.ndarray:
+        chunks = np.array_split(rows, math.ceil(len(rows) / _SIGNED_AT_ONCE))
+        sign = partial(self._sign_chunk, chunks)
+        processes = self.processes_for(len(rows))
+        return np.concatenate(list(prefetch(sign, 0, len(chunks), ahead=0, processes=processes)))
+
+    def _sign_chunk(self, chunks: Sequence[np.ndarray], index: int) -> np.ndarray:
+        return signatures_of([self.thumbnail(row) for row in chunks[index].tolist()])
+
+    def processes_for(self, count: int) -> int:
+        """Returns how many processes should share the work of opening this many images."""
+        # An array stays in this process, because every worker would need a copy of it.
+        is_worth_it = count >= MIN_IMAGES_FOR_PROCESSES and self.shape is None
+        return math.ceil(CORES / THREADS_PER_PROCESS) if is_worth_it else 1
+
+
+# Each store's sorted rows and their signatures. Kept apart, they are not sent to worker processes.
+_signatures: WeakKeyDictionary[Store, tuple[np.ndarray, np.ndarray]] = WeakKeyDictionary()
+_NO_SIGNATURES = np.empty(0, np.intp), np.empty(0, SIGNATURE)
 
 
 def spread(rows: np.ndarray, count: int = 1000) -> np.ndarray:
@@ -198,8 +244,13 @@ class _JoinedStore(Store):
     def copy_ids(self, rows: np.ndarray) -> np.ndarray:
         return self._gather(rows, lambda part: part.store.copy_ids(part.rows))
 
-    def _gather(self, rows: np.ndarray, of: Callable[[Split], Any]) -> np.ndarray:
-        hashes = np.empty(len(rows), np.uint64)
+    def signatures(self, rows: np.ndarray) -> np.ndarray:
+        return self._gather(rows, lambda part: part.store.signatures(part.rows), SIGNATURE)
+
+    def _gather(
+        self, rows: np.ndarray, of: Callable[[Split], Any], dtype: DTypeLike = np.uint64
+    ) -> np.ndarray:
+        hashes = np.empty(len(rows), dtype)
         for where, part in self._parts(rows):
             hashes[where] = of(part)
         return hashes

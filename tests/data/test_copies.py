@@ -75,11 +75,14 @@ def test_images_that_differ_in_one_pixel_are_not_copies(tmp_path):
 
 
 @pytest.mark.usefixtures("_large")
-def test_looking_for_copies_decodes_no_ordinary_photo(tmp_path, monkeypatch):
+def test_looking_for_exact_copies_decodes_no_ordinary_photo(tmp_path, monkeypatch):
     write_noise(tmp_path, range(20), kind="JPEG", side=64)
     dataset = load_dataset(write_noise(tmp_path, [3], "1/copy.jpg", kind="JPEG", side=64))
     monkeypatch.delattr(files, "read_samples")
-    assert hold_out(dataset).notes[0] == "1 of the 21 images is a copy of another image."
+    assert (
+        hold_out(dataset, near_copies=False).notes[0]
+        == "1 of the 21 images is a copy of another image."
+    )
 
 
 def test_given_splits_lose_their_copies_of_other_splits():

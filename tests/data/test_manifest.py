@@ -175,4 +175,4 @@ def test_a_damaged_or_newer_manifest_is_refused():
         with pytest.raises(InputError, match="damaged"):
             Manifest.from_bytes(damaged)
     with pytest.raises(InputError, match="Upgrade aajax"):
-        Manifest.from_bytes(content.replace(b"manifest 1", b"manifest 2"))
+        Manifest.from_bytes(content.replace(b"manifest 2", b"manifest 3"))

@@ -97,8 +97,9 @@ def test_too_much_data_is_refused_before_any_is_decoded():
     ],
 )
 def test_refusals(counts, train_size, image_size, message):
+    held_out = {} if any(counts) else {"test": numbered([0, 1])}
     with pytest.raises(InputError, match=message):
-        search_data(dataset_of(counts), train_size, image_size)
+        search_data(dataset_of(counts, **held_out), train_size, image_size)
 
 
 def test_real_data(real_data):

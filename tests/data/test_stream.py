@@ -92,7 +92,7 @@ def test_channel_statistics():
 WORKERS = """
 import pathlib, sys, psutil
 from itertools import islice
-from aajax.data import load
+from aajax.data import dataset, load
 from aajax.data.batches import stream
 from aajax.errors import InputError
 
@@ -105,7 +105,7 @@ def head(batches):
 split = load.load_dataset(sys.argv[1]).train
 unclosed = batches()
 expected = head(unclosed)
-stream.MIN_IMAGES_FOR_PROCESSES, stream.CORES = 0, 8
+dataset.MIN_IMAGES_FOR_PROCESSES, dataset.CORES = 0, 8
 many = batches()
 print(head(many) == expected, len(psutil.Process().children()))
 pathlib.Path(sys.argv[1], "1/7.png").write_bytes(b"")

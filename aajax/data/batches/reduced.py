@@ -78,15 +78,20 @@ def search_data(
     scores. With it, training images are larger by `CROP_MARGIN`. `seen` has the images that this
     model trained on, which are not scored. `cuts_test` and `near_copies` are as for `hold_out`.
     """
-    dataset = reduce(dataset, train_size, held_out_size, cuts_test, near_copies)
-    dataset = seen.for_fine_tuning(dataset, near_copies) if seen else dataset
-    assert dataset.validation
+
+    def splits(near_copies: bool) -> Dataset:
+        reduced = reduce(dataset, train_size, held_out_size, cuts_test, near_copies)
+        return seen.for_fine_tuning(reduced, near_copies) if seen else reduced
+
     if image_size is None and dataset.image_shape is not None:
         shape = dataset.image_shape
     else:
         shape = (MIXED_IMAGE_SIZE if image_size is None else image_size,) * 2
     larger = round(CROP_MARGIN * shape[0])
-    _check_size(dataset, *((larger, larger) if crop else shape))
+    # Looking for near copies decodes every image, so a refusal does not wait for that.
+    _check_size(splits(False), *((larger, larger) if crop else shape))
+    dataset = splits(near_copies)
+    assert dataset.validation
 
     def read(name: str, split: Split) -> Examples:
         if crop and name == "train":

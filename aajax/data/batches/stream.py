@@ -14,16 +14,14 @@ from aajax.data.batches.balance import balanced_order
 from aajax.data.batches.crops import CROPS, CenterCrop
 from aajax.data.dataset import Dataset, Examples, Split
 from aajax.data.decoding.measurement import white_of
-from aajax.data.decoding.parallel import THREADS_PER_PROCESS, prefetch, thread_map
+from aajax.data.decoding.parallel import prefetch, thread_map
 from aajax.data.decoding.picture import Picture, to_array
 from aajax.data.splits.cuts import subset
-from aajax.distributed.devices import CORES
 from aajax.errors import InputError
 
 Batches = Generator[Examples, None, None]
 
 STATISTICS_SAMPLE = 1_000
-MIN_IMAGES_FOR_PROCESSES = 20_000  # Starting worker processes takes seconds.
 _ASSUMED_EPOCHS = 20  # of a training run, to decide whether processes are worth starting
 _CHUNK = 16  # images in one task for a thread
 _ENDLESS = 2**40
@@ -189,9 +187,7 @@ def _decoded(
     per_batch = len(chunks)
     read_chunk = functools.partial(_read_chunk, indices, chunks, cut)
     passes = _ASSUMED_EPOCHS if steps.stop == _ENDLESS else 1
-    # An array stays in this process, because every worker would need a copy of it.
-    large = passes * len(split) >= MIN_IMAGES_FOR_PROCESSES and split.store.shape is None
-    processes = math.ceil(CORES / THREADS_PER_PROCESS) if large else 1
+    processes = split.store.processes_for(passes * len(split))
     tasks = steps.start * per_batch, steps.stop * per_batch
     with closing(prefetch(read_chunk, *tasks, ahead=per_batch, processes=processes)) as results:
         for step in steps:

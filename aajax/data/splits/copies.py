@@ -2,17 +2,95 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from aajax.data.dataset import Dataset
+from aajax.data.dataset import Dataset, Split
+from aajax.data.decoding.measurement import white_of
+from aajax.data.decoding.parallel import thread_map
 from aajax.data.names import counted
+from aajax.data.splits.groups import linked
+from aajax.data.splits.near_copies import CROWD, Pairs
+from aajax.data.splits.signatures import signatures_of
 from aajax.errors import InputError
+
+# The paper's datasets keep their copies. We count and record them, unless that means opening all
+# of ImageNet.
+MAX_OFFICIAL_IMAGES = 100_000
+_MAX_LOOK_ALIKES = 32  # in one group
+_MIN_GROUPS_IN_A_CLASS = 5
+
+Limits = tuple[float, float] | None  # as in `PixelScale`
+
+
+class Likeness(NamedTuple):
+    copies: dict[str, np.ndarray]  # as `copy_ids`, but near copies have the same id too
+    look_alikes: np.ndarray  # an id for each training image, which its look-alikes share
+
+
+# For a training split: the held-out splits that it was last compared with, and the result.
+_compared: WeakKeyDictionary[Split, tuple[object, Likeness]] = WeakKeyDictionary()
 
 
 def copy_ids(dataset: Dataset) -> dict[str, np.ndarray]:
     """Returns an id for each image of each split. Copies have the same id."""
     return {name: split.store.copy_ids(split.rows) for name, split in dataset.splits.items()}
+
+
+def distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns where each id first occurs, in order, and for each image its place in that list.
+
+    So nothing that follows depends on the values of the ids.
+    """
+    _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
+    return np.unique(first[inverse], return_inverse=True)
+
+
+def likeness(dataset: Dataset) -> Likeness:
+    """Finds near copies and look-alikes. A second call for the same splits costs nothing."""
+    held_out = dataset.validation, dataset.test
+    if dataset.train not in _compared or _compared[dataset.train][0] != held_out:
+        _compared[dataset.train] = held_out, _likeness(dataset)
+    return _compared[dataset.train][1]
+
+
+def _likeness(dataset: Dataset) -> Likeness:
+    splits = dataset.splits
+    first, image = distinct(np.concatenate(list(copy_ids(dataset).values())))
+    signatures = np.concatenate([split.store.signatures(split.rows) for split in splits.values()])
+    pairs = Pairs.among(signatures[first])
+    class_size = len(dataset.train) // len(dataset.class_names)
+    limit = min(max(class_size // _MIN_GROUPS_IN_A_CLASS, CROWD), _MAX_LOOK_ALIKES)
+    copies = pairs.copies()
+    ids = np.split(copies[image], np.cumsum(list(map(len, splits.values())))[:-1])
+    look_alikes = linked(copies, pairs.look_alikes(limit))[image[: len(dataset.train)]]
+    return Likeness(dict(zip(splits, ids, strict=True)), look_alikes)
+
+
+def near_copies_of(known: np.ndarray, limits: Limits, split: Split, own: Limits) -> np.ndarray:
+    """Returns a mask of the images in `split` that are near copies of those with these signatures.
+
+    `limits` are of the scale on which the signatures were made, and `own` of that of `split`.
+    """
+    first, image = distinct(split.store.copy_ids(split.rows))
+    store, rows = split.store, split.rows[first]
+    if limits and own and limits != own:
+
+        def rescaled(row: int) -> np.ndarray:
+            small = store.thumbnail(row)
+            values = own[0] + small.pixels * np.float64(own[1] - own[0]) / white_of(
+                small.pixels.dtype
+            )
+            pixels = (values - limits[0]) / (limits[1] - limits[0])
+            return signatures_of([small._replace(pixels=pixels.clip(0, 1))])
+
+        signatures = np.concatenate(list(thread_map(rescaled, rows.tolist())))
+    else:
+        signatures = store.signatures(rows)
+    ids = Pairs.among(np.concatenate([known, signatures])).copies()
+    return np.isin(ids[len(known) :], ids[: len(known)])[image]
 
 
 def describe_copies(dataset: Dataset, ids: Mapping[str, np.ndarray]) -> tuple[str, ...]:

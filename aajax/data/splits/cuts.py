@@ -1,6 +1,7 @@
 """Choosing the images to train on and to score. No choice depends on a run's seed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +9,20 @@ import numpy as np
 from aajax.data.batches.balance import strata
 from aajax.data.dataset import Dataset, Split
 from aajax.data.names import counted, some
-from aajax.data.splits.copies import copy_ids, describe_copies, drop_held_out_copies
+from aajax.data.splits.copies import (
+    MAX_OFFICIAL_IMAGES,
+    copy_ids,
+    describe_copies,
+    distinct,
+    drop_held_out_copies,
+    likeness,
+)
 from aajax.data.splits.groups import assign_groups, linked
 from aajax.errors import InputError
 
 HELD_OUT_PARTS = 5  # A split that we cut takes a fifth of the training images.
 MAX_HELD_OUT = 10_000  # the most images in a split that we cut
 
-# The paper's datasets keep their copies. We count them, unless that means opening all of ImageNet.
-_MAX_COUNTED_IMAGES = 100_000
 # An image with this many times the usual number of copies, such as a blank frame, is never held
 # out, because it would dominate the score.
 _MANY_COPIES = 10
@@ -56,7 +62,8 @@ def hold_out(
     """Returns the final splits for a training run or a search.
 
     Each split in `names` that the dataset lacks is cut from the training images. No image and
-    no group ends up in two splits, except that the paper's datasets keep their copies.
+    no group ends up in two splits, except that the paper's datasets keep their copies. Images that
+    only look alike stay on one side of a cut.
 
     Without `cuts_test`, the images that would be cut for the test stay training images, and the
     validation images are the same as with it.
@@ -72,17 +79,21 @@ def hold_out(
     result = replace(dataset, as_loaded=dataset.as_loaded or dataset)
     is_first_call = dataset.as_loaded is None  # Later calls must not repeat the notes.
     if dataset.official:
-        is_counted = is_first_call and len(dataset.train) <= _MAX_COUNTED_IMAGES
+        is_counted = is_first_call and len(dataset.train) <= MAX_OFFICIAL_IMAGES
         if is_counted and (notes := describe_copies(dataset, copy_ids(dataset))):
             result = _with_notes(result, *notes, "The official splits are kept as they are.")
         return _cut(result, names, np.arange(len(dataset.train)))
-    ids = copy_ids(dataset)
+    ids, look_alikes = likeness(dataset) if near_copies else (copy_ids(dataset), None)
     notes = describe_copies(dataset, ids) if is_first_call else ()
     result = drop_held_out_copies(_with_notes(result, *notes), ids)
     if notes and len(np.unique(ids["train"])) < len(dataset.train):
         is_cut = any(name not in result.splits for name in names)
         fate = "stay together in one split" if is_cut else "are all trained on"
         result = _with_notes(result, f"Copies among the training images {fate}.")
+    # Look-alikes would chain the user's groups together, and they are no reason for a refusal.
+    if look_alikes is not None and dataset.train.groups is None:
+        with suppress(InputError):
+            result, names = _cut(result, names, look_alikes, cuts_test), ()
     result = _cut(result, names, ids["train"], cuts_test)
     _refuse_splits_without_labels(result)
     return _with_notes(result, *_describe_cut(result, dataset)) if is_first_call else result
@@ -116,9 +127,7 @@ def _cut(
 def _parts_of_groups(dataset: Dataset, missing: Sequence[str], ids: np.ndarray) -> np.ndarray:
     train = dataset.train
     together = ids if train.groups is None else linked(ids, train.groups)
-    _, first, group = np.unique(together, return_index=True, return_inverse=True)
-    # Groups are numbered by their first image, so that the cut does not depend on their names.
-    group = np.unique(first[group], return_inverse=True)[1]
+    first, group = distinct(together)
     share = min(1 / HELD_OUT_PARTS, MAX_HELD_OUT / len(train))
     parts = assign_groups(train.labels, group, [1 - share * len(missing), *[share] * len(missing)])
     held_out = (train.take(np.flatnonzero(parts == part + 1)) for part in range(len(missing)))

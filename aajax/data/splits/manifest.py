@@ -1,4 +1,4 @@
-"""A record of which images a training run used. It holds hashes, and no paths or pixels."""
+"""A record of which images a training run used. It holds no paths or pixels."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aajax.data.dataset import Dataset, Split
+from aajax.data.decoding.scale import PixelScale
 from aajax.data.names import SPLITS, counted
+from aajax.data.splits.copies import MAX_OFFICIAL_IMAGES, Limits, distinct, near_copies_of
 from aajax.data.splits.hashes import hash_bytes
+from aajax.data.splits.signatures import SIGNATURE
 from aajax.errors import InputError
 
 MAX_MISSING_SHARE = 0.1  # of a run's images. If more are gone, it is no longer the same data.
@@ -19,12 +22,13 @@ MAX_MISSING_SHARE = 0.1  # of a run's images. If more are gone, it is no longer 
 # The stored form is this prefix, the version and a newline, a SHA-256 checksum of all that follows,
 # a line of JSON, and then the arrays that the JSON lists, as little-endian uint64.
 _PREFIX = b"aajax manifest "
-_VERSION = b"1"
+_VERSIONS = b"1", b"2"  # Version 1 has no signatures.
 _CHECKSUM_SIZE = 32
 _DTYPE = np.dtype("<u8")
 # Arrays beside those of the splits.
 _TRAINED_ON, _PIXELS, _LOADED, _GROUPS = "trained_on", "pixels", "loaded", "groups"
 _INHERITED = "inherited_"  # before one of those names
+_SIGNATURES = "signatures_{}"  # with the number of a run in `_limits`
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +52,10 @@ class Manifest:
     # - _LOADED: the key of each image before `hold_out`, plus a number for its split;
     # - _GROUPS, if the data has groups: hashes of the names of the training groups;
     # - _INHERITED + _TRAINED_ON, _PIXELS or _GROUPS: that array, for the runs that trained the
-    #   model before this run.
+    #   model before this run;
+    # - _SIGNATURES: those of a run's training images.
     _arrays: dict[str, np.ndarray]
+    _limits: tuple[Limits, ...]  # of the pixels of this run, and of the runs before it
 
     @classmethod
     def of(cls, dataset: Dataset, earlier: Manifest | None = None) -> Manifest:
@@ -67,23 +73,33 @@ class Manifest:
             arrays[_TRAINED_ON], arrays[_PIXELS] = np.empty(0, _DTYPE), hashes.of(train)
         if train.groups is not None:
             arrays[_GROUPS] = np.unique(train.groups)
+        rows = (
+            train.rows[:0] if dataset.official and len(train) > MAX_OFFICIAL_IMAGES else train.rows
+        )
+        signatures = [train.store.signatures(rows[distinct(train.store.copy_ids(rows))[0]])]
         if earlier:
+            signatures += map(earlier._signatures, range(len(earlier._limits)))
             known = earlier._for_classes_of(dataset)
             arrays |= {_INHERITED + n: known._seen(n) for n in (_TRAINED_ON, _PIXELS, _GROUPS)}
+        arrays |= {
+            _SIGNATURES.format(run): each.view(_DTYPE) for run, each in enumerate(signatures)
+        }
+        limits = dataset.scale.limits, *(earlier._limits if earlier else ())
         held_out = filter(None, (dataset.validation, dataset.test)) if dataset.official else ()
         digests = tuple(map(_digest, held_out))
-        return cls(dataset.class_names, dataset.image_shape, digests, arrays)
+        return cls(dataset.class_names, dataset.image_shape, digests, arrays, limits)
 
     def to_bytes(self) -> bytes:
         header = {
             "class_names": self._class_names,
             "image_shape": self._image_shape,
             "official_digests": self._official_digests,
+            "limits": self._limits,
             "lengths": {name: len(array) for name, array in self._arrays.items()},
         }
         arrays = (array.astype(_DTYPE).tobytes() for array in self._arrays.values())
         body = b"".join([json.dumps(header).encode(), b"\n", *arrays])
-        return b"".join([_PREFIX, _VERSION, b"\n", hashlib.sha256(body).digest(), body])
+        return b"".join([_PREFIX, _VERSIONS[-1], b"\n", hashlib.sha256(body).digest(), body])
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Manifest:
@@ -94,7 +110,7 @@ class Manifest:
         checksum, body = rest[:_CHECKSUM_SIZE], rest[_CHECKSUM_SIZE:]
         if version == first_line or hashlib.sha256(body).digest() != checksum:
             raise damaged
-        if version != _VERSION:
+        if version not in _VERSIONS:
             raise InputError(
                 "The record of the run's images is in a format that this aajax cannot read. "
                 "Upgrade aajax."
@@ -109,15 +125,26 @@ class Manifest:
             if extra.size or not complete or {"train", _TRAINED_ON, _PIXELS, _LOADED} - {*arrays}:
                 raise ValueError("the arrays do not match their list")
             names, digests = tuple(header["class_names"]), tuple(header["official_digests"])
-            return cls(names, tuple(shape) if shape else None, digests, arrays)
+            stored = header["limits"] if version != b"1" else ()
+            limits = tuple(PixelScale(limits=each and tuple(each)).limits for each in stored)
+            if any(
+                arrays[_SIGNATURES.format(run)].nbytes % SIGNATURE.itemsize
+                for run in range(len(limits))
+            ):
+                raise ValueError("a signature is cut short")
+            return cls(names, tuple(shape) if shape else None, digests, arrays, limits)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise damaged from None
 
-    def without_training_images(self, split: Split) -> Split:
+    def without_training_images(
+        self, split: Split, scale: PixelScale | None = None, near_copies: bool = True
+    ) -> Split:
         """Drops every image that the run trained on, and every copy of one.
 
         An official held-out split of the run's own dataset stays whole, so that its score can be
         compared with published ones. The result may be empty.
+
+        `scale` is that of `split`, if it is not the run's own. `near_copies` is as for `hold_out`.
         """
         if self._official_digests and _digest(split) in self._official_digests:
             return split
@@ -125,6 +152,10 @@ class Manifest:
             split = _without(split, _Hashes().of(split), files)
         if (pixels := self._seen(_PIXELS)).size:
             split = _without(split, split.store.pixel_hashes(split.rows), pixels)
+        for run, limits in enumerate(self._limits if near_copies else ()):
+            if split and (known := self._signatures(run)).size:
+                own = scale.limits if scale else self._limits[0]
+                split = split.take(np.flatnonzero(~near_copies_of(known, limits, split, own)))
         return split
 
     def without_training_groups(self, split: Split, unseen: Split) -> Split:
@@ -151,9 +182,8 @@ class Manifest:
         for name, split in dataset.splits.items():
             if name == "train":
                 continue
-            splits[name] = known.without_training_groups(
-                split, known.without_training_images(split)
-            )
+            unseen = known.without_training_images(split, dataset.scale, near_copies)
+            splits[name] = known.without_training_groups(split, unseen)
             if not splits[name]:
                 raise InputError(
                     f"The model in `weights` was trained on all {name} images of {dataset.name}, "
@@ -171,6 +201,9 @@ class Manifest:
     def _seen(self, kind: str) -> np.ndarray:
         names = kind, _INHERITED + kind
         return np.concatenate([self._arrays.get(name, np.empty(0, _DTYPE)) for name in names])
+
+    def _signatures(self, run: int) -> np.ndarray:
+        return self._arrays[_SIGNATURES.format(run)].view(SIGNATURE)
 
     def _for_classes_of(self, dataset: Dataset) -> Manifest:
         """Forgets the groups if `dataset` has none of the run's classes.
