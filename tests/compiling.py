@@ -13,7 +13,7 @@ import jax
 import pytest
 from jax._src import compiler  # JAX has no public way to give options to every compilation
 
-_NO_OPTIMIZER = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+_LESS_WORK = {"xla_llvm_disable_expensive_passes": True, "xla_cpu_parallel_codegen_split_count": 1}
 _OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False}
 _usual_options = compiler.get_compile_options
 
@@ -32,10 +32,11 @@ def quickly(optimize=False, usual_fusions=False):
     """Compiles with XLA's older code generator and without LLVM's optimizer, and traces faster.
 
     Args:
-        optimize: keep the optimizer, for a program that would otherwise run for seconds.
+        optimize: keep its cheapest passes, for a program that would otherwise run for seconds.
         usual_fusions: keep the usual code generator, for a test that depends on how XLA fuses.
     """
-    wanted = ({} if optimize else _NO_OPTIMIZER) | ({} if usual_fusions else _OLDER_GENERATOR)
+    wanted = _LESS_WORK | {"xla_backend_optimization_level": int(optimize)}
+    wanted |= {} if usual_fusions else _OLDER_GENERATOR
     quick = {name: value for name, value in wanted.items() if _is_known(name, value)}
 
     def get_compile_options(*arguments, env_options_overrides=None, **others):

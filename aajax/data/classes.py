@@ -9,16 +9,23 @@ from aajax.data.dataset import Dataset, Split
 from aajax.data.names import printable, some
 from aajax.errors import InputError
 
+_CIFAR_10 = "airplane automobile bird cat deer dog frog horse ship truck"
+
 
 def evaluation_split(
-    dataset: Dataset, class_names: Sequence[str], multi_label: bool = False
+    dataset: Dataset, class_names: Sequence[str], multi_label: bool = False, official: bool = False
 ) -> Split:
     """Returns the split to score a trained model on, with labels that index `class_names`.
 
-    That is the test split, or else validation, or else train. Classes are matched by name. If the
-    model's classes are words and the data's are numbers, as in CIFAR-10.1, a number is a position
-    in `class_names`. That does not hold for a table, which may count from 1 or in another order.
-    `multi_label` says whether the model gives an image any number of labels.
+    That is the test split, or else validation, or else train. Classes are matched by name. A
+    number, as in CIFAR-10.1, is a position in `class_names` only if their order is their source's
+    own. That does not hold for the numbers in a table, which may count from 1 or in another order.
+
+    Args:
+        dataset: the data to score.
+        class_names: the model's classes.
+        multi_label: whether the model gives an image any number of labels.
+        official: whether it was trained on one of the paper's datasets.
     """
     if dataset.multi_label and not multi_label:
         raise InputError(
@@ -27,9 +34,16 @@ def evaluation_split(
         )
     *_, split = dataset.splits.values()
     known = {printable(name): index for index, name in enumerate(class_names)}
-    if dataset.spare_columns is None and not any(name.isdecimal() for name in class_names):
+    has_words = not any(name.isdecimal() for name in class_names)
+    if has_words and dataset.spare_columns is None and (official or _has_own_order(class_names)):
         known |= {str(index): index for index in range(len(class_names))}
     if unknown := [name for name in dataset.class_names if name not in known]:
+        if has_words and all(name.isdecimal() for name in dataset.class_names):
+            raise InputError(
+                f"The classes of {dataset.name} are numbers, and the model's are names: "
+                f"{some(class_names)}. Nothing says which number is which name, so give the "
+                "labels as names."
+            )
         raise InputError(
             f"{dataset.name} has classes that the model was not trained on: {some(unknown)}. "
             f"The model's classes are {some(class_names)}."
@@ -43,3 +57,8 @@ def evaluation_split(
     labels = np.zeros((len(split), len(class_names)), np.int32)
     labels[images, indices[classes]] = 1
     return replace(split, labels=labels)
+
+
+def _has_own_order(class_names: Sequence[str]) -> bool:
+    """aajax sorts the classes of folders, tables and arrays, and keeps the order of TFDS."""
+    return list(class_names) != sorted(class_names) or " ".join(class_names) == _CIFAR_10

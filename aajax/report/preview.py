@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from aajax.checks import checked_count
-from aajax.data.batches.crops import center_crop
+from aajax.data.batches.crops import WHOLE_FROM, CenterCrop
 from aajax.data.decoding.files import read_file
 from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE, Measurement
 from aajax.data.decoding.picture import Picture, to_array
@@ -37,6 +37,7 @@ MAX_COLUMNS = 30
 
 _TILE = 1.7  # inches
 _LINE = 0.16
+_SQUARE = CenterCrop(whole_from=WHOLE_FROM)
 
 
 def preview(
@@ -101,14 +102,14 @@ def _picture(bands: int | None, scale: PixelScale, size: int, file: BinaryIO) ->
     """A large image is made a square at once, so that only one is ever held at its full size."""
     image = read_samples(file, bands, detail=2 * size).picture(scale)
     is_large = max(image.size) > max(size, LARGEST)
-    return center_crop(image, min(size, *image.size)) if is_large else image
+    return _SQUARE(image, min(size, *image.size)) if is_large else image
 
 
 def _as_batch(images: list[Picture], size: int | None, must_be_square: bool) -> np.ndarray:
     """Images of one size stay as they are, and others become squares."""
     if size or must_be_square or len({image.size for image in images}) > 1:
         size = size or max(min(image.size) for image in images)
-        images = [center_crop(image, size) for image in images]
+        images = [_SQUARE(image, size) for image in images]
     arrays = list(map(to_array, images))
     if len({array.shape[2] for array in arrays}) > 1:
         raise InputError("the images differ in their number of bands; preview each kind on its own")

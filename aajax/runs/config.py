@@ -31,6 +31,7 @@ Side = Annotated[int, msgspec.Meta(ge=1, le=2**14)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Rate = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
 Alpha = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+Aspect = Annotated[float, msgspec.Meta(ge=1, le=1e6)]
 Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
 
 

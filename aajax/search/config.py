@@ -9,7 +9,7 @@ from aajax.data.sources.paper import REDUCED_SIZES
 from aajax.data.splits.cuts import MAX_HELD_OUT
 from aajax.policy.operations import PAPER_OPERATIONS, Operation
 from aajax.policy.table import Policy
-from aajax.runs.config import Count, Pixels, Rate, Side, Whole
+from aajax.runs.config import Aspect, Count, Pixels, Rate, Side, Whole
 from aajax.search.space import MAGNITUDES, Table
 from aajax.train.config import Tune
 from aajax.train.metrics import Metric
@@ -32,6 +32,8 @@ class ChildConfig:
         balance: whether all classes count alike, in a child's batches and in its score.
         multi_label: whether an image can have several labels.
         bands: the number of channels, unless the images are gray, RGB or RGBA.
+        whole_from: the aspect ratio from which an image is stretched to a square, and not cropped.
+        near_copies: whether resized and re-encoded images count as copies when the splits are made.
     """
 
     child_arch: str
@@ -49,6 +51,8 @@ class ChildConfig:
     balance: bool = False
     multi_label: bool = False
     bands: Count | None = None
+    whole_from: Aspect | None = None
+    near_copies: bool = False
 
     @property
     def metric(self) -> Metric:

@@ -34,7 +34,7 @@ def open_search(options: SearchOptions, cluster: Cluster, progress: Progress) ->
     """Returns the stored search that these options continue, or else a new one."""
     reader = DataReader(options.data, options, columns_of([options.weights]), options.compile_only)
     weights = load_weights(options, reader.dataset, options.child_arch, progress)
-    task = Task(options, reader, weights, cluster)
+    task = Task(options, reader, weights, cluster, progress)
     # A search of so many `samples` gives the same policy whatever the number of cores.
     seconds: Any = options.budget or PRETRAINED.budget
     flops = (

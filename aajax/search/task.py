@@ -6,12 +6,14 @@ from typing import Any
 
 import flax.linen as nn
 
+from aajax.data.batches.aspect import whole_from
 from aajax.data.batches.balance import is_uneven
 from aajax.data.batches.reduced import SearchData, search_data
 from aajax.data.dataset import Dataset
 from aajax.data.decoding.scale import PixelScale
 from aajax.distributed.devices import Cluster
 from aajax.runs.config import differences, name_of
+from aajax.runs.progress import Progress
 from aajax.runs.reading import DataReader
 from aajax.search.children.setup import Setup
 from aajax.search.config import (
@@ -23,6 +25,7 @@ from aajax.search.config import (
     with_epochs,
 )
 from aajax.search.options import ChildOptions
+from aajax.train.mirroring import may_flip
 from aajax.train.recipes import fine_tune_epochs
 from aajax.train.weights import Weights
 from aajax.transforms.preprocessing import unfit_operations
@@ -39,6 +42,7 @@ class Task:
     reader: DataReader
     weights: Weights | None
     cluster: Cluster
+    progress: Progress = field(default_factory=Progress)
     _decoded: dict[object, SearchData] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -51,9 +55,10 @@ class Task:
             self.reader.as_stored(stored_scale, config.bands) if stored_scale else self.dataset
         )
         sizes = config.train_size, config.image_size, config.held_out_size
-        if (key := (dataset, sizes, config.cuts_test)) not in self._decoded:
+        rules = config.cuts_test, config.near_copies, config.whole_from
+        if (key := (dataset, sizes, rules)) not in self._decoded:
             crop, seen = (self.weights.crop, self.weights.seen) if self.weights else (None, None)
-            self._decoded[key] = search_data(dataset, *sizes, crop, seen, config.cuts_test)
+            self._decoded[key] = search_data(dataset, *sizes, crop, seen, *rules)
         return self._decoded[key]
 
     def setup(self, data: SearchData, children_per_device: int | None = None) -> Setup:
@@ -82,6 +87,8 @@ class Task:
             balance=is_uneven(dataset.train.labels) and not dataset.official,
             multi_label=dataset.multi_label,
             bands=dataset.bands,
+            whole_from=None if dataset.official and not weights else whole_from(dataset),
+            near_copies=True,
             operations=tuple(name for name in config.operations if name not in unfit),
             **fixed,
         )
@@ -90,7 +97,8 @@ class Task:
             return with_epochs(config, quick_epochs(self._count(config))) if is_quick else config
         size = config.image_size or _image_size(weights, flops, self.cluster)
         tune = fixed.get("tune", "last" if weights.card else "all")
-        config = replace(config, image_size=size, tune=tune)
+        flip = self.options.flip is None and may_flip(weights, dataset, size, self.progress)
+        config = replace(config, image_size=size, tune=tune, flip=self.options.flip or flip)
         optimizer = replace(config.child, epochs=fine_tune_epochs(self._count(config)))
         optimizer = weights.with_fitting_rates(optimizer, tune, dataset, size, False)
         return replace(config, child=optimizer, child_arch=weights.arch, weights=weights.digest)

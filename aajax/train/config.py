@@ -9,7 +9,7 @@ from aajax.data.batches.crops import CROPS, CenterCrop
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.models.pretrained import ModelCard
 from aajax.models.registry import family
-from aajax.runs.config import Alpha, Count, Fraction, Pixels, Rate, Side, Whole, is_custom
+from aajax.runs.config import Alpha, Aspect, Count, Fraction, Pixels, Rate, Side, Whole, is_custom
 from aajax.train.optimizer import OptimizerConfig
 
 MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
@@ -37,6 +37,8 @@ class TrainConfig:
         crop_fraction: the share of the shorter side that evaluation keeps.
         interpolation: the filter with which evaluation resizes.
         squash: whether evaluation makes images square by stretching them.
+        whole_from: the aspect ratio from which an image is stretched to a square, in training and
+            in evaluation, which then crops nothing. With None, no image is.
         statistics: for standardizing; None measures them on the training images.
         with_validation: whether the validation images are trained on too.
         weights: a hash of the weights that a fine-tune starts from; empty from scratch.
@@ -48,6 +50,7 @@ class TrainConfig:
         erase: the chance that a rectangle of an image is filled with noise.
         mixup: Mixup's alpha; 0 for none.
         cutmix: CutMix's alpha; 0 for none.
+        near_copies: whether resized and re-encoded images count as copies when the splits are made.
     """
 
     arch: str
@@ -76,6 +79,8 @@ class TrainConfig:
     erase: Fraction = 0.0
     mixup: Alpha = 0.0
     cutmix: Alpha = 0.0
+    whole_from: Aspect | None = None
+    near_copies: bool = False
 
     def __post_init__(self) -> None:
         if self.crop not in CROPS:
@@ -83,7 +88,7 @@ class TrainConfig:
 
     @property
     def center_crop(self) -> CenterCrop:
-        return CenterCrop(self.crop_fraction, self.interpolation, self.squash)
+        return CenterCrop(self.crop_fraction, self.interpolation, self.squash, self.whole_from)
 
     @property
     def is_extendable(self) -> bool:

@@ -69,8 +69,8 @@ def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
     datasets = [_as_trained_on(*each) for each in zip(inputs, readers, strict=True)]
     dataset = datasets[0]
     splits = [
-        evaluation_split(own, each.class_names, each.multi_label)
-        for own, each in zip(datasets, inputs, strict=True)
+        evaluation_split(own, each.class_names, each.multi_label, _is_official(folder))
+        for folder, own, each in zip(folders, datasets, inputs, strict=True)
     ]
     which = f"{list(dataset.splits)[-1]} " if dataset.splits.keys() - {"train"} else ""
     progress.say(
@@ -105,6 +105,10 @@ def _as_trained_on(inputs: ModelInputs, reader: DataReader) -> Dataset:
     """Returns the data with a model's bands, and on its scale."""
     channels = inputs.image_shape[2]
     return reader.load(scale_of_model(inputs), None if channels == 1 else channels)
+
+
+def _is_official(workdir: TrainWorkdir) -> bool:
+    return workdir.has_manifest() and workdir.read_manifest().is_official
 
 
 def _ask_for_groups(workdir: TrainWorkdir, dataset: Dataset, progress: Progress) -> None:
@@ -153,10 +157,10 @@ def _manifest_of(workdir: TrainWorkdir, dataset: Dataset) -> Manifest | None:
     """A run of format 1 has none, but its own data gives the same splits again."""
     if workdir.has_manifest():
         return workdir.read_manifest()
-    run = workdir.read()
+    config = (run := workdir.read()).settings
     with suppress(InputError):  # this data cannot be split as the run's was
         splits = splits_for_training(
-            dataset, run.settings.with_validation, bool(run.settings.weights)
+            dataset, config.with_validation, bool(config.weights), config.near_copies
         )
         if fingerprint(splits)["train"] == run.data.get("train"):
             return Manifest.of(splits)

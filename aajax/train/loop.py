@@ -165,6 +165,7 @@ class Trainer:
             crop=config.crop,
             shard=(cluster.host, cluster.hosts),
             balance=config.balance,
+            whole_from=config.whole_from,
         )
 
     def _first_state(self, step: int) -> TrainState:

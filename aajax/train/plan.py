@@ -31,7 +31,7 @@ ENOUGH_TO_VALIDATE = 20  # images a class; with fewer, a fine-tune had better tr
 
 
 def splits_for_training(
-    dataset: Dataset, with_validation: bool, fine_tunes: bool = False
+    dataset: Dataset, with_validation: bool, fine_tunes: bool = False, near_copies: bool = True
 ) -> Dataset:
     """Cuts validation images if there is no test split, or if they choose the best weights.
 
@@ -40,8 +40,9 @@ def splits_for_training(
     if not with_validation:
         has_enough = len(dataset.train) >= ENOUGH_TO_VALIDATE * len(dataset.class_names)
         tuned = dataset.name in FINE_GRAINED or (fine_tunes and has_enough)
-        return hold_out(dataset, ["validation"] if tuned or not dataset.test else [])
-    dataset = hold_out(dataset, [])
+        names = ["validation"] if tuned or not dataset.test else []
+        return hold_out(dataset, names, near_copies=near_copies)
+    dataset = hold_out(dataset, [], near_copies=near_copies)
     train = dataset.train + dataset.validation if dataset.validation else dataset.train
     return replace(dataset, train=train, validation=None)
 
@@ -147,6 +148,7 @@ class TrainPlan:
         height, width, _ = self.inputs.image_shape
         bands = f", in {config.bands} bands" if config.bands else ""
         crop = "" if config.crop == "none" else f"{config.crop} crop, "
+        crop = "stretched to a square, " * (config.whole_from == 1) + crop
         devices = f"{self.cluster.describe()}, {np.dtype(self.cluster.compute_dtype)}"
         devices += f", {layout.groups * layout.group_size} images each at a time"
         if self.idle:

@@ -7,6 +7,7 @@ import math
 import os
 from dataclasses import replace
 
+from aajax.data.batches.aspect import whole_from
 from aajax.data.batches.balance import is_uneven
 from aajax.data.dataset import Dataset
 from aajax.errors import InputError
@@ -170,6 +171,12 @@ def with_preprocessing(recipe: TrainConfig, style: str) -> TrainConfig:
     fraction = recipe.crop_fraction if recipe.weights else 0.875
     fraction = 1.0 if style == "none" else fraction
     return replace(recipe, crop=style, crop_fraction=fraction, color_jitter=style == "inception")
+
+
+def with_whole_images(recipe: TrainConfig, dataset: Dataset) -> TrainConfig:
+    """Makes the model see the whole of an image that is far from square."""
+    recipe = replace(recipe, whole_from=whole_from(dataset))
+    return replace(recipe, squash=True, crop_fraction=1.0) if recipe.whole_from == 1 else recipe
 
 
 def forced_by_few_images(stored: TrainConfig, dataset: Dataset) -> frozenset[str]:

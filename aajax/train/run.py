@@ -26,10 +26,11 @@ from aajax.runs.workdir import Fingerprint
 from aajax.train.config import RECIPES, TrainConfig
 from aajax.train.loop import Trainer
 from aajax.train.memory import sized_to_memory
+from aajax.train.mirroring import may_flip
 from aajax.train.options import TrainOptions
 from aajax.train.plan import TrainPlan, policy_digest, splits_for_training
 from aajax.train.programs import train_programs
-from aajax.train.recipes import forced_by_few_images, training_request
+from aajax.train.recipes import forced_by_few_images, training_request, with_whole_images
 from aajax.train.trained import TrainedModel, load_model
 from aajax.train.weights import load_weights
 from aajax.train.workdir import TrainRecord, TrainWorkdir
@@ -99,22 +100,29 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
     reader = DataReader(options.data, options, remembered, options.compile_only)
 
     @cache
-    def splits_of(loaded: Dataset) -> Dataset:
-        return splits_for_training(loaded, options.with_validation, bool(options.weights))
+    def splits_of(loaded: Dataset, near_copies: bool) -> Dataset:
+        fine_tunes = bool(options.weights)
+        return splits_for_training(loaded, options.with_validation, fine_tunes, near_copies)
 
     @cache
-    def final(loaded: Dataset) -> Dataset:
-        splits = splits_of(loaded)
-        return weights.seen.for_fine_tuning(splits) if weights and weights.seen else splits
+    def final(loaded: Dataset, near_copies: bool) -> Dataset:
+        splits = splits_of(loaded, near_copies)
+        seen = weights.seen if weights else None
+        return seen.for_fine_tuning(splits, near_copies) if seen else splits
 
-    weights = load_weights(options, splits_of(reader.dataset), options.arch, progress)
-    dataset, hashes_of = final(reader.dataset), cache(fingerprint)
+    weights = load_weights(options, splits_of(reader.dataset, True), options.arch, progress)
+    dataset, hashes_of = final(reader.dataset, True), cache(fingerprint)
     request = training_request(options, dataset, weights)
     policy, policy_name = _policy_and_name(options, request.config)
     warps = options.policy_interpolation or interpolation_for(policy)
-    settings = {"policy": policy_digest(policy), "policy_interpolation": warps}
+    settings = {"policy": policy_digest(policy), "policy_interpolation": warps, "near_copies": True}
     config = override(request.config, settings)
+    if config.image_size and (weights or not (options.recipe or dataset.name in RECIPES)):
+        config = with_whole_images(config, dataset)
     if weights and not options.compile_only:
+        if options.flip is None:
+            size = config.image_size or weights.inputs.size
+            config = replace(config, flip=may_flip(weights, dataset, size, progress))
         keeps_rate = options.learning_rate is not None
         sizes = config.tune, dataset, config.image_size
         optimizer = weights.with_fitting_rates(config.optimizer, *sizes, keeps_rate)
@@ -130,7 +138,7 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
 
     def as_stored(workdir: TrainWorkdir, stored: TrainRecord) -> tuple[Dataset, Fingerprint]:
         loaded = reader.as_stored(stored.inputs.scale, stored.settings.bands)
-        data, hashes = final(loaded), hashes_of(final(loaded))
+        hashes = hashes_of(data := final(loaded, stored.settings.near_copies))
         changes = workdir.data_changes(stored, data, hashes, is_named=bool(options.workdir))
         is_meant = options.workdir or workdir.path.name.startswith(f"{name}-")
         may_lack_files = changes and is_meant and options.skip_unreadable and workdir.has_manifest()

@@ -62,7 +62,7 @@ class TrainedModel:
     def inputs(self) -> ImageInputs:
         """The size, crop, mean and standard deviation of the images that `module` takes."""
         own, size = self._classifier.preprocessing, min(self._classifier.image_shape[:2])
-        return ImageInputs(size, own.mean, own.std, *self._classifier.crop)  # type: ignore[arg-type]
+        return ImageInputs(size, own.mean, own.std, *self._classifier.crop[:3])  # type: ignore[arg-type]
 
     @property
     def value_range(self) -> tuple[float, float] | None:

@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from aajax.data.batches.crops import CenterCrop
+from aajax.data.batches.crops import WHOLE_FROM, CenterCrop
 from aajax.data.batches.stream import channel_statistics
-from aajax.data.dataset import Dataset, spread
+from aajax.data.dataset import Dataset, Split, spread
+from aajax.data.decoding.parallel import thread_map
 from aajax.data.decoding.picture import to_array
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.splits.manifest import Manifest
@@ -110,6 +111,18 @@ class Weights:
         images = jax.ShapeDtypeStruct((1, size, size, len(self.inputs.mean)), jnp.float32)
         return flops_of(partial(self.build(0).apply, train=False), self.variables, images)
 
+    def images_of(self, split: Split, size: int) -> np.ndarray:
+        """Returns a split's images as a fine-tune of this size scores them."""
+        crop = self.crop._replace(whole_from=WHOLE_FROM)
+        each = thread_map(lambda index: to_array(crop(split.open(index), size)), range(len(split)))
+        return np.stack(list(each))
+
+    def features(self, images: np.ndarray) -> np.ndarray:
+        """Returns what a head would get. Batches have one size, so that they compile once."""
+        count, variables = len(images), jax.device_put(self.variables)
+        rows = np.arange(count + -count % _MEASURED_IMAGES).reshape(-1, _MEASURED_IMAGES) % count
+        return np.concatenate([self._features(variables, images[each]) for each in rows])[:count]
+
     def with_fitting_rates(
         self,
         optimizer: OptimizerConfig,
@@ -135,11 +148,14 @@ class Weights:
 
     def _head_rate(self, dataset: Dataset, size: int) -> float:
         """A step changes a logit by up to the rate times the sum of the features' sizes."""
-        indices = spread(np.arange(len(dataset.train)), _MEASURED_IMAGES)
-        images = np.stack([to_array(self.crop(dataset.train.open(i), size)) for i in indices])
-        standardizing = Preprocessing(self.inputs.mean, self.inputs.std)
-        features = jax.jit(partial(logits_of, self.build(0), standardizing))(self.variables, images)
+        sample = dataset.train.take(spread(np.arange(len(dataset.train)), _MEASURED_IMAGES))
+        features = self.features(self.images_of(sample, size))
         return _LOGIT_STEP / max(float(np.abs(features).sum(axis=1).mean()), 1.0)
+
+    @cached_property
+    def _features(self) -> Any:
+        standardizing = Preprocessing(self.inputs.mean, self.inputs.std)
+        return jax.jit(partial(logits_of, self.build(0), standardizing))
 
 
 def load_weights(

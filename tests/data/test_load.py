@@ -80,7 +80,7 @@ def test_data_in_memory_imports_nothing_heavy():
     ("names", "model", "expected"),
     [
         (("cat", "dog"), ("ant", "cat", "dog"), [1, 2, 2]),
-        (("0", "2"), ("ant", "cat", "dog"), [0, 2, 2]),
+        (("0", "2"), ("dog", "cat", "ant"), [0, 2, 2]),
         (("2", "3"), ("1", "2", "3"), [1, 2, 2]),
         (("0", "1"), ("1", "2", "3"), None),
         (("cat", "fox"), ("cat", "dog"), None),

@@ -11,6 +11,7 @@ from PIL import Image
 from aajax.data.decoding.picture import Picture
 
 MAX_ASPECT = 4 / 3
+WHOLE_FROM = 1.6  # an aspect ratio between a camera's 3:2 and a video's 16:9
 MILD_AREA = 0.5  # the least that a fine-tune's crop keeps
 
 _MIN_AREA = 0.08
@@ -21,14 +22,18 @@ class CenterCrop(NamedTuple):
     """Resizes the shorter side to `size / fraction`, then keeps the central `size` pixels.
 
     It rounds as timm's evaluation transform does. With `squash`, both sides are resized to that.
+    An image whose aspect ratio is at least `whole_from` is not cropped, but stretched.
     """
 
     fraction: float = 1.0
     interpolation: str = "bicubic"
     squash: bool = False
+    whole_from: float | None = None
 
     def __call__(self, image: Picture, size: int) -> Picture:
         resample = Image.Resampling[self.interpolation.upper()]
+        if is_whole(image, self.whole_from):
+            return image.resize((size, size), resample)
         # The margin keeps a fraction such as 224 / 235 from giving 234.
         short, shorter = math.floor(size / self.fraction + 1e-9), min(image.size)
         width, height = (short if self.squash else int(short * n / shorter) for n in image.size)
@@ -40,6 +45,10 @@ class CenterCrop(NamedTuple):
             source = (left * x, top * y, (left + size) * x, (top + size) * y)
             return image.resize((size, size), resample, source)
         return image.resize((width, height), resample).crop(box)
+
+
+def is_whole(image: Picture, whole_from: float | None) -> bool:
+    return whole_from is not None and max(image.size) >= whole_from * min(image.size)
 
 
 def center_crop(image: Picture, size: int, fraction: float = 1.0) -> Picture:
@@ -80,6 +89,15 @@ def _crop_anywhere(
 class Crop(NamedTuple):
     cut: Callable[[Picture, int, Random], Picture]
     detail: float  # `cut` gains nothing from a shorter side longer than `detail` times the size
+
+    def cut_square(
+        self, image: Picture, size: int, random: Random, whole_from: float | None
+    ) -> Picture:
+        """Cuts from the image as scoring sees it, which may be stretched to a square."""
+        if is_whole(image, whole_from):
+            side = min(max(image.size), math.ceil(self.detail * size))
+            image = image.resize((side, side), Image.Resampling.BILINEAR)
+        return self.cut(image, size, random)
 
 
 CROPS = {

@@ -70,13 +70,15 @@ def search_data(
     seen: Manifest | None = None,
     cuts_test: bool = True,
     near_copies: bool = True,
+    whole_from: float | None = None,
 ) -> SearchData:
     """Decodes `reduce(dataset, train_size)`.
 
     With no `image_size`, images keep their size if they share one, and otherwise become
     `MIXED_IMAGE_SIZE` pixels square. `crop` is how a pretrained model wants the images that it
     scores. With it, training images are larger by `CROP_MARGIN`. `seen` has the images that this
-    model trained on, which are not scored. `cuts_test` and `near_copies` are as for `hold_out`.
+    model trained on, which are not scored. `cuts_test` and `near_copies` are as for `hold_out`,
+    and `whole_from` is as in `CenterCrop`.
     """
 
     def splits(near_copies: bool) -> Dataset:
@@ -93,11 +95,13 @@ def search_data(
     dataset = splits(near_copies)
     assert dataset.validation
 
+    square = (crop or CenterCrop())._replace(whole_from=whole_from)
+
     def read(name: str, split: Split) -> Examples:
         if crop and name == "train":
-            return _read_resized(split, larger, crop._replace(fraction=1.0))
+            return _read_resized(split, larger, square._replace(fraction=1.0))
         if crop or shape != dataset.image_shape:
-            return _read_resized(split, shape[0], crop or CenterCrop())
+            return _read_resized(split, shape[0], square)
         return split.read()
 
     examples = {name: read(name, split) for name, split in dataset.splits.items()}

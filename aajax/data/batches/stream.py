@@ -37,18 +37,19 @@ def train_batches(
     crop: str,
     shard: tuple[int, int] = (0, 1),
     balance: bool = False,
+    whole_from: float | None = None,
 ) -> Batches:
     """Yields endless batches from `start_step` on. A batch depends only on `seed` and its step.
 
     An epoch is `len(split) // batch_size` steps, in a new order each time. Shard `(i, n)` is
     the i-th of n contiguous slices of each batch. `crop` is a key of `CROPS`; with "none", an
     `image_size` of None keeps the size that the images share. With `balance`, an epoch has the
-    same length, but draws all classes equally often.
+    same length, but draws all classes equally often. `whole_from` is as in `CenterCrop`.
     """
     if crop not in CROPS or (image_size is None and crop != "none"):
         raise ValueError(f"crop={crop!r}: use one of {list(CROPS)}, and a size unless it is none")
     indices = functools.partial(_shuffled_indices, split, balance, batch_size, seed)
-    cut = functools.partial(_cut_for_training, split, image_size, crop, seed)
+    cut = functools.partial(_cut_for_training, split, image_size, crop, whole_from, seed)
     steps, slots = range(start_step, _ENDLESS), _slots(batch_size, shard)
     if crop == "none" and _is_ready(split, image_size):
         return _gathered(split, indices, steps, slots)
@@ -125,12 +126,19 @@ def _ordered_indices(count: int, batch_size: int, step: int) -> np.ndarray:
 
 
 def _cut_for_training(
-    split: Split, size: int | None, crop: str, seed: int, index: int, step: int, slot: int
+    split: Split,
+    size: int | None,
+    crop: str,
+    whole_from: float | None,
+    seed: int,
+    index: int,
+    step: int,
+    slot: int,
 ) -> Picture:
     if size is None:
         return split.open(index)
     image = split.open(index, math.ceil(CROPS[crop].detail * size))
-    return CROPS[crop].cut(image, size, Random(f"{seed} {step} {slot}"))
+    return CROPS[crop].cut_square(image, size, Random(f"{seed} {step} {slot}"), whole_from)
 
 
 def _cut_for_evaluation(

@@ -173,6 +173,11 @@ class Manifest:
     def has_groups(self) -> bool:
         return bool(self._seen(_GROUPS).size)
 
+    @property
+    def is_official(self) -> bool:
+        """Whether the run trained on one of the paper's datasets."""
+        return bool(self._official_digests)
+
     def for_fine_tuning(self, dataset: Dataset, near_copies: bool = True) -> Dataset:
         """Drops the run's training images and groups from the held-out splits of `dataset`.
 

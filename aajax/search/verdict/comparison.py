@@ -172,7 +172,7 @@ def open_comparison(
     child, data = ChildConfig(**config.values_of(ChildConfig)), task.data(config)
     usual = with_epochs(preset_config("quick", ""), quick_epochs(len(data.train.labels)))
     # These follow from the data or the weights, so a stored comparison keeps its own.
-    measured = {"balance", "bands"}
+    measured = {"balance", "bands", "whole_from", "near_copies"}
     measured |= {"child.learning_rate", "child.head_factor"} if task.weights else set()
     chosen = {*given, *task.implied(config.preset), *differences(usual, child).keys() - measured}
     # The data is part of a new folder's name, so that two datasets may share a name.
@@ -215,9 +215,8 @@ def _task_and_defaults(
     @cache
     def task_with(source: str) -> Task:
         own = replace(options, weights=source or None)
-        return Task(
-            own, reader, load_weights(own, reader.dataset, own.child_arch, progress), cluster
-        )
+        weights = load_weights(own, reader.dataset, own.child_arch, progress)
+        return Task(own, reader, weights, cluster, progress)
 
     for record in () if options.preset else (folder.read() for folder in searches):
         inherited = "" if options.child_arch else record.inputs.weights
@@ -245,9 +244,9 @@ def _inherited(record: SearchRecord, task: Task, flops: float) -> SearchConfig |
     defaults, settings = task.defaults("quick", flops, **sizes), search.values_of(ChildConfig)
     del settings["multi_label"]
     if not is_same:
-        del settings["bands"]
-    if not is_same and "balance" not in record.chosen:
-        del settings["balance"]
+        measured = {"balance", "flip"} if search.weights else {"balance"}
+        for name in ("bands", "whole_from", "near_copies", *measured.difference(record.chosen)):
+            del settings[name]
     # Other layers need other rates, and other data another length.
     if search.weights and not (is_same and defaults.tune == search.tune):
         del settings["child"]
