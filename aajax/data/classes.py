@@ -7,13 +7,17 @@ import numpy as np
 
 from aajax.data.dataset import Dataset, Split
 from aajax.data.names import printable, some
+from aajax.data.splits.manifest import Manifest
 from aajax.errors import InputError
 
 _CIFAR_10 = "airplane automobile bird cat deer dog frog horse ship truck"
 
 
 def evaluation_split(
-    dataset: Dataset, class_names: Sequence[str], multi_label: bool = False, official: bool = False
+    dataset: Dataset,
+    class_names: Sequence[str],
+    multi_label: bool = False,
+    trained_on: Manifest | None = None,
 ) -> Split:
     """Returns the split to score a trained model on, with labels that index `class_names`.
 
@@ -25,7 +29,7 @@ def evaluation_split(
         dataset: the data to score.
         class_names: the model's classes.
         multi_label: whether the model gives an image any number of labels.
-        official: whether it was trained on one of the paper's datasets.
+        trained_on: the record of the model's training images, if its workdir has one.
     """
     if dataset.multi_label and not multi_label:
         raise InputError(
@@ -35,7 +39,7 @@ def evaluation_split(
     *_, split = dataset.splits.values()
     known = {printable(name): index for index, name in enumerate(class_names)}
     has_words = not any(name.isdecimal() for name in class_names)
-    if has_words and dataset.spare_columns is None and (official or _has_own_order(class_names)):
+    if has_words and dataset.spare_columns is None and _has_own_order(class_names, trained_on):
         known |= {str(index): index for index in range(len(class_names))}
     if unknown := [name for name in dataset.class_names if name not in known]:
         if has_words and all(name.isdecimal() for name in dataset.class_names):
@@ -59,6 +63,11 @@ def evaluation_split(
     return replace(split, labels=labels)
 
 
-def _has_own_order(class_names: Sequence[str]) -> bool:
-    """aajax sorts the classes of folders, tables and arrays, and keeps the order of TFDS."""
-    return list(class_names) != sorted(class_names) or " ".join(class_names) == _CIFAR_10
+def _has_own_order(class_names: Sequence[str], trained_on: Manifest | None) -> bool:
+    """aajax keeps the order of TFDS. It sorts the classes of all other data.
+
+    The names of a table may be unsorted all the same, if its card gave them after the sorting.
+    """
+    if " ".join(class_names) == _CIFAR_10 or (trained_on and trained_on.is_official):
+        return True
+    return list(class_names) != sorted(class_names) and not (trained_on and trained_on.is_table)

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -21,6 +22,7 @@ from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.names import printable
 from aajax.data.splits.hashes import hash_pixels, hash_rows
 from aajax.data.splits.signatures import DETAIL, MIN_SIDE, SIGNATURE, Thumbnail, signatures_of
+from aajax.data.waiting import reported
 from aajax.distributed.devices import CORES
 
 NONE = "none"  # as the name of a column: there is no such column, whatever the headers say
@@ -96,8 +98,9 @@ class Store(ABC):
     def _new_signatures(self, rows: np.ndarray) -> np.ndarray:
         chunks = np.array_split(rows, math.ceil(len(rows) / _SIGNED_AT_ONCE))
         sign = partial(self._sign_chunk, chunks)
-        processes = self.processes_for(len(rows))
-        return np.concatenate(list(prefetch(sign, 0, len(chunks), ahead=0, processes=processes)))
+        signed = prefetch(sign, 0, len(chunks), ahead=0, processes=self.processes_for(len(rows)))
+        each = reported(chain.from_iterable(signed), "looking for copies", len(rows))
+        return np.array(list(each), SIGNATURE)
 
     def _sign_chunk(self, chunks: Sequence[np.ndarray], index: int) -> np.ndarray:
         return signatures_of([self.thumbnail(row) for row in chunks[index].tolist()])

@@ -69,7 +69,7 @@ def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
     datasets = [_as_trained_on(*each) for each in zip(inputs, readers, strict=True)]
     dataset = datasets[0]
     splits = [
-        evaluation_split(own, each.class_names, each.multi_label, _is_official(folder))
+        evaluation_split(own, each.class_names, each.multi_label, _stored_manifest(folder))
         for folder, own, each in zip(folders, datasets, inputs, strict=True)
     ]
     which = f"{list(dataset.splits)[-1]} " if dataset.splits.keys() - {"train"} else ""
@@ -107,13 +107,13 @@ def _as_trained_on(inputs: ModelInputs, reader: DataReader) -> Dataset:
     return reader.load(scale_of_model(inputs), None if channels == 1 else channels)
 
 
-def _is_official(workdir: TrainWorkdir) -> bool:
-    return workdir.has_manifest() and workdir.read_manifest().is_official
+def _stored_manifest(workdir: TrainWorkdir) -> Manifest | None:
+    return workdir.read_manifest() if workdir.has_manifest() else None
 
 
 def _ask_for_groups(workdir: TrainWorkdir, dataset: Dataset, progress: Progress) -> None:
     """If a model trained on groups, a column of this table may hold them under another header."""
-    if not (workdir.has_manifest() and workdir.read_manifest().has_groups):
+    if not ((manifest := _stored_manifest(workdir)) and manifest.has_groups):
         return
     fault = f"{workdir.path} was trained with a group column, and this data has none"
     if dataset.spare_columns:
@@ -155,8 +155,8 @@ def _unseen(workdir: TrainWorkdir, split: Split, dataset: Dataset, progress: Pro
 
 def _manifest_of(workdir: TrainWorkdir, dataset: Dataset) -> Manifest | None:
     """A run of format 1 has none, but its own data gives the same splits again."""
-    if workdir.has_manifest():
-        return workdir.read_manifest()
+    if manifest := _stored_manifest(workdir):
+        return manifest
     config = (run := workdir.read()).settings
     with suppress(InputError):  # this data cannot be split as the run's was
         splits = splits_for_training(

@@ -32,6 +32,8 @@ from aajax.data.splits.hashes import (
     hash_whole_file,
     repeated,
 )
+from aajax.data.splits.signatures import Thumbnail
+from aajax.data.waiting import reported
 from aajax.errors import InputError
 
 T = TypeVar("T")
@@ -187,7 +189,12 @@ class FileStore(Store):
             raise self._refusal({row: fault}, "Remove that file, and run again.")
         return image
 
+    def thumbnail(self, row: int) -> Thumbnail:
+        is_plain = self._scale == EIGHT_BITS and self._bands == 3
+        return (is_plain and self._read(row, Thumbnail.of_jpeg)) or super().thumbnail(row)
+
     def check(self, rows: np.ndarray) -> None:
+        rows = self.without_signatures(rows)  # A file that has one was decoded for it.
         if faults := self._inspect(rows[~self._inspected[rows]]):
             raise self._refusal(faults, _ADVICE_AT_START)
 
@@ -291,7 +298,7 @@ class FileStore(Store):
         """Decodes these files, and returns what is wrong with each unreadable one."""
         faults = {}
         # Pillow releases the GIL for most of the work on a photo, but not on a tiny image.
-        results = (self._map if self._small else thread_map)(self._inspect_one, rows.tolist())
+        results = self._map(self._inspect_one, rows.tolist(), threads_only=not self._small)
         for row, found in zip(rows.tolist(), results, strict=True):
             if isinstance(found, str):
                 faults[row] = found
@@ -341,11 +348,15 @@ class FileStore(Store):
         hashes = self._map(partial(self._read, read=function), rows.tolist())
         return np.array(list(hashes), np.uint64)
 
-    def _map(self, function: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
-        """Does a little work on each file. Threads would mostly wait for the GIL."""
-        if len(rows) < MIN_FILES_FOR_PROCESSES:
-            return thread_map(function, rows)
-        return process_map(function, rows, self._read_ahead)
+    def _map(
+        self, function: Callable[[int], T], rows: Sequence[int], threads_only: bool = False
+    ) -> Iterator[T]:
+        """Works on each file. With little work for each, threads would mostly wait for the GIL."""
+        if threads_only or len(rows) < MIN_FILES_FOR_PROCESSES:
+            results = thread_map(function, rows)
+        else:
+            results = process_map(function, rows, self._read_ahead)
+        return reported(results, "checking images", len(rows))
 
     def _read_ahead(self, row: int) -> None:
         """Lets the disk fetch the start, middle and end of a file while we work on others."""

@@ -47,7 +47,7 @@ def dataset_from_arrays(
     try:
         named = {y.name: y.read() for _, y in pairs.values()}
         class_names, labels = _labels(named, options.multi_label)
-        if "train" in pairs and len(class_names) < 2:
+        if "train" in pairs and len(class_names) < options.fewest_classes:
             raise InputError(
                 f"every image is of class {some(class_names)}, but at least two classes are needed."
             )

@@ -1,13 +1,11 @@
 """Datasets that tensorflow-datasets has prepared. Reading them needs no TensorFlow."""
 
-import contextlib
 import hashlib
 import io
 import math
 import os
 import re
 import sys
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from aajax.data.cache import cached_file
 from aajax.data.dataset import ArrayStore, Dataset, Split, Store, spread
 from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE
 from aajax.data.decoding.parallel import thread_map
@@ -28,7 +27,6 @@ from aajax.data.prepare import feature_keys, prepare
 from aajax.data.sources.records import ArrayRecords, TFRecords, locate_tfrecords
 from aajax.data.splits.hashes import hash_file, hash_whole_file
 from aajax.errors import InputError
-from aajax.files import cache_folder
 
 MAX_DECODED_BYTES = 2 * 2**30  # a split of one image size that fits is decoded once and cached
 
@@ -166,22 +164,7 @@ def _find_or_prepare(name: str, data_dir: Path) -> Any:
 def _cached(name: str, shards: Sequence[Path], compute: Callable[[], np.ndarray]) -> np.ndarray:
     """Returns `compute()`, mapped from a cache file that is rewritten when the shards change."""
     stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in shards]
-    folder = cache_folder()
-    path = folder / f"{name}-{hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]}.npy"
-    with contextlib.suppress(OSError, ValueError, EOFError):  # missing or cut short
-        return np.asarray(np.load(path, mmap_mode="r"))
-    print(f"Reading {name} once, to keep in {printable(folder)}", file=sys.stderr)
-    array, draft = compute(), folder / f"partial-{uuid.uuid4().hex}.npy"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        np.save(draft, array)
-        draft.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise InputError(
-            printable(f"Cannot write to {folder} ({error}). Set XDG_CACHE_HOME to another folder.")
-        ) from None
+    path = cached_file(f"{name}.npy", stamps, name, lambda file: np.save(file, compute()))
     return np.asarray(np.load(path, mmap_mode="r"))
 
 

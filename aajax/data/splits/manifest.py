@@ -56,6 +56,7 @@ class Manifest:
     # - _SIGNATURES: those of a run's training images.
     _arrays: dict[str, np.ndarray]
     _limits: tuple[Limits, ...]  # of the pixels of this run, and of the runs before it
+    is_table: bool  # whether the labels came from a table. Version 1 does not say.
 
     @classmethod
     def of(cls, dataset: Dataset, earlier: Manifest | None = None) -> Manifest:
@@ -87,7 +88,8 @@ class Manifest:
         limits = dataset.scale.limits, *(earlier._limits if earlier else ())
         held_out = filter(None, (dataset.validation, dataset.test)) if dataset.official else ()
         digests = tuple(map(_digest, held_out))
-        return cls(dataset.class_names, dataset.image_shape, digests, arrays, limits)
+        is_table = dataset.spare_columns is not None
+        return cls(dataset.class_names, dataset.image_shape, digests, arrays, limits, is_table)
 
     def to_bytes(self) -> bytes:
         header = {
@@ -95,6 +97,7 @@ class Manifest:
             "image_shape": self._image_shape,
             "official_digests": self._official_digests,
             "limits": self._limits,
+            "is_table": self.is_table,
             "lengths": {name: len(array) for name, array in self._arrays.items()},
         }
         arrays = (array.astype(_DTYPE).tobytes() for array in self._arrays.values())
@@ -132,7 +135,8 @@ class Manifest:
                 for run in range(len(limits))
             ):
                 raise ValueError("a signature is cut short")
-            return cls(names, tuple(shape) if shape else None, digests, arrays, limits)
+            is_table = bool(header.get("is_table"))
+            return cls(names, tuple(shape) if shape else None, digests, arrays, limits, is_table)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise damaged from None
 

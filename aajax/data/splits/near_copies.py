@@ -84,7 +84,7 @@ def _candidates(shapes: np.ndarray) -> np.ndarray:
     rows, random = np.flatnonzero(shapes.any(axis=1)), np.random.RandomState(0)
     values, pairs = shapes[rows].astype(np.float32), np.empty(0, np.int64)  # The sums are exact.
     for _ in range(_KEYS):
-        planes = random.choice(np.float32([-1, 1]), (shapes.shape[1], _KEY_BITS))
+        planes = random.choice(np.array([-1, 1], np.float32), (shapes.shape[1], _KEY_BITS))
         keys = np.packbits(values @ planes > 0, axis=1).view(">u8")[:, 0].astype(np.uint64)
         order = np.argsort(keys, kind="stable")
         keys, images, found = keys[order], rows[order], [pairs]

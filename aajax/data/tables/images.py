@@ -3,7 +3,7 @@
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -105,9 +105,6 @@ class _TableStore(FileStore):
         if self._offsets[row] == _WHOLE_FILE:
             return f"{self.path(row)} in {place}"
         return f"the image in {place}"
-
-    def _map(self, function: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
-        return reported(super()._map(function, rows), "checking images", len(rows))
 
     def _open(self, row: int, read: Callable[[BinaryIO], T]) -> T:
         if self._offsets[row] == _WHOLE_FILE:
