@@ -1,16 +1,21 @@
 """Reading a command's data: as its options say, and as an earlier run read it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import TypeVar
 
 from aajax.data.dataset import NONE, Dataset
 from aajax.data.decoding.scale import PixelScale
 from aajax.data.load import Data, load_dataset
 from aajax.data.options import DataOptions, TableOptions
 from aajax.data.sources import paper
+from aajax.errors import InputError
 from aajax.files import PathLike, as_path
 from aajax.runs.config import CONFIG_FILE, convert
 from aajax.runs.workdir import ChangedDataError, is_workdir, read_json
+
+Source = TypeVar("Source")
+T = TypeVar("T")
 
 
 class DataReader:
@@ -65,6 +70,18 @@ class DataReader:
             )
         is_same = (self.dataset.scale, self.dataset.bands) == (scale, bands)
         return self.dataset if is_same else self.load(scale, bands)
+
+
+def for_defaults(splits: Callable[[Source, bool], T], source: Source) -> T:
+    """Returns `splits(source, near_copies)`, from which to choose a run's default settings.
+
+    If near copies leave nothing to score, they are not counted here. A run that began without
+    looking for them can then still be found. A new run is refused when it is set up.
+    """
+    try:
+        return splits(source, True)
+    except InputError:
+        return splits(source, False)
 
 
 def columns_of(sources: Iterable[PathLike | None]) -> TableOptions:

@@ -14,7 +14,7 @@ from aajax.data.decoding.scale import PixelScale
 from aajax.distributed.devices import Cluster
 from aajax.runs.config import differences, name_of
 from aajax.runs.progress import Progress
-from aajax.runs.reading import DataReader
+from aajax.runs.reading import DataReader, for_defaults
 from aajax.search.children.setup import Setup
 from aajax.search.config import (
     PRETRAINED,
@@ -116,7 +116,10 @@ class Task:
         return set(differences(*(preset_config(preset, name) for name in ("", self.dataset.name))))
 
     def _count(self, config: ChildConfig) -> int:
-        return len(self.data(config).train.labels)
+        def data(config: ChildConfig, near_copies: bool) -> SearchData:
+            return self.data(replace(config, near_copies=near_copies))
+
+        return len(for_defaults(data, config).train.labels)
 
 
 def _image_size(weights: Weights, flops: float, cluster: Cluster) -> int:

@@ -20,7 +20,7 @@ from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.table import Policy
 from aajax.runs.config import override
 from aajax.runs.progress import Progress, as_progress
-from aajax.runs.reading import DataReader, columns_of
+from aajax.runs.reading import DataReader, columns_of, for_defaults
 from aajax.runs.run import Request, Run, open_run
 from aajax.runs.workdir import Fingerprint
 from aajax.train.config import RECIPES, TrainConfig
@@ -110,8 +110,8 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
         seen = weights.seen if weights else None
         return seen.for_fine_tuning(splits, near_copies) if seen else splits
 
-    weights = load_weights(options, splits_of(reader.dataset, True), options.arch, progress)
-    dataset, hashes_of = final(reader.dataset, True), cache(fingerprint)
+    weights = load_weights(options, for_defaults(splits_of, reader.dataset), options.arch, progress)
+    dataset, hashes_of = for_defaults(final, reader.dataset), cache(fingerprint)
     request = training_request(options, dataset, weights)
     policy, policy_name = _policy_and_name(options, request.config)
     warps = options.policy_interpolation or interpolation_for(policy)
@@ -153,7 +153,8 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
         if stored:
             data, hashes = as_stored(workdir, stored)
         else:
-            data, hashes = dataset, {} if options.compile_only else hashes_of(dataset)
+            data = final(reader.dataset, True)
+            hashes = {} if options.compile_only else hashes_of(data)
         # A run keeps its statistics, which another version of a JPEG decoder could shift.
         inputs, module = stored.inputs if stored else None, _module_in(options)
         plan = TrainPlan.of(request.config, data, policy, cluster, module, inputs, weights)
