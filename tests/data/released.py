@@ -81,11 +81,11 @@ CHANGED = {
 def summary(data, image_size=None):
     """The fingerprints of a training run and of a search, and a hash of one batch."""
     dataset = load_dataset(str(data))
-    final = hold_out(dataset, [] if dataset.test else ["validation"])
+    final = hold_out(dataset, [] if dataset.test else ["validation"], near_copies=False)
     batch = next(train_batches(final.train, 8, seed=1, image_size=6, crop="inception"))
     return {
         "train": fingerprint(final),
-        "search": search_data(dataset, 400, image_size).fingerprint,
+        "search": search_data(dataset, 400, image_size, near_copies=False).fingerprint,
         "batch": hashlib.sha256(batch.images.tobytes() + batch.labels.tobytes()).hexdigest()[:16],
     }
 

@@ -34,7 +34,7 @@ class Linear(nn.Module):
 def scenes(bands):
     images = np.random.default_rng(0).integers(0, 900, (100, 16, 16, bands)).astype(np.uint16)
     images[..., -1] += 300 * LABELS[:, None, None].astype(np.uint16)
-    images[0, 0, 0] = 16000
+    images[0, 0, :4] = [[2000], [4000], [8000], [16000]]  # a bright spot, and no lone value
     return images
 
 

@@ -132,8 +132,8 @@ def test_missing_pixels_do_not_cost_accuracy(tmp_path):
 def test_a_model_of_gray_arrays_scores_gray_files(tmp_path):
     images = (faint() - 2050).astype(np.uint8) * 40
     model = train((images, LABELS), workdir=tmp_path / "run", **SETTINGS)
-    data = save(tmp_path / "data", images[..., 0] + 1, encode)
-    [[result]] = evaluate(model.workdir, data, progress=False)
+    data = save(tmp_path / "data", images[..., 0], encode)
+    [[result]] = evaluate(model.workdir, data, with_training_images=True, progress=False)
     assert (result.scores["top1"], result.scores["count"]) == (1, 80)
 
 

@@ -155,7 +155,7 @@ def test_the_source_library_gives_the_same_answers(library, mode, image_size, mu
     import_reference(library)
     write_weights, answers_of, tolerance = LIBRARIES[library]
     model = fine_tune(write_weights, mode, image_size, multi_label)
-    sizes = [(48, 48), (90, 61), (33, 70)] * 2
+    sizes = [(48, 48), (90, 61), (45, 70)] * 2  # test_oblong.py has those far from square
     pictures = [picture(100 + seed, size).convert(mode) for seed, size in enumerate(sizes)]
     files = [f"new/{index}.png" for index in range(len(pictures))]
     for file, each in zip(files, pictures, strict=True):

@@ -74,12 +74,12 @@ def test_parquet_trains_as_the_folders_do(photos, outcome, from_folders, tmp_pat
 
 @pytest.fixture(scope="module")
 def plants(tmp_path_factory):
-    """A folder of 100 groups of four near copies, and its rows. A label says nothing of a group."""
+    """A folder of 100 groups of four related images, and its rows. A label says nothing of a group."""
     folder, random, rows = tmp_path_factory.mktemp("plants"), np.random.default_rng(0), []
     for group in range(100):
-        original = random.integers(10, 246, (8, 8, 3))
+        original = random.integers(40, 216, (8, 8, 3))
         for copy in range(4):
-            pixels = (original + random.integers(-9, 10, original.shape)).astype(np.uint8)
+            pixels = (original + random.integers(-40, 41, original.shape)).astype(np.uint8)
             Image.fromarray(pixels).save(folder / f"{group}-{copy}.png")
             rows.append((f"{group}-{copy}.png", "abcd"[group % 4], f"plant {group}"))
     write_table(folder, [HEADER, *rows])
@@ -91,7 +91,7 @@ def grouped(plants, tmp_path_factory, _quick_to_compile):
     return train(plants[0] / "labels.csv", workdir=tmp_path_factory.mktemp("run"), **SETTINGS)
 
 
-def test_near_copies_score_far_above_chance_only_without_their_groups(plants, grouped, tmp_path):
+def test_related_images_score_far_above_chance_only_without_their_groups(plants, grouped, tmp_path):
     leaky = train(plants[0] / "labels.csv", group_column="none", workdir=tmp_path, **SETTINGS)
     assert leaky.metrics["validation"]["top1"] > 0.9
     assert grouped.metrics["validation"]["top1"] < 0.5  # chance is 0.25, on 20 groups
@@ -151,7 +151,7 @@ def test_evaluate_leaves_out_training_images_and_their_groups(plants, grouped, t
 def test_a_tables_numbers_are_not_taken_for_the_models_classes(plants, grouped, tmp_path):
     write_images(tmp_path, ["1.png", "2.png"])
     table = write_table(tmp_path, [("file", "label"), ("1.png", 1), ("2.png", 2)])
-    with pytest.raises(InputError, match="classes that the model was not trained on: 1"):
+    with pytest.raises(InputError, match="Nothing says which number is which name"):
         evaluate([grouped.workdir], table)
 
 

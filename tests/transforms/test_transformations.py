@@ -12,6 +12,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from aajax import transforms as T
+from tests.compiling import quickly
 from tests.lowerings import collectives, custom_calls
 from tests.ops.samples import random_chains
 from tests.transforms.samples import (
@@ -122,7 +123,8 @@ def assert_stays_sharded(prepare, batch, axis_type, mesh_is_set):
     ids=str,
 )
 def test_a_sharded_batch_stays_where_it_is(recipe, axis_type, mesh_is_set, platform):
-    with code_of(platform):
+    # A CPU ignores the barrier before dm-pix's `==`, and the older generator then rounds twice.
+    with code_of(platform), quickly(usual_fusions=(recipe, platform) == ("color", "tpu")):
         assert_stays_sharded(*RECIPES[recipe], axis_type, mesh_is_set)
 
 
@@ -227,7 +229,7 @@ def test_the_code_of_other_platforms_gives_the_same(platform, name, dtype):
     def program():
         return str(jax.make_jaxpr(lambda: EVERY[name](batch, KEY))())
 
-    batch = annotated(noise(dtype=dtype))
+    batch = batch_for(name, noise(dtype=dtype))
     expected = EVERY[name](batch, KEY)
     assert "platform_index" in program()
     with code_of(platform):

@@ -121,7 +121,9 @@ def _are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     small, large = np.sort([first["side"], second["side"]], axis=0)
     strict, lenient = np.sort([first["tolerance"], second["tolerance"]], axis=0)
     slack = np.where((small < SIDE) & (3 * small <= 2 * large), _SLACK, 1)
-    is_close = (distances <= slack * _COPY) & (change <= slack * (lenient + 1))
+    # The thumbnail of a larger image averages more pixels, so a copy changes it less.
+    limit = slack * _COPY * np.clip(2 * SIDE / small, 0.5, 1)
+    is_close = (distances <= limit) & (change <= slack * (lenient + 1))
     is_close |= (distances <= _COPY_ON_FLAT_GROUND) & (strict <= 1)
     has_same_color = (np.abs(first["color"] - second["color"]) <= _MAX_COLOR_CHANGE).all(axis=1)
 
