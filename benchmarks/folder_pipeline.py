@@ -27,6 +27,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
+
 from aajax.data import dataset
 from aajax.data.batches.stream import (
     channel_statistics,
@@ -38,8 +40,9 @@ from aajax.data.decoding import files
 from aajax.data.decoding.samples import decode
 from aajax.data.load import load_dataset
 from aajax.data.sources.listing import find_images
-from aajax.data.splits.cuts import HELD_OUT_PARTS, hold_out
+from aajax.data.splits.cuts import hold_out
 from aajax.data.splits.manifest import Manifest
+from aajax.data.splits.signatures import SIGNATURE
 from aajax.distributed.devices import CORES
 
 IMAGE_SIZE = 224
@@ -138,57 +141,44 @@ def write_crops(photos: Path, root: Path, count: int, side: int, suffix: str) ->
         previous = path
 
 
-def seconds(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> float:
-    start = time.process_time()
-    function(*arguments, **keywords)
-    return time.process_time() - start
+def first_pass_seconds(root: Path, looks_for_copies: bool) -> float:
+    """Returns the CPU seconds of all that `aajax train` does with the data, up to its second epoch.
 
-
-def first_pass_seconds(root: Path) -> tuple[float, float, float, float]:
-    """Returns the CPU seconds of a first pass, of exact and near copies, and of the check.
-
-    The pass is all that `aajax train` does with the data up to the end of its first epoch. Call
-    this in a new process, since the pass counts from the start of the process.
+    Call this in a new process, because it changes aajax.
     """
     # Without worker processes, this process's clock sees all the work.
     dataset.MIN_IMAGES_FOR_PROCESSES = files.MIN_FILES_FOR_PROCESSES = sys.maxsize
-    hashing = []
-
-    def timed(function: Callable[..., Any], *arguments: Any) -> Any:
-        """A small folder's pixels are hashed while it loads. That counts as finding copies."""
-        start = time.thread_time()
-        result = function(*arguments)
-        hashing.append(time.thread_time() - start)
-        return result
-
-    names = "to_array", "hash_pixels", "hash_bytes", "hash_file"
-    patches: dict[str, Any] = {name: partial(timed, getattr(files, name)) for name in names}
-    with mock.patch.multiple(files, **patches):
-        loaded = load_dataset(root)
-    exact = sum(hashing) + seconds(hold_out, loaded, ["validation"], near_copies=False)
-    # A run decodes its held-out images to check them, unless looking for near copies has done so.
-    fifth, other = loaded.train.rows[::HELD_OUT_PARTS], loaded.train.rows[1::HELD_OUT_PARTS]
-    check = seconds(loaded.train.store.check, fifth)
-    near = seconds(hold_out, loaded, ["validation"]) + seconds(loaded.train.store.check, other)
-    final = hold_out(loaded, ["validation"])
+    if not looks_for_copies:
+        files._MAX_KEPT_THUMBNAILS = 0
+        no_copies: dict[str, Any] = {
+            "copy_ids": lambda _, rows: rows,
+            "signatures": lambda _, rows: np.zeros(len(rows), SIGNATURE),
+        }
+        mock.patch.multiple(files.FileStore, **no_copies).start()
+    start = time.process_time()
+    final = hold_out(load_dataset(root), ["validation"])
     train, validation = final.splits.values()
+    validation.store.check(validation.rows)
     fingerprint(final), channel_statistics(train), Manifest.of(final)
     batches = train_batches(train, BATCH_SIZE, seed=0, image_size=IMAGE_SIZE, crop="inception")
     deque(itertools.islice(batches, len(train) // BATCH_SIZE), maxlen=0)
     batches.close()
     deque(evaluation_batches(validation, BATCH_SIZE, image_size=IMAGE_SIZE), maxlen=0)
-    return time.process_time() - exact - near, exact, near, check
+    return time.process_time() - start
 
 
-def copies(photos: Path, scratch: Path, images: int, side: int, suffix: str) -> None:
+def copies(photos: Path, scratch: Path, images: int, side: int, suffix: str, rounds: int) -> None:
     write_crops(photos, scratch, images, side, suffix)
-    with new_process() as process:
-        first_pass, exact, near, check = process.submit(first_pass_seconds, scratch).result()
+    times = []
+    for looks_for_copies in (False, True) * rounds:
+        with new_process() as process:
+            times.append(process.submit(first_pass_seconds, scratch, looks_for_copies).result())
+    without, with_copies = statistics.median(times[::2]), statistics.median(times[1::2])
     mebibytes = sum(path.stat().st_size for path in scratch.glob("*/*")) / 2**20
     print(
-        f"{images:,} {suffix} photos of {side} px, {mebibytes:.0f} MiB. CPU seconds: first pass "
-        f"{first_pass:.1f}, exact copies {exact:.1f}, near copies {near:.1f}, which replace a "
-        f"check of {check:.1f}. In all they add {(exact + near - check) / first_pass:.1%}."
+        f"{images:,} {suffix} photos of {side} px, {mebibytes:.0f} MiB: a first pass takes "
+        f"{without:.1f} CPU seconds, and looking for copies adds {with_copies - without:.1f}, "
+        f"or {with_copies / without - 1:.0%}."
     )
 
 
@@ -206,7 +196,9 @@ def main() -> None:
         if flags.measure == "speed":
             speed(flags.photos, Path(scratch), flags.images, flags.steps, flags.rounds)
         elif flags.measure == "copies":
-            copies(flags.photos, Path(scratch), flags.images, flags.side, flags.suffix)
+            copies(
+                flags.photos, Path(scratch), flags.images, flags.side, flags.suffix, flags.rounds
+            )
         else:
             memory(flags.photos, Path(scratch), flags.images, flags.steps)
 

@@ -18,7 +18,8 @@ settings.load_profile("seeded")
 
 # A worker runs a whole folder, whose tests share what they compile. The longest start first.
 _LONGEST_FIRST = ["search", "ops", "train", "sharding", "distributed", "models", "data"]
-_ABOUT_RUNS = ("search", "train", "runs", "report", "cli", "distributed", "test_api", "test_rel")
+# The start of a folder's or a file's name.
+_ABOUT_RUNS = ("search", "train", "runs", "report", "cli", "distributed", "test_")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -54,6 +54,9 @@ def with_group(name):
     """An example that trains runs on the worker that has compiled the same programs."""
     package = name.split(".")[1]
     marks = [pytest.mark.xdist_group(package)] if package in ("search", "train") else []
+    marks += (
+        [pytest.mark.integration] if name in ("aajax.search.compare", "aajax.search.search") else []
+    )
     return pytest.param(name, marks=marks)
 
 

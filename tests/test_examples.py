@@ -49,6 +49,7 @@ def test_the_linen_step_learns(capsys):
     assert_lowers_for_accelerators(names["train_step"], names["state"], first_rows(names), KEY)
 
 
+@pytest.mark.integration
 def test_the_nnx_step_learns(capsys):
     # It reaches into JAX's private names, so a new JAX can break it.
     pytest.importorskip("flax.nnx", exc_type=ImportError)

@@ -119,6 +119,7 @@ def test_a_run_on_data_that_now_reads_differently_is_refused_by_name(capsys):
 
 
 @with_children
+@pytest.mark.integration
 def test_a_finished_search_extends_and_old_versions_only_warn(capsys):
     workdir = WORKDIRS["finished"]
     edit_config(workdir, lambda config: config["versions"].update(jax="0.0.1"))

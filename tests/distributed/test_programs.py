@@ -50,6 +50,7 @@ def listed(programs):
 
 
 @pytest.mark.parametrize("fine_tunes", [False, True])
+@pytest.mark.integration
 def test_those_of_training(fine_tunes, calls, monkeypatch, tmp_path):
     plans, run = [], Trainer.run
     monkeypatch.setattr(Trainer, "run", lambda self, _: (plans.append(self._plan), run(self)))
@@ -67,6 +68,7 @@ def test_those_of_training(fine_tunes, calls, monkeypatch, tmp_path):
 
 
 @pytest.mark.usefixtures("no_report")
+@pytest.mark.integration
 def test_those_of_a_search(calls, monkeypatch, tmp_path):
     methods = []
     monkeypatch.setattr("aajax.search.loop.announce_plan", lambda _, method: methods.append(method))

@@ -55,6 +55,7 @@ def test_a_sigterm_after_the_last_poll_is_passed_on():
     assert received == ["late"]
 
 
+@pytest.mark.integration
 def test_a_save_that_finds_no_room_keeps_the_last_checkpoint(trained, tmp_path, capsys):
     assert main(train(tmp_path, "--epochs=2")) == 0
     with no_room_past(30_000):

@@ -56,6 +56,7 @@ def equations(jaxpr):
 
 
 @pytest.mark.usefixtures("_blank_weights")
+@pytest.mark.integration
 def test_convolutions_are_bfloat16_in_both_passes_under_vmap(narrow):
     model, side = narrow
     model = model.clone(dtype=jnp.bfloat16)

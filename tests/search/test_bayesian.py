@@ -44,6 +44,7 @@ def search(world, stripes_file):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("worth", [CELLS, DIGITS])
+@pytest.mark.integration
 def test_it_finds_which_moves_suit_the_data(search, world, worth, seed):
     world.score = liking(worth)
     result = search(samples=96, seed=seed)  # With 40, one seed in five leaves a move unclear.
@@ -143,6 +144,7 @@ def test_an_extended_search_is_the_longer_search(search, world):
     assert (extended.trials, extended.policy) == (unbroken.trials, unbroken.policy)
 
 
+@pytest.mark.integration
 def test_a_diverged_child_does_not_spoil_the_result(search, world):
     score = liking(CELLS)
     inverts = liking({"Invert": 1}, noise=0, others=0)
@@ -163,6 +165,7 @@ def test_the_datasets_name_changes_nothing(world, stripes_file, tmp_path):
 
 
 @pytest.mark.parametrize("flags", [[], ["--pad=2"], ["--no-flip"]])
+@pytest.mark.integration
 def test_a_stored_run_keeps_its_strategy_and_its_flips(world, stripes_file, monkeypatch, flags):
     monkeypatch.chdir(world.workdir)
     Path("cifar10.npz").write_bytes(stripes_file.read_bytes())

@@ -35,6 +35,7 @@ def test_a_budget_is_kept_on_a_fast_and_a_slow_machine(world, seconds):
 @pytest.mark.parametrize("strategy", ["bayesian", "random"])
 @pytest.mark.parametrize("moment", [100, 450, 530])
 @pytest.mark.parametrize("factor", [0.6, 3])
+@pytest.mark.integration
 def test_a_budget_is_kept_when_the_machine_changes_speed(world, strategy, moment, factor):
     usual = world.seconds_a_child = 10
 

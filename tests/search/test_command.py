@@ -82,6 +82,7 @@ def test_a_killed_search_resumes_and_repeats_nothing(
         assert (workdir / name).read_text() == (unbroken / name).read_text()
 
 
+@pytest.mark.integration
 def test_arrays_and_their_file_give_one_search_and_resume_each_other(
     unbroken, stripes_file, tmp_path
 ):
@@ -116,6 +117,7 @@ def test_images_that_are_too_long_to_augment_are_refused(tmp_path, capsys):
     assert "a smaller --image-size" in refusal(command(data, tmp_path / "run"), capsys)
 
 
+@pytest.mark.integration
 def test_seeds_0_0_and_1(unbroken, stripes_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed in (0, 1):
@@ -148,6 +150,7 @@ def test_a_search_that_was_made_too_long_can_be_shortened(unbroken, stripes_file
     assert main(command(stripes_file, workdir)) == 0
 
 
+@pytest.mark.integration
 def test_compare_gives_the_searchs_own_verdict(unbroken, stripes_file, tmp_path, capsys):
     flags = [f"--dataset={stripes_file}", f"--workdir={tmp_path}", "--seeds=2"]
     assert main(["compare", str(unbroken), *flags]) == 0
@@ -170,6 +173,7 @@ def test_ablate_draws_from_the_log(unbroken, tmp_path, capsys):
     assert "500 of the" in refusal(["ablate", str(workdir), "--sizes=500"], capsys)
 
 
+@pytest.mark.integration
 def test_transfer_trains_each_policy_on_each_dataset(unbroken, stripes_file, tmp_path):
     # Other test images. The same training images keep the children's compilation.
     images, _ = stripes(53, seed=9)

@@ -147,6 +147,7 @@ def test_only_a_cpu_updates_with_scatters(platform, scatters, params):
     assert ("scatter" in traced.lower(lowering_platforms=(platform,)).as_text()) == scatters
 
 
+@pytest.mark.integration
 def test_an_accelerator_gets_the_gradient_of_a_cpu(params):
     def total(params):
         score = partial(CONTROLLER.apply, params, method="score")

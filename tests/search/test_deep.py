@@ -39,6 +39,7 @@ def scenes(bands):
 
 
 @pytest.mark.parametrize(("bands", "factor"), [(13, 1), (4, 1e-4)])
+@pytest.mark.integration
 def test_a_search_learns_from_the_last_band_and_reports_it(tmp_path, bands, factor):
     arguments = {"child_arch": Linear(), "child_epochs": 20, "samples": 2, "verdict_seeds": 0}
     arguments |= {"operations": ["FlipX", "Contrast"], "workdir": tmp_path, "progress": False}

@@ -91,6 +91,7 @@ def test_an_own_strategy_and_operation_resume_and_are_reported(stripes_file):
 
 
 @pytest.mark.filterwarnings("ignore:The child")
+@pytest.mark.integration
 def test_an_own_child_gives_what_searcher_gives(stripes_file, no_report):
     space = {"operations": ["Rotate", "Invert"], "scale": "wide"}
     options = {"strategy": "ppo", "samples": 16, "child_epochs": 80, **space, **QUIET}

@@ -162,6 +162,7 @@ def blank():
     return colors() | {"validation": (images[np.arange(48) // 2 * 2] + np.uint8(1), labels)}
 
 
+@pytest.mark.integration
 def test_the_features_stop_within_the_budget(weights, world):
     result = within("2m", world, weights, chunks := Chunks(world, 20), verdict_seeds=0)
     assert 60 < world.now <= 90 == chunks.limits["features"]
@@ -178,6 +179,7 @@ def test_a_budget_that_is_too_short_is_refused(weights, world):
     assert chunks.count == 2
 
 
+@pytest.mark.integration
 def test_the_verdict_is_shortened_to_the_budget(weights, world):
     """The plain recipe needs no children of its own."""
     world.timing = StepTiming(step=4.0, scoring=0)

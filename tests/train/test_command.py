@@ -137,6 +137,7 @@ def test_predictions_are_those_that_were_scored(unbroken, stripes_file, tmp_path
         model.predict(data["test_images"][0])
 
 
+@pytest.mark.integration
 def test_evaluate_gives_mean_and_spread_on_any_test_set(unbroken, tmp_path, stripes_file, capsys):
     data, seeds = np.load(stripes_file), [str(tmp_path / seed) for seed in "01"]
     for seed, workdir in enumerate(seeds):

@@ -201,6 +201,7 @@ def test_what_needs_rgb_refuses_other_bands(tmp_path, capsys):
     assert "takes gray or RGB images" in refusal([*command, f"--weights={weights}"], capsys)
 
 
+@pytest.mark.integration
 def test_a_pretrained_model_gets_the_contrast_of_deep_gray_images(tmp_path):
     images = faint()
     images[0, 0, :2, 0] = 0, 1000
@@ -240,6 +241,7 @@ def test_a_policys_sampling_is_part_of_its_hash():
 
 
 @pytest.mark.parametrize("name", ["rand-m9-mstd0.5-inc1", "augmix-m5-w4"])
+@pytest.mark.integration
 def test_a_run_with_a_timm_string_resumes_from_its_stored_policy(tmp_path, name, interrupt_at):
     images = np.random.default_rng(0).integers(0, 256, (80, 8, 8, 3), np.uint8)
     np.savez(data := tmp_path / "a.npz", images=images, labels=LABELS)

@@ -96,6 +96,7 @@ def test_the_best_step_is_the_model_also_after_a_resume(
     assert changed(scored[1], scored[3])
 
 
+@pytest.mark.integration
 def test_with_uneven_classes_the_best_is_by_balanced_accuracy(resnet, tmp_path, pretend_scores):
     pretend_scores(0.5, 0.75, 0.25, 0.5, 0.25)
     uneven = DATA | {"train": (DATA["train"].images, np.arange(48).clip(max=9) // 4)}
@@ -129,6 +130,7 @@ def test_a_resumed_run_with_moved_weights_is_the_unbroken_one(
         train(DATA, weights=other, workdir=tmp_path / "run", **SETTINGS)
 
 
+@pytest.mark.integration
 def test_a_workdir_starts_a_model_for_gray_images_with_several_labels(tuned, tmp_path):
     labels = (np.arange(48)[:, None] % [2, 8] == 0).astype(int)
     gray = {name: (x[..., 0], labels[: len(x)]) for name, (x, _) in DATA.items()}
@@ -163,6 +165,7 @@ def test_a_chosen_rate_is_never_taken_for_the_default(resnet, tmp_path):
         train(DATA, weights=resnet, workdir=tmp_path, **SETTINGS)
 
 
+@pytest.mark.integration
 def test_gray_images_train_as_their_rgb_copies_do(tmp_path):
     vit = write_tiny_vit(tmp_path / "vit")
     losses = []

@@ -93,6 +93,7 @@ def test_the_loss_against_numpy(mixers, group_size, multi_label, fine_tunes):
     assert output.loss == pytest.approx(loss(logits) + 0.4 * loss(-logits) * (not fine_tunes), 1e-4)
 
 
+@pytest.mark.integration
 def test_devices_and_accumulation_do_not_change_the_mixing():
     stages = Preprocessing((0.5,) * 3, (0.25,) * 3, erase=0.5, classes=3, **BOTH)
     train_step = TrainStep(Perceptron(3), stages, OptimizerConfig(1, 12, 0.1, 0.0), 3)
@@ -119,6 +120,7 @@ def settings_of(workdir):
 
 
 @quick
+@pytest.mark.integration
 def test_the_flags_are_shown_and_stored_and_identify_the_run(command, interrupt_at, capsys):
     assert main([*command, *FLAGS]) == 0
     plan, (workdir,) = capsys.readouterr().out, Path("runs").iterdir()
@@ -153,6 +155,7 @@ def test_several_labels_are_learned_from_mixed_images(tmp_path):
     assert model.metrics["test"]["map"] > 0.9
 
 
+@pytest.mark.integration
 def test_a_fine_tune_mixes_and_can_turn_its_smoothing_off(tmp_path, capsys):
     data = {"train": stripes(48, noise=10), "validation": stripes(16, seed=1, noise=10)}
     (source := tmp_path / "resnet").mkdir()

@@ -61,6 +61,7 @@ def test_all_are_stretched_if_many_are_far_from_square(wide, expected, tmp_path)
     assert whole_from(load_dataset(tmp_path)) == expected
 
 
+@pytest.mark.integration
 def test_a_fine_tune_learns_from_the_top_and_exports_its_stretching(weights, tmp_path):
     data, (images, labels) = {"train": tall(48), "validation": tall(16, 1)}, tall(10, 2)
     sizes = {"epochs": 4, "batch_size": 16, "group_size": 16}

@@ -74,7 +74,7 @@ def test_parquet_trains_as_the_folders_do(photos, outcome, from_folders, tmp_pat
 
 @pytest.fixture(scope="module")
 def plants(tmp_path_factory):
-    """A folder of 100 groups of four related images, and its rows. A label says nothing of a group."""
+    """A folder of 100 groups of four related images, and its rows. Labels are arbitrary."""
     folder, random, rows = tmp_path_factory.mktemp("plants"), np.random.default_rng(0), []
     for group in range(100):
         original = random.integers(40, 216, (8, 8, 3))

@@ -53,6 +53,7 @@ _READ_AHEAD_BYTES = 2**14
 # for few files or tiny images. Other images get a hash of a few pixels, which we call a sketch.
 _MAX_FILES_HASHED_IN_FULL = 2_000
 _MAX_PIXELS_HASHED_IN_FULL = 64 * 64
+_MAX_KEPT_THUMBNAILS = 20_000  # of 3 KiB each. They save a second decoding of a small set.
 _SKETCH_SIZE = (16, 16)
 _ADVICE_AT_START = "Repair or remove such files, or pass `skip_unreadable=True`."
 _ADVICE_DURING_RUN = (
@@ -94,6 +95,7 @@ class _Inspection(NamedTuple):
     sketch: int = 0
     pixel_hash: int = 0
     file_hash: int = 0
+    thumbnail: Thumbnail | None = None
 
 
 class FileStore(Store):
@@ -114,6 +116,7 @@ class FileStore(Store):
         self._deep: dict[int, Measurement] = {}  # of the deep files, until `survey` ends
         self._unclear_alpha = 0.0  # the sum of `unclear_alpha` over the inspected files
         self._notes: list[str] = []
+        self._thumbnails: dict[int, Thumbnail] = {}  # from `survey`, until `thumbnail` takes them
         self._readable, self._inspected = np.ones(count, bool), np.zeros(count, bool)
         self._shapes = np.zeros((count, 2), np.int32)
         self._sketches = np.zeros(count, np.uint64)
@@ -190,8 +193,15 @@ class FileStore(Store):
         return image
 
     def thumbnail(self, row: int) -> Thumbnail:
-        is_plain = self._scale == EIGHT_BITS and self._bands == 3
-        return (is_plain and self._read(row, Thumbnail.of_jpeg)) or super().thumbnail(row)
+        def read(file: BinaryIO) -> Thumbnail | None:
+            found = Thumbnail.of_jpeg(file)
+            if found and not (self._small or self._end_hashes[row]):
+                self._end_hashes[row], self._file_hashes[row] = _cheap_hashes(file)
+            return found
+
+        kept, is_plain = self._thumbnails.pop(row, None), self._scale == EIGHT_BITS
+        quick = is_plain and self._bands == 3 and (kept or self._read(row, read))
+        return quick or super().thumbnail(row)
 
     def check(self, rows: np.ndarray) -> None:
         rows = self.without_signatures(rows)  # A file that has one was decoded for it.
@@ -311,6 +321,8 @@ class FileStore(Store):
                 self._deep[row] = found.measurement
             self._sketches[row], self._file_hashes[row] = found.sketch, found.file_hash
             self._pixel_hashes[row] |= np.uint64(found.pixel_hash)
+            if found.thumbnail:
+                self._thumbnails[row] = found.thumbnail
         return faults
 
     def _inspect_one(self, row: int) -> _Inspection | str:
@@ -323,6 +335,8 @@ class FileStore(Store):
             found = _Inspection(image.size[::-1], is_scaled, samples.channels, measurement, share)
             if not self._small:
                 return found
+            if len(self._sizes) <= _MAX_KEPT_THUMBNAILS and samples.values is None:
+                found = found._replace(thumbnail=Thumbnail.of(image))
             is_tiny = image.width * image.height <= _MAX_PIXELS_HASHED_IN_FULL
             is_few = len(self._sizes) <= _MAX_FILES_HASHED_IN_FULL
             if is_tiny or is_few or not isinstance(image, Image.Image):

@@ -58,8 +58,9 @@ def likeness(dataset: Dataset) -> Likeness:
 
 def _likeness(dataset: Dataset) -> Likeness:
     splits = dataset.splits
-    first, image = distinct(np.concatenate(list(copy_ids(dataset).values())))
+    # In this order, a file is opened once for both.
     signatures = np.concatenate([split.store.signatures(split.rows) for split in splits.values()])
+    first, image = distinct(np.concatenate(list(copy_ids(dataset).values())))
     pairs = Pairs.among(signatures[first])
     class_size = len(dataset.train) // len(dataset.class_names)
     limit = min(max(class_size // _MIN_GROUPS_IN_A_CLASS, CROWD), _MAX_LOOK_ALIKES)

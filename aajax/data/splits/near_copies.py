@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from threadpoolctl import threadpool_limits
 
 from aajax.data.splits.signatures import CELL_STEP, LEVEL, NEARLY_BLANK, SIDE
 
@@ -40,7 +41,8 @@ class Pairs(NamedTuple):
     @classmethod
     def among(cls, signatures: np.ndarray) -> "Pairs":
         """Compares images of which no two have the same pixels."""
-        ends = _candidates(signatures["shapes"])
+        with threadpool_limits(1, user_api="blas"):  # Its threads would mostly wait, and spin.
+            ends = _candidates(signatures["shapes"])
         distances = _for_pairs(_distances, np.ascontiguousarray(signatures["shapes"]), ends)
         ends, distances = ends[:, distances <= _ALIKE], distances[distances <= _ALIKE]
         crowds = _distances_to_crowds(len(signatures), ends, distances)[ends].min(axis=0)

@@ -90,13 +90,14 @@ def signatures_of(thumbnails: Sequence[Thumbnail]) -> np.ndarray:
     pixels, sides = map(np.array, zip(*thumbnails, strict=True))
     pixels = np.rint(pixels * np.float64(LEVEL * 255 / white_of(pixels.dtype)))
     weights = np.resize(_GRAY, pixels.shape[3])
-    gray = np.rint(pixels.reshape(-1, len(weights)) @ weights / weights.sum())
+    # Each image has its own products. For larger ones BLAS starts threads, which double the cost.
+    gray = np.rint(pixels.reshape(len(pixels), -1, len(weights)) @ weights / weights.sum())
     gray = gray.reshape(-1, SIDE, SIDE)
     cells = _cells(gray)
     planes = np.stack([cells, _cells(pixels[..., 0]) - cells, _cells(pixels[..., -1]) - cells])
     blurred = np.rint(_NARROW @ gray @ _NARROW.T)
     shapes = np.rint(blurred - _WIDE @ blurred @ _WIDE.T)
-    sums = planes.reshape(3, len(gray), -1) @ _CELL_SUMS
+    sums = (planes.reshape(3, len(gray), 1, -1) @ _CELL_SUMS[:, None])[:, :, 0]
 
     # Two images of one object with different noise are as close as copies are, except in their
     # quiet parts. Noise is strongest from pixel to pixel. Where it is not, more is tolerated.
@@ -104,7 +105,7 @@ def signatures_of(thumbnails: Sequence[Thumbnail]) -> np.ndarray:
     is_smooth = (quiet > _SMOOTH * _contrasts(gray, _QUIET)[0]) & (sides >= SIDE)
 
     found = np.zeros(len(gray), SIGNATURE)
-    found["shapes"] = shapes.reshape(len(gray), -1) @ _SHAPE_SUMS
+    found["shapes"] = (shapes.reshape(len(gray), 1, -1) @ _SHAPE_SUMS)[:, 0]
     found["cells"] = ((sums[0] + _HUE_WEIGHT * (sums[1] + sums[2])) // CELL_STEP).astype(np.int64)
     found["color"] = planes.mean(axis=(2, 3)).T
     found["tolerance"] = quiet * np.where(is_smooth, _SMOOTH_TOLERANCE, _TOLERANCE)
