@@ -1,6 +1,6 @@
 """How many near copies are missed, and how many different images are taken for copies.
 
-    python benchmarks/copies.py FOLDER
+    python benchmarks/copies.py FOLDER [--small]
 
 FOLDER holds datasets, each an .npz file or a folder of images. The demo digits and some drawn
 images are added. With ImageHash installed, its pHash is scored in the same way.
@@ -47,6 +47,8 @@ CHANGES: dict[str, Callable[[Image.Image], bytes]] = {
 
 
 class Encoded(Store):
+    is_small = False
+
     def __init__(self, contents: list[bytes]):
         self.contents = contents
 
@@ -54,6 +56,8 @@ class Encoded(Store):
         return decode(io.BytesIO(self.contents[row]), detail)
 
     def thumbnail(self, row: int) -> Thumbnail:
+        if self.is_small:
+            return Thumbnail.of(self.open(row))
         return Thumbnail.of_jpeg(io.BytesIO(self.contents[row])) or super().thumbnail(row)
 
     def digest(self, rows: np.ndarray) -> bytes:
@@ -160,11 +164,13 @@ def errors(contents: list[bytes]) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+    parser.add_argument("--small", action="store_true", help="decode JPEGs as a small folder does")
+    flags = parser.parse_args()
+    Encoded.is_small = flags.small
     print("For each change: the share found as copies (and that kept on one side of a cut).")
     columns = "Set", "Images", "Copies", "Look-alikes", "Largest group", *CHANGES, "pHash"
     print("", *columns, "", sep=" | ")
-    for name, contents in datasets(folder):
+    for name, contents in datasets(flags.folder):
         print("", name, *errors(contents), "", sep=" | ", flush=True)
 
 
