@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from aajax.checks import checked_choice, checked_count, checked_number, invalid
+from aajax.policy.table import Policy
 
 MAX_COUNT = 10**6
 
@@ -145,6 +146,13 @@ def _checked_switch(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def _checked_policy(name: str, value: Any) -> Any:
+    if not isinstance(value, Policy | str | os.PathLike):
+        raise invalid(name, "an aajax.Policy, a name or a path", value)
+    return value
+
+
+POLICY = Kind(_checked_policy, {})
 SWITCH = Kind(_checked_switch, {"action": "store_true"})  # for an option whose default is False
 YES_OR_NO = Kind(_checked_switch, {"action": BooleanOptionalAction})
 PYTHON_ONLY = Kind(lambda name, value: value, None)

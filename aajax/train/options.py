@@ -14,6 +14,7 @@ from aajax.distributed.hardware import HardwareOptions
 from aajax.files import PathLike
 from aajax.ops.warps import INTERPOLATIONS
 from aajax.options import (
+    POLICY,
     PYTHON_ONLY,
     SWITCH,
     YES_OR_NO,
@@ -104,7 +105,7 @@ class TrainOptions(WeightsOptions, BaselineOptions, RunOptions, DataOptions, Har
     policy: Policy | PathLike | None = option(
         "none, a policy's name or file, a timm string, or a search's workdir; in Python also a "
         "Policy. The paper's datasets get their published one by default, and yours none",
-        Kind(PYTHON_ONLY.check, {}),
+        POLICY,
     )
     arch: str | nn.Module | None = option(
         f"the model, such as wrn-28-10, shake-shake-96 or resnet200. {MODULE_HELP}", ARCH

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from aajax import transforms
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.runs.progress import Progress
+from aajax.search import compare
 from aajax.train import train
 from aajax.train.evaluation import evaluate
 from aajax.train.options import TrainOptions
@@ -88,3 +90,12 @@ def test_a_final_fit_trains_on_every_image_and_has_no_score():
     for _ in range(2):
         model = train("data/deep", **SHORT, with_validation=True)
         assert (model.step, model.metrics) == (2 * (45 // 8), {})
+
+
+def test_a_chain_is_not_taken_for_a_policy():
+    chain = transforms.chain(transforms.flip())
+    with pytest.raises(InputError, match=r"`policy` must be an aajax\.Policy"):
+        opened(**SHORT, policy=chain)
+    for policies in (chain, [chain], {"mine": chain}):
+        with pytest.raises(InputError, match=r"each of `policies` must be an aajax\.Policy"):
+            compare(policies, "stripes.npz")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from aajax.distributed.devices import Cluster
 from aajax.distributed.hardware import find_cluster
 from aajax.errors import InputError
 from aajax.files import PathLike
-from aajax.options import PYTHON_ONLY, count, option, takes
+from aajax.options import POLICY, PYTHON_ONLY, count, option, takes
 from aajax.policy.file import POLICY_FILE, policy_bytes
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.operations import Operation
@@ -255,12 +255,14 @@ def _inherited(record: SearchRecord, task: Task, flops: float) -> SearchConfig |
 
 
 def _named_sources(policies: Policies) -> dict[str, PolicySource]:
+    checked = partial(POLICY.check, "each of `policies`")
     if isinstance(policies, Mapping):
-        return {str(name): source for name, source in policies.items()}
-    sources = [policies] if isinstance(policies, Policy | str | os.PathLike) else policies
+        return {str(name): checked(source) for name, source in policies.items()}
+    is_several = isinstance(policies, Iterable) and not isinstance(policies, str)
+    sources: Any = policies if is_several else [policies]
     return {
         f"policy {index}" if isinstance(source, Policy) else os.fspath(source): source
-        for index, source in enumerate(sources)
+        for index, source in enumerate(map(checked, sources))
     }
 
 
