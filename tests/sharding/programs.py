@@ -39,8 +39,9 @@ RUNS = {
     "a pretrained ViT": (train, _PHOTOS, {"weights": write_tiny_vit, "image_size": 48}),
     "deep pixels and several labels": (train, _DEEP, {"policy": "augmix-m5"} | _SMALL),
     "shake-shake": (train, "cifar10", {"arch": "shake-shake-32"}),
-    "pyramidnet": (train, "cifar10", {"arch": "pyramidnet-272"}),
-    "amoebanet": (train, "cifar10", {"arch": "amoebanet-b-6-128"}),
+    # The batches of these two recipes have too few BatchNorm groups for eight devices.
+    "pyramidnet": (train, "cifar10", {"arch": "pyramidnet-272", "batch_size": 128}),
+    "amoebanet": (train, "cifar10", {"arch": "amoebanet-b-6-128", "batch_size": 128}),
     "inception": (train, "imagenet", {"arch": "inception-v4"}),
 }
 
