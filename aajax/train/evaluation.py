@@ -68,9 +68,10 @@ def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
     inputs, readers = [run.inputs for run in runs], [reader_for(run.table) for run in runs]
     datasets = [_as_trained_on(*each) for each in zip(inputs, readers, strict=True)]
     dataset = datasets[0]
+    manifests = [folder.read_manifest() if folder.has_manifest() else None for folder in folders]
     splits = [
-        evaluation_split(own, each.class_names, each.multi_label, _stored_manifest(folder))
-        for folder, own, each in zip(folders, datasets, inputs, strict=True)
+        evaluation_split(own, each.class_names, each.multi_label, manifest)
+        for own, each, manifest in zip(datasets, inputs, manifests, strict=True)
     ]
     which = f"{list(dataset.splits)[-1]} " if dataset.splits.keys() - {"train"} else ""
     progress.say(
@@ -80,10 +81,12 @@ def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
     for note in dataset.notes:
         progress.say(note)
     if not options.with_training_images:
-        for folder, own, split in zip(folders, datasets, splits, strict=True):
-            if split.groups is None and options.group_column != NONE:
+        cases = list(zip(folders, manifests, splits, datasets, strict=True))
+        for folder, manifest, split, own in cases:
+            had_groups = manifest and manifest.has_groups
+            if had_groups and split.groups is None and options.group_column != NONE:
                 _ask_for_groups(folder, own, progress)
-        splits = [_unseen(*each, progress) for each in zip(folders, splits, datasets, strict=True)]
+        splits = [_unseen(*each, progress) for each in cases]
     if any(split.labels.ndim == 2 and not split.labels.any() for split in splits):
         raise InputError("none of the images to score has a label, so there is no precision")
 
@@ -107,14 +110,8 @@ def _as_trained_on(inputs: ModelInputs, reader: DataReader) -> Dataset:
     return reader.load(scale_of_model(inputs), None if channels == 1 else channels)
 
 
-def _stored_manifest(workdir: TrainWorkdir) -> Manifest | None:
-    return workdir.read_manifest() if workdir.has_manifest() else None
-
-
 def _ask_for_groups(workdir: TrainWorkdir, dataset: Dataset, progress: Progress) -> None:
     """If a model trained on groups, a column of this table may hold them under another header."""
-    if not ((manifest := _stored_manifest(workdir)) and manifest.has_groups):
-        return
     fault = f"{workdir.path} was trained with a group column, and this data has none"
     if dataset.spare_columns:
         raise InputError(
@@ -124,8 +121,14 @@ def _ask_for_groups(workdir: TrainWorkdir, dataset: Dataset, progress: Progress)
     progress.say(fault)
 
 
-def _unseen(workdir: TrainWorkdir, split: Split, dataset: Dataset, progress: Progress) -> Split:
-    if (manifest := _manifest_of(workdir, dataset)) is None:
+def _unseen(
+    workdir: TrainWorkdir,
+    stored: Manifest | None,
+    split: Split,
+    dataset: Dataset,
+    progress: Progress,
+) -> Split:
+    if (manifest := stored or _rebuilt_manifest(workdir, dataset)) is None:
         fault = workdir.no_manifest()
         if dataset.splits.keys() == {"train"}:
             raise InputError(f"{fault}. To score all images, pass `with_training_images=True`")
@@ -153,10 +156,8 @@ def _unseen(workdir: TrainWorkdir, split: Split, dataset: Dataset, progress: Pro
     return unrelated
 
 
-def _manifest_of(workdir: TrainWorkdir, dataset: Dataset) -> Manifest | None:
+def _rebuilt_manifest(workdir: TrainWorkdir, dataset: Dataset) -> Manifest | None:
     """A run of format 1 has none, but its own data gives the same splits again."""
-    if manifest := _stored_manifest(workdir):
-        return manifest
     config = (run := workdir.read()).settings
     with suppress(InputError):  # this data cannot be split as the run's was
         splits = splits_for_training(
