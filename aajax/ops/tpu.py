@@ -5,6 +5,7 @@ instead. The products are exact: bfloat16 holds every byte, and float32 every co
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -30,11 +31,16 @@ def run_on_tpu(images: jax.Array, steps: Steps, params: ParamTable, devices: int
     sheared = [can and not isinstance(operation, Reflection) for operation, can in pairs]
     affines = params.affines[sheared].reshape(-1, 6).tolist()
     extent = extent_of(map(tuple, affines), height, width, REACH[params.interpolation])
-    # If the compiler split the groups' loop over devices, it could put collectives inside it.
-    in_groups = height * width >= _LARGE_IMAGE and devices == 1
-    where_drawn = _on_drawn_images if in_groups else on_all_images
+    where_drawn = grouping_for(images, devices)
     kernels = Kernels(partial(_warp, params, extent), _slide, _histogram, _look_up, where_drawn)
     return run_shared_passes(images, steps, params, kernels, devices)
+
+
+def grouping_for(images: jax.Array, devices: int) -> Callable[..., jax.Array]:
+    """Returns the function that runs a costly pass on the flagged ones of these images."""
+    # If the compiler split the groups' loop over devices, it could put collectives inside it.
+    in_groups = math.prod(images.shape[-3:-1]) >= _LARGE_IMAGE and devices == 1
+    return _on_drawn_images if in_groups else on_all_images
 
 
 def _on_drawn_images(run: Pass, images: jax.Array, steps: Steps, flags: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ every example.
     batch = jax.jit(prepare)(batch, key)
 """
 
+from aajax.transforms.camera import *  # noqa: F403
 from aajax.transforms.color import color_jitter, inception_jitter, normalize
 from aajax.transforms.compose import chain, choice
 from aajax.transforms.erasing import cutout, erase

@@ -15,6 +15,7 @@ from aajax.ops.fusion import in_memory
 from aajax.ops.pixel_format import as_floats, nan_if_out_of_range
 from aajax.ops.sharding import varying_alike
 from aajax.policy.operations.blending import gray
+from aajax.transforms.calls import recorded
 from aajax.transforms.transform import (
     About,
     AboutArguments,
@@ -29,6 +30,7 @@ _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)
 _NO_CHANGE = np.array([[1, 1, 1, 0]], np.float32)
 
 
+@recorded
 def color_jitter(
     brightness: float | Interval = 0.4,
     contrast: float | Interval = 0.4,
@@ -74,6 +76,7 @@ def color_jitter(
     return ColorJitter((*ranges, interval("hue", hue, 0, -0.5, 0.5)), chance, about=About.of(about))
 
 
+@recorded
 def inception_jitter(**about: Unpack[AboutArguments]) -> Transform:
     """Inception's color distortions, which the AutoAugment paper's ImageNet models train with.
 
@@ -95,6 +98,7 @@ def inception_jitter(**about: Unpack[AboutArguments]) -> Transform:
     return InceptionJitter(about=About.of(about))
 
 
+@recorded
 def normalize(
     mean: Any, std: Any, *, dtype: Any = jnp.float32, **about: Unpack[AboutArguments]
 ) -> Transform:

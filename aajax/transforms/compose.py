@@ -17,12 +17,14 @@ from aajax.ops.batch import TRAIL, count_in, images_of, with_entries, without_tr
 from aajax.ops.choices import fractions
 from aajax.ops.sharding import on_auto_axes
 from aajax.ops.visibility import equally_long
+from aajax.transforms.calls import recorded
 from aajax.transforms.mixing import as_weights
 from aajax.transforms.transform import About, AboutArguments, Transform, channels_of
 
 Part = Callable[[Any, jax.Array], Any]
 
 
+@recorded
 def chain(*transforms: Part, **about: Unpack[AboutArguments]) -> Transform:
     """Applies transforms one after another. With none, it changes nothing.
 
@@ -46,12 +48,14 @@ def chain(*transforms: Part, **about: Unpack[AboutArguments]) -> Transform:
     return Chain(_checked(transforms), about=About.of(about))
 
 
+@recorded
 def choice(
     *transforms: Part, weights: Sequence[float] | None = None, **about: Unpack[AboutArguments]
 ) -> Transform:
     """Gives each example the result of one of the transforms, at random.
 
-    All of them run on the whole batch, and their results must have the same shapes and dtypes.
+    Their results must have the same shapes and dtypes. On a CPU, a costly transform runs only on
+    the examples that drew it. Your own function gets the whole batch.
 
     Args:
         *transforms: transforms, or your own functions of a batch and a key. `chain()` stands for
@@ -99,13 +103,21 @@ class _Composite(Transform):
     def moves_pixels(self) -> bool:  # type: ignore[override]
         return any(isinstance(part, Transform) and part.moves_pixels for part in self.parts)
 
+    @property
+    def mixes_examples(self) -> bool:  # type: ignore[override]
+        return any(map(_mixes, self.parts))
+
+    @property
+    def skips_examples(self) -> bool:  # type: ignore[override]
+        return all(map(_skips, self.parts))
+
     def draw(self, *_: Any) -> NoReturn:  # type: ignore[override]
         raise TypeError("a chain or a choice has no parameters of its own; use its `parts`")
 
-    def _run_part(self, index: int, batch: Any, key: Any, about: About) -> Any:
+    def _run_part(self, index: int, batch: Any, key: Any, about: About, wanted: Any) -> Any:
         part, key = self.parts[index], None if key is None else jax.random.fold_in(key, index)
         if isinstance(part, Transform):
-            return part.run(batch, key, about)
+            return part.run(batch, key, about, wanted)
         result = part(given := without_trail(batch), key)
         # The trail describes the boxes only as long as the user's function leaves them alone.
         keeps_trail = given is not batch and isinstance(result, Mapping)
@@ -114,13 +126,22 @@ class _Composite(Transform):
         return result
 
 
+def _mixes(part: Part) -> bool:
+    return not isinstance(part, Transform) or part.mixes_examples
+
+
+def _skips(part: Part) -> bool:
+    return isinstance(part, Transform) and part.skips_examples
+
+
 class Chain(_Composite):
     is_random = False  # a part that is random asks for the key itself
 
-    def run(self, batch: Any, key: jax.Array | None, outer: About) -> Any:
+    def run(self, batch: Any, key: jax.Array | None, outer: About, wanted: Any = None) -> Any:
         about = self.about.within(outer)
         for index in range(len(self.parts)):
-            batch = self._run_part(index, batch, key, about)
+            needs_all = any(map(_mixes, self.parts[index + 1 :]))
+            batch = self._run_part(index, batch, key, about, None if needs_all else wanted)
             if about.bands is not None:  # `normalize` can turn one band into three
                 about = about._replace(bands=channels_of(batch))
         return batch
@@ -132,13 +153,13 @@ class Choice(_Composite):
 
     name = "choice"
 
-    def run(self, batch: Any, key: Any, outer: About) -> Any:
+    def run(self, batch: Any, key: Any, outer: About, wanted: Any = None) -> Any:
         self._check_key(key)
         about, images = self.about.within(outer), images_of(batch, channels_of(batch))
-        results = [self._run_part(index, batch, key, about) for index in range(len(self.parts))]
         drawn = fractions(jax.random.fold_in(key, len(self.parts)), count_in(images.shape))
         chosen = jnp.sum(drawn[:, None] >= np.array([self.ends], np.float32), axis=1)
         chosen = chosen if images.ndim > 3 else chosen[0]
+        results = self._results(batch, key, about, chosen, True if wanted is None else wanted)
         if not isinstance(batch, Mapping):
             return _select("the images", chosen, *results)
         if any(each.keys() - {TRAIL} != results[0].keys() - {TRAIL} for each in results):
@@ -153,6 +174,17 @@ class Choice(_Composite):
             if any(value is not values[0] for value in values)
         }
         return with_entries(results[0], changed)
+
+    def _results(self, batch: Any, key: Any, about: About, chosen: Any, wanted: Any) -> list[Any]:
+        """The parts that skip the other parts' examples take turns on one copy of the batch."""
+        shared, own = batch, {}
+        for index, part in enumerate(self.parts):
+            its_examples = (chosen == index) & wanted
+            if _skips(part):
+                shared = self._run_part(index, shared, key, about, its_examples)
+            else:
+                own[index] = self._run_part(index, batch, key, about, its_examples)
+        return [own.get(index, shared) for index in range(len(self.parts))]
 
 
 def _select(name: str, chosen: jax.Array, *values: Any) -> Any:

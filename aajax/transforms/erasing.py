@@ -22,6 +22,7 @@ from aajax.checks import (
 from aajax.ops.annotations import moved
 from aajax.ops.batch import MAX_SIDE
 from aajax.ops.choices import fractions
+from aajax.transforms.calls import recorded
 from aajax.transforms.transform import (
     About,
     AboutArguments,
@@ -33,6 +34,7 @@ from aajax.transforms.transform import (
 from aajax.transforms.windows import Interval, Window, centered_window, random_window
 
 
+@recorded
 def erase(
     probability: float = 0.25,
     *,
@@ -70,6 +72,7 @@ def erase(
     )
 
 
+@recorded
 def cutout(size: int, **about: Unpack[AboutArguments]) -> Transform:
     """Sets a square of every image to zero. Its center is any pixel, so an edge may cut it off.
 

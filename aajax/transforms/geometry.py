@@ -24,6 +24,7 @@ from aajax.ops.choices import fractions, pick
 from aajax.ops.indexing import slide
 from aajax.ops.pixel_format import Fill, PixelFormat, fill_color, is_black
 from aajax.ops.warps import checked_interpolation
+from aajax.transforms.calls import recorded
 from aajax.transforms.resampling import Size, resize_windows
 from aajax.transforms.transform import (
     About,
@@ -37,6 +38,7 @@ from aajax.transforms.transform import (
 from aajax.transforms.windows import Interval, Window, motion, random_window
 
 
+@recorded
 def random_resized_crop(
     size: int | Size,
     *,
@@ -72,6 +74,7 @@ def random_resized_crop(
     )
 
 
+@recorded
 def resize(
     size: int | Size, *, interpolation: str = "bilinear", **about: Unpack[AboutArguments]
 ) -> Transform:
@@ -95,6 +98,7 @@ def resize(
     return Resize(sides, checked_interpolation(interpolation), keeps_aspect, about=About.of(about))
 
 
+@recorded
 def center_crop(size: int | Size, **about: Unpack[AboutArguments]) -> Transform:
     """Keeps the middle of every image, as torchvision's CenterCrop does.
 
@@ -114,6 +118,7 @@ def center_crop(size: int | Size, **about: Unpack[AboutArguments]) -> Transform:
     return CenterCrop(_checked_size(size), about=About.of(about))
 
 
+@recorded
 def pad_and_crop(
     pad: int = 4,
     *,
@@ -150,6 +155,7 @@ def pad_and_crop(
     )
 
 
+@recorded
 def flip(
     probability: float = 0.5, *, vertical: bool = False, **about: Unpack[AboutArguments]
 ) -> Transform:

@@ -16,6 +16,7 @@ from aajax.errors import InputError
 from aajax.ops.choices import fractions, log_gamma
 from aajax.ops.pixel_format import as_floats, rounded_to
 from aajax.ops.sharding import on_auto_axes
+from aajax.transforms.calls import recorded
 from aajax.transforms.transform import (
     About,
     AboutArguments,
@@ -28,6 +29,7 @@ from aajax.transforms.transform import (
 from aajax.transforms.windows import Window, centered_window
 
 
+@recorded
 def mixup(
     num_classes: int,
     alpha: float = 0.8,
@@ -61,6 +63,7 @@ def mixup(
     return Mixup(*_checked(num_classes, alpha, probability, label_smoothing), about=About.of(about))
 
 
+@recorded
 def cutmix(
     num_classes: int,
     alpha: float = 1.0,
@@ -114,7 +117,7 @@ class _Mixing(Transform):
     probability: float
     label_smoothing: float
 
-    reads_label, moves_pixels = True, True
+    reads_label, moves_pixels, mixes_examples = True, True, True
     refused: ClassVar[tuple[str, ...]]
 
     def _own_weight(self, key: jax.Array, count: int) -> jax.Array:

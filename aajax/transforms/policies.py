@@ -13,11 +13,15 @@ from aajax.ops.other_entries import check_other_entries, moves_pixels
 from aajax.ops.pixel_format import Fill
 from aajax.ops.warps import checked_interpolation
 from aajax.policy.load import load_policy
+from aajax.policy.operations import definition_of
+from aajax.policy.operations.kinds import Mix
 from aajax.policy.table import MAX_STEPS, Policy
 from aajax.policy.timm_strings import augmix_policy
+from aajax.transforms.calls import recorded
 from aajax.transforms.transform import About, AboutArguments, Shape, Transform
 
 
+@recorded
 def policy(
     policy: Policy | str | os.PathLike[str],
     *,
@@ -47,6 +51,7 @@ def policy(
     return ApplyPolicy(table, fill, checked_interpolation(interpolation), about=About.of(about))
 
 
+@recorded
 def augmix(
     magnitude: int = 3,
     *,
@@ -100,6 +105,14 @@ class ApplyPolicy(Transform):
     def moves_pixels(self) -> bool:  # type: ignore[override]
         return concerns_keypoints(self.policy)
 
+    @property
+    def mixes_examples(self) -> bool:  # type: ignore[override]
+        return any(isinstance(definition_of(name), Mix) for name in self.policy.operations)
+
+    @property
+    def skips_examples(self) -> bool:  # type: ignore[override]
+        return not (self.mixes_examples or self.policy.sampling.chains)
+
     def draw(self, key: Any, shape: Shape) -> Choices:
         self._check_key(key)
         return draw(self.policy, key, count_in(shape))
@@ -108,8 +121,10 @@ class ApplyPolicy(Transform):
         check_choices(drawn, self.policy, count_in(shape))
         return drawn
 
-    def _to_batch(self, batch: Any, drawn: Choices, about: About) -> Any:
+    def _to_batch(self, batch: Any, drawn: Choices, about: About, wanted: Any = None) -> Any:
         images = images_of(batch, about.bands)
+        if wanted is not None:
+            drawn = drawn._replace(fired=drawn.fired & wanted.reshape(-1, 1, 1))
         if moves_pixels(self.policy):
             check_other_entries(batch, images.shape, self.name)
         given: Any = {name: value for name, value in about._asdict().items() if value is not None}

@@ -23,9 +23,14 @@ from aajax.ops.pixel_format import (
     require_range,
 )
 from aajax.ops.sharding import on_auto_axes
+from aajax.transforms.calls import Call
 
 Entries = dict[str, Any]  # "image" and its annotations, each with an axis of examples
 Shape = tuple[int, ...]
+
+# Inside a choice, the entries have a flag for each example under this key. The results of the
+# examples that are not flagged will not be used, so a transform need not compute them.
+WANTED = "~wanted"
 
 
 class AboutArguments(TypedDict, total=False):
@@ -91,12 +96,15 @@ class Transform:
     """
 
     about: About = field(default=About(), kw_only=True, repr=False)
+    call: Call | None = field(default=None, init=False, repr=False, compare=False)
 
     name: ClassVar[str] = "the transform"
     moves_pixels: ClassVar[bool] = False
     is_random: ClassVar[bool] = True
     reads_range: ClassVar[bool] = False  # whether the images must lie between black and white
     reads_label: ClassVar[bool] = False
+    mixes_examples: ClassVar[bool] = False  # whether an example's result can depend on another
+    skips_examples: ClassVar[bool] = False  # whether those that are not WANTED stay as they are
 
     def __call__(self, batch: Any, key: jax.Array | None = None) -> Any:
         self._check_key(key)
@@ -141,10 +149,11 @@ class Transform:
         drawn = self._checked_draws(drawn, images_of(batch, self.about.bands).shape)
         return without_trail(self._to_batch(self._checked(batch), drawn, self.about))
 
-    def run(self, batch: Any, key: jax.Array | None, outer: About) -> Any:
-        """Like a call, inside a chain that has checked the annotations."""
+    def run(self, batch: Any, key: jax.Array | None, outer: About, wanted: Any = None) -> Any:
+        """Like a call, inside a chain that has checked the annotations. See also `WANTED`."""
         about = self.about.within(outer)
-        return self._to_batch(batch, self.draw(key, images_of(batch, about.bands).shape), about)
+        drawn = self.draw(key, images_of(batch, about.bands).shape)
+        return self._to_batch(batch, drawn, about, wanted)
 
     def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Any:
         return None
@@ -185,7 +194,7 @@ class Transform:
             raise error
         return drawn
 
-    def _to_batch(self, batch: Any, drawn: Any, about: About) -> Any:
+    def _to_batch(self, batch: Any, drawn: Any, about: About, wanted: Any = None) -> Any:
         images = images_of(batch, about.bands)
         if self.moves_pixels:
             check_other_entries(batch, images.shape, self.name)
@@ -197,6 +206,8 @@ class Transform:
         if self.reads_label and isinstance(batch, Mapping) and batch.get("label") is not None:
             entries["label"] = jnp.asarray(batch["label"])
         self._check(entries)
+        if wanted is not None:
+            entries[WANTED] = wanted
         return with_entries(batch, _apply(self, entries, drawn, about))
 
 
