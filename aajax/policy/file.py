@@ -48,24 +48,20 @@ def policy_bytes(policy: "Policy") -> bytes:
     ]
     table = ",\n".join(f"    {json.dumps(row)}" for row in rows)
     content = ("{\n" + "".join(lines) + f'  "sub_policies": [\n{table}\n  ]\n' + "}\n").encode()
-    _check_size(len(content), len(rows))
+    check_bytes(len(content))
+    _check_rows(len(rows))
     return content
 
 
-def read_policy_file(
-    path: Path, custom: Sequence[Operation] = (), list_scale: str | None = None
-) -> dict[str, Any]:
-    """Returns the arguments for `Policy.from_sub_policies`, which checks their values.
-
-    The file may also hold another library's list, which is read on `list_scale`.
-    """
+def read_json(path: Path, kind: str = "policy") -> Any:
+    """Returns the JSON in a file that people edit. `kind` is what messages call its content."""
     with path.open("rb") as file:
         content = file.read(MAX_FILE_BYTES + 1)
-    _check_size(len(content), 0)
+    check_bytes(len(content), kind)
     try:
-        fields = json.loads(content, object_pairs_hook=_without_repeats)
+        return json.loads(content, object_pairs_hook=_without_repeats)
     except RecursionError:
-        raise InputError("not valid JSON for a policy: it is nested too deeply") from None
+        raise InputError(f"not valid JSON for a {kind}: it is nested too deeply") from None
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"not valid JSON: {error}") from None
     except InputError:
@@ -73,12 +69,20 @@ def read_policy_file(
     except ValueError:  # Python's limit on the length of an integer
         raise InputError("it has a number with too many digits") from None
 
+
+def policy_arguments(
+    fields: Any, custom: Sequence[Operation] = (), list_scale: str | None = None
+) -> dict[str, Any]:
+    """Turns a file's JSON into the arguments for `Policy.from_sub_policies`, which checks them.
+
+    The file may also hold another library's list, which is read on `list_scale`.
+    """
     if isinstance(fields, dict) and fields.keys() == {"scale", "triples"}:
         list_scale = fields["scale"] if list_scale is None else list_scale
         if not isinstance(fields := fields["triples"], list):
             raise InputError(f'"triples" must be a list of sub-policies, got {short_repr(fields)}')
     if isinstance(fields, list) and fields:
-        _check_size(len(content), len(fields))
+        _check_rows(len(fields))
         return read_list(fields, list_scale, custom)
     if not isinstance(fields, dict):
         raise InputError(
@@ -99,14 +103,17 @@ def read_policy_file(
     if missing := [key for key in _REQUIRED if key not in fields]:
         raise InputError(f"the key {missing[0]!r} is missing")
     if isinstance(fields["sub_policies"], list):
-        _check_size(len(content), len(fields["sub_policies"]))
-    _check_custom(fields.pop("custom", []), custom)
-    return {key: value for key, value in fields.items() if key != "format"}
+        _check_rows(len(fields["sub_policies"]))
+    _check_custom(fields.get("custom", []), custom)
+    return {key: value for key, value in fields.items() if key not in ("format", "custom")}
 
 
-def _check_size(size: int, sub_policies: int) -> None:
+def check_bytes(size: int, kind: str = "policy") -> None:
     if size > MAX_FILE_BYTES:
-        raise InputError(f"a policy file can have at most {MAX_FILE_BYTES:,} bytes; this has more")
+        raise InputError(f"a {kind} file can have at most {MAX_FILE_BYTES:,} bytes; this has more")
+
+
+def _check_rows(sub_policies: int) -> None:
     if sub_policies > MAX_SUB_POLICIES:
         raise InputError(
             f"a policy file can have at most {MAX_SUB_POLICIES:,} sub-policies; "

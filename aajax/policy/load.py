@@ -8,7 +8,7 @@ from pathlib import Path
 from aajax.checks import invalid
 from aajax.errors import InputError, short_repr
 from aajax.files import as_path
-from aajax.policy.file import POLICY_FILE, read_policy_file
+from aajax.policy.file import POLICY_FILE, policy_arguments, read_json
 from aajax.policy.operations import Operation, custom_by_name
 from aajax.policy.published import PUBLISHED
 from aajax.policy.search_free import randaugment, trivialaugment
@@ -80,7 +80,8 @@ def _from_file(path: Path, custom: Sequence[Operation], list_scale: str | None) 
     try:
         if path.is_dir():
             path /= POLICY_FILE
-        return Policy.from_sub_policies(**read_policy_file(path, custom, list_scale), custom=custom)
+        arguments = policy_arguments(read_json(path), custom, list_scale)
+        return Policy.from_sub_policies(**arguments, custom=custom)
     except OSError as error:
         quote = short_repr if error.errno == errno.ENAMETOOLONG else repr
         raise InputError(
