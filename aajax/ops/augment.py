@@ -20,6 +20,7 @@ from aajax.ops.pixel_format import (
     require_range,
 )
 from aajax.ops.running import run_on_images, run_on_mask, run_on_this_platform
+from aajax.ops.strength import Strength
 from aajax.ops.warps import checked_interpolation
 from aajax.policy.operations import definition_of, missing_form
 from aajax.policy.operations.kinds import Cover, Definition, Recolor, Reflection, Slide, Warp
@@ -44,6 +45,7 @@ def augment(
     policy: Policy,
     rng: jax.Array,
     *,
+    strength: Strength = 1.0,
     fill: Fill = 128,
     value_range: ValueRange | None = None,
     ignore_label: int = 255,
@@ -71,6 +73,9 @@ def augment(
         policy: from `load_policy` or `Policy.from_sub_policies`. Under jit, it can be closed over
             or passed as an argument.
         rng: one JAX key for the whole batch.
+        strength: from 0, which changes nothing, to 1, which is the policy as it is written. Each
+            magnitude shrinks in proportion. An operation without one, or one of your own, is
+            applied less often instead. It may be traced, so it can grow during training.
         fill: the color of uncovered pixels and of Cutout, from 0 to 255 even for float images.
             Give one value, or one for each channel.
         value_range: the values of black and white. By default they are (0, 1) for floats. uint16
@@ -93,7 +98,7 @@ def augment(
         >>> result["image"][0, 0, 0].tolist(), result["label"].tolist()
         ([255, 255, 255], [3, 7])
     """
-    choices = draw(policy, rng, count_in(images_of(batch, bands).shape))
+    choices = draw(policy, rng, count_in(images_of(batch, bands).shape), strength=strength)
     options = Options(fill, value_range, ignore_label, interpolation, bands, keypoint_pairs)
     return _apply_to_batch(batch, policy, choices, options)
 

@@ -14,12 +14,14 @@ from aajax.checks import checked_count
 from aajax.errors import short_repr
 from aajax.ops.indexing import take
 from aajax.ops.sharding import on_auto_axes
+from aajax.ops.strength import Strength, checked_strength, neutral_bins, weakened
 from aajax.policy.operations import definition_of
 from aajax.policy.operations.kinds import Mix
 from aajax.policy.sampling import Sampling
 from aajax.policy.table import Policy
 
-_ROWS, _BINS, _CHAINS = 1, 2, 3  # folded into the key, for the draws that `Sampling` adds
+# These are folded into the key, for the draws that `Sampling` and `strength` add.
+_ROWS, _BINS, _CHAINS, _STRENGTH = 1, 2, 3, 4
 
 
 class _Fields(NamedTuple):
@@ -61,8 +63,8 @@ class Choices(_Fields):
             Shift of up to r pixels, the offsets are floor(centre * (2r + 1)) - r.
         partner: (N, D, L) a fraction that picks SamplePairing's partner. Among n images, the
             partner of image i is (i + 1 + floor(partner * (n - 1))) mod n.
-        magnitude: (N, D, L) the bin of each operation, or None unless the policy's `sampling`
-            draws the bins.
+        magnitude: (N, D, L) the bin of each operation, or None if those are the table's. They
+            differ if the policy's `sampling` draws the bins, and with a `strength`.
         mixing: (N, chains + 1) for AugMix, the weight of each chain in their mix, and then the
             weight of that mix in the result. For other policies it is None.
 
@@ -100,13 +102,14 @@ jax.export.register_pytree_node_serialization(
 )
 
 
-def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
+def draw(policy: Policy, rng: jax.Array, count: int, *, strength: Strength = 1.0) -> Choices:
     """Makes the same random choices as `augment`, without applying them.
 
     Args:
         policy: the policy to draw from.
         rng: one JAX key for the whole batch.
         count: the number of images. It must be static under jit.
+        strength: from 0, which changes nothing, to 1, as in `augment`. It may be traced.
 
     Returns:
         The `Choices`, which you can inspect, or pass to `aajax.apply` with the same policy.
@@ -119,7 +122,9 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     """
     check_policy(policy)
     check_key(rng)
-    choices = _draw(policy, rng, checked_count("count", count, 0, 2**31 - 1))
+    count, strength = checked_count("count", count, 0, 2**31 - 1), checked_strength(strength)
+    is_full = isinstance(strength, float) and strength == 1
+    choices = _draw(policy, rng, count, None if is_full else strength)
     choices._table_size = _TableSize(len(policy.codes))
     if isinstance(policy.probabilities, np.ndarray):
         choices._probabilities = policy.probabilities
@@ -127,7 +132,7 @@ def draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
 
 
 @partial(jax.jit, static_argnames="count")
-def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
+def _draw(policy: Policy, rng: jax.Array, count: int, strength: Strength | None) -> Choices:
     rows, length = policy.codes.shape
     sampling = policy.sampling
     # One call gives all the random numbers, because each call is slow to compile.
@@ -153,7 +158,24 @@ def _draw(policy: Policy, rng: jax.Array, count: int) -> Choices:
     if sampling.varies_magnitudes:
         bins = _vary(policy, row_of(policy.codes), row_of(policy.magnitudes), rng)
         choices = choices._replace(magnitude=bins)
-    return _with_chains(choices, sampling, rng) if sampling.chains else choices
+    if sampling.chains:
+        choices = _with_chains(choices, sampling, rng)
+    if strength is None:
+        return choices
+    bins = row_of(policy.magnitudes) if choices.magnitude is None else choices.magnitude
+    codes = jnp.maximum(row_of(policy.codes), 0)
+    neutral = on_auto_axes(take, like=uniform)(neutral_bins(policy), codes)
+    fraction = fractions(jax.random.fold_in(rng, _STRENGTH), *bins.shape)
+    bins, is_applied = weakened(bins, neutral, fraction, jnp.float32(strength), policy.bins - 1)
+    choices = choices._replace(magnitude=bins, fired=choices.fired & is_applied)
+    return choices if choices.mixing is None else _unmixed_if_idle(choices, strength)
+
+
+def _unmixed_if_idle(choices: Choices, strength: Strength) -> Choices:
+    """AugMix rounds down, so even a mix of unchanged copies would darken an image a little."""
+    is_mixed = choices.fired.any(axis=(1, 2)) | (strength == 1)
+    weights, share = choices.mixing[:, :-1], choices.mixing[:, -1:]  # type: ignore[index]
+    return choices._replace(mixing=jnp.hstack([weights, jnp.where(is_mixed[:, None], share, 0)]))
 
 
 def _vary(policy: Policy, codes: jax.Array, bins: jax.Array, rng: jax.Array) -> jax.Array:
@@ -242,7 +264,7 @@ def check_choices(choices: object, policy: Policy, count: int) -> None:
                 f"{shape}; use aajax.draw(policy, rng, {count})"
             )
     chains, bins = policy.sampling.chains, choices.magnitude
-    varies = policy.sampling.varies_magnitudes
+    varies = policy.sampling.varies_magnitudes or bins is not None  # `strength` varies them too
     needed = [each if varies else None, (count, chains + 1) if chains else None]
     has = [None if array is None else jnp.shape(array) for array in (bins, choices.mixing)]
     if has != needed or _is_outside(bins, policy.bins) or not _could_come_from(choices, policy):

@@ -11,6 +11,7 @@ from aajax.ops.choices import Choices, check_choices, check_policy, draw
 from aajax.ops.following import concerns_keypoints
 from aajax.ops.other_entries import check_other_entries, moves_pixels
 from aajax.ops.pixel_format import Fill
+from aajax.ops.strength import Strength, checked_strength
 from aajax.ops.warps import checked_interpolation
 from aajax.policy.load import load_policy
 from aajax.policy.operations import definition_of
@@ -25,6 +26,7 @@ from aajax.transforms.transform import About, AboutArguments, Shape, Transform
 def policy(
     policy: Policy | str | os.PathLike[str],
     *,
+    strength: Strength = 1.0,
     fill: Fill = 128,
     interpolation: str = "nearest",
     **about: Unpack[AboutArguments],
@@ -33,6 +35,7 @@ def policy(
 
     Args:
         policy: a `Policy`, or anything that `aajax.load_policy` takes.
+        strength: from 0, which changes nothing, to 1, as in `aajax.augment`. It may be traced.
         fill: the color of uncovered pixels and of Cutout, from 0 to 255 for any dtype.
         interpolation: how its warps sample the image: "nearest", "bilinear" or "bicubic".
         **about: `value_range`, `bands`, `ignore_label` or `keypoint_pairs`, as in `chain`.
@@ -48,7 +51,8 @@ def policy(
     """
     table = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
     check_policy(table)
-    return ApplyPolicy(table, fill, checked_interpolation(interpolation), about=About.of(about))
+    interpolation, strength = checked_interpolation(interpolation), checked_strength(strength)
+    return ApplyPolicy(table, fill, interpolation, strength, about=About.of(about))
 
 
 @recorded
@@ -92,11 +96,12 @@ def augmix(
 
 @dataclass(frozen=True, eq=False)
 class ApplyPolicy(Transform):
-    """The policy may be traced, so this transform is never a static argument."""
+    """The policy and its strength may be traced, so this transform is never a static argument."""
 
     policy: Policy
     fill: Fill
     interpolation: str
+    strength: Strength = 1.0
 
     name = "the policy"
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -115,7 +120,7 @@ class ApplyPolicy(Transform):
 
     def draw(self, key: Any, shape: Shape) -> Choices:
         self._check_key(key)
-        return draw(self.policy, key, count_in(shape))
+        return draw(self.policy, key, count_in(shape), strength=self.strength)
 
     def _checked_draws(self, drawn: Any, shape: Shape) -> Any:
         check_choices(drawn, self.policy, count_in(shape))
