@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from aajax.checks import invalid
 from aajax.errors import InputError, short_repr
@@ -17,6 +18,21 @@ from aajax.policy.timm_strings import is_timm_string, timm_policy
 
 _SEARCH_FREE = {"randaugment": randaugment, "trivialaugment": trivialaugment}
 POLICY_NAMES = (*PUBLISHED, *_SEARCH_FREE)
+RECIPE_FILE = "recipe.json"  # its name in a workdir
+
+
+class RecipeFileError(InputError):
+    """A recipe's file in place of a policy's. A caller that takes both goes on with `fields`."""
+
+    def __init__(self, path: Path, fields: dict[str, Any]) -> None:
+        super().__init__(path, fields)
+        self.path, self.fields = path, fields
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path}: this is a recipe of transforms, and a policy is needed here. "
+            "aajax.transforms.load reads a recipe, and show, preview and train take one"
+        )
 
 
 def load_policy(
@@ -49,14 +65,9 @@ def load_policy(
         raise invalid("the policy", "a name, one of timm's strings or a path", source)
     custom = tuple(custom_by_name(custom).values())
     name = source.lower() if isinstance(source, str) else ""
-    if name in PUBLISHED:
-        policy = Policy.from_sub_policies(*PUBLISHED[name])
-    elif name in _SEARCH_FREE:
-        policy = _SEARCH_FREE[name]()
-    elif is_timm_string(name) and not _may_be_a_path(str(source)):
-        policy = timm_policy(name)
-    else:
-        policy = _from_file(as_path(source), custom, scale)
+    is_path = is_timm_string(name) and _may_be_a_path(str(source))
+    named = None if is_path else named_policy(name)
+    policy = named or _from_file(as_path(source), custom, scale)
     if scale is None and not custom:
         return policy
     return Policy.from_sub_policies(
@@ -69,6 +80,15 @@ def load_policy(
     )
 
 
+def named_policy(name: str) -> Policy | None:
+    """Returns the policy of this name or timm string, if it is one. It reads no file."""
+    if (name := name.lower()) in PUBLISHED:
+        return Policy.from_sub_policies(*PUBLISHED[name])
+    if name in _SEARCH_FREE:
+        return _SEARCH_FREE[name]()
+    return timm_policy(name) if is_timm_string(name) else None
+
+
 def _may_be_a_path(text: str) -> bool:
     """A file or workdir called "v0" or "original-run" is read instead of timm's policy."""
     if os.sep in text or text.lower().endswith(".json"):
@@ -79,9 +99,12 @@ def _may_be_a_path(text: str) -> bool:
 def _from_file(path: Path, custom: Sequence[Operation], list_scale: str | None) -> Policy:
     try:
         if path.is_dir():
-            path /= POLICY_FILE
-        arguments = policy_arguments(read_json(path), custom, list_scale)
-        return Policy.from_sub_policies(**arguments, custom=custom)
+            has_recipe = not (path / POLICY_FILE).exists() and (path / RECIPE_FILE).exists()
+            path /= RECIPE_FILE if has_recipe else POLICY_FILE
+        fields = read_json(path)
+        if not (isinstance(fields, dict) and "recipe" in fields):
+            arguments = policy_arguments(fields, custom, list_scale)
+            return Policy.from_sub_policies(**arguments, custom=custom)
     except OSError as error:
         quote = short_repr if error.errno == errno.ENAMETOOLONG else repr
         raise InputError(
@@ -92,3 +115,4 @@ def _from_file(path: Path, custom: Sequence[Operation], list_scale: str | None) 
         ) from None
     except (TypeError, ValueError) as error:
         raise InputError(f"{path}: {error}") from None
+    raise RecipeFileError(path, fields)

@@ -11,6 +11,7 @@ from aajax.transforms.camera import *  # noqa: F403
 from aajax.transforms.color import color_jitter, inception_jitter, normalize
 from aajax.transforms.compose import chain, choice
 from aajax.transforms.erasing import cutout, erase
+from aajax.transforms.file import load
 from aajax.transforms.geometry import center_crop, flip, pad_and_crop, random_resized_crop, resize
 from aajax.transforms.mixing import cutmix, mixup
 from aajax.transforms.policies import augmix, policy
@@ -28,6 +29,7 @@ __all__ = [
     "erase",
     "flip",
     "inception_jitter",
+    "load",
     "mixup",
     "normalize",
     "pad_and_crop",

@@ -2,20 +2,35 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 
 from aajax.checks import frozen
+from aajax.policy.table import Policy
 
 if TYPE_CHECKING:
     from aajax.transforms.transform import Transform
 
 Arguments = ParamSpec("Arguments")
 
+PARTS = "transforms"  # the argument of a chain or a choice that holds other transforms
+MAKERS: dict[str, Callable[..., "Transform"]] = {}  # all that a recipe's file can call
+
 
 class Call(NamedTuple):
     function: str  # its name in `aajax.transforms`
     arguments: Mapping[str, Any]  # those that were given, by the names of its parameters
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        return self.arguments.get(PARTS, ())
+
+    def with_defaults(self) -> dict[str, Any]:
+        return defaults_of(self.function) | dict(self.arguments)
+
+    def make(self) -> "Transform":
+        keywords = {name: value for name, value in self.arguments.items() if name != PARTS}
+        return MAKERS[self.function](*self.parts, **keywords)
 
 
 def recorded(function: Callable[Arguments, "Transform"]) -> Callable[Arguments, "Transform"]:
@@ -30,4 +45,32 @@ def recorded(function: Callable[Arguments, "Transform"]) -> Callable[Arguments, 
         object.__setattr__(transform, "call", call)
         return transform
 
+    MAKERS[function.__name__] = make
     return make
+
+
+def defaults_of(function: str) -> dict[str, Any]:
+    """Each parameter but `**about`, in order. A required one has `inspect.Parameter.empty`."""
+    parameters = inspect.signature(MAKERS[function]).parameters.values()
+    return {
+        each.name: () if each.name == PARTS else frozen(each.default)
+        for each in parameters
+        if each.kind != each.VAR_KEYWORD
+    }
+
+
+def call_of(part: object) -> Call | None:
+    """Returns None for a user's own function."""
+    return call if isinstance(call := getattr(part, "call", None), Call) else None
+
+
+def parts_in(recipe: Any) -> Iterator[Any]:
+    """Yields the recipe and everything in it, in the order in which they are written."""
+    yield recipe
+    for part in call.parts if (call := call_of(recipe)) else ():
+        yield from parts_in(part)
+
+
+def policies_in(recipe: Any) -> list[Policy]:
+    found = (getattr(part, "policy", None) for part in parts_in(recipe))
+    return [each for each in found if isinstance(each, Policy)]

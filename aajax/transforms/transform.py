@@ -7,9 +7,11 @@ from typing import Any, ClassVar, NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from aajax.checks import frozen
 from aajax.errors import InputError, short_repr
+from aajax.files import PathLike, as_path, write_atomically
 from aajax.ops import annotations
 from aajax.ops.batch import annotations_of, count_in, images_of, with_entries, without_trail
 from aajax.ops.choices import check_key
@@ -24,9 +26,12 @@ from aajax.ops.pixel_format import (
 )
 from aajax.ops.sharding import on_auto_axes
 from aajax.transforms.calls import Call
+from aajax.transforms.file import recipe_bytes
+from aajax.transforms.printing import as_calls
 
 Entries = dict[str, Any]  # "image" and its annotations, each with an axis of examples
 Shape = tuple[int, ...]
+Key = jax.Array | np.random.Generator | None
 
 # Inside a choice, the entries have a flag for each example under this key. The results of the
 # examples that are not flagged will not be used, so a transform need not compute them.
@@ -80,7 +85,8 @@ class Transform:
     """A pure function of a batch and a key. The functions of `aajax.transforms` make them.
 
     A batch is what `aajax.augment` takes: images, or a dict with an "image". Calling a transform
-    is `draw` followed by `apply`. One that has no randomness needs no key.
+    is `draw` followed by `apply`. One that has no randomness needs no key. Outside jit, a NumPy
+    `Generator` can be the key, as in grain's `random_map`: each call draws a JAX key from it.
 
     Attributes:
         about: the `value_range`, `bands`, `ignore_label` and `keypoint_pairs` that it was given.
@@ -106,15 +112,43 @@ class Transform:
     mixes_examples: ClassVar[bool] = False  # whether an example's result can depend on another
     skips_examples: ClassVar[bool] = False  # whether those that are not WANTED stay as they are
 
-    def __call__(self, batch: Any, key: jax.Array | None = None) -> Any:
-        self._check_key(key)
+    def __init_subclass__(cls) -> None:
+        # `dataclass` writes a __repr__ for every subclass that has none of its own.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        return as_calls(self)
+
+    def __call__(self, batch: Any, key: Key = None) -> Any:
+        if isinstance(key, np.random.Generator) and _is_traced(batch):
+            raise TypeError(
+                "under jit, a NumPy Generator would give every call the same random choices; "
+                "pass a JAX key as an argument"
+            )
+        key = self._checked_key(key)
         return without_trail(self.run(self._checked(batch), key, About()))
 
-    def draw(self, key: jax.Array | None, shape: Shape) -> Any:
+    def save(self, path: PathLike) -> None:
+        """Writes the transform as a JSON file, which you can edit and `load` can read.
+
+        Its policies are stored whole. A recipe with a function of your own is refused.
+
+        Args:
+            path: the file to write, local or `gs://`. An existing file is replaced.
+
+        Example:
+            >>> from aajax import transforms as T
+            >>> T.flip(vertical=True).save("recipe.json")
+            >>> T.load("recipe.json")
+            T.flip(vertical=True)
+        """
+        write_atomically(as_path(path), recipe_bytes(self))
+
+    def draw(self, key: Key, shape: Shape) -> Any:
         """Makes the random choices that a call with this key would make.
 
         Args:
-            key: one JAX key for the whole batch.
+            key: one JAX key for the whole batch, or a NumPy `Generator` to draw one from.
             shape: that of the images.
 
         Returns:
@@ -126,8 +160,7 @@ class Transform:
             >>> T.pad_and_crop(4).draw(jax.random.key(0), (2, 32, 24, 3)).width.tolist()
             [24, 24]
         """
-        self._check_key(key)
-        return _draw(self, key, count_in(shape), *shape[-3:-1])
+        return _draw(self, self._checked_key(key), count_in(shape), *shape[-3:-1])
 
     def apply(self, batch: Any, drawn: Any) -> Any:
         """Applies choices that were made before.
@@ -168,6 +201,13 @@ class Transform:
     def _needs_range(self) -> bool:
         """Whether its result depends on the values of black and white."""
         return self.reads_range
+
+    def _checked_key(self, key: Key) -> jax.Array | None:
+        if isinstance(key, np.random.Generator):
+            bits = jnp.asarray(key.integers(2**32, size=2, dtype=np.uint32))
+            return jax.random.wrap_key_data(bits, impl="threefry2x32")
+        self._check_key(key)
+        return key
 
     def _check_key(self, key: jax.Array | None) -> None:
         if key is not None:
@@ -222,6 +262,10 @@ def _apply(transform: Transform, entries: Entries, drawn: Any, about: About) -> 
         return transform._apply(entries, drawn, about)
     batch_of_one = jax.tree.map(lambda value: value[None], entries)
     return jax.tree.map(lambda value: value[0], transform._apply(batch_of_one, drawn, about))
+
+
+def _is_traced(batch: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(batch))
 
 
 def channels_of(batch: Any) -> int | None:
