@@ -4,13 +4,11 @@ Both belong after `normalize`. They leave masks, boxes and keypoints as they are
 "box_visibility" by what they cover.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from aajax.checks import (
@@ -22,6 +20,7 @@ from aajax.checks import (
 from aajax.ops.annotations import moved
 from aajax.ops.batch import MAX_SIDE
 from aajax.ops.choices import fractions
+from aajax.policy.operations.hashing import normal, random_bits, scramble
 from aajax.transforms.calls import recorded
 from aajax.transforms.transform import (
     About,
@@ -116,7 +115,7 @@ class Erase(Transform):
         window = Window(*(jnp.where(chance < self.probability, each, 0) for each in window))
         seed = lax.bitcast_convert_type(chance, jnp.uint32)
         for each in window:
-            seed = _scramble(seed + each.astype(jnp.uint32))
+            seed = scramble(seed + each.astype(jnp.uint32))
         return Erasure(window, seed)
 
     def _apply(self, entries: Entries, drawn: Erasure, about: About) -> Entries:
@@ -124,10 +123,9 @@ class Erase(Transform):
             if self.mode == "const":
                 return jnp.zeros((), images.dtype)
             shape = (1, *images.shape[1:]) if self.mode == "pixel" else (1, 1, 1, images.shape[-1])
-            counter = lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
-            bits = _scramble(per_image(seed) + counter * np.uint32(0x9E3779B9))
+            bits = random_bits(per_image(seed), shape)
             if jnp.issubdtype(images.dtype, jnp.floating):
-                return _normal(bits).astype(images.dtype)
+                return normal(bits).astype(images.dtype)
             low, high = map(int, about.pixels(images).value_range)
             return (low + ((bits >> 16) * (high - low + 1) >> 16)).astype(images.dtype)
 
@@ -156,24 +154,3 @@ class Cutout(Transform):
 def _hidden(entries: Entries, window: Window) -> Entries:
     after = moved(entries, window.as_cover(*entries["image"].shape[-3:-1]))
     return {key: value for key, value in after.items() if key != "boxes"}
-
-
-def _scramble(bits: jax.Array) -> jax.Array:
-    """A hash of 32 bits, with Wellons's constants.
-
-    Noise for every pixel from `jax.random` would take longer than the rest of a recipe.
-    """
-    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
-        bits = (bits ^ bits >> shift) * np.uint32(factor)
-    return bits ^ bits >> 16
-
-
-def _normal(bits: jax.Array) -> jax.Array:
-    """The sum of the four bytes, with Cornish and Fisher's correction for its short tails.
-
-    Its variance is 1, and it stays within 4 of 0.
-    """
-    pairs = (bits & 0x00FF00FF) + (bits >> 8 & 0x00FF00FF)
-    total = ((pairs & 0xFFFF) + (pairs >> 16)).astype(jnp.int32)
-    x = (total - 510).astype(jnp.float32) * (1 / math.sqrt((256**2 - 1) / 3))
-    return x * (0.955 + 0.0165 * x * x)

@@ -10,6 +10,7 @@ from jax import lax
 
 from aajax.policy.operations.continuous import holds_whole_levels
 from aajax.policy.operations.kinds import Blend, Indexing, Magnitude, Mix
+from aajax.policy.operations.planes import Planes
 from aajax.policy.ranges import Range
 
 _FACTOR = Magnitude(
@@ -39,14 +40,23 @@ def gray(image: jax.Array) -> jax.Array:
     channels, exact = image.shape[-1], image.dtype == jnp.uint8
     if channels == 1:
         return image
+    if channels == 3:
+        return luma(image[..., :1], image[..., 1:2], image[..., 2:])
     pixels = image.astype(jnp.int32) if exact else image
-    if channels != 3:
-        total = pixels.sum(axis=-1, keepdims=True, dtype=pixels.dtype)
-        return (
-            ((total + channels // 2) // channels).astype(jnp.uint8) if exact else total / channels
-        )
-    luma = 19595 * pixels[..., :1] + 38470 * pixels[..., 1:2] + 7471 * pixels[..., 2:]
-    return ((luma + 32768) >> 16).astype(jnp.uint8) if exact else luma / 65536
+    total = pixels.sum(axis=-1, keepdims=True, dtype=pixels.dtype)
+    return ((total + channels // 2) // channels).astype(jnp.uint8) if exact else total / channels
+
+
+def gray_of(planes: Planes) -> jax.Array:
+    """`gray` for the planes of an image."""
+    return luma(*planes) if len(planes) == 3 else gray(jnp.stack(planes, axis=-1))[..., 0]
+
+
+def luma(red: jax.Array, green: jax.Array, blue: jax.Array) -> jax.Array:
+    if exact := red.dtype == jnp.uint8:
+        red, green, blue = (each.astype(jnp.int32) for each in (red, green, blue))
+    total = 19595 * red + 38470 * green + 7471 * blue
+    return ((total + 32768) >> 16).astype(jnp.uint8) if exact else total / 65536
 
 
 def _mean_gray(image: jax.Array) -> jax.Array:
@@ -97,6 +107,7 @@ DESATURATE = replace(
     name="Desaturate",
     magnitude=_FACTOR._replace(range=lambda _: Range(-0.5, start=0.5, limits=(0, 0.5))),
 )
+GRAYSCALE = replace(COLOR, name="Grayscale", magnitude=_FACTOR._replace(range=Range(-1, start=1)))
 
 # Inoue 2018.
 SAMPLE_PAIRING = Mix(

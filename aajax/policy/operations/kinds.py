@@ -10,7 +10,7 @@ float32 scalar `value`. They return uint8. Three channels are RGB, and any other
 
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -151,10 +151,31 @@ class Filter(Recolor):
     """Any other `function(image, value)`. Each one costs an accelerator a pass of its own.
 
     Masks and boxes cannot follow it, so they are refused if `moves_pixels` is true.
+
+    Attributes:
+        draw: for a random operation, `draw(value, seed)` returns what `function` and `continuous`
+            get in place of the value. The seed is a uint32.
+        is_costly: whether a TPU should first collect the images that drew it.
     """
 
-    function: ImageFunction
+    function: Callable[[jax.Array, Any], jax.Array]
     moves_pixels: bool
+    draw: Callable[[jax.Array, jax.Array], Any] | None = None
+    is_costly: bool = False
+
+
+def any_depth(
+    name: str, function: Callable[[jax.Array, Any], jax.Array], magnitude: Magnitude, **others: Any
+) -> Filter:
+    """A filter that moves no pixel, and whose `function` takes levels as well as uint8."""
+    return Filter(
+        name=name,
+        magnitude=magnitude,
+        function=function,
+        continuous=lambda levels, value, _: function(levels, value),
+        moves_pixels=False,
+        **others,
+    )
 
 
 class Cover(_Entry):

@@ -1,0 +1,83 @@
+"""Layouts in which a CPU can vectorize a kernel. It cannot along a last axis of three channels.
+
+A *plane* is one channel of an image, and *rows* are an image with its width and channels merged.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from aajax.policy.operations.fusion import in_memory
+
+Planes = Sequence[jax.Array]
+
+
+def planes_of(image: jax.Array) -> list[jax.Array]:
+    return in_memory([image[..., channel] for channel in range(image.shape[-1])])
+
+
+def image_of(planes: Planes) -> jax.Array:
+    """Selects among three planes, which a CPU does in a third of the time of `stack`."""
+    if len(planes) != 3:
+        return jnp.stack(in_memory(planes), axis=-1)
+    red, green, blue = (plane[..., None] for plane in in_memory(planes))
+    channel = lax.broadcasted_iota(jnp.int32, (*red.shape[:2], 3), 2)
+    return in_memory(jnp.where(channel == 0, red, jnp.where(channel == 1, green, blue)))
+
+
+def packed_image_of(planes: Planes) -> jax.Array:
+    """`image_of` for planes that share most of their work, which one kernel then does once."""
+    if len(planes) != 3 or planes[0].dtype != jnp.uint8:
+        return image_of(planes)
+    red, green, blue = (plane.astype(jnp.uint32) for plane in planes)
+    words = in_memory(red | green << 8 | blue << 16)[..., None]
+    shifts = 8 * lax.broadcasted_iota(jnp.uint32, (*red.shape, 3), 2)
+    return in_memory((words >> shifts).astype(jnp.uint8))
+
+
+def rows_of(image: jax.Array) -> jax.Array:
+    return image.reshape(len(image), -1)
+
+
+def mirrored(image: jax.Array, down: int, across: int) -> jax.Array:
+    """Returns the rows of an image with mirrored margins. The edge itself is not repeated."""
+    for axis, reach in enumerate((down, across)):
+        if reach >= image.shape[axis]:
+            edges = [(reach, reach) if each == axis else (0, 0) for each in range(3)]
+            image = jnp.pad(image, edges, "reflect")
+        elif reach:
+            size = image.shape[axis]
+            before, after = (
+                rows_of(jnp.flip(lax.slice_in_dim(image, start, start + reach, axis=axis), axis))
+                for start in (1, size - 1 - reach)
+            )
+            rows = jnp.concatenate(in_memory([before, rows_of(image), after]), axis)
+            image = in_memory(rows).reshape(len(rows), -1, image.shape[-1])
+    return rows_of(image)
+
+
+def as_levels(pixels: jax.Array) -> jax.Array:
+    return pixels.astype(jnp.float32) if pixels.dtype == jnp.uint8 else pixels
+
+
+def as_pixels(levels: jax.Array, dtype: Any) -> jax.Array:
+    """For uint8, clips levels of less than 2**22 and rounds them, halves to even. Floats stay.
+
+    Adding 1.5 * 2**23 leaves the whole number in a float's low bits, sooner than a cast would.
+    """
+    if dtype != jnp.uint8:
+        return levels
+    whole = lax.bitcast_convert_type(levels + 1.5 * 2**23, jnp.int32) - 0x4B400000
+    return jnp.clip(whole, 0, 255).astype(jnp.uint8)
+
+
+def lesser(one: jax.Array, other: jax.Array | float) -> jax.Array:
+    """`jnp.minimum` without its care for NaN, which takes a CPU two more instructions."""
+    return jnp.where(one < other, one, other)
+
+
+def greater(one: jax.Array, other: jax.Array | float) -> jax.Array:
+    return jnp.where(one > other, one, other)
