@@ -31,7 +31,8 @@ class TrainConfig:
     Attributes:
         group_size: the images that BatchNorm normalizes together, on any hardware.
         micro_batch: the most images that a device works on at once. It changes memory, not results.
-        policy: "none", or in a recipe a policy's name, and in a run a hash of the policy.
+        policy: "none", or in a recipe a policy's name, and in a run a hash of the policy, or
+            of the transforms that take its place.
         image_size: None keeps the size that the images share.
         crop: how the host cuts a training image: a key of `CROPS`.
         crop_fraction: the share of the shorter side that evaluation keeps.
@@ -51,6 +52,7 @@ class TrainConfig:
         mixup: Mixup's alpha; 0 for none.
         cutmix: CutMix's alpha; 0 for none.
         near_copies: whether resized and re-encoded images count as copies when the splits are made.
+        policy_ramp: the share of the steps over which the policy's strength rises from 0 to 1.
     """
 
     arch: str
@@ -81,6 +83,7 @@ class TrainConfig:
     cutmix: Alpha = 0.0
     whole_from: Aspect | None = None
     near_copies: bool = False
+    policy_ramp: Fraction = 0.0
 
     def __post_init__(self) -> None:
         if self.crop not in CROPS:
@@ -94,11 +97,11 @@ class TrainConfig:
     def is_extendable(self) -> bool:
         """Whether a longer run begins exactly as a shorter one does.
 
-        A cosine and AmoebaNet's drop-path both depend on the length of the run.
+        A cosine, a policy's ramp and AmoebaNet's drop-path all depend on the length of the run.
         """
         is_ours = not (self.weights or is_custom(self.arch))
         has_drop_path = is_ours and family(self.arch) == "amoebanet"
-        return self.optimizer.schedule != "cosine" and not has_drop_path
+        return self.optimizer.schedule != "cosine" and not (has_drop_path or self.policy_ramp)
 
 
 @dataclass(frozen=True)
@@ -122,3 +125,7 @@ class ModelInputs:
         channels = len(self.mean)
         if len(self.std) != channels or self.image_shape[2] not in (1, channels) or 0 in self.std:
             raise ValueError("mean and std must have one value a channel, and std must not be 0")
+
+    def loaded_shape(self, size: int | None) -> tuple[int, int, int]:
+        """The shape of a training image that the loader makes `size` pixels square, if given."""
+        return (size, size, self.image_shape[2]) if size else self.image_shape

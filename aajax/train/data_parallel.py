@@ -11,8 +11,8 @@ import numpy as np
 from aajax.data.dataset import Examples
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
-from aajax.policy.table import Policy
 from aajax.train.step import StepOutput, TrainState, TrainStep, Variables
+from aajax.transforms.preprocessing import Augmentation
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class DataParallelStep:
         self,
         train_step: TrainStep,
         image_shape: tuple[int, ...],
-        policy: Policy | None,
+        policy: Augmentation,
         seed: int,
         layout: Layout,
         cluster: Cluster,

@@ -161,7 +161,7 @@ class Trainer:
             config.optimizer.batch_size,
             seed=config.seed,
             start_step=step,
-            image_size=config.image_size,
+            image_size=self._plan.loaded_size,
             crop=config.crop,
             shard=(cluster.host, cluster.hosts),
             balance=config.balance,

@@ -1,16 +1,18 @@
 """The options of `train`, and the groups of them that the search's children share."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import flax.linen as nn
 
-from aajax.checks import invalid, is_number
+from aajax.checks import checked_choice, invalid, is_number
 from aajax.data.batches.crops import CROPS
 from aajax.data.load import Data
 from aajax.data.options import DataOptions
 from aajax.distributed.hardware import HardwareOptions
+from aajax.errors import InputError
 from aajax.files import PathLike
 from aajax.ops.warps import INTERPOLATIONS
 from aajax.options import (
@@ -31,6 +33,7 @@ from aajax.policy.table import Policy
 from aajax.runs.options import RunOptions
 from aajax.train.config import RECIPES, TUNES
 from aajax.train.optimizer import SCHEDULES
+from aajax.transforms import Transform
 
 MODULE_HELP = (
     "In Python it may be a Flax module, which is called as module(images, train=...) on "
@@ -48,6 +51,17 @@ def _checked_alpha(name: str, value: Any) -> float:
     if not (is_number(value) and (value == 0 or 1e-3 <= value <= 1e6)):
         raise invalid(name, "an alpha from 0.001 to 1,000,000, or 0 for none", value)
     return float(value)
+
+
+def _checked_policy(name: str, value: Any) -> Any:
+    return value if isinstance(value, Transform) else POLICY.check(name, value)
+
+
+def _checked_recipe(name: str, value: Any) -> str:
+    is_file = isinstance(value, str | os.PathLike) and os.fspath(value).lower().endswith(".json")
+    if is_file or isinstance(value, Transform):
+        raise InputError("`recipe` names one of the paper's datasets; give transforms as `policy`")
+    return checked_choice(name, value, RECIPES)
 
 
 ARCH = Kind(_checked_arch, {"metavar": "NAME"})
@@ -102,15 +116,25 @@ class TrainOptions(WeightsOptions, BaselineOptions, RunOptions, DataOptions, Har
 
     data: Data
     _: KW_ONLY
-    policy: Policy | PathLike | None = option(
+    policy: Policy | Transform | PathLike | None = option(
         "none, a policy's name or file, a timm string, or a search's workdir; in Python also a "
-        "Policy. The paper's datasets get their published one by default, and yours none",
-        POLICY,
+        "Policy. The paper's datasets get their published one by default, and yours none. A "
+        "recipe of transforms, or its file, replaces all other augmentation on the device",
+        Kind(_checked_policy, {}),
+    )
+    policy_ramp: float | None = option(
+        "grow the policy from no effect to its full strength over this share of the training, "
+        "such as 0.5",
+        number("SHARE", 0, 1),
+        setting="policy_ramp",
     )
     arch: str | nn.Module | None = option(
         f"the model, such as wrn-28-10, shake-shake-96 or resnet200. {MODULE_HELP}", ARCH
     )
-    recipe: str | None = option("train as the paper does on this dataset", one_of(RECIPES))
+    recipe: str | None = option(
+        f"train as the paper does on this dataset: one of {', '.join(RECIPES)}",
+        Kind(_checked_recipe, {"metavar": "DATASET"}),
+    )
     epochs: int | None = option(
         "how long to train. Raise it to extend a run whose schedule is not a cosine",
         count(),

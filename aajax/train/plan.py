@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import textwrap
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -15,19 +16,22 @@ from aajax.data.dataset import Dataset, Split
 from aajax.data.splits.cuts import hold_out
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
-from aajax.policy.table import Policy
 from aajax.runs.config import is_custom
 from aajax.train.classifier import Classifier, check_model
 from aajax.train.config import FINE_GRAINED, ModelInputs, TrainConfig
 from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
 from aajax.train.metrics import METRIC_NAMES, ScoreName
+from aajax.train.own_recipe import check_recipe, loaded_size, statistics_of
 from aajax.train.step import TrainStep
 from aajax.train.weights import Weights
-from aajax.transforms.preprocessing import require_fit
+from aajax.transforms import Transform
+from aajax.transforms.preprocessing import Augmentation, policies_of, require_fit
 
 MAX_EVALUATIONS = 20
 MAX_FINE_TUNE_EVALUATIONS = 8  # a fine-tune is short, so more would take much of its time
 ENOUGH_TO_VALIDATE = 20  # images a class; with fewer, a fine-tune had better train on them all
+
+_TABLE_INDENT = " " * 17  # where `Progress.table` begins the text of a row
 
 
 def splits_for_training(
@@ -47,10 +51,14 @@ def splits_for_training(
     return replace(dataset, train=train, validation=None)
 
 
-def policy_digest(policy: Policy | None) -> str:
+def policy_digest(policy: Augmentation) -> str:
     """A hash of what the policy does, so that moving its file does not change the run."""
     if policy is None:
         return "none"
+    if isinstance(policy, Transform):
+        # It prints without its defaults, so a new argument of a transform changes no hash.
+        text = " ".join([repr(policy), *map(policy_digest, policies_of(policy))])
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
     meaning = policy.scale, policy.bins, policy.draws, policy.sub_policies
     own = [(op.low, op.high, op.signed) for op in policy.custom]
     sampling = policy.sampling.changed().items()
@@ -63,7 +71,7 @@ class TrainPlan:
 
     config: TrainConfig
     dataset: Dataset
-    policy: Policy | None
+    policy: Augmentation
     inputs: ModelInputs
     classifier: Classifier
     layout: Layout
@@ -77,7 +85,7 @@ class TrainPlan:
         cls,
         config: TrainConfig,
         dataset: Dataset,
-        policy: Policy | None,
+        policy: Augmentation,
         cluster: Cluster,
         module: nn.Module | None = None,
         inputs: ModelInputs | None = None,
@@ -95,13 +103,19 @@ class TrainPlan:
                 "`mixup` and `cutmix` mix two images of a BatchNorm group, and these groups have "
                 "one; raise `group_size` or `batch_size`"
             )
-        require_fit(policy.operations if policy else (), dataset.scale.dtype, config.bands)
+        if config.policy_ramp and not policies_of(policy):
+            lack = "the recipe has none" if policy else "this run has none; give `policy`"
+            raise InputError(f"`policy_ramp` grows a policy, and {lack}")
+        for each in policies_of(policy):
+            require_fit(each.operations, dataset.scale.dtype, config.bands)
         layout = plan_layout(batch_size, config.group_size, cluster, config.micro_batch)
-        inputs = inputs or _measure_inputs(config, dataset, weights)
+        inputs = inputs or _measure_inputs(config, dataset, weights, policy)
         used = cluster.at_most(layout.devices)
         classifier = Classifier.of(config, inputs, cluster, module)
         idle = len(cluster.devices) - layout.devices
         plan = cls(config, dataset, policy, inputs, classifier, layout, used, idle, weights)
+        if isinstance(policy, Transform):
+            check_recipe(policy, config, inputs, classifier.preprocessing)
         check_model(plan.train_step, inputs.image_shape, len(inputs.class_names))
         return plan
 
@@ -111,7 +125,15 @@ class TrainPlan:
         steps_per_epoch = len(self.dataset.train) // optimizer.batch_size
         tuned = self.weights.tuned(self.config.tune) if self.weights else None
         model, preprocessing = classifier.model, classifier.preprocessing
-        return TrainStep(model, preprocessing, optimizer, steps_per_epoch, tuned)
+        ramp = self.config.policy_ramp
+        return TrainStep(model, preprocessing, optimizer, steps_per_epoch, tuned, ramp)
+
+    @property
+    def loaded_size(self) -> int | None:
+        """The side of the training images that the host prepares. None keeps their size."""
+        if isinstance(self.policy, Transform):
+            return loaded_size(self.policy, self.config)
+        return self.config.image_size
 
     @cached_property
     def parallel_step(self) -> DataParallelStep:
@@ -147,8 +169,6 @@ class TrainPlan:
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
         height, width, _ = self.inputs.image_shape
         bands = f", in {config.bands} bands" if config.bands else ""
-        crop = "" if config.crop == "none" else f"{config.crop} crop, "
-        crop = "stretched to a square, " * (config.whole_from == 1) + crop
         devices = f"{self.cluster.describe()}, {np.dtype(self.cluster.compute_dtype)}"
         devices += f", {layout.groups * layout.group_size} images each at a time"
         if self.idle:
@@ -161,8 +181,6 @@ class TrainPlan:
         best = f"the best by validation {METRIC_NAMES[self.metric]}"
         kept = best if config.keep_best else "the last"
         sampling = "balanced, so small classes are drawn as often as large ones (see `balance`)"
-        is_interpolated = self.policy and config.policy_interpolation != "nearest"
-        warps = f", with {config.policy_interpolation} warps" if is_interpolated else ""
         tuning = self.weights and {"weights": self.weights.describe(config.tune), "model": kept}
         return {
             **(tuning or {}),
@@ -170,8 +188,7 @@ class TrainPlan:
             **({"note": " ".join(dataset.notes)} if dataset.notes else {}),
             "classes": describe_classes(dataset.class_names, dataset.train.labels),
             **({"sampling": sampling} if config.balance else {}),
-            "baseline": crop + self.classifier.preprocessing.describe(),
-            "policy": self.policy_name + warps,
+            **self._describe_augmentation(),
             "length": f"{config.optimizer.epochs:,} epoch(s), {self.train_step.total_steps:,} "
             f"steps of {config.optimizer.batch_size:,} images{groups}",
             "optimizer": config.optimizer.describe(),
@@ -179,15 +196,41 @@ class TrainPlan:
             "accumulation": f"gradients of {parts} micro-batches" if parts > 1 else "none",
         }
 
+    def _describe_augmentation(self) -> dict[str, str]:
+        config, policy, size = self.config, self.policy, self.loaded_size
+        crop = "" if config.crop == "none" else f"{config.crop} crop, "
+        crop = "stretched to a square, " * (config.whole_from == 1) + crop
+        rows = {"baseline": crop + self.classifier.preprocessing.describe()}
+        if isinstance(policy, Transform):
+            square = f"the central square at {size}x{size}, " * (size != config.image_size)
+            has_own = statistics_of(policy, [len(self.inputs.mean)])
+            ending = ", whose normalize evaluation uses too" if has_own else ", standardize"
+            rows["baseline"] = f"{crop}{square}the recipe{ending}"
+            rows["policy"] = f"{self.policy_name}\n{textwrap.indent(repr(policy), _TABLE_INDENT)}"
+        else:
+            is_interpolated = policy and config.policy_interpolation != "nearest"
+            warps = f", with {config.policy_interpolation} warps" if is_interpolated else ""
+            rows["policy"] = self.policy_name + warps
+        if config.policy_ramp:
+            steps = math.ceil(config.policy_ramp * self.train_step.total_steps)
+            rows["strength"] = f"rises from 0 to 1 over the first {steps:,} steps"
+        return rows
 
-def _measure_inputs(config: TrainConfig, dataset: Dataset, weights: Weights | None) -> ModelInputs:
+
+def _measure_inputs(
+    config: TrainConfig, dataset: Dataset, weights: Weights | None, policy: Augmentation
+) -> ModelInputs:
     size = (config.image_size, config.image_size) if config.image_size else dataset.image_shape
     if size is None or (config.crop != "none" and not config.image_size):
         raise InputError("this preprocessing needs `image_size`")
     statistics = config.statistics
     # A recipe's own statistics are those of 8-bit photos.
     fits = statistics and len(statistics[0]) == dataset.channels and not dataset.scale.limits
-    if not statistics or not (weights or fits):
+    from_scratch = [1, 3] if dataset.channels == 1 else [dataset.channels]  # gray may become RGB
+    channels = [len(weights.inputs.mean)] if weights else from_scratch
+    if isinstance(policy, Transform) and (own := statistics_of(policy, channels)):
+        statistics = own
+    elif not statistics or not (weights or fits):
         statistics = channel_statistics(dataset.train)
     card = weights.card if weights else None
     shape = *size, dataset.channels

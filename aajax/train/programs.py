@@ -11,10 +11,9 @@ from aajax.data.dataset import Examples
 from aajax.distributed.forecast import Program, bytes_of, shapes_of
 from aajax.ops.shared_passes import loop_trips
 from aajax.policy.table import Policy
-from aajax.train.config import ModelInputs
 from aajax.train.plan import TrainPlan
 from aajax.train.step import StepOutput
-from aajax.transforms.preprocessing import Preprocessing
+from aajax.transforms.preprocessing import Augmentation, Preprocessing
 
 
 def train_programs(plan: TrainPlan) -> dict[str, Program]:
@@ -27,7 +26,7 @@ def train_programs(plan: TrainPlan) -> dict[str, Program]:
         "step": step_program(plan),
         "augmentation": augmentation_program(
             plan.classifier.preprocessing,
-            _examples(shape, plan.inputs),
+            _examples(shape, plan, plan.loaded_size),
             plan.policy,
             plan.cluster.devices,
         ),
@@ -47,7 +46,7 @@ def train_programs(plan: TrainPlan) -> dict[str, Program]:
         times = sum(name in plan.scored_at(end) for end in epoch_ends)
         programs[name] = Program(
             plan.classifier.scorer(plan.cluster),
-            (state.eval_variables, *_examples(batch, plan.inputs)),
+            (state.eval_variables, *_examples(batch, plan)),
             times * math.ceil(len(split) / math.prod(batch)),
         )
     return programs
@@ -57,7 +56,11 @@ def step_program(plan: TrainPlan) -> Program:
     """The gradients of one micro-batch on every device."""
     layout, state = plan.layout, plan.train_step.state_shapes(plan.inputs.image_shape)
     parts, shape = layout.accumulation_steps, (layout.devices, layout.groups, layout.group_size)
-    inputs = state, _examples(shape, plan.inputs), jax.ShapeDtypeStruct(shape[:2], jnp.int32)
+    inputs = (
+        state,
+        _examples(shape, plan, plan.loaded_size),
+        jax.ShapeDtypeStruct(shape[:2], jnp.int32),
+    )
     # The step takes neither the optimizer's state nor the sum of the earlier gradients.
     resident = bytes_of((state.opt_state, state.ema)) + bytes_of(_output(plan)) * (parts > 1)
     calls = plan.train_step.total_steps * parts
@@ -65,18 +68,19 @@ def step_program(plan: TrainPlan) -> Program:
 
 
 def augmentation_program(
-    preprocessing: Preprocessing, examples: Examples, policy: Policy | None, devices: Sequence[Any]
+    preprocessing: Preprocessing, examples: Examples, policy: Augmentation, devices: Sequence[Any]
 ) -> Program:
     """A step's preprocessing alone. `examples` lead with (devices, groups, images a group)."""
 
-    def prepare(policy: Policy | None, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
-        return preprocessing.for_training({"image": images, "label": labels}, policy, key)
+    def prepare(table: Policy | None, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
+        return preprocessing.for_training({"image": images, "label": labels}, table or policy, key)
 
     keys = jax.ShapeDtypeStruct(examples.labels.shape[:2], jax.random.key(0).dtype)
     axes = None, 0, 0, 0
     function = jax.pmap(jax.vmap(prepare, axes), in_axes=axes, devices=devices)
-    trips = 1 if policy is None else loop_trips(policy.draws * policy.codes.shape[-1])
-    return Program(function, (policy, *examples, keys), calls=0, trips=trips)
+    table = policy if isinstance(policy, Policy) else None  # a recipe cannot be an argument
+    trips = loop_trips(table.draws * table.codes.shape[-1]) if table else 1
+    return Program(function, (table, *examples, keys), calls=0, trips=trips)
 
 
 def _output(plan: TrainPlan) -> StepOutput:
@@ -86,8 +90,9 @@ def _output(plan: TrainPlan) -> StepOutput:
     return StepOutput(loss, plan.train_step.trainable(variables), batch_stats)
 
 
-def _examples(leading: tuple[int, ...], inputs: ModelInputs) -> Examples:
+def _examples(leading: tuple[int, ...], plan: TrainPlan, size: int | None = None) -> Examples:
+    inputs = plan.inputs
     label_shape = (len(inputs.class_names),) if inputs.multi_label else ()
-    images: Any = jax.ShapeDtypeStruct((*leading, *inputs.image_shape), inputs.scale.dtype)
+    images: Any = jax.ShapeDtypeStruct((*leading, *inputs.loaded_shape(size)), inputs.scale.dtype)
     labels: Any = jax.ShapeDtypeStruct((*leading, *label_shape), jnp.int32)
     return Examples(images, labels)

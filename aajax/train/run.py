@@ -15,8 +15,9 @@ from aajax.distributed.forecast import forecast
 from aajax.distributed.hardware import find_cluster
 from aajax.distributed.hosts import on_leader
 from aajax.distributed.tpus import tpu_named
+from aajax.errors import InputError
 from aajax.options import takes
-from aajax.policy.load import POLICY_NAMES, load_policy
+from aajax.policy.load import POLICY_NAMES
 from aajax.policy.table import Policy
 from aajax.runs.config import override
 from aajax.runs.progress import Progress, as_progress
@@ -28,13 +29,16 @@ from aajax.train.loop import Trainer
 from aajax.train.memory import sized_to_memory
 from aajax.train.mirroring import may_flip
 from aajax.train.options import TrainOptions
+from aajax.train.own_recipe import config_for
 from aajax.train.plan import TrainPlan, policy_digest, splits_for_training
 from aajax.train.programs import train_programs
 from aajax.train.recipes import forced_by_few_images, training_request, with_whole_images
 from aajax.train.trained import TrainedModel, load_model
 from aajax.train.weights import load_weights
 from aajax.train.workdir import TrainRecord, TrainWorkdir
-from aajax.transforms.preprocessing import interpolation_for
+from aajax.transforms import Transform
+from aajax.transforms.file import as_loaded, load_policy_or_recipe
+from aajax.transforms.preprocessing import Augmentation, interpolation_for, policies_of
 
 TO_SAVE_MEMORY = (
     "lower `micro_batch`; below one BatchNorm group, lower `group_size` or `image_size`"
@@ -95,7 +99,7 @@ def train(options: TrainOptions) -> TrainedModel | Any:
 
 def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -> TrainRun:
     """Decides every setting, and finds the run that these options continue. It writes nothing."""
-    search = None if isinstance(options.policy, Policy) else options.policy
+    search = None if isinstance(options.policy, Policy | Transform) else options.policy
     remembered = columns_of([options.weights, search])
     reader = DataReader(options.data, options, remembered, options.compile_only)
 
@@ -117,10 +121,12 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
     warps = options.policy_interpolation or interpolation_for(policy)
     settings = {"policy": policy_digest(policy), "policy_interpolation": warps, "near_copies": True}
     config = override(request.config, settings)
+    if isinstance(policy, Transform):
+        config = config_for(policy, config, options, dataset)
     if config.image_size and (weights or not (options.recipe or dataset.name in RECIPES)):
         config = with_whole_images(config, dataset)
     if weights and not options.compile_only:
-        if options.flip is None:
+        if options.flip is None and not isinstance(policy, Transform):
             size = config.image_size or weights.inputs.size
             config = replace(config, flip=may_flip(weights, dataset, size, progress))
         keeps_rate = options.learning_rate is not None
@@ -129,7 +135,8 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
         config = replace(config, optimizer=optimizer)
     kind = policy_name.lower() if policy_name.lower() in ("none", *POLICY_NAMES) else "own"
     name = f"train-{dataset.name}-{safe_name(config.arch)}-{kind}-seed{config.seed}"
-    request = replace(request, name=name, config=config, has_code=bool(policy and policy.custom))
+    has_code = any(each.custom for each in policies_of(policy))
+    request = replace(request, name=name, config=config, has_code=has_code)
 
     def ask(stored: TrainRecord | None) -> Request[TrainConfig]:
         if not stored or weights:
@@ -172,12 +179,17 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
     return run
 
 
-def _policy_and_name(options: TrainOptions, recipe: TrainConfig) -> tuple[Policy | None, str]:
+def _policy_and_name(options: TrainOptions, recipe: TrainConfig) -> tuple[Augmentation, str]:
     if isinstance(policy := options.policy, Policy):
         return policy, f"your own, of {len(policy.sub_policies):,} sub-policies"
+    if isinstance(policy, Transform):
+        try:
+            return as_loaded(policy), "your own recipe"
+        except InputError as error:
+            raise InputError(f"the workdir must store the recipe, and cannot: {error}") from None
     if str(source := recipe.policy if policy is None else policy).lower() == "none":
         return None, "none"
-    return load_policy(source, custom=options.custom or ()), recipe.policy
+    return load_policy_or_recipe(source, custom=options.custom or ()), recipe.policy
 
 
 def _module_in(options: TrainOptions) -> nn.Module | None:

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from aajax.policy.table import Policy
 from aajax.train.optimizer import HEAD, OptimizerConfig, build_optimizer
-from aajax.transforms.preprocessing import Preprocessing, label_weights
+from aajax.transforms.preprocessing import Augmentation, Preprocessing, label_weights
 
 AUXILIARY_WEIGHT = 0.4
 
@@ -46,6 +45,7 @@ class TrainStep:
     Attributes:
         tuned: in a fine-tune, the top-level keys of the parameters that train. BatchNorm then keeps
             its statistics. None trains from scratch.
+        policy_ramp: the share of the steps over which the policy's strength rises from 0 to 1.
     """
 
     model: nn.Module
@@ -53,6 +53,7 @@ class TrainStep:
     optimizer: OptimizerConfig
     steps_per_epoch: int
     tuned: tuple[str, ...] | None = None
+    policy_ramp: float = 0.0
     _shapes: dict[tuple[int, ...], TrainState] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
@@ -64,6 +65,11 @@ class TrainStep:
     @property
     def _transformation(self) -> optax.GradientTransformation:
         return build_optimizer(self.optimizer, self.steps_per_epoch)
+
+    def strength_at(self, step: jax.Array) -> jax.Array:
+        return jnp.minimum(
+            step.astype(jnp.float32) / max(self.policy_ramp * self.total_steps, 1), 1
+        )
 
     def init(self, key: jax.Array, image_shape: tuple[int, ...]) -> TrainState:
         inputs = jnp.zeros((1, *image_shape[:2], len(self.preprocessing.mean)))
@@ -93,7 +99,7 @@ class TrainStep:
         images: jax.Array,
         labels: jax.Array,
         groups: jax.Array,
-        policy: Policy | None,
+        policy: Augmentation,
         key: jax.Array,
     ) -> StepOutput:
         """For `images` of shape (groups, images a group, height, width, channels).
@@ -106,10 +112,11 @@ class TrainStep:
         step_key = jax.random.fold_in(key, state.step)
         schedule = {"progress": state.step / self.total_steps}
         cross_entropy = partial(self._cross_entropy, multi_label=labels.ndim == 3)
+        ramp = {"strength": self.strength_at(state.step)} if self.policy_ramp else {}
 
         def prepare(batch: Any, group: jax.Array) -> tuple[Any, jax.Array]:
             data_key, model_key = jax.random.split(jax.random.fold_in(step_key, group))
-            return self.preprocessing.for_training(batch, policy, data_key), model_key
+            return self.preprocessing.for_training(batch, policy, data_key, **ramp), model_key
 
         batch, model_keys = jax.vmap(prepare)({"image": images, "label": labels}, groups)
         inputs, labels = batch["image"], batch["label"]

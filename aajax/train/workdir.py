@@ -14,6 +14,7 @@ from aajax.distributed.hosts import arrays_from_leader, on_leader
 from aajax.errors import InputError
 from aajax.files import read_limited
 from aajax.policy.file import POLICY_FILE, policy_bytes
+from aajax.policy.load import RECIPE_FILE
 from aajax.policy.table import Policy
 from aajax.runs.checkpoints import Checkpoints, DamagedCheckpointError, open_checkpoints
 from aajax.runs.config import Count, Fraction, convert
@@ -23,6 +24,9 @@ from aajax.runs.progress import Progress
 from aajax.runs.workdir import Fingerprint, RunRecord, Workdir, changed_splits
 from aajax.train.config import ModelInputs, TrainConfig
 from aajax.train.step import TrainState, Variables
+from aajax.transforms import Transform
+from aajax.transforms.file import recipe_bytes
+from aajax.transforms.preprocessing import Augmentation
 
 _METRICS = "metrics.jsonl"
 _CHECKPOINTS = "checkpoints"
@@ -66,7 +70,7 @@ class MetricsLine(TypedDict):
 
 class TrainWorkdir(Workdir[TrainRecord]):
     command = "train"
-    files = (_CHECKPOINTS, _METRICS, POLICY_FILE, _MANIFEST)
+    files = (_CHECKPOINTS, _METRICS, POLICY_FILE, RECIPE_FILE, _MANIFEST)
     record_type = TrainRecord
 
     def has_results(self, record: TrainRecord) -> bool:
@@ -158,11 +162,16 @@ class TrainWorkdir(Workdir[TrainRecord]):
     def append_metrics(self, lines: list[dict[str, Any]]) -> None:
         append_lines(self.path / _METRICS, lines)
 
-    def write_policy(self, policy: Policy | None, progress: Progress) -> None:
-        if policy is None:  # an earlier start that saved nothing may have left one
-            self.outputs.remove(POLICY_FILE, progress)
-        else:
-            self.outputs.write(POLICY_FILE, policy_bytes(policy), progress)
+    def write_policy(self, policy: Augmentation, progress: Progress) -> None:
+        contents = {
+            POLICY_FILE: policy_bytes(policy) if isinstance(policy, Policy) else None,
+            RECIPE_FILE: recipe_bytes(policy) if isinstance(policy, Transform) else None,
+        }
+        for name, content in contents.items():
+            if content is None:  # an earlier start that saved nothing may have left one
+                self.outputs.remove(name, progress)
+            else:
+                self.outputs.write(name, content, progress)
 
     def data_changes(
         self, record: TrainRecord, dataset: Dataset, hashes: Fingerprint, is_named: bool

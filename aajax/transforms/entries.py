@@ -52,7 +52,7 @@ def entry_of(part: Any, place: str = "recipe", depth: int = 0) -> dict[str, Any]
             name = getattr(part, "__name__", type(part).__name__)
             raise InputError(
                 f"{name} is your own code, and a file can hold only the transforms of "
-                "aajax.transforms. Save the rest, and chain yours to it after loading"
+                "aajax.transforms. Leave it out, and chain it to the recipe after loading"
             )
     entry, defaults = {"name": call.function}, defaults_of(call.function)
     arguments = call.with_defaults()

@@ -78,15 +78,12 @@ def to_json(recipe: "Transform") -> dict[str, Any]:
 
     A recipe that would not load again as it is now is refused.
     """
-    fields = {"format": FORMAT, "recipe": entry_of(recipe)}
-    policies = policies_in(recipe)
-    custom = [each for policy in policies for each in policy.custom]
-    if policies_in(from_json(fields, custom)) != policies:
-        raise InputError(
-            "one policy of this recipe has your own operation, and another has the built-in one "
-            "of that name. A file holds only names, so rename yours"
-        )
-    return fields
+    return _saved_and_loaded(recipe)[0]
+
+
+def as_loaded(recipe: "Transform") -> "Transform":
+    """Returns the recipe as saving and loading would, without a file."""
+    return _saved_and_loaded(recipe)[1]
 
 
 def from_json(fields: Any, custom: Iterable[Operation] = ()) -> "Transform":
@@ -118,6 +115,17 @@ def recipe_bytes(recipe: "Transform") -> bytes:
     content = f'{{\n{_INDENT}"format": {FORMAT},\n{_INDENT}"recipe": {entry}\n}}\n'.encode()
     check_bytes(len(content), "recipe")
     return content
+
+
+def _saved_and_loaded(recipe: "Transform") -> tuple[dict[str, Any], "Transform"]:
+    fields, policies = {"format": FORMAT, "recipe": entry_of(recipe)}, policies_in(recipe)
+    loaded = from_json(fields, [each for policy in policies for each in policy.custom])
+    if policies_in(loaded) != policies:
+        raise InputError(
+            "one policy of this recipe has your own operation, and another has the built-in one "
+            "of that name. A file holds only names, so rename yours"
+        )
+    return fields, loaded
 
 
 def _from_file(file: Path, fields: Any, custom: Iterable[Operation]) -> "Transform":

@@ -1,7 +1,7 @@
 """`Preprocessing`: the device's part of a training recipe, as settings that build a chain."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -12,11 +12,17 @@ from aajax.data.batches.crops import MAX_ASPECT, MILD_AREA
 from aajax.errors import InputError
 from aajax.ops.batch import images_of
 from aajax.ops.pixel_format import PixelFormat, full_range
+from aajax.ops.strength import Strength, checked_strength
 from aajax.policy.operations import missing_form
 from aajax.policy.table import Policy
+from aajax.transforms.calls import policies_in
 from aajax.transforms.color import Normalize
 from aajax.transforms.geometry import PadAndCrop
+from aajax.transforms.policies import ApplyPolicy
 from aajax.transforms.transform import About, Entries, per_image
+from aajax.transforms.walking import stages_of, with_each
+
+Augmentation = Policy | T.Transform | None  # what a training run takes as its `policy`
 
 # A stage's key depends on its index. This takes the place of one that is turned off, so that the
 # other stages keep their keys.
@@ -71,31 +77,22 @@ class Preprocessing:
     def mixes(self) -> bool:
         return bool(self.mixup or self.cutmix)
 
-    def for_training(self, batch: Any, policy: Policy | None, key: jax.Array) -> Any:
-        """Takes images, or a dict with an "image" and a "label". The policy may be traced.
+    def for_training(
+        self, batch: Any, policy: Augmentation, key: jax.Array, strength: Strength = 1.0
+    ) -> Any:
+        """Takes images, or a dict with an "image" and a "label".
 
-        Mixing needs the dict, and its labels come back as `label_weights` gives them.
+        Mixing needs the dict, and its labels come back as `label_weights` gives them. The policy
+        and its strength may be traced. A recipe in place of a policy replaces every stage but
+        standardizing, and takes no padding in its labels.
         """
         images = images_of(batch, self.bands)
-        channels = images.shape[-1]
-        mild: dict[str, Any] = {"scale": (MILD_AREA, 1), "ratio": (1 / MAX_ASPECT, MAX_ASPECT)}
-        before = T.chain(
-            T.random_resized_crop(self.crop_size, **mild) if self.crop_size else _OFF,
-            T.flip() if self.flip else _OFF,
-            _PadWithMean(self.pad, None, self.mean[:channels], "constant") if self.pad else _OFF,
-            T.inception_jitter() if self.color_jitter else _OFF,
-        )
-        warps = self.interpolation or interpolation_for(policy)
-        augment = _OFF if policy is None else T.policy(policy, interpolation=warps)
-        after = T.chain(
-            self._normalize(About()),
-            T.cutout(self.cutout) if self.cutout else _OFF,
-            T.erase(self.erase) if self.erase else _OFF,
-            self._mix if self.mixes else _OFF,
-        )
+        if isinstance(policy, T.Transform):
+            stages = self._with_recipe(policy, checked_strength(strength))
+        else:
+            stages = self._around_policy(policy, strength, images.shape[-1])
         about: Any = {"bands": self.bands} if self.bands else {}
-        prepare = T.chain(before, augment, after, value_range=full_range(images.dtype), **about)
-        return prepare(batch, key)
+        return T.chain(*stages, value_range=full_range(images.dtype), **about)(batch, key)
 
     def standardize(self, images: jax.Array) -> jax.Array:
         """The images as the model's input. Evaluation does nothing else."""
@@ -115,6 +112,40 @@ class Preprocessing:
             " or ".join(f"{name} {alpha:g}" for name, alpha in mixers.items() if alpha): self.mixes,
         }
         return ", ".join(stage for stage, used in stages.items() if used)
+
+    def _around_policy(
+        self, policy: Policy | None, strength: Strength, channels: int
+    ) -> list[T.Transform]:
+        mild: dict[str, Any] = {"scale": (MILD_AREA, 1), "ratio": (1 / MAX_ASPECT, MAX_ASPECT)}
+        before = T.chain(
+            T.random_resized_crop(self.crop_size, **mild) if self.crop_size else _OFF,
+            T.flip() if self.flip else _OFF,
+            _PadWithMean(self.pad, None, self.mean[:channels], "constant") if self.pad else _OFF,
+            T.inception_jitter() if self.color_jitter else _OFF,
+        )
+        warps = self.interpolation or interpolation_for(policy)
+        augment = (
+            _OFF if policy is None else T.policy(policy, strength=strength, interpolation=warps)
+        )
+        after = T.chain(
+            self._normalize(About()),
+            T.cutout(self.cutout) if self.cutout else _OFF,
+            T.erase(self.erase) if self.erase else _OFF,
+            self._mix if self.mixes else _OFF,
+        )
+        return [before, augment, after]
+
+    def _with_recipe(self, recipe: T.Transform, strength: Strength) -> list[T.Transform]:
+        """Standardizes as evaluation does: where the recipe has `normalize`, or else at the end."""
+        standardize = self._normalize(About())
+
+        def fitted(part: T.Transform) -> T.Transform:
+            if isinstance(part, ApplyPolicy):
+                return replace(part, strength=part.strength * strength)
+            return standardize if isinstance(part, Normalize) else part
+
+        has_own = any(isinstance(stage, Normalize) for stage in stages_of(recipe))
+        return [with_each(recipe, fitted), _OFF if has_own else standardize]
 
     def _normalize(self, about: About) -> T.Transform:
         """Bypasses `T.normalize`, which refuses a `std` above 1. A checkpoint may have one."""
@@ -145,9 +176,15 @@ def label_weights(labels: jax.Array, classes: int) -> jax.Array:
     return jnp.where(labels[:, None] < 0, -1, jax.nn.one_hot(labels, classes, dtype=jnp.float32))
 
 
-def interpolation_for(policy: Policy | None) -> str:
+def policies_of(policy: Augmentation) -> list[Policy]:
+    """The policy itself, or those in a recipe."""
+    return [policy] if isinstance(policy, Policy) else policies_in(policy)
+
+
+def interpolation_for(policy: Augmentation) -> str:
     """timm's policies are meant for warps that interpolate. The paper's take the nearest pixel."""
-    return "bilinear" if policy is not None and policy.scale.startswith("timm") else "nearest"
+    is_timms = isinstance(policy, Policy) and policy.scale.startswith("timm")
+    return "bilinear" if is_timms else "nearest"
 
 
 def unfit_operations(operations: Iterable[str], dtype: str, bands: int | None) -> dict[str, str]:

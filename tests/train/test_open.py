@@ -92,10 +92,8 @@ def test_a_final_fit_trains_on_every_image_and_has_no_score():
         assert (model.step, model.metrics) == (2 * (45 // 8), {})
 
 
-def test_a_chain_is_not_taken_for_a_policy():
+def test_a_chain_is_not_taken_for_a_policy_to_compare():
     chain = transforms.chain(transforms.flip())
-    with pytest.raises(InputError, match=r"`policy` must be an aajax\.Policy"):
-        opened(**SHORT, policy=chain)
     for policies in (chain, [chain], {"mine": chain}):
         with pytest.raises(InputError, match=r"each of `policies` must be an aajax\.Policy"):
             compare(policies, "stripes.npz")

@@ -88,7 +88,7 @@ CALLS = {
     "choice is random, so it needs a key": lambda: T.choice(T.chain())(IMAGES, None),
     "images of 10x900 are too long for resize(256)": lambda: T.resize(256)(noise((10, 900, 3))),
     "images of 10x20 are too long for resize(4096)": lambda: T.resize(4096)(noise((10, 20, 3))),
-    "`policy` must be an aajax.Policy, such as aajax.load_policy('cifar10'); got T.chain(": lambda: (
+    "`policy` must be an aajax.Policy, such as aajax.load_policy('cifar10'); got T.chain": lambda: (
         aajax.augment(IMAGES, T.chain(FLIP), KEY)
     ),
     "must be one key for the whole batch": lambda: FLIP(IMAGES, jax.random.split(KEY, 8)),
