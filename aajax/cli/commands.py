@@ -53,12 +53,12 @@ COMMANDS = {
         "set JAX_PLATFORMS=cpu, because the search may hold the accelerator",
     ),
     "show": Command(
-        "print a policy's table, with magnitudes in physical units",
+        "print a policy's table, with magnitudes in physical units, or a recipe",
         "aajax.cli.policy:add_show_flags",
         "aajax.cli.policy:run_show",
     ),
     "preview": Command(
-        "draw what a policy does to some images",
+        "draw what a policy or a recipe does to some images",
         "aajax.cli.policy:add_preview_flags",
         "aajax.cli.policy:run_preview",
     ),

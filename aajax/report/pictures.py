@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from PIL import Image
 from aajax.data.decoding.measurement import white_of
 from aajax.data.decoding.scale import rounded
 from aajax.ops.augment import augment
+from aajax.ops.batch import images_of
 from aajax.ops.pixel_format import full_range
 from aajax.policy.sampling import Sampling
 from aajax.policy.table import Policy
@@ -64,9 +65,9 @@ def sub_policy_grids(
 
 
 def through_sub_policy(
-    images: np.ndarray, policy: Policy, number: int, seed: int = 0, bands: int | None = None
-) -> np.ndarray:
-    """Applies the sub-policy with this number to every image, once.
+    batch: Any, policy: Policy, number: int, seed: int = 0, bands: int | None = None
+) -> Any:
+    """Applies the sub-policy with this number to every image, once. It returns NumPy arrays.
 
     Its magnitudes vary as the policy's do.
     """
@@ -80,8 +81,8 @@ def through_sub_policy(
         sampling=Sampling(sampling.magnitude_std, sampling.magnitude_max, uniform),
     )
     key = jax.random.fold_in(jax.random.key(seed), number)
-    result = augment(images, alone, key, bands=bands, value_range=full_range(images.dtype))
-    return np.asarray(result)
+    value_range = full_range(images_of(batch, bands).dtype)
+    return jax.device_get(augment(batch, alone, key, bands=bands, value_range=value_range))
 
 
 def grid(images: np.ndarray, columns: int) -> bytes:

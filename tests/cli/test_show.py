@@ -74,11 +74,11 @@ def test_a_preview_has_a_row_an_image_and_a_column_a_sub_policy(folder):
 
 
 def test_a_preview_holds_only_one_large_image_at_a_time(folder, monkeypatch):
-    def as_batch(images, size, must_be_square):
-        raise InputError(f"at most {max(max(image.size) for image in images)} pixels")
+    def as_batch(scenes):
+        raise InputError(f"at most {max(max(each.picture.size) for each in scenes)} pixels")
 
     Image.new("RGB", (3000, 2000)).save("large.png")
-    monkeypatch.setattr("aajax.report.preview._as_batch", as_batch)
+    monkeypatch.setattr("aajax.report.preview.as_batch", as_batch)
     with pytest.raises(InputError, match="at most 224 pixels"):
         preview(aajax.load_policy("svhn"), ["large.png"] * 2, "preview.png")
 
