@@ -1,20 +1,20 @@
 """Masks, boxes and keypoints: checking them, and moving the last two by affine maps.
 
-A mask has an integer label for each pixel. A box is (ymin, xmin, ymax, xmax) and a keypoint is
-(y, x), as fractions of the image's height and width. A *map* is a 2x3 matrix that takes (y, x, 1)
-to where that point goes.
+A mask has a label or a number for each pixel, or a stack of them. A box is (ymin, xmin, ymax, xmax)
+and a keypoint is (y, x), as fractions of the image's height and width. A *map* is a 2x3 matrix that
+takes (y, x, 1) to where that point goes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.errors import short_repr
+from aajax.errors import InputError, short_repr
 from aajax.ops import visibility
 from aajax.ops.batch import MAX_SIDE, TRAIL
 from aajax.ops.pixel_format import as_floats
@@ -48,11 +48,12 @@ class Motion(NamedTuple):
 def checked(entries: Mapping[str, Any], image_shape: tuple[int, ...]) -> dict[str, Any]:
     """Checks the annotations of a batch. Under jit, those that are in pixels become NaN."""
     for key, value in entries.items():
-        if not isinstance(value, jax.Array | np.ndarray):
-            name = "the mask" if key == "mask" else key
-            raise TypeError(f"{name} must be a JAX or NumPy array, got {type(value).__name__}")
-    if "mask" in entries:
-        _check_mask(entries["mask"], image_shape)
+        for each in value.values() if key == "mask" and isinstance(value, dict) else [value]:
+            if not isinstance(each, jax.Array | np.ndarray):
+                name = "the mask" if key == "mask" else key
+                raise TypeError(f"{name} must be a JAX or NumPy array, got {type(each).__name__}")
+            if key == "mask":
+                _check_mask(each, image_shape)
     if (shares := entries.get("box_visibility")) is not None:
         shape = entries["boxes"].shape[:-1] if "boxes" in entries else None
         if shares.shape != shape or not jnp.issubdtype(shares.dtype, jnp.floating):
@@ -67,10 +68,16 @@ def checked(entries: Mapping[str, Any], image_shape: tuple[int, ...]) -> dict[st
 
 
 def _check_mask(mask: jax.Array | np.ndarray, image_shape: tuple[int, ...]) -> None:
+    if not any(jnp.issubdtype(mask.dtype, kind) for kind in (jnp.integer, jnp.floating, jnp.bool_)):
+        raise TypeError(f"the mask must hold integers, floats or booleans, got {mask.dtype}")
+    shape = image_shape[:-1]
+    if mask.shape != shape and (mask.shape[:-1] != shape or mask.shape[-1] == 0):
+        raise ValueError(
+            f"the mask must have shape {shape}, or one more axis at the end for a stack of masks; "
+            f"got {mask.shape}"
+        )
     if not jnp.issubdtype(mask.dtype, jnp.integer):
-        raise TypeError(f"the mask must hold integer labels, got {mask.dtype}; cast it to int32")
-    if mask.shape not in (shape := image_shape[:-1], (*shape, 1)):
-        raise ValueError(f"the mask must have shape {shape} or {(*shape, 1)}, got {mask.shape}")
+        return
     labels = jnp.iinfo(jax.dtypes.canonicalize_dtype(mask.dtype))
     if labels.dtype != mask.dtype and mask.size:  # JAX is about to narrow 64 bits to 32
         low, high = int(mask.min()), int(mask.max())
@@ -82,7 +89,11 @@ def _check_mask(mask: jax.Array | np.ndarray, image_shape: tuple[int, ...]) -> N
 
 
 def checked_label(ignore_label: int, mask: jax.Array | np.ndarray) -> np.ndarray:
-    """Returns `ignore_label` with the mask's dtype."""
+    """Returns `ignore_label` with the mask's dtype. A float mask takes any number, and NaN."""
+    if mask.dtype == bool:
+        return np.array(False)
+    if jnp.issubdtype(mask.dtype, jnp.floating) and isinstance(ignore_label, Real):
+        return np.array(ignore_label, jax.dtypes.canonicalize_dtype(mask.dtype))
     if not isinstance(ignore_label, Integral):
         raise TypeError(f"`ignore_label` must be a Python integer, got {short_repr(ignore_label)}")
     labels = jnp.iinfo(jax.dtypes.canonicalize_dtype(mask.dtype))
@@ -92,6 +103,23 @@ def checked_label(ignore_label: int, mask: jax.Array | np.ndarray) -> np.ndarray
             f"give one from {labels.min} to {labels.max}"
         )
     return np.array(ignore_label, labels.dtype)
+
+
+def map_masks(function: Callable[[jax.Array], jax.Array], masks: Any, rank: int) -> Any:
+    """Calls a function of images with `rank` axes on a mask, or on each of a dict of masks."""
+
+    def of_one(mask: jax.Array) -> jax.Array:
+        return function(mask) if mask.ndim == rank else function(mask[..., None])[..., 0]
+
+    return jax.tree.map(of_one, masks)
+
+
+def refuse_mirror_images(entries: Mapping[str, Any], argument: str) -> None:
+    for key in sorted(_FORMS.keys() & entries.keys()):
+        raise InputError(
+            f'`{argument}="reflect"` shows mirror images of objects, which {key!r} would not '
+            f'list; use `{argument}="constant"`'
+        )
 
 
 def _checked_coordinates(key: str, values: Any, image_shape: tuple[int, ...]) -> Any:

@@ -66,7 +66,7 @@ def augment(
     Args:
         batch: NHWC images, one HWC image, or NTHWC clips, as uint8, uint16 or floats, with any
             number of channels. All frames of a clip get the same operations. It can also be a dict
-            with such an "image". Then "mask" (an integer for each pixel), "boxes" (ymin, xmin,
+            with such an "image". Then "mask" (labels or floats by pixel), "boxes" (ymin, xmin,
             ymax, xmax from 0 to 1) and "keypoints" (y, x from 0 to 1) move with the image, and
             "box_visibility" is multiplied by the share of each box that stays visible. Labels, ids
             and weights pass through. Any other entry that would have to move is refused.
@@ -174,13 +174,15 @@ def apply_to_entries(
             require_range(images, options.value_range, operation.name)
     for key in sorted(entries.keys() - {"image"}):
         following.check_can_follow(policy, key)
+
+    def move_mask(mask: jax.Array) -> jax.Array:
+        label = annotations.checked_label(options.ignore_label, mask)
+        return run_on_mask(mask, policy, choices, label, mirrors, run_on_this_platform)
+
     with jax.disable_jit(False):  # the backend is chosen while compiling
         check_values(images, pixels.value_range)
         if "mask" in entries:
-            label = annotations.checked_label(options.ignore_label, entries["mask"])
-            shape, backend = (*images.shape[:-1], 1), run_on_this_platform
-            mask = entries["mask"]
-            results["mask"] = run_on_mask(mask, policy, choices, label, shape, mirrors, backend)
+            results["mask"] = annotations.map_masks(move_mask, entries["mask"], images.ndim)
         results |= following.follow_policy(entries, policy, choices, options.keypoint_pairs)
         results["image"] = run_on_images(
             images, policy, choices, fill, pixels, interpolation, mirrors, run_on_this_platform

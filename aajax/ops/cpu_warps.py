@@ -4,7 +4,9 @@ Those treat an image as rows of values, of shape (height, width * channels), bec
 vectorizes along them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +15,8 @@ from jax import lax
 
 from aajax.ops.fusion import unfused
 from aajax.ops.indexing import gather, gather_slices
-from aajax.ops.steps import ParamTable, Steps
-from aajax.ops.warps import REACH, in_range, precise_sources, source_pixels, weigh
+from aajax.ops.steps import ParamTable, Steps, step_positions
+from aajax.ops.warps import REACH, Positions, Sampler, in_range, is_covered, positions_of, weigh
 
 Method = Callable[[jax.Array, Steps, ParamTable], jax.Array]
 
@@ -24,27 +26,94 @@ def method_for(affines: np.ndarray, interpolation: str) -> Method:
     a, _, _, d, _, _ = affines.reshape(-1, 6).T
     if (a == 1).all() and (d == 0).all():
         return _shift_rows if interpolation == "nearest" else _shift_rows_smoothly
-    return _warp if interpolation == "nearest" else _warp_smoothly
+    return _warp
 
 
-def warp(image: jax.Array, coefficients: jax.Array, fill: jax.Array) -> jax.Array:
+def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
+    positions = step_positions(step, *image.shape[:2], params)
+    return sample_on_cpu(image, positions, step.fill, params.sampler)
+
+
+def sample_on_cpu(
+    image: jax.Array, positions: Positions, fill: jax.Array, sampler: Sampler
+) -> jax.Array:
+    """A faster `sample`."""
+    channels = image.shape[-1]
+    if sampler.interpolation == "nearest":
+        return _nearest(image, positions, fill)
+    if image.dtype != jnp.uint8 or not 1 < channels <= 4:
+        return _interpolate(image, positions, fill, sampler, weigh)
+
+    def weigh_words(words: list[jax.Array], *others: Any) -> jax.Array:
+        by_channel = zip(*(_bytes_of(each, channels) for each in words), strict=True)
+        return _word_of([weigh(list(taps), *others) for taps in by_channel])
+
+    # With a pixel in one word, one read gets all its channels, and the arithmetic vectorizes.
+    words = unfused(lambda x: _word_of(jnp.unstack(x, axis=1)), image.reshape(-1, channels))
+    color = _word_of(jnp.unstack(jnp.broadcast_to(fill, channels)))
+    words = _interpolate(words.reshape(*image.shape[:2], 1), positions, color, sampler, weigh_words)
+    shifts = 8 * np.arange(channels, dtype=np.uint32)[None]
+    pixels = unfused(lambda x: (x >> shifts).astype(jnp.uint8), words.reshape(-1, 1))
+    return pixels.reshape(image.shape)
+
+
+def _nearest(image: jax.Array, positions: Positions, fill: jax.Array) -> jax.Array:
     """Appends the fill to the image as one more pixel, so that the gather needs no select."""
-    height, width, channels = image.shape
-    row, column, covered = source_pixels(coefficients, height, width)
-    pixels = jnp.concatenate([image.reshape(-1, channels), fill[None]])
-    sources = jnp.where(covered, row * width + column, height * width)
-    return unfused(gather, pixels, sources.ravel()).reshape(image.shape)
+    (height, width, channels), (down, across) = image.shape, positions
+    pixels = jnp.concatenate([image.reshape(-1, channels), jnp.broadcast_to(fill, (1, channels))])
+    sources = (down >> 16) * width + (across >> 16)
+    sources = jnp.where(is_covered(positions, height, width), sources, height * width)
+    return unfused(gather, pixels, _flat(sources)).reshape(image.shape)
 
 
-def _warp(image: jax.Array, step: Steps, _: ParamTable) -> jax.Array:
-    return warp(image, step.coefficients, step.fill)
+def _interpolate(
+    image: jax.Array,
+    positions: Positions,
+    fill: jax.Array,
+    sampler: Sampler,
+    weigh: Callable[..., jax.Array],
+) -> jax.Array:
+    """Uncovered pixels read from rows of fill below the image."""
+    (height, width, channels), reach = image.shape, int(REACH[sampler.interpolation])
+    stride, side = width + 2 * reach, 2 * reach
+    padded = _with_edges(image, reach, reach).reshape(-1, channels)
+    pixels = jnp.concatenate([padded, jnp.broadcast_to(fill, (side * stride, channels))])
+
+    def corners_of(down: jax.Array, across: jax.Array) -> jax.Array:
+        corner = (down + 2**15 >> 16) * stride + (across + 2**15 >> 16)
+        return jnp.where(is_covered((down, across), height, width), corner, len(padded))
+
+    def weigh_all(pixels: jax.Array, corner: jax.Array, *positions: jax.Array) -> jax.Array:
+        if channels == 1:
+            rows = [gather_slices(pixels.ravel(), corner + y * stride, side) for y in range(side)]
+            taps = [tap for row in unfused(list, rows) for tap in jnp.split(row, side, axis=1)]
+        else:
+            taps = [gather(pixels, corner + y * stride + x) for y, x in np.ndindex(side, side)]
+        return weigh(taps, *(each[:, None] for each in positions), sampler.value_range)
+
+    positions = list(map(_flat, positions))
+    corners = unfused(corners_of, *positions)
+    return unfused(weigh_all, pixels, corners, *positions).reshape(image.shape)
+
+
+def _flat(plane: jax.Array) -> jax.Array:
+    """If XLA fused this, it would divide to find the row and the column of every value."""
+    return unfused(jnp.ravel, plane)
+
+
+def _word_of(channels: Sequence[jax.Array]) -> jax.Array:
+    return reduce(jnp.bitwise_or, (x.astype(jnp.uint32) << 8 * n for n, x in enumerate(channels)))
+
+
+def _bytes_of(word: jax.Array, count: int) -> list[jax.Array]:
+    return [(word >> 8 * index).astype(jnp.uint8) for index in range(count)]
 
 
 def _shift_rows(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
     (height, _, channels), rows = image.shape, image.reshape(len(image), -1)
 
     def shift_all(padded: jax.Array, coefficients: jax.Array, fill: jax.Array) -> jax.Array:
-        row, shift, _ = source_pixels(coefficients, height, 1)
+        row, shift = (each >> 16 for each in positions_of(coefficients, height, 1))
         length = rows.shape[1]
         source = gather_slices(
             padded.ravel(), ((row + 1) * length + shift * channels)[:, 0], length
@@ -69,41 +138,20 @@ def _shift_rows_smoothly(image: jax.Array, step: Steps, params: ParamTable) -> j
     (height, width, channels), reach = image.shape, int(REACH[params.interpolation])
     stride = (width + 2 * reach) * channels
 
-    def shift_all(padded: jax.Array, sources: list[jax.Array], fill: jax.Array) -> jax.Array:
+    def shift_all(padded: jax.Array, sources: Positions, fill: jax.Array) -> jax.Array:
         down, across = sources
-        corner = ((down >> 16) + 2) * stride + ((across >> 16) + 1) * channels
+        corner = ((down - 2**15 >> 16) + 2) * stride + ((across - 2**15 >> 16) + 1) * channels
         taps = [
             gather_slices(padded, corner[:, 0] + y * stride + x * channels, width * channels)
             for y, x in np.ndindex(2 * reach, 2 * reach)
         ]
-        covered = _covered((down + 2**15) >> 16, (across + 2**15) >> 16, image.shape)
+        covered = _covered(down >> 16, across >> 16, image.shape)
         return jnp.where(covered, weigh(taps, down, across, params.pixels.value_range), fill)
 
     # One more row at each end keeps a shifted row inside the array.
     padded = _with_edges(image, reach + 1, reach).ravel()
-    sources, _ = precise_sources(step.coefficients, step.residues, height, 1)
+    sources = step_positions(step, height, 1, params)
     return unfused(shift_all, padded, sources, row_of(step.fill, image)).reshape(image.shape)
-
-
-def _warp_smoothly(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
-    """Uncovered pixels read from rows of fill below the image."""
-    (height, width, channels), reach = image.shape, int(REACH[params.interpolation])
-    stride, side = width + 2 * reach, 2 * reach
-    padded = _with_edges(image, reach, reach).reshape(-1, channels)
-    pixels = jnp.concatenate([padded, jnp.broadcast_to(step.fill, (side * stride, channels))])
-
-    def locate(coefficients: jax.Array, residues: jax.Array) -> tuple[jax.Array, ...]:
-        (down, across), covered = precise_sources(coefficients, residues, height, width)
-        corner = ((down >> 16) + 1) * stride + (across >> 16) + 1
-        return jnp.where(covered, corner, len(padded)), down << 16 | across & 0xFFFF
-
-    def weigh_all(pixels: jax.Array, corner: jax.Array, fractions: jax.Array) -> jax.Array:
-        taps = [gather(pixels, corner + y * stride + x) for y, x in np.ndindex(side, side)]
-        both = fractions[:, None]
-        return weigh(taps, both >> 16, both, params.pixels.value_range)
-
-    located = map(jnp.ravel, unfused(locate, step.coefficients, step.residues))
-    return unfused(weigh_all, pixels, *located).reshape(image.shape)
 
 
 def _with_edges(image: jax.Array, rows: int, columns: int) -> jax.Array:

@@ -65,7 +65,7 @@ def follow_policy(
 def _motion(policy: Policy, choices: Choices, values: jax.Array, height: int, width: int) -> Motion:
     """The result is sharded over the examples as `values` are."""
     params, size = param_table(policy, height, width), np.array([[[height, width]]], np.float32)
-    table = _maps(params.affines.reshape(-1, 6), height, width)
+    table = point_maps(params.affines.reshape(-1, 6), height, width)
     slides, covers = ([isinstance(x, kind) for x in params.operations] for kind in (Slide, Cover))
 
     def run(policy: Policy, choices: Choices) -> Motion:
@@ -89,7 +89,7 @@ def _motion(policy: Policy, choices: Choices, values: jax.Array, height: int, wi
     return on_auto_axes(run, like=values, leading=int(values.ndim > 2))(policy, choices)
 
 
-def _maps(affines: np.ndarray, height: int, width: int) -> np.ndarray:
+def point_maps(affines: np.ndarray, height: int, width: int) -> np.ndarray:
     """For each of Pillow's affine coefficients, the map that moves a point and its inverse."""
     pixels = np.array([[0, width, 0], [height, 0, 0], [0, 0, 1]])  # as Pillow's (x, y, 1)
     matrices = np.hstack([affines, np.tile([0, 0, 1], (len(affines), 1))]).reshape(-1, 3, 3)

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from aajax.ops.indexing import gather
+from aajax.ops.indexing import gather_pixels
 from aajax.ops.kernels import look_up, slide_mirrored, table_positions, warp
 from aajax.ops.shared_passes import Kernels, on_all_images, run_shared_passes
 from aajax.ops.steps import ParamTable, Steps
@@ -19,12 +19,7 @@ def run_on_gpu(images: jax.Array, steps: Steps, params: ParamTable, devices: int
 
 
 def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
-    _, width, channels = image.shape
-
-    def fetch(rows: jax.Array, columns: jax.Array) -> jax.Array:
-        return gather(image.reshape(-1, channels), rows * width + columns)
-
-    return warp(fetch, image.shape, step, params)
+    return warp(partial(gather_pixels, image), image.shape, step, params)
 
 
 def histogram(image: jax.Array, is_needed: jax.Array | bool = True) -> jax.Array:

@@ -23,6 +23,10 @@ def gather(table: jax.Array | np.ndarray, index: jax.Array | np.ndarray) -> jax.
     return lax.gather(table, index[..., None], dimensions, (1, *table.shape[1:]), mode=_UNCHECKED)
 
 
+def gather_pixels(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    return gather(image.reshape(-1, image.shape[-1]), rows * image.shape[1] + columns)
+
+
 def gather_slices(values: jax.Array, starts: jax.Array, length: int) -> jax.Array:
     """`values[start : start + length]` for each start. One that would not fit is moved inside."""
     dimensions = lax.GatherDimensionNumbers((starts.ndim,), (), (0,))
@@ -40,9 +44,9 @@ def take_one_hot(table: jax.Array, index: jax.Array) -> jax.Array:
     An index outside the table gives zeros.
     """
     chosen = jax.nn.one_hot(index, len(table), dtype=bool)
-    if table.dtype == jnp.uint8:
+    if table.dtype in (jnp.uint8, jnp.int8) or (table.dtype == bool and table.ndim > 2):
         rows = jnp.tensordot(chosen.astype(jnp.bfloat16), table.astype(jnp.bfloat16), axes=1)
-        return rows.astype(jnp.uint8)
+        return rows.astype(table.dtype)
     # Large rows go through the product as bytes. A TPU cannot take 64-bit values apart (jax#30629).
     if table.ndim > 2 and 1 < table.dtype.itemsize <= 4:
         rows = take_one_hot(lax.bitcast_convert_type(table, jnp.uint8), index)

@@ -11,21 +11,15 @@ from jax.typing import ArrayLike
 
 from aajax.ops.indexing import gather
 from aajax.ops.pixel_format import PixelFormat, truncated_to
-from aajax.ops.steps import ParamTable, Steps
-from aajax.ops.warps import Fetch, in_range, interpolate, precise_sources, source_pixels
+from aajax.ops.steps import ParamTable, Steps, step_positions
+from aajax.ops.warps import Fetch, in_range, sample
 from aajax.policy.operations.kinds import Curve, Definition, Indexing, Lookup, Recolor, Reflection
 from aajax.policy.operations.tone import identity_table
 
 
 def warp(fetch: Fetch, shape: tuple[int, ...], step: Steps, params: ParamTable) -> jax.Array:
     """Resamples the image that `fetch` reads. Uncovered pixels get the step's fill."""
-    if params.interpolation == "nearest":
-        rows, columns, covered = source_pixels(step.coefficients, *shape[:2])
-        result = fetch(rows[None], columns[None])[0]
-    else:
-        sources, covered = precise_sources(step.coefficients, step.residues, *shape[:2])
-        result = interpolate(fetch, sources, params.interpolation, params.pixels.value_range)
-    return jnp.where(covered[..., None], result, step.fill[None, None])
+    return sample(fetch, step_positions(step, *shape[:2], params), step.fill, params.sampler)
 
 
 def reflect(operation: Reflection, image: jax.Array, fill: jax.Array) -> jax.Array:

@@ -28,7 +28,7 @@ _MASKS = re.compile(_ANY_NAME.format(r"masks?"))
 _OTHER_MASKS = re.compile(r"att(entio)?n|causal|pad|token|text|input|loss")
 
 _PASS_THROUGH = "To leave it unchanged, take it out of the dict and put it back after the call"
-_AS_MASK = "To move it with the image, pass it as the batch's 'mask', with integer labels"
+_AS_MASK = "To move it with the image, pass it as the batch's 'mask', which may be a dict of arrays"
 _AS_BOXES = (
     "To move it with the image, pass it as the batch's 'boxes': ymin, xmin, ymax, xmax from 0 to 1"
 )

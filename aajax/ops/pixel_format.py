@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.checks import frozen
 from aajax.errors import InputError, short_repr
 
 Fill = int | Sequence[int] | np.ndarray | jax.Array
@@ -152,6 +153,12 @@ def fill_color(fill: Fill, channels: int, has_alpha: bool | None = None) -> Any:
     if has_alpha and color.size < channels:
         color = arrays.pad(arrays.broadcast_to(color, (3,)), (0, 1))
     return (jnp.clip(color.astype(jnp.float32), 0, 255) if traced else color).astype(np.uint8)
+
+
+def checked_fill(fill: Fill) -> Any:
+    """Returns a fill in a hashable form. Its length can be checked only against the images."""
+    fill_color(fill, np.size(fill), has_alpha=False)
+    return frozen(fill)
 
 
 def check_bands(bands: object, shape: tuple[int, ...]) -> None:

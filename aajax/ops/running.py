@@ -62,24 +62,21 @@ def run_on_images(
     return nan_if_out_of_range(result, floats, pixels.value_range).astype(images.dtype)
 
 
-@partial(jax.jit, static_argnames=("shape", "mirrors", "backend"))
+@partial(jax.jit, static_argnames=("mirrors", "backend"))
 def run_on_mask(
     mask: jax.Array,
     policy: Policy,
     choices: Choices,
     ignore_label: jax.Array,
-    shape: tuple[int, ...],
     mirrors: bool,
     backend: Backend,
 ) -> jax.Array:
-    """A mask goes through the backend as an image with one channel."""
+    """A mask goes through the backend as an image that is only moved."""
     if mask.size == 0:
         return mask
     policy = following.warps_only(policy)
-    params = param_table(policy, shape[-3], shape[-2])._replace(mirrors=mirrors)
-    return _run(mask.reshape(shape), policy, choices, ignore_label, params, backend).reshape(
-        mask.shape
-    )
+    params = param_table(policy, *mask.shape[-3:-1])._replace(mirrors=mirrors)
+    return _run(mask, policy, choices, ignore_label, params, backend)
 
 
 def _run(

@@ -13,7 +13,14 @@ from aajax.ops.choices import Choices, pick
 from aajax.ops.indexing import take
 from aajax.ops.pixel_format import PixelFormat
 from aajax.ops.shears import is_three_shears, shears_of
-from aajax.ops.warps import IDENTITY, in_65536ths
+from aajax.ops.warps import (
+    IDENTITY,
+    Positions,
+    Sampler,
+    in_65536ths,
+    positions_of,
+    precise_positions,
+)
 from aajax.policy.operations import Operation, definition_of, physical_value
 from aajax.policy.operations.kinds import Definition, Mix, NoOp, Reflection, Slide, Warp
 from aajax.policy.table import NO_OPERATION, Policy
@@ -62,6 +69,17 @@ class ParamTable(NamedTuple):
     interpolation: str
     pixels: PixelFormat = PixelFormat()
     mirrors: bool = True  # whether a Slide mirrors the image at its edge, or uses the fill
+
+    @property
+    def sampler(self) -> Sampler:
+        return Sampler(self.interpolation, self.pixels.value_range)
+
+
+def step_positions(step: Steps, height: int, width: int, params: ParamTable) -> Positions:
+    """Where one step's warp reads from."""
+    if params.interpolation == "nearest":
+        return positions_of(step.coefficients, height, width)
+    return precise_positions(step.coefficients, step.residues, height, width)
 
 
 def param_table(

@@ -17,6 +17,7 @@ from aajax.ops.kernels import mirrored_sources, warp
 from aajax.ops.shared_passes import Kernels, Pass, on_all_images, run_shared_passes
 from aajax.ops.shears import Extent, extent_of, fetch_by_shears
 from aajax.ops.steps import ParamTable, Steps, is_among
+from aajax.ops.tpu_fetches import fetch_by_tiles
 from aajax.ops.warps import REACH
 from aajax.policy.operations.kinds import Reflection
 
@@ -67,24 +68,10 @@ def _warp(params: ParamTable, extent: Extent, image: jax.Array, step: Steps) -> 
         pixels = fetch_by_shears(image, rows, columns, step.shears, extent)
         if all(params.by_shears):
             return pixels
-        by_products = jax.vmap(partial(_fetch_by_products, image))(rows, columns)
+        by_products = fetch_by_tiles(image, rows, columns, math.inf)
         return jnp.where(is_among(step.code, list(params.by_shears)), pixels, by_products)
 
     return warp(fetch, image.shape, step, params)
-
-
-def _fetch_by_products(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
-    """Serves any affine warp, such as a zoom. It is much slower than the shears.
-
-    It makes one output row at a time, so that its memory stays proportional to the image's area.
-    """
-
-    def output_row(source: tuple[jax.Array, jax.Array]) -> jax.Array:
-        row, column = source
-        is_source = jax.nn.one_hot(column, image.shape[1], dtype=bool)[..., None]
-        return jnp.where(is_source, take_one_hot(image, row), 0).sum(axis=1, dtype=image.dtype)
-
-    return lax.map(output_row, (rows, columns))
 
 
 def _slide(image: jax.Array, offsets: jax.Array) -> jax.Array:

@@ -47,21 +47,36 @@ def start(boxes: jax.Array, shares: jax.Array) -> Trail:
 @jax.jit
 def extended(trail: Trail, forward: jax.Array, moves: jax.Array, hides: jax.Array) -> Trail:
     """Adds the steps of a `Motion`, whose fields these are."""
+    return _for_each_box(_with_steps, trail.share, (trail,), (forward, moves, hides))
 
-    def of_one(trail: Trail, forward: jax.Array, moves: jax.Array, hides: jax.Array) -> Trail:
-        place, windows = trail.place, []
-        for step in range(len(moves)):
-            # A matrix product would round on a TPU.
-            there = (forward[step, :, :2, None] * place[None]).sum(axis=1)
-            place = jnp.where(moves[step], _shifted(there, forward[step, :, 2]), place)
-            low, high = jnp.split(jnp.where(moves[step], _FRAME, hides[step]), 2)
-            window = _shifted(place, -(low + high) / 2) * 2 / (high - low)[:, None]
-            windows.append(jnp.where((high > low).all(), window, 0))  # zeros keep everything
-        covers = ~moves & (hides[:, 2:] > hides[:, :2]).all(axis=1)
-        added = jnp.concatenate([trail.windows, jnp.stack(windows)])
-        return Trail(trail.share, place, added, jnp.concatenate([trail.covers, covers]))
 
-    return _for_each_box(of_one, trail.share, (trail,), (forward, moves, hides))
+def stretched(trail: Trail, before: jax.Array, after: jax.Array) -> Trail:
+    """Adds a step that is not affine. It is taken to stretch each box evenly to its new place."""
+
+    def of_one(trail: Trail, before: jax.Array, after: jax.Array) -> Trail:
+        old, new = (each.astype(jnp.float32) for each in (before, after))
+        scale = (new[2:] - new[:2]) / jnp.maximum(old[2:] - old[:2], _TINY)
+        forward = _shifted(
+            np.eye(2, 3, dtype=np.float32) * scale[:, None], new[:2] - scale * old[:2]
+        )
+        moves = ((new != old) & (old[2:] > old[:2]).all()[None]).any(keepdims=True)
+        return _with_steps(trail, forward[None], moves, jnp.zeros((1, 4), jnp.float32))
+
+    return _for_each_box(of_one, trail.share, (trail, before, after))
+
+
+def _with_steps(trail: Trail, forward: jax.Array, moves: jax.Array, hides: jax.Array) -> Trail:
+    place, windows = trail.place, []
+    for step in range(len(moves)):
+        # A matrix product would round on a TPU.
+        there = (forward[step, :, :2, None] * place[None]).sum(axis=1)
+        place = jnp.where(moves[step], _shifted(there, forward[step, :, 2]), place)
+        low, high = jnp.split(jnp.where(moves[step], _FRAME, hides[step]), 2)
+        window = _shifted(place, -(low + high) / 2) * 2 / (high - low)[:, None]
+        windows.append(jnp.where((high > low).all(), window, 0))  # zeros keep everything
+    covers = ~moves & (hides[:, 2:] > hides[:, :2]).all(axis=1)
+    added = jnp.concatenate([trail.windows, jnp.stack(windows)])
+    return Trail(trail.share, place, added, jnp.concatenate([trail.covers, covers]))
 
 
 def equally_long(trails: Sequence[Trail]) -> list[Trail]:

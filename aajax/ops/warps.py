@@ -1,7 +1,8 @@
 """Where a warp reads from, as Pillow computes it, and how it weighs the pixels there."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,14 @@ INTERPOLATIONS = tuple(REACH)
 # Returns the pixels at rows and columns of shape (taps, height, width). Where those are outside the
 # image, it may return any value.
 Fetch = Callable[[jax.Array, jax.Array], jax.Array]
+# For each pixel of the result, how far down and across its source is, in 65536ths of a pixel.
+# The first pixel's center is at a half.
+Positions = Sequence[jax.Array]
+
+
+class Sampler(NamedTuple):
+    interpolation: str
+    value_range: ValueRange = (0, 255)  # within which a bicubic result stays
 
 
 def checked_interpolation(interpolation: str) -> str:
@@ -34,62 +43,64 @@ def in_65536ths(affine: Affine) -> tuple[float, ...]:
     return tuple(65536 * value for value in (a, b, c + a / 2 + b / 2, d, e, f + d / 2 + e / 2))
 
 
-def source_pixels(coefficients: jax.Array, height: int, width: int) -> tuple[jax.Array, ...]:
-    """Returns the row and column that each output pixel shows, and whether it is in the image."""
-    row, column = (position >> 16 for position in _positions(coefficients, height, width))
-    return row, column, in_range(row, height) & in_range(column, width)
-
-
 def in_range(position: jax.Array, size: jax.Array | int) -> jax.Array:
     """`0 <= position < size`, in one comparison."""
     return position.astype(jnp.uint32) < jnp.uint32(size)
 
 
-def _positions(coefficients: jax.Array, height: int, width: int) -> tuple[jax.Array, jax.Array]:
+def positions_of(coefficients: jax.Array, height: int, width: int) -> Positions:
     a, b, c, d, e, f = (coefficients[index] for index in range(6))
     y, x = (lax.broadcasted_iota(coefficients.dtype, (height, width), axis) for axis in (0, 1))
     return d * x + e * y + f, a * x + b * y + c
 
 
-def precise_sources(
+def precise_positions(
     coefficients: jax.Array, residues: jax.Array, height: int, width: int
-) -> tuple[list[jax.Array], jax.Array]:
-    """Returns each pixel's source in 65536ths, from the first pixel's center, and if it is inside.
+) -> Positions:
+    """Pillow interpolates in float64, for which 16.16 fixed point is too coarse.
 
-    Pillow interpolates in float64, for which 16.16 fixed point is too coarse. `residues` are the
-    fractions that were rounded off the coefficients.
+    `residues` are the fractions that were rounded off the coefficients.
     """
-    sources, covered = [], jnp.ones((height, width), bool)
-    coarse, fine = _positions(coefficients, height, width), _positions(residues, height, width)
-    for position, residue, size in zip(coarse, fine, (height, width), strict=True):
-        # The small excess makes a source that is exactly on an edge count as past it.
-        position += floor_of(residue + (height + width) * 2**-22)
-        covered &= in_range(position, size << 16)
-        sources.append(position - 2**15)
-    return sources, covered
+    coarse, fine = positions_of(coefficients, height, width), positions_of(residues, height, width)
+    # The small excess makes a source that is exactly on an edge count as past it.
+    excess = (height + width) * 2**-22
+    return [each + floor_of(residue + excess) for each, residue in zip(coarse, fine, strict=True)]
 
 
-def interpolate(
-    fetch: Fetch, sources: list[jax.Array], interpolation: str, value_range: ValueRange
-) -> jax.Array:
-    """Weighs the 2x2 or 4x4 pixels around each source. The image's edges repeat, as in Pillow."""
-    side, (height, width) = int(2 * REACH[interpolation]), sources[0].shape
-    tap = lax.broadcasted_iota(jnp.int32, (side * side, height, width), 0)
-    rows, columns = (
-        jnp.clip((source[None] >> 16) + offset + 1 - side // 2, 0, size - 1)
-        for source, offset, size in zip(sources, divmod(tap, side), (height, width), strict=True)
-    )
-    pixels = fetch(rows, columns)
-    down, across = (source[..., None] for source in sources)
-    return weigh([pixels[index] for index in range(side * side)], down, across, value_range)
+def mirrored(position: jax.Array, size: int) -> jax.Array:
+    """Folds a position into 0 to `size`, as if mirror images surrounded the image."""
+    return size - jnp.abs(position - 2 * size * jnp.floor(position * (0.5 / size)) - size)
+
+
+def is_covered(positions: Positions, height: int, width: int) -> jax.Array:
+    """Whether each source is in the image."""
+    return in_range(positions[0], height << 16) & in_range(positions[1], width << 16)
+
+
+def sample(fetch: Fetch, positions: Positions, fill: jax.Array, sampler: Sampler) -> jax.Array:
+    """Takes the pixel at each source, or weighs the 2x2 or 4x4 pixels around it."""
+    side, size = int(2 * REACH[sampler.interpolation]), positions[0].shape
+    if side == 1:
+        result = fetch(*(each[None] >> 16 for each in positions))[0]
+    else:
+        taps = divmod(lax.broadcasted_iota(jnp.int32, (side * side, *size), 0), side)
+        rows, columns = (  # the image's edges repeat, as in Pillow
+            jnp.clip((each[None] + 2**15 >> 16) + tap - side // 2, 0, length - 1)
+            for each, tap, length in zip(positions, taps, size, strict=True)
+        )
+        pixels = fetch(rows, columns)
+        down, across = (each[..., None] for each in positions)
+        taken = [pixels[index] for index in range(side * side)]
+        result = weigh(taken, down, across, sampler.value_range)
+    return jnp.where(is_covered(positions, *size)[..., None], result, fill[None, None])
 
 
 def weigh(
     taps: list[jax.Array], down: jax.Array, across: jax.Array, value_range: ValueRange
 ) -> jax.Array:
-    """Interpolates 4 or 16 taps, row by row, at the low 16 bits of the sources."""
+    """Interpolates 4 or 16 taps, row by row, at these positions."""
     side, dtype, values = math.isqrt(len(taps)), taps[0].dtype, list(map(as_floats, taps))
-    y, x = ((source & 0xFFFF).astype(values[0].dtype) * 2**-16 for source in (down, across))
+    y, x = ((each - 2**15 & 0xFFFF).astype(values[0].dtype) * 2**-16 for each in (down, across))
     between = _linear if side == 2 else _cubic
     result = between(y, *(between(x, *values[i : i + side]) for i in range(0, len(taps), side)))
     if dtype == jnp.uint8:

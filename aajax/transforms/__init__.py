@@ -10,15 +10,22 @@ every example.
 from aajax.transforms.camera import *  # noqa: F403
 from aajax.transforms.color import color_jitter, inception_jitter, normalize
 from aajax.transforms.compose import chain, choice
+from aajax.transforms.distortion import elastic, perspective
 from aajax.transforms.erasing import cutout, erase
 from aajax.transforms.file import load
+from aajax.transforms.fitting import letterbox
 from aajax.transforms.geometry import center_crop, flip, pad_and_crop, random_resized_crop, resize
+from aajax.transforms.joining import mosaic
 from aajax.transforms.mixing import cutmix, mixup
 from aajax.transforms.policies import augmix, policy
+from aajax.transforms.sometimes import Draw
 from aajax.transforms.transform import Transform
+from aajax.transforms.turning import affine, rot90
 
 __all__ = [
+    "Draw",
     "Transform",
+    "affine",
     "augmix",
     "center_crop",
     "chain",
@@ -26,14 +33,19 @@ __all__ = [
     "color_jitter",
     "cutmix",
     "cutout",
+    "elastic",
     "erase",
     "flip",
     "inception_jitter",
+    "letterbox",
     "load",
     "mixup",
+    "mosaic",
     "normalize",
     "pad_and_crop",
+    "perspective",
     "policy",
     "random_resized_crop",
     "resize",
+    "rot90",
 ]

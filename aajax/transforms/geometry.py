@@ -8,7 +8,6 @@ import dm_pix as pix
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from aajax.checks import (
     checked_choice,
@@ -18,14 +17,13 @@ from aajax.checks import (
     frozen,
 )
 from aajax.errors import InputError
-from aajax.ops.annotations import moved
+from aajax.ops.annotations import moved, refuse_mirror_images
 from aajax.ops.batch import MAX_SIDE, check_size
 from aajax.ops.choices import fractions, pick
-from aajax.ops.indexing import slide
 from aajax.ops.pixel_format import Fill, PixelFormat, fill_color, is_black
 from aajax.ops.warps import checked_interpolation
 from aajax.transforms.calls import recorded
-from aajax.transforms.resampling import Size, resize_windows
+from aajax.transforms.resampling import Size, checked_size, cut_window, resized
 from aajax.transforms.transform import (
     About,
     AboutArguments,
@@ -35,7 +33,7 @@ from aajax.transforms.transform import (
     on_mask,
     per_image,
 )
-from aajax.transforms.windows import Interval, Window, motion, random_window
+from aajax.transforms.windows import Interval, Window, motion, random_window, same_window
 
 
 @recorded
@@ -66,7 +64,7 @@ def random_resized_crop(
         (2, 8, 8, 3)
     """
     return RandomResizedCrop(
-        _checked_size(size),
+        checked_size(size),
         checked_interpolation(interpolation),
         checked_interval("scale", scale, 1e-6, 1),
         checked_interval("ratio", ratio, 1e-3, 1e3),
@@ -94,7 +92,7 @@ def resize(
         >>> T.resize(6)(np.zeros((2, 12, 20, 3), np.uint8), jax.random.key(0)).shape
         (2, 6, 10, 3)
     """
-    sides, keeps_aspect = _checked_size(size), not np.ndim(size)
+    sides, keeps_aspect = checked_size(size), not np.ndim(size)
     return Resize(sides, checked_interpolation(interpolation), keeps_aspect, about=About.of(about))
 
 
@@ -115,7 +113,7 @@ def center_crop(size: int | Size, **about: Unpack[AboutArguments]) -> Transform:
         >>> T.center_crop(8)(np.zeros((2, 12, 20, 3), np.uint8), jax.random.key(0)).shape
         (2, 8, 8, 3)
     """
-    return CenterCrop(_checked_size(size), about=About.of(about))
+    return CenterCrop(checked_size(size), about=About.of(about))
 
 
 @recorded
@@ -148,7 +146,7 @@ def pad_and_crop(
     """
     return PadAndCrop(
         checked_count("pad", pad, 0, MAX_SIDE),
-        None if size is None else _checked_size(size),
+        None if size is None else checked_size(size),
         frozen(fill),
         checked_choice("mode", mode, ("constant", "reflect")),
         about=About.of(about),
@@ -191,14 +189,6 @@ class _Resizing(Transform):
     def _needs_range(self) -> bool:
         return self.interpolation == "bicubic"
 
-    def _resized(self, entries: Entries, window: Window, size: Size, about: About) -> Entries:
-        resized = partial(resize_windows, size=size, interpolation=self.interpolation)
-        images = on_batch(resized, entries["image"], window)
-        if images.dtype == jnp.uint16 and self._needs_range():  # a cubic overshoots at edges
-            images = jnp.clip(images, *map(np.uint16, about.pixels(images).value_range))
-        mask = on_mask(partial(resized, interpolation="nearest"), entries, window)
-        return {"image": images} | mask
-
 
 @dataclass(frozen=True)
 class RandomResizedCrop(_Resizing):
@@ -217,7 +207,7 @@ class RandomResizedCrop(_Resizing):
 
     def _apply(self, entries: Entries, drawn: Window, about: About) -> Entries:
         crop = drawn.as_crop(*entries["image"].shape[-3:-1])
-        return self._resized(entries, drawn, self.size, about) | moved(entries, crop)
+        return resized(entries, drawn, self.size, self.interpolation, about) | moved(entries, crop)
 
 
 @dataclass(frozen=True)
@@ -232,8 +222,8 @@ class Resize(_Resizing):
             size = size[0] * height // min(height, width), size[0] * width // min(height, width)
             cause = f"images of {height}x{width} are too long for resize({self.size[0]}), "
             check_size(*size, cause + "which keeps their proportions: ")
-        whole = _same_window(len(entries["image"]), 0, 0, height, width)
-        return self._resized(entries, whole, size, about)
+        whole = same_window(len(entries["image"]), 0, 0, height, width)
+        return resized(entries, whole, size, self.interpolation, about)
 
 
 @dataclass(frozen=True)
@@ -251,7 +241,7 @@ class CenterCrop(Transform):
         def crop(images: jax.Array) -> jax.Array:
             return images[:, top : top + rows, left : left + columns]
 
-        window = _same_window(len(images), top, left, rows, columns)
+        window = same_window(len(images), top, left, rows, columns)
         others = on_mask(crop, entries) | moved(entries, window.as_crop(height, width))
         return {"image": on_batch(crop, images)} | others
 
@@ -269,18 +259,14 @@ class PadAndCrop(Transform):
         return self.mode == "constant" and self.pad > 0 and not is_black(self.fill)
 
     def _check(self, entries: Entries) -> None:
-        for key in ("boxes", "keypoints"):
-            if key in entries and self.mode == "reflect" and self.pad:
-                raise InputError(
-                    f'`mode="reflect"` shows mirror images of objects, which {key!r} would not '
-                    'list; use `mode="constant"`'
-                )
+        if self.mode == "reflect" and self.pad:
+            refuse_mirror_images(entries, "mode")
 
     def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Window:
         rows, columns = size = self.size or (height, width)
         _check_fits(self, size, height + 2 * self.pad, width + 2 * self.pad)
         down, across = fractions(key, 2, count)
-        return _same_window(count, 0, 0, rows, columns)._replace(
+        return same_window(count, 0, 0, rows, columns)._replace(
             top=pick(down, height + 2 * self.pad - rows + 1) - self.pad,
             left=pick(across, width + 2 * self.pad - columns + 1) - self.pad,
         )
@@ -290,10 +276,10 @@ class PadAndCrop(Transform):
         fill = self._color(images, about.pixels(images))
         results = {"image": on_batch(self._crop, images, drawn, fill)}
         if "mask" in entries:
-            label = about.label_for(entries["mask"]) if self.mode == "constant" else None
-            results |= on_mask(self._crop, entries, drawn, label)
+            label_for = about.label_for if self.mode == "constant" else lambda _: None
+            results |= on_mask(lambda x, at: self._crop(x, at, label_for(x)), entries, drawn)
         # The result's size is fixed, whatever sides a window given to `apply` has.
-        window = _same_window(len(images), 0, 0, *results["image"].shape[-3:-1])
+        window = same_window(len(images), 0, 0, *results["image"].shape[-3:-1])
         window = window._replace(top=drawn.top, left=drawn.left)
         return results | moved(entries, window.as_crop(*images.shape[-3:-1]))
 
@@ -308,19 +294,8 @@ class PadAndCrop(Transform):
             is_image = np.pad(np.ones((1, *images.shape[1:3], 1), bool), edges)
             padded = jnp.where(is_image, padded, jnp.reshape(fill, (1, 1, 1, -1)))
 
-        def by_slicing(image: jax.Array, top: jax.Array, left: jax.Array) -> jax.Array:
-            return lax.dynamic_slice(image, (top, left, 0 * top), (*size, image.shape[-1]))
-
-        def by_sliding(image: jax.Array, *corner: jax.Array) -> jax.Array:
-            """Under vmap, a slice would be a gather."""
-            for axis, (start, length) in enumerate(zip(corner, size, strict=True)):
-                image = slide(image, start, (0, image.shape[axis] - length), length, axis)
-            return image
-
         corner = window.top + self.pad, window.left + self.pad
-        return lax.platform_dependent(
-            padded, *corner, tpu=jax.vmap(by_sliding), default=jax.vmap(by_slicing)
-        )
+        return jax.vmap(partial(cut_window, size=size))(padded, *corner)
 
 
 @dataclass(frozen=True)
@@ -346,19 +321,6 @@ class Flip(Transform):
             | on_mask(flip, entries, drawn)
             | others
         )
-
-
-def _same_window(count: int, *fields: int) -> Window:
-    return Window(*(jnp.full(count, each, jnp.int32) for each in fields))
-
-
-def _checked_size(size: Any) -> Size:
-    sides = frozen(size) if np.ndim(size) else (size, size)
-    if len(sides) != 2:
-        raise InputError(f"`size` must be one side, or (height, width); got {len(sides)} numbers")
-    height, width = (checked_count("size", side, 1, MAX_SIDE) for side in sides)
-    check_size(height, width, "`size` is too large: ")
-    return height, width
 
 
 def _check_fits(transform: Transform, size: Size, height: int, width: int) -> None:

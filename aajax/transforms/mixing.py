@@ -136,24 +136,12 @@ class _Mixing(Transform):
             if "mask" not in entries:
                 raise InputError(f"{self.name} needs a dict batch with an 'image' and a 'label'")
             return
-        count = len(entries["image"])
-        are_indices = labels.shape == (count,) and jnp.issubdtype(labels.dtype, jnp.integer)
-        if not are_indices and labels.shape != (count, self.num_classes):
-            raise InputError(
-                f"'label' must be integers of shape ({count},) or weights of shape "
-                f"({count}, {self.num_classes}), got {labels.dtype} of shape {labels.shape}"
-            )
-        is_wrong = are_indices and _is_outside(labels, self.num_classes).any()
-        if not isinstance(is_wrong, jax.core.Tracer) and is_wrong:
-            raise InputError(
-                f"the labels go from {labels.min()} to {labels.max()}, "
-                f"but `num_classes` is {self.num_classes}"
-            )
+        check_labels(labels, len(entries["image"]), self.num_classes)
 
     def _labels(self, entries: Entries, *shares: jax.Array) -> Entries:
         def run(labels: jax.Array, own_share: jax.Array, other_share: jax.Array) -> jax.Array:
             own = as_weights(labels, self.num_classes)
-            mixed = own_share[:, None] * own + other_share[:, None] * _partners(own)
+            mixed = own_share[:, None] * own + other_share[:, None] * partners(own)
             return (1 - self.label_smoothing) * mixed + self.label_smoothing / self.num_classes
 
         if (labels := entries.get("label")) is None:
@@ -169,7 +157,7 @@ class Mixup(_Mixing):
 
     def _apply(self, entries: Entries, drawn: jax.Array, about: About) -> Entries:
         def run(images: jax.Array, own_weight: jax.Array) -> jax.Array:
-            own, other = as_floats(images), as_floats(_partners(images))
+            own, other = as_floats(images), as_floats(partners(images))
             share = per_image(1 - own_weight).astype(own.dtype)
             return rounded_to(own + share * (other - own), images.dtype)
 
@@ -188,7 +176,7 @@ class CutMix(_Mixing):
 
     def _apply(self, entries: Entries, drawn: Window, about: About) -> Entries:
         def paste(images: jax.Array, window: Window) -> jax.Array:
-            return jnp.where(window.covers(images.shape), _partners(images), images)
+            return jnp.where(window.covers(images.shape), partners(images), images)
 
         height, width = entries["image"].shape[-3:-1]
         pasted = (drawn.height * drawn.width).astype(jnp.float32)
@@ -197,6 +185,20 @@ class CutMix(_Mixing):
         labels = self._labels(entries, (whole - pasted) / whole, pasted / whole)
         others = on_mask(paste, entries, drawn) | labels
         return {"image": on_batch(paste, entries["image"], drawn)} | others
+
+
+def check_labels(labels: jax.Array, count: int, classes: int) -> None:
+    are_indices = labels.shape == (count,) and jnp.issubdtype(labels.dtype, jnp.integer)
+    if not are_indices and labels.shape != (count, classes):
+        raise InputError(
+            f"'label' must be integers of shape ({count},) or weights of shape "
+            f"({count}, {classes}), got {labels.dtype} of shape {labels.shape}"
+        )
+    is_wrong = are_indices and _is_outside(labels, classes).any()
+    if not isinstance(is_wrong, jax.core.Tracer) and is_wrong:
+        raise InputError(
+            f"the labels go from {labels.min()} to {labels.max()}, but `num_classes` is {classes}"
+        )
 
 
 def as_weights(labels: jax.Array, classes: int) -> jax.Array:
@@ -211,7 +213,11 @@ def _is_outside(labels: jax.Array, classes: int) -> jax.Array:
     return (labels < 0) | (labels.astype(jnp.int32) >= classes)
 
 
-def _partners(array: jax.Array) -> jax.Array:
-    if len(array) % 2:
-        return jnp.roll(array, 1, axis=0)
-    return jnp.flip(array.reshape(len(array) // 2, 2, *array.shape[1:]), 1).reshape(array.shape)
+def partners(array: jax.Array, group: int = 2, number: int = 1) -> jax.Array:
+    """Gives each example the item of one member of its `group` of 2 or 4. Member 0 is itself."""
+    if len(array) % group:
+        return jnp.roll(array, number, axis=0)
+    groups = array.reshape(len(array) // group, group // 2, 2, *array.shape[1:])
+    return jnp.flip(groups, [axis for axis, bit in ((1, 2), (2, 1)) if number & bit]).reshape(
+        array.shape
+    )

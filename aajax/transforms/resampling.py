@@ -10,13 +10,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from aajax.checks import checked_count, frozen
+from aajax.errors import InputError
+from aajax.ops.batch import MAX_SIDE, check_size
 from aajax.ops.each_shard import on_each_shard
 from aajax.ops.fusion import unfused
-from aajax.ops.indexing import gather, take
+from aajax.ops.indexing import gather, slide, take
 from aajax.ops.pixel_format import as_floats, rounded_to
 from aajax.ops.warps import REACH
+from aajax.transforms.transform import WANTED, About, Entries, on_batch, on_mask
 from aajax.transforms.windows import Window
 
 Size = tuple[int, int]
@@ -25,15 +30,56 @@ Taps = tuple[jax.Array, jax.Array]  # the lines that each new line adds up, and 
 _MOST_UNROLLED = 32  # taps
 
 
-def resize_windows(images: jax.Array, window: Window, size: Size, interpolation: str) -> jax.Array:
-    """Resizes the window of each NHWC image to `size`."""
+def checked_size(size: Any) -> Size:
+    sides = frozen(size) if np.ndim(size) else (size, size)
+    if len(sides) != 2:
+        raise InputError(f"`size` must be one side, or (height, width); got {len(sides)} numbers")
+    height, width = (checked_count("size", side, 1, MAX_SIDE) for side in sides)
+    check_size(height, width, "`size` is too large: ")
+    return height, width
+
+
+def resized(
+    entries: Entries, window: Window, size: Size, interpolation: str, about: About
+) -> Entries:
+    """Returns the window of each image and of its mask, at this size."""
+    resize = partial(_resize_windows, size=size, interpolation=interpolation)
+    images = on_batch(resize, entries["image"], window, entries.get(WANTED))
+    if images.dtype == jnp.uint16 and interpolation == "bicubic":  # a cubic overshoots at edges
+        images = jnp.clip(images, *map(np.uint16, about.pixels(images).value_range))
+    mask = on_mask(partial(resize, interpolation="nearest"), entries, window, None)
+    return {"image": images} | mask
+
+
+def cut_window(
+    image: jax.Array, top: jax.Array, left: jax.Array, size: tuple[int, ...]
+) -> jax.Array:
+    """Returns the part of one image that has this corner and size."""
+
+    def by_slicing(image: jax.Array, top: jax.Array, left: jax.Array) -> jax.Array:
+        return lax.dynamic_slice(image, (top, left, 0 * top), (*size, image.shape[-1]))
+
+    def by_sliding(image: jax.Array, *corner: jax.Array) -> jax.Array:
+        """Under vmap, a slice would be a gather."""
+        for axis, (start, length) in enumerate(zip(corner, size, strict=True)):
+            image = slide(image, start, (0, image.shape[axis] - length), length, axis)
+        return image
+
+    return lax.platform_dependent(image, top, left, tpu=by_sliding, default=by_slicing)
+
+
+def _resize_windows(
+    images: jax.Array, window: Window, wanted: jax.Array | None, size: Size, interpolation: str
+) -> jax.Array:
     if images.size == 0:
         return jnp.zeros((len(images), *size, images.shape[-1]), images.dtype)
     if interpolation == "nearest":
         return jax.vmap(partial(_nearest, size=size))(images, window)
     by_lines = on_each_shard(partial(_by_lines, size=size, reach=REACH[interpolation]), size=size)
     by_products = jax.vmap(partial(_by_products, size=size, reach=REACH[interpolation]))
-    return lax.platform_dependent(images, window, cpu=by_lines, default=by_products)
+    return lax.platform_dependent(
+        images, window, wanted, cpu=by_lines, default=lambda *all: by_products(*all[:2])
+    )
 
 
 def _nearest(image: jax.Array, window: Window, size: Size) -> jax.Array:
@@ -68,7 +114,9 @@ def _by_products(image: jax.Array, window: Window, size: Size, reach: float) -> 
     return rounded_to(result, image.dtype)
 
 
-def _by_lines(images: jax.Array, window: Window, size: Size, reach: float) -> jax.Array:
+def _by_lines(
+    images: jax.Array, window: Window, wanted: jax.Array | None, size: Size, reach: float
+) -> jax.Array:
     """Adds whole rows, which a CPU vectorizes. For the columns, it transposes the image."""
     height, width, channels = images.shape[-3:]
     # Pillow also rounds between the passes. A cubic's overshoot would be lost that way.
@@ -87,13 +135,20 @@ def _by_lines(images: jax.Array, window: Window, size: Size, reach: float) -> ja
         columns = unfused(partial(_add_lines, dtype=images.dtype), columns, both[1])
         return _transposed(columns.reshape(-1, size[0]))
 
+    def resize_if_wanted(pair: tuple[jax.Array, tuple[Taps, Taps]]) -> jax.Array:
+        nothing = jnp.zeros_like(images, shape=math.prod(size) * channels)
+        return lax.cond(pair[0], resize, lambda _: nothing, pair[1])
+
     all_rows = images.reshape(-1, width * channels)
     top, left, rows, columns = map(jnp.ravel, window)
     top += height * lax.iota(jnp.int32, len(top))
     down = jax.vmap(partial(taps, old=height, new=size[0]))(top, rows)
     across = jax.vmap(partial(taps, old=width, new=size[1]))(left, columns)
-    resized = lax.map(resize, (down, across))  # one by one, so that its arrays stay in the cache
-    return resized.reshape(*images.shape[:-3], *size, channels)
+    if wanted is None:
+        results = lax.map(resize, (down, across))  # one by one, so that arrays stay in the cache
+    else:
+        results = lax.map(resize_if_wanted, (wanted.ravel(), (down, across)))
+    return results.reshape(*images.shape[:-3], *size, channels)
 
 
 def _add_lines(lines: jax.Array, taps: Taps, dtype: Any) -> jax.Array:

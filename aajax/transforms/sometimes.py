@@ -13,8 +13,21 @@ from aajax.transforms.transform import WANTED, About, Entries, Transform, on_bat
 
 
 class Draw(NamedTuple):
-    applied: jax.Array  # whether each example is changed
-    value: Any  # the transform's own parameters, as arrays with an item for each example
+    """What a transform with a `probability` draws, such as `affine` or `blur`.
+
+    Attributes:
+        applied: whether each example is changed.
+        value: the transform's own parameters, as arrays with an item for each example.
+
+    Example:
+        >>> import jax
+        >>> from aajax import transforms as T
+        >>> T.rot90(probability=0).draw(jax.random.key(0), (2, 8, 8, 3)).applied.tolist()
+        [False, False]
+    """
+
+    applied: jax.Array
+    value: Any
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,11 @@ from aajax.ops.choices import check_key
 from aajax.ops.fusion import in_memory
 from aajax.ops.other_entries import check_other_entries
 from aajax.ops.pixel_format import (
+    Fill,
     PixelFormat,
     ValueRange,
     check_values,
+    fill_color,
     pixel_format,
     require_range,
 )
@@ -74,6 +76,10 @@ class About(NamedTuple):
 
     def pixels(self, images: jax.Array) -> PixelFormat:
         return pixel_format(images, self.value_range, self.bands)
+
+    def fill_for(self, fill: Fill, images: jax.Array) -> jax.Array:
+        pixels = self.pixels(images)
+        return pixels.fill_for(fill_color(fill, images.shape[-1], pixels.has_alpha), images.dtype)
 
     def label_for(self, mask: jax.Array) -> Any:
         label = 255 if self.ignore_label is None else self.ignore_label
@@ -195,6 +201,11 @@ class Transform:
         """Returns the entries that change."""
         raise NotImplementedError
 
+    def _other_entries(self, batch: Mapping[str, Any]) -> Entries:
+        """Returns the entries that it changes besides the image and its annotations."""
+        has_label = self.reads_label and batch.get("label") is not None
+        return {"label": jnp.asarray(batch["label"])} if has_label else {}
+
     def _check(self, entries: Entries) -> None:
         """Refuses entries that it cannot take. Outside jit, it can also check their values."""
 
@@ -243,8 +254,8 @@ class Transform:
         if self.reads_range:
             check_values(images, about.pixels(images).value_range)  # type: ignore[arg-type]
         entries = annotations_of(batch, self.moves_pixels) | {"image": images}
-        if self.reads_label and isinstance(batch, Mapping) and batch.get("label") is not None:
-            entries["label"] = jnp.asarray(batch["label"])
+        if isinstance(batch, Mapping):
+            entries |= self._other_entries(batch)
         self._check(entries)
         if wanted is not None:
             entries[WANTED] = wanted
@@ -282,12 +293,11 @@ def on_batch(function: Callable[..., jax.Array], images: jax.Array, *drawn: Any)
 
 
 def on_mask(function: Callable[..., jax.Array], entries: Entries, *drawn: Any) -> Entries:
-    """`on_batch` for the mask, if there is one. The function sees images with one channel."""
-    if (mask := entries.get("mask")) is None:
+    """`on_batch` for each mask, if there is any. The function sees images with channels."""
+    if (masks := entries.get("mask")) is None:
         return {}
-    if mask.ndim == entries["image"].ndim:
-        return {"mask": on_batch(function, mask, *drawn)}
-    return {"mask": on_batch(function, mask[..., None], *drawn)[..., 0]}
+    move = partial(on_batch, function)
+    return {"mask": annotations.map_masks(lambda x: move(x, *drawn), masks, entries["image"].ndim)}
 
 
 def per_image(values: jax.Array) -> jax.Array:

@@ -48,6 +48,10 @@ class Window(NamedTuple):
         return jnp.split(jnp.stack(self, axis=1).astype(jnp.float32) / sides, 2, axis=1)
 
 
+def same_window(count: int, *fields: int) -> Window:
+    return Window(*(jnp.full(count, each, jnp.int32) for each in fields))
+
+
 def motion(scale: jax.Array, offset: jax.Array) -> Motion:
     """One step that takes (y, x) to `scale * (y, x) + offset`, for each example."""
 

@@ -150,7 +150,7 @@ def test_annotated_clips_stay_on_their_devices(axis):
 @pytest.mark.parametrize(
     ("entries", "error", "message"),
     [
-        ({"mask": MASK > 0}, TypeError, "integer labels, got bool"),
+        ({"mask": MASK * 1j}, TypeError, "integers, floats or booleans, got complex"),
         ({"mask": MASK[:, :5]}, ValueError, r"\(48, 12, 20\).*got \(48, 5, 20\)"),
         ({"mask": MASK.astype(np.int8)}, ValueError, "`ignore_label=255`.*-128 to 127"),
         ({"mask": list(MASK)}, TypeError, "array, got list"),

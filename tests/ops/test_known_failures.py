@@ -10,7 +10,7 @@ import aajax
 from aajax.ops import cpu_warps, gpu
 from aajax.ops.indexing import take
 from aajax.ops.kernels import blend, look_up
-from aajax.ops.warps import in_65536ths
+from aajax.ops.warps import Sampler, in_65536ths, positions_of
 from aajax.policy.operations import PAPER_OPERATIONS, REGISTRY
 from aajax.policy.operations.kinds import Indexing
 from tests import pillow_reference as pillow
@@ -43,7 +43,9 @@ def through_table(name, image):
 def warped(image, name, value):
     precise = in_65536ths(REGISTRY[name].affine(value, *image.shape[:2]))
     coefficients = [int(np.floor(each + 0.5)) for each in precise]
-    return jax.jit(cpu_warps.warp)(image, np.int32(coefficients), np.full(3, 128, np.uint8))
+    positions = positions_of(np.int32(coefficients), *image.shape[:2])
+    sample = jax.jit(cpu_warps.sample_on_cpu, static_argnums=3)
+    return sample(image, positions, np.full(3, 128, np.uint8), Sampler("nearest"))
 
 
 @pytest.mark.parametrize(

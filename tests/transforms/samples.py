@@ -32,6 +32,16 @@ GEOMETRY = {
     "vertical flip": T.flip(vertical=True),
     "policy": T.policy(POLICY),
 }
+WARPS = {
+    "affine": T.affine(
+        180, scale=(0.6, 1.5), translate=0.2, shear=(-10, 20, -5, 5), probability=0.8
+    ),
+    "zoom": T.affine(scale=(0.4, 2), translate=0.2, border="reflect", interpolation="bicubic"),
+    "rot90": T.rot90(probability=0.9),
+    "perspective": T.perspective(probability=0.8),
+    "elastic": T.elastic(30, 3, probability=0.8),
+    "letterbox": T.letterbox((17, 15)),
+}
 OTHERS = {
     "jitter": T.color_jitter(),
     "hue": T.color_jitter(hue=0.3, probability=0.8),
@@ -41,8 +51,9 @@ OTHERS = {
     "cutout": T.cutout(6),
     "mixup": T.mixup(CLASSES),
     "cutmix": T.cutmix(CLASSES),
+    "mosaic": T.mosaic(num_classes=CLASSES, probability=0.8),
 }
-EVERY = GEOMETRY | OTHERS
+EVERY = GEOMETRY | WARPS | OTHERS
 
 
 def names(transforms, always=()):
@@ -87,7 +98,7 @@ def batch_for(name, images):
     """A batch with all that this transform takes."""
     if name == "mixup":
         return labeled(images)
-    if name in ("cutmix", "reflect"):
+    if name in ("cutmix", "reflect", "zoom"):
         mask = {"mask": annotated(images)["mask"]}
         return mask | (labeled(images) if name == "cutmix" else {"image": images})
     return annotated(images)

@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 IN_CI = pytest.mark.integration
 DTYPES = np.uint8, np.uint16, np.float32, jnp.bfloat16
 CHANNELS = (1, {}), (2, {}), (4, {}), (4, {"bands": 4}), (13, {})
-UNMIXED = [name for name in EVERY if name not in ("mixup", "cutmix")]
+UNMIXED = [name for name in EVERY if name not in ("mixup", "cutmix", "mosaic")]
 COPYING = T.chain(
     T.pad_and_crop(2, mode="reflect"),
     T.flip(),
@@ -105,7 +105,16 @@ def test_a_deep_image_is_rounded_only_to_its_own_dtype(name, dtype, white, error
     assert_allclose(np.float64(result), expected, atol=error)
 
 
-NEED_A_RANGE = {"bicubic crop", "policy", "jitter", "hue", "inception", "normalize", "erase"}
+NEED_A_RANGE = {
+    "bicubic crop",
+    "zoom",
+    "policy",
+    "jitter",
+    "hue",
+    "inception",
+    "normalize",
+    "erase",
+}
 
 
 @pytest.mark.parametrize("name", [*EVERY, "gray padding", "bicubic resize"])

@@ -106,7 +106,9 @@ CALLS = {
     "augment before you standardize": lambda: T.chain(EVERY["normalize"], EVERY["jitter"])(
         IMAGES, KEY
     ),
-    "the mask must have shape (8, 14, 20)": lambda: FLIP(SCENE | {"mask": IMAGES}, KEY),
+    "the mask must have shape (8, 14, 20)": lambda: FLIP(
+        SCENE | {"mask": IMAGES.transpose(0, 3, 1, 2)}, KEY
+    ),
     "divide pixels by the image's size": lambda: T.chain(FLIP)(
         SCENE | {"boxes": 20 * SCENE["boxes"]}, KEY
     ),

@@ -46,6 +46,10 @@ RECIPES = {
         chain_of("pad", "resize", "center crop", "crop", "flip", "policy", "cutout"),
         annotated(noise(dtype=np.float32)),
     ),
+    "warps": (
+        T.chain(*(EVERY[name] for name in ("mosaic", "affine", "rot90", "elastic", "letterbox"))),
+        annotated(noise(dtype=np.float32)),
+    ),
     "color": (
         chain_of("policy", "jitter", "hue", "inception", "normalize", "erase", MIX),
         labeled(noise(dtype=np.float32)),

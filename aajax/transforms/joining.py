@@ -1,0 +1,198 @@
+"""Mosaic (Bochkovskiy et al. 2020): four images of the batch in one, with all their annotations.
+
+Images 0 to 3 are partners, then 4 to 7, and so on, so no image leaves a device that has a multiple
+of four. In a batch of another size, the partners are the three images before.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aajax.checks import checked_count, checked_number
+from aajax.errors import InputError
+from aajax.ops.annotations import moved, trail_of
+from aajax.ops.batch import ANNOTATIONS, TRAIL
+from aajax.ops.choices import fractions, pick
+from aajax.ops.sharding import on_auto_axes
+from aajax.ops.where_drawn import where_drawn
+from aajax.transforms.calls import recorded
+from aajax.transforms.mixing import as_weights, check_labels, partners
+from aajax.transforms.resampling import Size, cut_window, resized
+from aajax.transforms.sometimes import Draw, Sometimes, only_wanted
+from aajax.transforms.transform import (
+    WANTED,
+    About,
+    AboutArguments,
+    Entries,
+    Transform,
+)
+from aajax.transforms.windows import motion, same_window
+
+_TILES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], bool)  # the row and column of each partner
+
+
+@recorded
+def mosaic(
+    scale: float = 0.75,
+    *,
+    num_classes: int | None = None,
+    probability: float = 1.0,
+    **about: Unpack[AboutArguments],
+) -> Transform:
+    """Shrinks each image and three others of the batch, and joins them at a random point.
+
+    The result has the images' size, and four times as many boxes and keypoints: first the image's
+    own, then those of the others. Any other array with an item for each of them, such as their
+    labels, is joined in the same way. The batch must be shuffled.
+
+    Args:
+        scale: the size of the four images, from 0.5 to 1. At 0.5 they are shown whole. The larger
+            they are, the further from the middle they can meet, and the more of them is cut off.
+        num_classes: needed if the batch has a "label" for each image. That becomes (N, classes)
+            weights, which are the four images' shares of the pixels.
+        probability: the chance that an image becomes a mosaic.
+        **about: `value_range`, `bands`, `ignore_label` or `keypoint_pairs`, as in `chain`.
+
+    Returns:
+        The transform. It draws whether it is `applied`, and a `value`: the row and the column at
+        which the four images meet. The image itself is at the top left.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> from aajax import transforms as T
+        >>> images = np.stack([np.full((2, 2, 1), level, np.uint8) for level in range(4)])
+        >>> T.mosaic(0.5)(images, jax.random.key(0))[0, ..., 0].tolist()
+        [[0, 1], [2, 3]]
+    """
+    classes = None if num_classes is None else checked_count("num_classes", num_classes, 1, 2**24)
+    return Mosaic(
+        probability, checked_number("scale", scale, 0.5, 1), classes, about=About.of(about)
+    )
+
+
+@dataclass(frozen=True)
+class Mosaic(Sometimes):
+    scale: float
+    num_classes: int | None
+
+    name = "mosaic"
+    reads_label, moves_pixels, mixes_examples, skips_examples = True, True, True, False
+
+    def _tile_size(self, height: int, width: int) -> Size:
+        return math.ceil(self.scale * height), math.ceil(self.scale * width)
+
+    def _draw_value(self, key: jax.Array, count: int, height: int, width: int) -> jax.Array:
+        axes = zip(
+            fractions(key, 2, count), self._tile_size(height, width), (height, width), strict=True
+        )
+        return jnp.stack([tile - pick(drawn, 2 * tile - side + 1) for drawn, tile, side in axes], 1)
+
+    def _other_entries(self, batch: Mapping[str, Any]) -> Entries:
+        others = {key for key in batch if key not in ("image", *ANNOTATIONS)}
+        listed = {key: jnp.asarray(batch[key]) for key in others if _axis_of(batch, key)}
+        return super()._other_entries(batch) | listed
+
+    def _check(self, entries: Entries) -> None:
+        if entries["image"].ndim == 3:
+            raise InputError("mosaic needs a batch of images, but it got a single image")
+        if "label" in entries and not _axis_of(entries, "label"):
+            if self.num_classes is None:
+                raise InputError("mosaic joins four images, so it needs `num_classes` for 'label'")
+            check_labels(entries["label"], len(entries["image"]), self.num_classes)
+
+    def _apply(self, entries: Entries, drawn: Draw, about: About) -> Entries:
+        if "keypoints" in entries and about.keypoint_pairs:
+            raise InputError(
+                "after mosaic, `keypoint_pairs` would describe only a quarter of the keypoints; "
+                "flip before it, and give the pairs to the flip and not to the chain"
+            )
+        images, drawn = entries["image"], only_wanted(drawn, entries)
+        size, tile = images.shape[-3:-1], self._tile_size(*images.shape[-3:-1])
+        given = {key: entries[key] for key in ("image", "mask") if key in entries}
+        tiles = resized(given, same_window(len(images), 0, 0, *size), tile, "bilinear", about)
+        return (
+            jax.tree.map(partial(_joined, drawn=drawn, rank=images.ndim), given, tiles)
+            | _joined_lists(entries, drawn, np.float32([tile]) / np.float32([size]))
+            | self._labels(entries, drawn)
+        )
+
+    def _labels(self, entries: Entries, drawn: Draw) -> Entries:
+        def run(labels: jax.Array, drawn: Draw) -> jax.Array:
+            weights = as_weights(labels, self.num_classes or 0)
+            size = np.float32([entries["image"].shape[-3:-1]])
+            own = jnp.where(drawn.applied[:, None], drawn.value.astype(jnp.float32) / size, 1)
+            shares = (jnp.where(place[None], 1 - own, own).prod(axis=1) for place in _TILES)
+            terms = (share[:, None] * partners(weights, 4, n) for n, share in enumerate(shares))
+            return reduce(jnp.add, terms)
+
+        if "label" not in entries or _axis_of(entries, "label"):
+            return {}
+        return {"label": on_auto_axes(run, like=entries["label"])(entries["label"], drawn)}
+
+
+def _axis_of(batch: Mapping[str, Any], key: str) -> int | None:
+    """The axis on which an entry has an item for each box or keypoint, if it has one."""
+    shape = getattr(value := batch[key], "shape", ())
+    if key == "label" and shape and jnp.issubdtype(value.dtype, jnp.floating):
+        return None  # these are the weights of the image's classes
+    for name in ("keypoints",) if key == "keypoints" else ("boxes", "keypoints"):
+        if (items := batch.get(name)) is not None and shape[: items.ndim - 1] == items.shape[:-1]:
+            return items.ndim - 2
+    return None
+
+
+def _joined(images: jax.Array, tiles: jax.Array, drawn: Draw, rank: int) -> jax.Array:
+    """For the images, which have this `rank`, or for a mask."""
+    if images.ndim < rank:
+        return _joined(images[..., None], tiles[..., None], drawn, rank)[..., 0]
+    if rank == 5:
+        return jax.vmap(partial(_joined, drawn=drawn, rank=4), 1, 1)(images, tiles)
+
+    def join(image: jax.Array, own: tuple[list[jax.Array], jax.Array]) -> jax.Array:
+        (first, *others), meeting = own
+        grid = jnp.vstack([jnp.hstack([first, others[0]]), jnp.hstack(others[1:])])
+        return cut_window(grid, *(np.int32(first.shape[:2]) - meeting), image.shape[:2])
+
+    def run(images: jax.Array, tiles: jax.Array, drawn: Draw) -> jax.Array:
+        four = [partners(tiles, 4, n) for n in range(4)]
+        return where_drawn(join, images, drawn.applied, (four, drawn.value))
+
+    return on_auto_axes(run, like=images)(images, tiles, drawn)
+
+
+def _joined_lists(entries: Entries, drawn: Draw, scale: np.ndarray) -> Entries:
+    """Moves the boxes and keypoints of each partner, and lists them one after another."""
+    others = entries.keys() - {"image", "mask", WANTED, TRAIL}
+    axes = {key: axis for key in others if (axis := _axis_of(entries, key))}
+    lists = {key: entries[key] for key in axes}
+    if "box_visibility" in axes and entries["boxes"].size:
+        lists[TRAIL], axes[TRAIL] = trail_of(entries), axes["boxes"]
+    if "keypoints" in lists:  # one that is outside its image could land on another
+        is_inside = (jnp.abs(lists["keypoints"] - 0.5) <= 0.5).all(axis=-1, keepdims=True)
+        lists["keypoints"] = _hidden(lists["keypoints"], ~is_inside, drawn.applied)
+    meeting = drawn.value.astype(jnp.float32) / np.float32([entries["image"].shape[-3:-1]])
+    parts = []
+    for n, place in enumerate(_TILES):
+        own = jax.tree.map(lambda x, n=n: on_auto_axes(lambda x: partners(x, 4, n), x)(x), lists)
+        # Where there is no mosaic, the image's own items stay, and the others leave the frame.
+        offset = jnp.where(drawn.applied[:, None], meeting - scale * ~place[None], 2.0 * n)
+        own |= moved(own, motion(jnp.where(drawn.applied[:, None], scale, 1), offset))
+        if n and "keypoints" in own:
+            own["keypoints"] = _hidden(own["keypoints"], True, ~drawn.applied)
+        parts.append(own)
+    return {
+        key: jax.tree.map(
+            lambda *xs, axis=axis: jnp.concatenate(xs, axis), *(p[key] for p in parts)
+        )
+        for key, axis in axes.items()
+    }
+
+
+def _hidden(points: jax.Array, which: Any, examples: jax.Array) -> jax.Array:
+    return jnp.where(which & jnp.expand_dims(examples, range(1, points.ndim)), jnp.nan, points)
