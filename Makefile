@@ -86,7 +86,7 @@ install_dev := --editable ".[dev]"
 # If pip pairs a CPU build of torch with a CUDA build of torchvision, a plain `import timm` fails.
 # `import_reference` in tests/models/references.py imports these libraries there too.
 install_torch := $(install_dev) torch==2.13.0 torchvision==0.28.0 "timm>=1.0.32" "transformers>=5.27" datasets \
-	"albumentations>=2.0.8"
+	"albumentations>=2.0.8" "keras>=3.11" scikit-image
 
 .venv/%.installed: pyproject.toml requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile $(install_$*)

@@ -76,6 +76,12 @@ def test_the_torch_loader_learns():
     assert accuracy(subprocess.check_output(command, text=True)) > 70
 
 
+@pytest.mark.integration
+def test_the_grain_loader_learns(capsys):
+    runpy.run_path(f"{ROOT}/examples/grain_loader.py")
+    assert accuracy(capsys.readouterr().out) > 70
+
+
 @pytest.fixture(scope="module")
 def deit():
     return runpy.run_path(f"{ROOT}/examples/deit_recipe.py")

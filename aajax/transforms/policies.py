@@ -119,7 +119,7 @@ class ApplyPolicy(Transform):
         return not (self.mixes_examples or self.policy.sampling.chains)
 
     def draw(self, key: Any, shape: Shape) -> Choices:
-        self._check_key(key)
+        key = self._checked_key(key)
         return draw(self.policy, key, count_in(shape), strength=self.strength)
 
     def _checked_draws(self, drawn: Any, shape: Shape) -> Any:
