@@ -31,14 +31,14 @@ def bent(
     """
 
     def for_each(function: Callable[..., jax.Array], items: jax.Array) -> jax.Array:
-        def of_one(moves: jax.Array, value: Any, item: jax.Array) -> jax.Array:
+        def of_one(item: jax.Array, moves: jax.Array, value: Any) -> jax.Array:
             result = function(value, item.astype(jnp.float32)).astype(item.dtype)
             return jnp.where(moves, result, item)
 
         def run(items: jax.Array, *drawn: Any) -> jax.Array:
             # Inside shard_map, a loop's input must vary by device as its output does.
             flat, drawn = varying_alike((items.reshape(len(moves), -1, items.shape[-1]), drawn))
-            return jax.vmap(jax.vmap(of_one, (None, None, 0)))(*drawn, flat).reshape(items.shape)
+            return jax.vmap(jax.vmap(of_one, (0, None, None)))(flat, *drawn).reshape(items.shape)
 
         return on_auto_axes(run, like=items)(items, moves, values)
 

@@ -30,7 +30,7 @@ def method_for(affines: np.ndarray, interpolation: str) -> Method:
 
 
 def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
-    positions = step_positions(step, *image.shape[:2], params)
+    positions = step_positions(step, image.shape, params)
     return sample_on_cpu(image, positions, step.fill, params.sampler)
 
 
@@ -150,7 +150,7 @@ def _shift_rows_smoothly(image: jax.Array, step: Steps, params: ParamTable) -> j
 
     # One more row at each end keeps a shifted row inside the array.
     padded = _with_edges(image, reach + 1, reach).ravel()
-    sources = step_positions(step, height, 1, params)
+    sources = step_positions(step, (height, 1), params)
     return unfused(shift_all, padded, sources, row_of(step.fill, image)).reshape(image.shape)
 
 

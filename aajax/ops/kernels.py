@@ -19,7 +19,7 @@ from aajax.policy.operations.tone import identity_table
 
 def warp(fetch: Fetch, shape: tuple[int, ...], step: Steps, params: ParamTable) -> jax.Array:
     """Resamples the image that `fetch` reads. Uncovered pixels get the step's fill."""
-    return sample(fetch, step_positions(step, *shape[:2], params), step.fill, params.sampler)
+    return sample(fetch, step_positions(step, shape, params), step.fill, params.sampler)
 
 
 def reflect(operation: Reflection, image: jax.Array, fill: jax.Array) -> jax.Array:

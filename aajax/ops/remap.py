@@ -24,7 +24,7 @@ def remap(
     """Returns the image at these positions. A TPU, which must not gather, reads it by `on_tpu`."""
 
     def by(fetch: Fetcher) -> Callable[..., jax.Array]:
-        return lambda image, *others: sample(partial(fetch, image), *others, sampler)
+        return lambda image, at, fill: sample(partial(fetch, image), at, fill, sampler)
 
     on_cpu = partial(sample_on_cpu, sampler=sampler)
     return lax.platform_dependent(

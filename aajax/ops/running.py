@@ -75,7 +75,7 @@ def run_on_mask(
     if mask.size == 0:
         return mask
     policy = following.warps_only(policy)
-    params = param_table(policy, *mask.shape[-3:-1])._replace(mirrors=mirrors)
+    params = param_table(policy, mask.shape[-3], mask.shape[-2])._replace(mirrors=mirrors)
     return _run(mask, policy, choices, ignore_label, params, backend)
 
 

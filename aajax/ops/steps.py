@@ -75,8 +75,9 @@ class ParamTable(NamedTuple):
         return Sampler(self.interpolation, self.pixels.value_range)
 
 
-def step_positions(step: Steps, height: int, width: int, params: ParamTable) -> Positions:
+def step_positions(step: Steps, shape: tuple[int, ...], params: ParamTable) -> Positions:
     """Where one step's warp reads from."""
+    height, width = shape[:2]
     if params.interpolation == "nearest":
         return positions_of(step.coefficients, height, width)
     return precise_positions(step.coefficients, step.residues, height, width)

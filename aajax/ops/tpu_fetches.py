@@ -39,7 +39,7 @@ def fetch_by_tiles(
         return padded.reshape(len(indices), -1, tile, padded.shape[2] // tile, tile)
 
     def fetch_tile(rows: jax.Array, columns: jax.Array) -> jax.Array:
-        patch, within = image, []
+        patch, within = image, list[jax.Array]()
         for indices, length, size in zip((rows, columns), sides, image.shape, strict=False):
             indices = jnp.clip(indices, 0, size - 1)
             if length < size:

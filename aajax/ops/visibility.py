@@ -57,7 +57,7 @@ def stretched(trail: Trail, before: jax.Array, after: jax.Array) -> Trail:
         old, new = (each.astype(jnp.float32) for each in (before, after))
         scale = (new[2:] - new[:2]) / jnp.maximum(old[2:] - old[:2], _TINY)
         forward = _shifted(
-            np.eye(2, 3, dtype=np.float32) * scale[:, None], new[:2] - scale * old[:2]
+            jnp.eye(2, 3, dtype=jnp.float32) * scale[:, None], new[:2] - scale * old[:2]
         )
         moves = ((new != old) & (old[2:] > old[:2]).all()[None]).any(keepdims=True)
         return _with_steps(trail, forward[None], moves, jnp.zeros((1, 4), jnp.float32))

@@ -287,7 +287,7 @@ class PadAndCrop(Transform):
         fill = fill_color(self.fill, images.shape[-1], pixels.has_alpha)
         return pixels.fill_for(fill, images.dtype)
 
-    def _crop(self, images: jax.Array, window: Window, fill: jax.Array) -> jax.Array:
+    def _crop(self, images: jax.Array, window: Window, fill: Any) -> jax.Array:
         size, edges = self.size or images.shape[1:3], [(0, 0), *[(self.pad,) * 2] * 2, (0, 0)]
         padded = jnp.pad(images, edges, self.mode)
         if self.mode == "constant":

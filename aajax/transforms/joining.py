@@ -114,18 +114,18 @@ class Mosaic(Sometimes):
             )
         images, drawn = entries["image"], only_wanted(drawn, entries)
         size, tile = images.shape[-3:-1], self._tile_size(*images.shape[-3:-1])
-        given = {key: entries[key] for key in ("image", "mask") if key in entries}
+        given: Entries = {key: entries[key] for key in ("image", "mask") if key in entries}
         tiles = resized(given, same_window(len(images), 0, 0, *size), tile, "bilinear", about)
         return (
             jax.tree.map(partial(_joined, drawn=drawn, rank=images.ndim), given, tiles)
-            | _joined_lists(entries, drawn, np.float32([tile]) / np.float32([size]))
+            | _joined_lists(entries, drawn, np.divide([tile], size, dtype=np.float32))
             | self._labels(entries, drawn)
         )
 
     def _labels(self, entries: Entries, drawn: Draw) -> Entries:
         def run(labels: jax.Array, drawn: Draw) -> jax.Array:
             weights = as_weights(labels, self.num_classes or 0)
-            size = np.float32([entries["image"].shape[-3:-1]])
+            size = np.array([entries["image"].shape[-3:-1]], np.float32)
             own = jnp.where(drawn.applied[:, None], drawn.value.astype(jnp.float32) / size, 1)
             shares = (jnp.where(place[None], 1 - own, own).prod(axis=1) for place in _TILES)
             terms = (share[:, None] * partners(weights, 4, n) for n, share in enumerate(shares))
@@ -157,7 +157,8 @@ def _joined(images: jax.Array, tiles: jax.Array, drawn: Draw, rank: int) -> jax.
     def join(image: jax.Array, own: tuple[list[jax.Array], jax.Array]) -> jax.Array:
         (first, *others), meeting = own
         grid = jnp.vstack([jnp.hstack([first, others[0]]), jnp.hstack(others[1:])])
-        return cut_window(grid, *(np.int32(first.shape[:2]) - meeting), image.shape[:2])
+        top, left = np.array(first.shape[:2], np.int32) - meeting
+        return cut_window(grid, top, left, image.shape[:2])
 
     def run(images: jax.Array, tiles: jax.Array, drawn: Draw) -> jax.Array:
         four = [partners(tiles, 4, n) for n in range(4)]
@@ -173,18 +174,16 @@ def _joined_lists(entries: Entries, drawn: Draw, scale: np.ndarray) -> Entries:
     lists = {key: entries[key] for key in axes}
     if "box_visibility" in axes and entries["boxes"].size:
         lists[TRAIL], axes[TRAIL] = trail_of(entries), axes["boxes"]
-    if "keypoints" in lists:  # one that is outside its image could land on another
-        is_inside = (jnp.abs(lists["keypoints"] - 0.5) <= 0.5).all(axis=-1, keepdims=True)
-        lists["keypoints"] = _hidden(lists["keypoints"], ~is_inside, drawn.applied)
-    meeting = drawn.value.astype(jnp.float32) / np.float32([entries["image"].shape[-3:-1]])
+    size = np.array([entries["image"].shape[-3:-1]], np.float32)
+    meeting = drawn.value.astype(jnp.float32) / size
     parts = []
     for n, place in enumerate(_TILES):
         own = jax.tree.map(lambda x, n=n: on_auto_axes(lambda x: partners(x, 4, n), x)(x), lists)
         # Where there is no mosaic, the image's own items stay, and the others leave the frame.
         offset = jnp.where(drawn.applied[:, None], meeting - scale * ~place[None], 2.0 * n)
+        if "keypoints" in own:
+            own["keypoints"] = _listed_points(own["keypoints"], drawn.applied, is_own=not n)
         own |= moved(own, motion(jnp.where(drawn.applied[:, None], scale, 1), offset))
-        if n and "keypoints" in own:
-            own["keypoints"] = _hidden(own["keypoints"], True, ~drawn.applied)
         parts.append(own)
     return {
         key: jax.tree.map(
@@ -194,5 +193,8 @@ def _joined_lists(entries: Entries, drawn: Draw, scale: np.ndarray) -> Entries:
     }
 
 
-def _hidden(points: jax.Array, which: Any, examples: jax.Array) -> jax.Array:
-    return jnp.where(which & jnp.expand_dims(examples, range(1, points.ndim)), jnp.nan, points)
+def _listed_points(points: jax.Array, applied: jax.Array, is_own: bool) -> jax.Array:
+    """A point that is outside its image becomes NaN, because it could land on another image."""
+    is_inside = (jnp.abs(points - 0.5) <= 0.5).all(axis=-1, keepdims=True)
+    is_listed = jnp.where(jnp.expand_dims(applied, range(1, points.ndim)), is_inside, is_own)
+    return jnp.where(is_listed, points, jnp.nan)

@@ -142,7 +142,8 @@ class Affine(Warping):
     name = "affine"
 
     def _draw_value(self, key: jax.Array, count: int, height: int, width: int) -> AffineMap:
-        low, high = np.float32(self.ranges).T[:, None] * np.float32([1, width, height, 1, 1, 1])
+        ends = np.transpose(self.ranges) * [[1, width, height, 1, 1, 1]]
+        low, high = ends[:, None].astype(np.float32)
         drawn = low + (high - low) * fractions(key, count, 6)
         return AffineMap(drawn[:, 0], jnp.round(drawn[:, 1:3]), drawn[:, 3], drawn[:, 4:])
 

@@ -17,7 +17,7 @@ from aajax.transforms.sometimes import Draw, Sometimes, only_wanted
 from aajax.transforms.transform import About, Entries, on_batch, on_mask
 
 Point = tuple[jax.Array, jax.Array]  # y and x, in pixels from the image's top left corner
-Size = tuple[int, int]
+Size = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Moving(Sometimes):
         def run(images: jax.Array, drawn: Draw, fill: Any, about: About | None = None) -> jax.Array:
             fills = jnp.broadcast_to(fill, (len(images), images.shape[-1]))
             return where_drawn(
-                lambda image, own: self._move(image, *own, about),
+                lambda image, own: self._move(image, own[0], own[1], about),
                 images,
                 drawn.applied,
                 (drawn.value, fills),

@@ -58,7 +58,7 @@ def test_every_annotation_follows_its_object():
         "keypoints": np.float32([[[0.5, 0.5], [1.2, 0.5], [np.nan] * 2]] * 8),
         "id": ids,
     }
-    result, applied = jax.device_get(MOSAIC(batch, KEY)), draws(MOSAIC, mask.shape + (1,)).applied
+    result, applied = jax.device_get(MOSAIC(batch, KEY)), draws(MOSAIC, (8, *SIZE, 1)).applied
     assert result.keys() == batch.keys()
     assert_array_equal(result["id"], ids)
     for index, tile in np.ndindex(8, 4):

@@ -162,7 +162,7 @@ def test_letterbox_is_pillows(size):
 
 
 LABELED = {name: each for name, each in WARPS.items() if name != "zoom"} | {
-    "chain": T.chain(T.perspective(), T.elastic(), T.pad_and_crop(15)),
+    "chain": T.chain(T.perspective(), T.pad_and_crop(15)),
 }
 
 
@@ -182,8 +182,9 @@ def test_labels_land_on_their_content(name):
     result = jax.device_get(T.chain(LABELED[name], ignore_label=np.nan)(batch, KEY))
     size, is_image = np.array(result["mask"].shape[1:3]), result["image"][..., 2] > 0.999
     assert np.isnan(result["mask"][result["image"][..., 2] == 0]).all()
-    assert np.nanmax(np.abs(result["mask"] - result["image"][..., :2])[is_image]) < 0.51 + (
-        name in ("chain", "letterbox")
+    assert (
+        np.nanmax(np.abs(result["mask"] - result["image"][..., :2])[is_image])
+        < 0.51 + (name == "letterbox") / 2
     )
     assert np.isnan(result["keypoints"][:, -1]).all()
     assert not result["boxes"][:, 1].any()
@@ -231,7 +232,10 @@ def test_the_code_of_other_platforms_gives_the_same(platform, name, dtype):
         result = WARPS[name](batch, KEY)
     expected = WARPS[name](batch, KEY)
     assert_same(result.pop("mask"), expected.pop("mask"))
-    assert_same(result, expected, levels=1)
+    # A position can differ in its last bit, which here is 2**-15 of a pixel.
+    images = (np.float64(each.pop("image")) for each in (result, expected))
+    assert_allclose(*images, atol=1 if dtype == np.uint8 else 1e-4)
+    assert_same(result, expected)
 
 
 @pytest.mark.parametrize(
