@@ -11,7 +11,7 @@ import numpy as np
 from aajax import transforms as T
 from aajax.errors import InputError, verbatim
 from aajax.ops.pixel_format import ValueRange, full_range
-from aajax.transforms.calls import parts_in
+from aajax.transforms.calls import parts_in, values_of
 from aajax.transforms.color import Normalize
 
 _GROUP = 4  # the images that a mosaic joins. Mixup and CutMix take pairs.
@@ -27,7 +27,8 @@ def through_recipe(
     count = len(batch["image"])
     rows = np.arange(math.ceil(count / _GROUP) * _GROUP) % count
     filled = {name: values[rows] for name, values in batch.items()}
-    filled["label"] = np.zeros(len(rows), np.int32)
+    if values_of("num_classes", recipe):
+        filled["label"] = np.zeros(len(rows), np.int32)
     own_range = full_range(batch["image"].dtype)
     about: Any = {"bands": bands} if bands else {}
     try:

@@ -5,9 +5,8 @@ and its `normalize`, so that the model sees the same kind of input.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +18,10 @@ from aajax.runs.config import override
 from aajax.train.config import MeanAndStd, ModelInputs, TrainConfig
 from aajax.train.options import TrainOptions
 from aajax.transforms import Transform
-from aajax.transforms.calls import call_of, parts_in, policies_in
+from aajax.transforms.calls import call_of, parts_in, values_of
 from aajax.transforms.color import Normalize
+from aajax.transforms.fitting import Letterbox
+from aajax.transforms.policies import ApplyPolicy
 from aajax.transforms.preprocessing import Preprocessing
 from aajax.transforms.walking import stages_of
 
@@ -39,7 +40,7 @@ def config_for(
             "say it in the recipe"
         )
     config = override(config, _REPLACED | {"color_jitter": False})
-    if any(_arguments_named("label_smoothing", recipe)):
+    if any(values_of("label_smoothing", recipe)):
         if options.label_smoothing:
             raise InputError("the recipe smooths the labels, so leave out `label_smoothing`")
         config = override(config, {"optimizer.label_smoothing": 0.0})
@@ -84,7 +85,7 @@ def statistics_of(recipe: Transform, channels: Sequence[int]) -> MeanAndStd | No
     for part in (
         part for stage in stages[stages.index(found[0]) + 1 :] for part in parts_in(stage)
     ):
-        if part.reads_range or hasattr(part, "policy"):
+        if part.reads_range or isinstance(part, ApplyPolicy):
             raise InputError(
                 f"{_name(part)} needs the values of black and white, so put it before normalize"
             )
@@ -103,20 +104,22 @@ def check_recipe(
 ) -> None:
     """Refuses a recipe that cannot prepare these images for this model. It only traces."""
     classes, white = len(inputs.class_names), full_range(inputs.scale.dtype)
-    if wrong := [each for each in _arguments_named("num_classes", recipe) if each != classes]:
+    if wrong := [each for each in values_of("num_classes", recipe) if each != classes]:
         raise InputError(
             f"the recipe's num_classes is {wrong[0]}, but the data has {classes} classes"
         )
-    if any(each not in (None, white) for each in _arguments_named("value_range", recipe)):
+    if any(each != white for each in values_of("value_range", recipe)):
         raise InputError(
             f"train brings these images to {white[0]} to {white[1]} itself, so leave value_range "
             "out of the recipe"
         )
     for part in parts_in(recipe):
-        is_mixer = part.mixes_examples and not (hasattr(part, "parts") or policies_in(part))
-        if is_mixer and not part.reads_label:
-            raise InputError(f"{_name(part)} joins several images, so their classes would be wrong")
-        if is_mixer and config.group_size == 1:
+        if isinstance(part, Letterbox):
+            raise InputError(
+                "train cuts or stretches images to squares before the recipe, and evaluation does "
+                "not letterbox; leave letterbox out"
+            )
+        if part.reads_label and config.group_size == 1:
             raise InputError(
                 f"{_name(part)} mixes the images of a BatchNorm group, and these groups have one; "
                 "raise `group_size` or `batch_size`"
@@ -143,8 +146,9 @@ def _size_of(recipe: Transform) -> tuple[int, int] | None:
     """The height and width that the recipe gives its images, if it sets them."""
     found = []
     for stage in stages_of(recipe):
-        moving = (part for part in parts_in(stage) if part.moves_pixels)
-        if sizes := [size for part in moving if (size := _arguments(part).get("size"))]:
+        moving = (each for each in parts_in(stage) if each.moves_pixels)  # not cutout's `size`
+        calls = filter(None, map(call_of, moving))
+        if sizes := [size for call in calls if (size := call.arguments.get("size"))]:
             found.append((_name(stage), sizes[0]))
     if len(found) > 1:
         raise InputError(
@@ -155,14 +159,6 @@ def _size_of(recipe: Transform) -> tuple[int, int] | None:
         return None
     height, width = size if isinstance(size := found[0][1], tuple) else (size, size)
     return int(height), int(width)
-
-
-def _arguments_named(name: str, recipe: Transform) -> Iterator[Any]:
-    return (_arguments(part)[name] for part in parts_in(recipe) if name in _arguments(part))
-
-
-def _arguments(part: Transform) -> dict[str, Any]:
-    return call.with_defaults() if (call := call_of(part)) else {}
 
 
 def _name(part: Transform) -> str:

@@ -71,6 +71,12 @@ def parts_in(recipe: Any) -> Iterator[Any]:
         yield from parts_in(part)
 
 
+def values_of(argument: str, recipe: Any) -> list[Any]:
+    """The values other than None that the recipe's transforms have for an argument."""
+    calls = filter(None, map(call_of, parts_in(recipe)))
+    return [value for call in calls if (value := call.with_defaults().get(argument)) is not None]
+
+
 def policies_in(recipe: Any) -> list[Policy]:
     found = (getattr(part, "policy", None) for part in parts_in(recipe))
     return [each for each in found if isinstance(each, Policy)]

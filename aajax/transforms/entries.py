@@ -12,7 +12,7 @@ import jax
 import msgspec
 import numpy as np
 
-from aajax.checks import frozen, invalid, is_number
+from aajax.checks import invalid, is_number
 from aajax.errors import InputError, short_repr
 from aajax.policy.file import policy_arguments, policy_bytes
 from aajax.policy.load import named_policy
@@ -28,6 +28,7 @@ MAX_DEPTH = 16
 
 _Index = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 _Level = Annotated[float, msgspec.Meta(ge=0, le=255, multiple_of=1)]
+_Color = Annotated[list[_Level], msgspec.Meta(min_length=1)]
 _ABOUT = {
     "value_range": (tuple[float, float] | None, "two numbers"),
     "bands": (_Index | None, "a whole number"),
@@ -36,7 +37,7 @@ _ABOUT = {
 }
 # The forms of arguments that a transform would check only when it gets images.
 _FORMS = _ABOUT | {
-    "fill": (_Level | list[_Level], "a whole number from 0 to 255, or one for each channel"),
+    "fill": (_Level | _Color, "a whole number from 0 to 255, or one for each channel"),
     "dtype": (
         Literal["float16", "bfloat16", "float32", "float64"],
         "float16, bfloat16, float32 or float64",
@@ -130,14 +131,14 @@ class Reader:
             return value
         if isinstance(default, bool) and not isinstance(value, bool):
             raise invalid(name, "true or false", value)
-        if not _is_plain(value):
-            raise invalid(name, "a number, text or a list of numbers", value)
-        if name in _FORMS and frozen(value) != default:
+        if name in _FORMS:
             form, meaning = _FORMS[name]
             try:
                 msgspec.convert(value, form)
             except msgspec.ValidationError:
                 raise invalid(name, meaning, value) from None
+        elif not _is_plain(value):
+            raise invalid(name, "a number, text or a list of numbers", value)
         return value
 
     def _policy(self, value: Any) -> Policy:
@@ -167,11 +168,10 @@ def _require_known(kind: str, name: Any, known: Collection[str]) -> None:
         raise InputError(f"unknown {kind} {short_repr(name)}; {advice}")
 
 
-def _is_plain(value: Any, levels: int = 2) -> bool:
-    """Whether it is a single value, a list of those, or a list of such lists."""
-    if isinstance(value, list | tuple):
-        return levels > 0 and all(_is_plain(each, levels - 1) for each in value)
-    return isinstance(value, str | int | float | None)
+def _is_plain(value: Any) -> bool:
+    """Whether it is a single value, or a list of one or more of those."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return bool(items) and all(isinstance(each, str | int | float | None) for each in items)
 
 
 def _check_depth(depth: int) -> None:

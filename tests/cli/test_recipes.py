@@ -43,7 +43,7 @@ def cells(monkeypatch):
 
     def record(figure, *_, **__):
         for axes in sorted(figure.axes, key=lambda each: each.get_subplotspec().colspan[0]):
-            boxes = [(each.get_bbox().extents + 0.5).tolist() for each in axes.patches]
+            boxes = [(each.get_bbox().extents + 0.5).round(4).tolist() for each in axes.patches]
             found.append((np.asarray(axes.images[0].get_array()), boxes))
 
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", record)
@@ -90,6 +90,11 @@ def test_each_image_is_mixed_with_another(cells):
     colors = [image[0, 0] for image, _ in cells]
     assert_array_equal(colors[:4], [RED, RED, BLUE, BLUE])
     assert_allclose(colors[4:], [(100, 0, 100)] * 20, atol=1)
+
+
+def test_a_mosaic_of_one_image_has_four_boxes(cells):
+    preview(T.mosaic(0.5), ["red.png"], "preview.png", boxes=["box.txt"], draws=1)
+    assert sorted(cells[-1][1]) == [[0, 0, 4, 3], [0, 6, 4, 9], [8, 0, 12, 3], [8, 6, 12, 9]]
 
 
 def test_a_preview_of_a_recipe_is_a_picture():

@@ -95,6 +95,11 @@ def test_a_recipe_that_crops_sets_the_size_and_replaces_the_hosts_crop(
     assert repr(recipe).splitlines()[-1] in plan.describe()["policy"]
 
 
+def test_only_a_crops_size_is_that_of_the_model():
+    recipe = T.chain(T.mosaic(num_classes=3), T.random_convolution(3), T.cutout(4))
+    assert plan_of(recipe).inputs.image_shape == (12, 12, 3)
+
+
 @pytest.mark.parametrize(("normalize", "mean"), [(NORMALIZE, MEAN), (T.normalize(0.1, 1), (0.1,))])
 def test_gray_images_get_the_channels_of_the_recipes_normalize(normalize, mean):
     assert plan_of(normalize, resized(12, 12, 1)).inputs.mean == mean
@@ -135,6 +140,8 @@ def test_several_labels_an_image_are_mixed():
         (T.normalize((0.1, 0.2), 1), {}, "has 2 and 1 values, but the model takes 3"),
         (T.chain(T.flip(), value_range=(0, 1)), {}, "leave value_range out"),
         (T.mixup(10), {}, "num_classes is 10, but the data has 3 classes"),
+        (T.mosaic(), {}, "mosaic joins four images, so it needs `num_classes`"),
+        (T.letterbox(12), {}, "leave letterbox out"),
         (T.cutmix(3), {"group_size": 1}, "cutmix mixes the images of a BatchNorm group"),
         (T.chain(lambda batch, key: batch), {}, "must store the recipe.*<lambda> is your own"),
         (T.flip(), {"policy_ramp": 0.5}, "grows a policy, and the recipe has none"),

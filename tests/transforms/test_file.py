@@ -123,6 +123,7 @@ ENTRIES = {
     "`fill` must be a whole number from 0 to 255": {"name": "pad_and_crop", "fill": "gray"},
     "`dtype` must be float16": {"name": "normalize", "mean": 0, "std": 1, "dtype": "(,)f4"},
     "`size` must be a number, text or a list": {"name": "resize", "size": {"height": 3}},
+    "`mean` must be a number, text or a list": {"name": "normalize", "mean": [], "std": 1},
     "recipe (resize): the argument 'size' is missing": {"name": "resize"},
     "the argument 'transforms' is missing": {"name": "chain"},
     "`transforms` must be a list of transforms": {"name": "chain", "transforms": FLIP},
