@@ -1,29 +1,34 @@
 """Color jitter and normalizing. Neither moves a pixel."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple, Unpack
 
-import dm_pix as pix
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from aajax.checks import checked_interval, checked_number, frozen
 from aajax.errors import InputError
 from aajax.ops.choices import fractions
-from aajax.ops.fusion import in_memory
 from aajax.ops.pixel_format import as_floats, nan_if_out_of_range
-from aajax.ops.sharding import varying_alike
-from aajax.policy.operations.blending import gray
-from aajax.transforms.calls import recorded
-from aajax.transforms.transform import (
-    About,
-    AboutArguments,
-    Entries,
-    Transform,
-    on_batch,
-    per_image,
+from aajax.policy.operations.blending import gray_of
+from aajax.policy.operations.fusion import in_memory
+from aajax.policy.operations.hue import turn_hue
+from aajax.policy.operations.planes import (
+    Planes,
+    as_levels,
+    as_pixels,
+    greater,
+    image_of,
+    lesser,
+    planes_of,
 )
+from aajax.transforms.calls import recorded
+from aajax.transforms.camera.base import Filtering
+from aajax.transforms.sometimes import Draw
+from aajax.transforms.transform import About, AboutArguments, Entries, Transform, on_batch
 from aajax.transforms.windows import Interval
 
 _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)
@@ -72,8 +77,8 @@ def color_jitter(
 
     factors = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
     ranges = [interval(name, value, 1, 0, 100) for name, value in factors.items()]
-    chance = checked_number("probability", probability, 0, 1)
-    return ColorJitter((*ranges, interval("hue", hue, 0, -0.5, 0.5)), chance, about=About.of(about))
+    ranges.append(interval("hue", hue, 0, -0.5, 0.5))
+    return ColorJitter(probability, tuple(ranges), about=About.of(about))
 
 
 @recorded
@@ -95,7 +100,7 @@ def inception_jitter(**about: Unpack[AboutArguments]) -> Transform:
         >>> T.inception_jitter()(np.zeros((2, 4, 4, 3), np.uint8), jax.random.key(0)).dtype
         dtype('uint8')
     """
-    return InceptionJitter(about=About.of(about))
+    return InceptionJitter(probability=1.0, about=About.of(about))
 
 
 @recorded
@@ -137,102 +142,86 @@ class Jitter(NamedTuple):
     order: jax.Array  # (N, 4): the indices of those, from the first that is applied to the last
 
 
-class _Recoloring(Transform):
-    reads_range = True
-
-    def _recolor(self, colors: jax.Array, drawn: Any) -> jax.Array:
-        """Takes and returns NHWC floats from 0 to 1."""
-        raise NotImplementedError
-
-    def _keep_unchosen(self, result: jax.Array, images: jax.Array, drawn: Any) -> jax.Array:
-        return result
-
-    def _apply(self, entries: Entries, drawn: Any, about: About) -> Entries:
-        pixels = about.pixels(entries["image"])
-
-        def run(images: jax.Array, drawn: Any) -> jax.Array:
-            with jax.numpy_dtype_promotion("standard"):  # dm-pix adds booleans to floats
-                colors = pixels.on_levels(
-                    lambda levels: 255 * self._recolor(levels / 255, drawn), pixels.colors(images)
-                )
-            result = self._keep_unchosen(pixels.with_colors(images, colors), images, drawn)
-            return nan_if_out_of_range(result, images, pixels.value_range)
-
-        return {"image": on_batch(run, entries["image"], drawn)}
-
-
 @dataclass(frozen=True)
-class ColorJitter(_Recoloring):
+class ColorJitter(Filtering):
     ranges: tuple[Interval, ...]
-    probability: float
 
     name = "color_jitter"
 
-    def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Jitter:
+    def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Any:
         drawn, (low, high) = fractions(key, count, 9), np.array(self.ranges, np.float32).T[:, None]
         amounts = low + (high - low) * drawn[:, :4]
         order = jnp.argsort(drawn[:, 4:8], axis=1).astype(jnp.int32)
         return Jitter(jnp.where(drawn[:, 8:] < self.probability, amounts, _NO_CHANGE), order)
 
-    def _keep_unchosen(self, result: jax.Array, images: jax.Array, drawn: Jitter) -> jax.Array:
-        """Restores the images that drew no change, which the conversion to levels would alter."""
-        if self.probability == 1 or images.dtype == jnp.uint8:
-            return result
-        return jnp.where(per_image((drawn.amounts == _NO_CHANGE).all(axis=1)), images, result)
+    def _apply(self, entries: Entries, drawn: Any, about: About) -> Entries:
+        is_changed = (drawn.amounts != _NO_CHANGE).any(axis=1)
+        return super()._apply(entries, Draw(is_changed, drawn), about)
 
-    def _recolor(self, colors: jax.Array, drawn: Jitter) -> jax.Array:
-        # Inside shard_map, a loop's input must vary by device as its output does.
-        colors, drawn = varying_alike((colors, drawn))
-        amounts = drawn.amounts.astype(colors.dtype)
-
-        def blend_in_turn(colors: jax.Array, order: jax.Array) -> jax.Array:
-            return jax.lax.scan(lambda x, which: (blend(x, which), None), colors, order.T)[0]
-
-        def blend(colors: jax.Array, which: jax.Array) -> jax.Array:
-            """Changes one quality of each image. Where `which` is _HUE, it changes nothing."""
-            lightness = gray(colors)
-            mean = lightness.mean(axis=(1, 2, 3), keepdims=True)
-            start = jnp.where(per_image(which == _SATURATION), lightness, 0)
-            start = jnp.where(per_image(which == _CONTRAST), mean, start)
-            change = jnp.where(
-                which[:, None] == np.arange(3, dtype=np.int32)[None], amounts[:, :3] - 1, 0
-            )
-            return jnp.clip(colors + per_image(change.sum(axis=1)) * (colors - start), 0, 1)
-
+    def _filter(self, colors: jax.Array, value: Jitter) -> jax.Array:
         turns_hue = self.ranges[_HUE] != (0, 0) and colors.shape[-1] != 1
         if turns_hue and colors.shape[-1] != 3:
             raise InputError(f"`hue` needs gray or RGB images, not {colors.shape[-1]} bands")
-        # The hue is costly, so all images get it at once, between the blends before and after it.
-        is_after = jnp.cumsum(drawn.order == _HUE, axis=1, dtype=jnp.int32) > 0
+        changes, order = [_brighten, _contrast, _saturate, turn_hue], value.order
         if not turns_hue:
-            order = jnp.where(is_after[:, :3], drawn.order[:, 1:], drawn.order[:, :3])
-            return blend_in_turn(colors, order)
-        colors = blend_in_turn(colors, jnp.where(is_after, _HUE, drawn.order)[:, :3])
-        colors = jax.vmap(pix.adjust_hue)(_computed_once(colors), amounts[:, _HUE])
-        return blend_in_turn(colors, jnp.where(is_after, drawn.order, _HUE)[:, 1:])
+            is_after = jnp.cumsum(order == _HUE, dtype=jnp.int32)[:_HUE] > 0
+            changes, order = changes[:_HUE], jnp.where(is_after, order[1:], order[:_HUE])
+        planes: Planes = list(map(as_levels, planes_of(colors)))
+        amounts = value.amounts.astype(planes[0].dtype)
+        for which in order:
+            amount = jnp.where(np.arange(4, dtype=np.int32) == which, amounts, 0).sum()
+            planes = lax.switch(which, changes, planes, amount)
+        return image_of([as_pixels(plane, colors.dtype) for plane in planes])
+
+
+def _brighten(planes: Planes, factor: jax.Array) -> Planes:
+    return [_clipped(factor * plane) for plane in planes]
+
+
+def _contrast(planes: Planes, factor: jax.Array) -> Planes:
+    start = in_memory((1 - factor) * _mean(gray_of(planes)))
+    return [_clipped(factor * plane + start) for plane in planes]
+
+
+def _saturate(planes: Planes, factor: jax.Array) -> Planes:
+    start = in_memory((1 - factor) * gray_of(planes))
+    return [_clipped(factor * plane + start) for plane in planes]
+
+
+def _clipped(levels: jax.Array) -> jax.Array:
+    return lesser(greater(levels, 0), 255)
+
+
+def _mean(plane: jax.Array) -> jax.Array:
+    return in_memory(plane).mean(axis=0).mean()
 
 
 @dataclass(frozen=True)
-class InceptionJitter(_Recoloring):
+class InceptionJitter(Filtering):
     name = "inception_jitter"
 
-    def _draw(self, key: jax.Array, count: int, height: int, width: int) -> jax.Array:
+    def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Any:
         middle, reach = np.array([[[0, 1, 0, 1]], [[32 / 255, 0.5, 0.2, 0.5]]], np.float32)
         return middle + reach * (2 * fractions(key, count, 4) - 1)
 
-    def _recolor(self, colors: jax.Array, drawn: jax.Array) -> jax.Array:
-        brightness, saturation, hue, contrast = drawn.astype(colors.dtype).T
-        colors = jnp.clip(jax.vmap(pix.adjust_brightness)(colors, brightness), 0, 1)
-        if colors.shape[-1] == 3:
-            colors = jax.vmap(pix.adjust_saturation)(_computed_once(colors), saturation)
-            colors = jax.vmap(pix.adjust_hue)(_computed_once(colors), hue)
-        mean = colors.mean(axis=(1, 2), keepdims=True)  # dm-pix's takes only three channels
-        return mean + per_image(contrast) * (colors - mean)
+    def _apply(self, entries: Entries, drawn: Any, about: About) -> Entries:
+        return super()._apply(entries, Draw(jnp.ones_like(drawn[:, 0], bool), drawn), about)
+
+    def _filter(self, colors: jax.Array, value: jax.Array) -> jax.Array:
+        planes: Planes = list(map(as_levels, planes_of(colors)))
+        brightness, saturation, hue, contrast = value.astype(planes[0].dtype)
+        planes = [_clipped(plane + 255 * brightness) for plane in planes]
+        if len(planes) == 3:
+            planes = turn_hue(_saturated(planes, saturation), hue)
+        planes = [contrast * each + (1 - contrast) * _mean(each) for each in in_memory(planes)]
+        return image_of([as_pixels(plane, colors.dtype) for plane in planes])
 
 
-def _computed_once(colors: Any) -> Any:
-    """dm-pix finds a pixel's greatest channel by `==`, which XLA breaks if it computes it twice."""
-    return in_memory(jax.lax.optimization_barrier(colors))
+def _saturated(planes: Planes, factor: jax.Array) -> Planes:
+    """Multiplies HSV's saturation, which stops at 1."""
+    high, low = reduce(greater, planes), reduce(lesser, planes)
+    gain = lesser(high / greater(high - low, 1e-20), factor)
+    return [high - gain * (high - plane) for plane in planes]
 
 
 @dataclass(frozen=True)

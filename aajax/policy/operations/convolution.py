@@ -165,11 +165,7 @@ def random_kernel(drawn: Convolution, side: int, channels: int) -> jax.Array:
 def convolve_randomly(image: jax.Array, drawn: Convolution, sizes: Sequence[int]) -> jax.Array:
     """Xu et al. 2021. They convolve standardized images, so this works around the image's mean."""
     kernel = random_kernel(drawn, max(sizes), image.shape[-1]).astype(as_levels(image).dtype)
-    if image.dtype == jnp.uint8:
-        totals = jnp.sum(in_memory(rows_of(image)), axis=1, dtype=jnp.int32).astype(jnp.float32)
-        mean = jnp.round(totals.sum() / image.size)
-    else:
-        mean = jnp.round(image.mean())
+    mean = jnp.round(in_memory(as_levels(rows_of(image))).sum(axis=0).sum() / image.size)
     offsets = mean * (1 - kernel.sum(axis=(0, 1, 2)))
     reaches = sorted({size // 2 for size in sizes})
     return _by_reach(_mix_channels, reaches, drawn.size // 2, image, *in_memory((kernel, offsets)))
@@ -191,14 +187,25 @@ def _mix_planes(image: jax.Array, kernel: jax.Array, offsets: jax.Array) -> jax.
     padded = mirrored(image, reach, reach).reshape(height + 2 * reach, -1, channels)
     planes, kernel = in_memory(([as_levels(each) for each in planes_of(padded)], kernel))
 
-    def channel(index: int) -> jax.Array:
-        terms = (
-            kernel[y, x, source, index] * planes[source][y : y + height, x : x + width]
-            for y, x, source in np.ndindex(kernel.shape[:3])
-        )
-        return as_pixels(reduce(jnp.add, terms, offsets[index]), image.dtype)
+    side = len(kernel)
 
-    return image_of([channel(index) for index in range(channels)])
+    def add_row(y: jax.Array, totals: list[jax.Array]) -> list[jax.Array]:
+        """A loop over the kernel's rows, because all its terms at once take seconds to compile."""
+        sources = [lax.dynamic_slice_in_dim(plane, y, height) for plane in planes]
+        weights, sources = in_memory((kernel[y], sources))
+
+        def term(source: int, index: int) -> jax.Array:
+            shifted = (sources[source][:, x : x + width] for x in range(side))
+            return reduce(jnp.add, (weights[x, source, index] * p for x, p in enumerate(shifted)))
+
+        return [
+            reduce(jnp.add, (term(source, index) for source in range(channels)), total)
+            for index, total in enumerate(totals)
+        ]
+
+    totals = [jnp.full((height, width), each) for each in offsets]
+    totals = lax.fori_loop(0, side, add_row, totals)
+    return image_of([as_pixels(total, image.dtype) for total in totals])
 
 
 def _streak(reach: jax.Array, seed: jax.Array) -> Streak:

@@ -16,7 +16,7 @@ from aajax.policy.operations.blending import luma
 from aajax.policy.operations.continuous import holds_whole_levels
 from aajax.policy.operations.fusion import in_memory
 from aajax.policy.operations.kinds import Filter, Indexing, Magnitude
-from aajax.policy.operations.planes import as_levels, image_of, planes_of
+from aajax.policy.operations.planes import image_of, planes_of, whole_number
 from aajax.policy.ranges import Range
 
 # The quantization steps at quality 50, from Annex K of the standard (ITU-T T.81).
@@ -128,30 +128,31 @@ def _doubled(plane: jax.Array, axis: int) -> jax.Array:
 
 def _through_blocks(plane: jax.Array, steps: jax.Array) -> jax.Array:
     """Quantizes the frequencies of each block of 8x8 pixels."""
-    values = _wide(_extended(plane, 8, 8)) - 128
-    steps = in_memory(jnp.tile(steps, (1, values.shape[1] // 8))[None])
-    values = in_memory(_shift(_across(_COSINES, values), 11))
-    blocks = _shift(_down(_COSINES, values), 15)
-    # Whole numbers up to 2**24 are exact in float32. The margin keeps a half from rounding down.
-    sizes = as_levels(jnp.abs(blocks)).astype(jnp.float32)
-    counts = jnp.floor((sizes + 1 / 64) * in_memory(1 / (8 * steps).astype(jnp.float32)) + 0.5)
-    kept = (jnp.where(blocks < 0, -counts, counts) * steps.astype(jnp.float32)).astype(values.dtype)
-    values = in_memory(_shift(_down(_COSINES.T, in_memory(kept)), 11)).reshape(values.shape)
-    result = _narrow(_shift(_across(_COSINES.T, values), 18) + 128, plane.dtype)
-    return in_memory(result)[: plane.shape[0], : plane.shape[1]]
+    whole = _extended(plane, 8, 8)
+    rows, columns = len(whole) // 8, whole.shape[1] // 8
+    # With the blocks on the last axis, each step does the same to a long run of values.
+    blocks = in_memory(whole.reshape(rows, 8, columns, 8).transpose(1, 3, 0, 2).reshape(8, 8, -1))
+    blocks = in_memory(_shift(_times(_COSINES, _wide(blocks) - 128, 1), 11))
+    blocks = in_memory(_quantized(_shift(_times(_COSINES, blocks, 0), 15), steps[..., None]))
+    blocks = in_memory(_shift(_times(_COSINES.T, blocks, 0), 11))
+    blocks = in_memory(_narrow(_shift(_times(_COSINES.T, blocks, 1), 18) + 128, plane.dtype))
+    whole = blocks.reshape(8, 8, rows, columns).transpose(2, 0, 3, 1).reshape(whole.shape)
+    return in_memory(whole)[: plane.shape[0], : plane.shape[1]]
 
 
-def _down(matrix: np.ndarray, values: jax.Array) -> jax.Array:
-    """Multiplies each block's columns by the matrix. The result is (rows of blocks, 8, width)."""
-    blocks, matrix = values.reshape(-1, 8, values.shape[-1]), matrix.astype(values.dtype)
-    return reduce(jnp.add, (matrix[None, :, k, None] * blocks[:, k, None] for k in range(8)))
+def _times(matrix: np.ndarray, blocks: jax.Array, axis: int) -> jax.Array:
+    """Multiplies along one axis of the blocks. No platform has a fast product of int32 matrices."""
+    columns = np.expand_dims(matrix.T.astype(blocks.dtype), (2 - axis, 3))
+    terms = (column * lax.index_in_dim(blocks, k, axis) for k, column in enumerate(columns))
+    return reduce(jnp.add, terms)
 
 
-def _across(matrix: np.ndarray, values: jax.Array) -> jax.Array:
-    """Multiplies each block's rows by the matrix."""
-    runs, matrix = values.reshape(-1, 8), matrix.astype(values.dtype)
-    total = reduce(jnp.add, (matrix[None, :, k] * runs[:, k, None] for k in range(8)))
-    return total.reshape(values.shape)
+def _quantized(eightfold: jax.Array, steps: jax.Array) -> jax.Array:
+    """Rounds `eightfold / 8` to a multiple of `steps`. The 1/64 makes every half round up."""
+    sizes, steps = jnp.abs(eightfold).astype(jnp.float32), steps.astype(jnp.float32)
+    kept = steps * jnp.floor((sizes + 1 / 64) * in_memory(1 / (8 * steps)) + 0.5)
+    kept = jnp.where(eightfold < 0, -kept, kept)
+    return whole_number(kept) if eightfold.dtype == jnp.int32 else kept.astype(eightfold.dtype)
 
 
 def _compress_levels(levels: jax.Array, quality: jax.Array, _: Indexing) -> jax.Array:

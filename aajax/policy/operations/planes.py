@@ -64,14 +64,13 @@ def as_levels(pixels: jax.Array) -> jax.Array:
 
 
 def as_pixels(levels: jax.Array, dtype: Any) -> jax.Array:
-    """For uint8, clips levels of less than 2**22 and rounds them, halves to even. Floats stay.
+    """Rounds and clips levels to uint8. For any other dtype they stay as they are."""
+    return jnp.clip(whole_number(levels), 0, 255).astype(dtype) if dtype == jnp.uint8 else levels
 
-    Adding 1.5 * 2**23 leaves the whole number in a float's low bits, sooner than a cast would.
-    """
-    if dtype != jnp.uint8:
-        return levels
-    whole = lax.bitcast_convert_type(levels + 1.5 * 2**23, jnp.int32) - 0x4B400000
-    return jnp.clip(whole, 0, 255).astype(jnp.uint8)
+
+def whole_number(values: jax.Array) -> jax.Array:
+    """Rounds float32 of less than 2**22 to int32, halves to even, as fast as `floor_of` does."""
+    return lax.bitcast_convert_type(values + 1.5 * 2**23, jnp.int32) - 0x4B400000
 
 
 def lesser(one: jax.Array, other: jax.Array | float) -> jax.Array:
