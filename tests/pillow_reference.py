@@ -10,6 +10,8 @@ import numpy as np
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
+from tests import camera_reference
+
 # What torchvision printed from the `_augmentation_space` of its three transforms.
 TORCHVISION = json.loads((Path(__file__).parent / "fixtures/torchvision.json").read_text())
 
@@ -53,6 +55,14 @@ def argument(name, m, sign, scale, bins, height, width):
         "GaussianBlur": 0.1 + 1.9 * (m / top),
         "Shift": -(-9 * m * min(height, width) // (32 * top)),
         "Tint": sign * round(0.75 * 128 * m / top) / 128,
+        "Hue": sign * round(64 * m / top) / 128,
+        "Stain": 0.3 * m / top,
+        "Gamma": 2 ** (sign * 1.5 * m / top),
+        "Noise": round(0.2 * 128 * m / top) / 128,
+        "Jpeg": 100 - round(95 * m / top),
+        "RandomConvolution": m / top,
+        "MotionBlur": 2 * round(7 * m / top) + 1,
+        "Grayscale": 1 - m / top,
     }
     if scale == "paper":
         values["Enhance"] = 0.1 + 0.2 * m
@@ -89,6 +99,8 @@ def operate(array, name, value, fill=128, center=None, partner=None):
         if name.startswith(("Shear", "Translate", "Rotate", "Flip", "Transpose", "Shift")):
             alpha = operate(alpha, name, value, alpha_fill, center)
         return np.concatenate([colors, alpha], axis=-1)
+    if name in camera_reference.OPERATIONS:
+        return camera_reference.operate(array, name, value, center)
     fill = tuple(np.broadcast_to(fill, array.shape[-1]).tolist())
     partner = None if partner is None else to_pillow(partner)
     with x86_rounding():
@@ -154,7 +166,7 @@ def operate_on_pillow(image, name, value, fill, center=None, partner=None):
             return gains(1 - value / 2, 1 + value, 1 - value / 2)
         case "SolarizeAdd":
             return image.point(lambda level: min(level + value, 255) if level < 128 else level)
-        case "Desaturate":
+        case "Desaturate" | "Grayscale":
             return ImageEnhance.Color(image).enhance(value)
         case "GaussianBlur":
             return image.filter(ImageFilter.GaussianBlur(value))
@@ -183,6 +195,7 @@ def replay(images, policy, choices, fill=128, batch=None, start=0):
             if fired[at] and (name != "SamplePairing" or count > 1):
                 value = argument(name, m, int(sign[at]), policy.scale, policy.bins, height, width)
                 options = [2 * value + 1] * 2 if name == "Shift" else [height, width]
+                options = [2**16] * 2 if name in camera_reference.OPERATIONS else options
                 pixel = (center[at] * np.float32(options)).astype(int).tolist()
                 other = batch[(start + i + 1 + int(partner[at] * np.float32(count - 1))) % count]
                 results[i] = operate(results[i], name, value, fill, pixel, other)

@@ -28,6 +28,8 @@ _GRID = 101  # the number of points that approximate a distribution
 _RENAMED = {
     "ColorJitter": {x: f"{x}_range" for x in ("brightness", "contrast", "saturation", "hue")},
     "GaussianBlur": {"blur_limit": "blur_range", "sigma_limit": "sigma_range"},
+    "MotionBlur": {"blur_limit": "blur_range"},
+    "RandomGamma": {"gamma_limit": "gamma_range"},
     "RGBShift": {f"{color}_shift_limit": f"{color}_shift_range" for color in "rgb"},
     "Sharpen": {"alpha": "alpha_range", "lightness": "lightness_range"},
 }
@@ -125,6 +127,12 @@ def _blur(at: _Setting) -> Node:
     return _node("GaussianBlur", sigma_limit=_exactly(at.value)) if at.value else _node("NoOp")
 
 
+def _motion_blur(at: _Setting) -> Node:
+    line = {"angle_range": [0, 180], "direction_range": [0, 0], "allow_shifted": False}
+    length = _exactly(2 * int(at.value) + 1)
+    return _node("MotionBlur", blur_limit=length, **line) if at.value else _node("NoOp")
+
+
 _SHEARS = "the center of the image stays in place; in aajax the top left corner does"
 _TRANSLATIONS = "the distance can differ by one pixel"
 _ROUNDED = "rounding can move a value by up to two levels"
@@ -180,6 +188,27 @@ _FORMS: dict[str, tuple[Callable[[_Setting], Node], str]] = {
     ),
     "Desaturate": (lambda at: _jitter("saturation", at.value), _ROUNDED),
     "GaussianBlur": (_blur, "OpenCV's blur replaces Pillow's, which is made of box blurs"),
+    "Hue": (
+        lambda at: _jitter("hue", at.value),
+        "OpenCV rounds the hue to 2 degrees, which can move a value by up to 15 levels",
+    ),
+    "Gamma": (
+        lambda at: _node("RandomGamma", gamma_limit=_exactly(100 * 2**at.value)),
+        "it truncates where aajax rounds",
+    ),
+    "Noise": (
+        lambda at: _node("GaussNoise", std_range=_exactly(at.value)),
+        "the noise is as strong, but comes from another generator",
+    ),
+    "Jpeg": (
+        lambda at: _node("ImageCompression", quality_range=_exactly(int(at.value))),
+        "it compresses an RGB image as if it were BGR, so the artifacts differ",
+    ),
+    "MotionBlur": (
+        _motion_blur,
+        "a slanted line is as long, but all its pixels have the same weight",
+    ),
+    "Grayscale": (lambda at: _jitter("saturation", at.value), _ROUNDED),
 }
 
 

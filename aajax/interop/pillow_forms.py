@@ -1,7 +1,7 @@
 """Every built-in operation on a Pillow image.
 
 `PillowTransform` calls these functions, and an exported module gets a copy of those that it needs.
-So they use only Pillow, Python's own library and `aajax.policy.ranges`.
+So they use only Pillow, Python's own library, `pillow_camera.py` and `aajax.policy.ranges`.
 """
 
 import math
@@ -10,11 +10,20 @@ from typing import Any, NamedTuple
 
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
+from aajax.interop.pillow_camera import (
+    add_noise,
+    convolve_randomly,
+    raise_to,
+    restain,
+    smear,
+    through_jpeg,
+    turn_hue,
+)
 from aajax.policy.ranges import float32
 
 
 class How(NamedTuple):
-    place: Any  # of Cutout or Shift: down and across, from 0 to 1
+    place: Any  # of Cutout or Shift: down and across, from 0 to 1. For others it is a seed
     fill: tuple[int, ...]
     interpolation: Image.Resampling
 
@@ -47,6 +56,14 @@ FORMS: dict[str, Form] = {
     "SolarizeAdd": lambda image, add, _: image.point(lambda n: n + add if n < 128 else n),
     "Desaturate": lambda image, factor, _: ImageEnhance.Color(image).enhance(factor),
     "GaussianBlur": lambda image, radius, _: image.filter(ImageFilter.GaussianBlur(radius)),
+    "Hue": lambda image, turn, _: turn_hue(image, turn),
+    "Stain": lambda image, sigma, how: restain(image, sigma, seed_at(how.place)),
+    "Gamma": lambda image, stops, _: raise_to(image, 2**stops),
+    "Noise": lambda image, std, how: add_noise(image, std, seed_at(how.place)),
+    "Jpeg": lambda image, quality, _: through_jpeg(image, quality),
+    "RandomConvolution": lambda image, mix, how: convolve_randomly(image, mix, seed_at(how.place)),
+    "MotionBlur": lambda image, reach, how: smear(image, reach, seed_at(how.place)),
+    "Grayscale": lambda image, factor, _: ImageEnhance.Color(image).enhance(factor),
 }
 
 
@@ -128,6 +145,11 @@ def color_cast(image: Image.Image, change: float, weights: tuple[float, ...]) ->
         return image
     gains = [1 + change * weight for weight in weights]
     return image.point([min(int(n * gain + 0.5), 255) for gain in gains for n in range(256)])
+
+
+def seed_at(place: Any) -> int:
+    """A random operation takes 16 bits from each of the two fractions."""
+    return pick(place[0], 2**16) << 16 | pick(place[1], 2**16)
 
 
 def pick(fraction: float, options: int) -> int:

@@ -31,14 +31,19 @@ _DOCSTRING = '''"""An image augmentation policy that needs only Pillow.
 `transform(image)` takes a Pillow image and returns an augmented one. It has two halves, which you
 can also call yourself: `apply(image, draw())`.
 """'''
-_SOURCES = ("interop/standalone.py", "interop/pillow_forms.py", "policy/ranges.py")
+_SOURCES = (
+    "interop/standalone.py",
+    "interop/pillow_forms.py",
+    "interop/pillow_camera.py",
+    "policy/ranges.py",
+)
 _PUBLIC = ("transform", "from_choices")
-_MODULES = ("math", "random", "struct")
+_MODULES = ("io", "math", "random", "struct")
 _FROM = {
     "collections.abc": ("Callable",),
     "fractions": ("Fraction",),
     "typing": ("Any", "NamedTuple"),
-    "PIL": ("Image", "ImageEnhance", "ImageFilter", "ImageMath", "ImageOps"),
+    "PIL": ("Image", "ImageEnhance", "ImageFilter", "ImageMath", "ImageOps", "ImageStat"),
 }
 
 

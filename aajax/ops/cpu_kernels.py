@@ -11,7 +11,7 @@ from jax import lax
 from aajax.ops.cpu_warps import Method, method_for, row_of
 from aajax.ops.fusion import unfused
 from aajax.ops.indexing import at, gather
-from aajax.ops.kernels import blend, fill_edges, mix, recolor, reflect, slide_mirrored
+from aajax.ops.kernels import blend, fill_edges, filtered, mix, recolor, reflect, slide_mirrored
 from aajax.ops.steps import ParamTable, Steps
 from aajax.ops.warps import in_range
 from aajax.policy.operations import kinds
@@ -88,6 +88,8 @@ def _new_colors(
     pixels = params.pixels
     colors = pixels.colors(image)
     match operation:
+        case kinds.Filter():
+            colors = filtered(operation, colors, step, pixels, INDEXING)
         case kinds.Recolor() if image.dtype != jnp.uint8:
             colors = recolor(operation, colors, step.value, pixels, INDEXING)
         case kinds.Blend():
@@ -96,8 +98,6 @@ def _new_colors(
                 colors = _by_rows(blend, start, colors, step.value)
             else:
                 colors = blend(start, colors, step.value)
-        case kinds.Filter():
-            colors = operation.function(colors, step.value)
         case kinds.Mix():
             partner = pixels.colors(at(originals, step.pairing))
             colors = _by_rows(partial(mix, pixels=pixels), colors, partner, step.value)

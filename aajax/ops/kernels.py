@@ -13,7 +13,15 @@ from aajax.ops.indexing import gather
 from aajax.ops.pixel_format import PixelFormat, truncated_to
 from aajax.ops.steps import ParamTable, Steps, step_positions
 from aajax.ops.warps import Fetch, in_range, sample
-from aajax.policy.operations.kinds import Curve, Definition, Indexing, Lookup, Recolor, Reflection
+from aajax.policy.operations.kinds import (
+    Curve,
+    Definition,
+    Filter,
+    Indexing,
+    Lookup,
+    Recolor,
+    Reflection,
+)
 from aajax.policy.operations.tone import identity_table
 
 
@@ -110,6 +118,16 @@ def recolor(
     continuous = operation.continuous
     assert continuous is not None
     return pixels.on_levels(lambda levels: continuous(levels, value, indexing), image)
+
+
+def filtered(
+    operation: Filter, image: jax.Array, step: Steps, pixels: PixelFormat, indexing: Indexing
+) -> jax.Array:
+    """Applies a filter to an image of any depth."""
+    value = operation.draw(step.value, step.seed) if operation.draw else step.value
+    if image.dtype == jnp.uint8:
+        return operation.function(image, value)
+    return recolor(operation, image, value, pixels, indexing)
 
 
 def cutout(image: jax.Array, side: ArrayLike, center: jax.Array, fill: jax.Array) -> jax.Array:

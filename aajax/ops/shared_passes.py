@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.indexing import take
-from aajax.ops.kernels import blend, cutout, fill_edges, mix, recolor, reflect, table_of
+from aajax.ops.kernels import blend, cutout, fill_edges, filtered, mix, recolor, reflect, table_of
 from aajax.ops.steps import ParamTable, Steps, is_among, partner_indices
 from aajax.policy.operations import kinds
 from aajax.policy.operations.tone import identity_table
@@ -57,6 +57,10 @@ def run_shared_passes(
 
         images = where_drawn(kernels.warp, images, _is_warp(params))
         images = where_drawn(partial(_table_pass, params, kernels, by_table), images, by_table)
+        for code, operation in enumerate(params.operations):
+            if _is_costly(operation):
+                flags = [each == code for each in range(len(params.operations))]
+                images = where_drawn(partial(_filter_pass, params, kernels, code), images, flags)
         cheap_passes = partial(_cheap_passes, params, kernels, by_table)
         return _mapped(cheap_passes, batch_axes)(images, partners, step), None
 
@@ -86,6 +90,10 @@ def _of_kind(params: ParamTable, kind: type | UnionType) -> list[bool]:
 def _is_warp(params: ParamTable) -> list[bool]:
     both = zip(_of_kind(params, kinds.Warp), _of_kind(params, kinds.Reflection), strict=True)
     return [is_warp and not is_reflection for is_warp, is_reflection in both]
+
+
+def _is_costly(operation: kinds.Definition) -> bool:
+    return isinstance(operation, kinds.Filter) and operation.is_costly
 
 
 def _mapped(function: Callable[..., jax.Array], axes: int) -> Callable[..., jax.Array]:
@@ -129,6 +137,17 @@ def _table_pass(
     return params.pixels.with_colors(image, result)
 
 
+def _filter_pass(
+    params: ParamTable, kernels: Kernels, code: int, image: jax.Array, step: Steps
+) -> jax.Array:
+    operation, pixels = params.operations[code], params.pixels
+    assert isinstance(operation, kinds.Filter)
+    indexing = kinds.Indexing(kernels.histogram, take)
+    return pixels.with_colors(
+        image, filtered(operation, pixels.colors(image), step, pixels, indexing)
+    )
+
+
 def _cheap_passes(
     params: ParamTable,
     kernels: Kernels,
@@ -141,7 +160,7 @@ def _cheap_passes(
     drawn = [
         (each, step.code == code)
         for code, each in enumerate(params.operations)
-        if not by_table[code]
+        if not by_table[code] and not _is_costly(each)
     ]
     for operation, is_drawn in drawn:
         if isinstance(operation, kinds.Reflection):
@@ -150,6 +169,7 @@ def _cheap_passes(
             image = kernels.slide(image, offsets := jnp.where(is_drawn, step.place, 0))
             image = image if params.mirrors else fill_edges(image, offsets, step.fill)
     pixels, exact = params.pixels, image.dtype == jnp.uint8
+    indexing = kinds.Indexing(kernels.histogram, take)
     result = start = end = colors = pixels.colors(image)
     if exact and any(_of_kind(params, kinds.Blend)):
         for operation, is_drawn in drawn:
@@ -164,10 +184,9 @@ def _cheap_passes(
                 own = mix(colors, pixels.colors(partner), step.value, pixels)
             case kinds.Curve() if exact:
                 own = operation.curve(colors, step.value)
-            case kinds.Filter() if exact:
-                own = operation.function(colors, step.value)
-            case kinds.Curve() | kinds.Blend() | kinds.Filter() if not exact:
-                indexing = kinds.Indexing(kernels.histogram, take)
+            case kinds.Filter():
+                own = filtered(operation, colors, step, pixels, indexing)
+            case kinds.Curve() | kinds.Blend() if not exact:
                 own = recolor(operation, colors, step.value, pixels, indexing)
             case _:
                 continue

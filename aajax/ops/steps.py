@@ -22,7 +22,7 @@ from aajax.ops.warps import (
     precise_positions,
 )
 from aajax.policy.operations import Operation, definition_of, physical_value
-from aajax.policy.operations.kinds import Definition, Mix, NoOp, Reflection, Slide, Warp
+from aajax.policy.operations.kinds import Definition, Filter, Mix, NoOp, Reflection, Slide, Warp
 from aajax.policy.table import NO_OPERATION, Policy
 
 
@@ -31,13 +31,19 @@ class Steps(NamedTuple):
 
     code: jax.Array  # an index into the policy's operations, or NO_OPERATION
     arguments: jax.Array  # a row of `ParamTable.rows`, which the properties below read
-    place: jax.Array  # the center for `cutout`, or the offsets for `slide_mirrored`
+    place: jax.Array  # the center for `cutout`, the offsets for `slide_mirrored`, or `seed`
     fill: jax.Array
     pairing: jax.Array  # the fraction that picks SamplePairing's partner
 
     @property
     def value(self) -> jax.Array:
         return lax.bitcast_convert_type(self.arguments[..., 0], jnp.float32)
+
+    @property
+    def seed(self) -> jax.Array:
+        """The seed of a `Filter` that has a `draw`."""
+        halves = self.place.astype(jnp.uint32)
+        return halves[..., 0] << 16 | halves[..., 1]
 
     @property
     def coefficients(self) -> jax.Array:
@@ -176,9 +182,12 @@ def table_entries(policy: Policy, choices: Choices) -> tuple[jax.Array, jax.Arra
 def places(
     params: ParamTable, code: jax.Array, entry: jax.Array, choices: Choices, height: int, width: int
 ) -> jax.Array:
-    """Returns the offsets of each step that is a `Slide`, and a center for any other step."""
+    """Returns the offsets for a `Slide`, a seed's halves for a random `Filter`, or a center."""
     fractions = choices.centre.reshape(*code.shape, 2)
     place = jnp.stack([pick(fractions[..., 0], height), pick(fractions[..., 1], width)], axis=-1)
+    is_random = [isinstance(each, Filter) and bool(each.draw) for each in params.operations]
+    if any(is_random):
+        place = jnp.where(is_among(code, is_random)[..., None], pick(fractions, 2**16), place)
     if not any(is_slide := [isinstance(operation, Slide) for operation in params.operations]):
         return place
     reach = take(params.values.astype(np.int32).ravel(), entry)[..., None]

@@ -9,13 +9,14 @@ import numpy as np
 
 from aajax.errors import InputError, short_repr
 from aajax.policy.lists import read_list
-from aajax.policy.operations import Operation, known_operations
+from aajax.policy.operations import NEW_IN_FORMAT_3, Operation, known_operations
 
 if TYPE_CHECKING:
     from aajax.policy.table import Policy
 
 POLICY_FILE = "policy.json"  # its name in a workdir
-FORMAT = 2  # it adds "sampling". A policy without that is written in format 1
+# Format 2 adds "sampling", and 3 adds names. A policy is written in the first that can hold it.
+FORMAT = 3
 MAX_FILE_BYTES = 2**22
 MAX_SUB_POLICIES = 100_000  # padding can make the table much larger than its file
 
@@ -37,10 +38,12 @@ def policy_bytes(policy: "Policy") -> bytes:
     used = policy.from_sub_policies(
         rows, policy.scale, bins=policy.bins, draws=policy.draws, sampling=sampling
     )
+    is_new = any(name in NEW_IN_FORMAT_3 for name in set(used.operations) - set(used.custom))
+    version = 3 if is_new else 2 if sampling else 1
     # Without this list, the file would load with built-in operations in place of the user's.
-    built_in = known_operations()
+    built_in = known_operations().keys() - _later_names(version)
     custom = [name for name in used.custom if name.lower() in built_in]
-    fields = {"format": FORMAT if sampling else 1, **header, "custom": custom, "sampling": sampling}
+    fields = {"format": version, **header, "custom": custom, "sampling": sampling}
     lines = [
         f'  "{key}": {json.dumps(value)},\n'
         for key, value in fields.items()
@@ -91,11 +94,11 @@ def policy_arguments(
         )
     if "triples" in fields:
         raise InputError('a file with "triples" has exactly one other key, "scale"')
-    if (version := fields.get("format", FORMAT)) not in (1, FORMAT):
+    if (version := fields.get("format", FORMAT)) not in (1, 2, FORMAT):
         is_newer = isinstance(version, int | float) and version > FORMAT
         advice = "a newer format needs a newer aajax" if is_newer else 'write "format": 1'
         raise InputError(
-            f"the format is {short_repr(version)}, but this aajax reads formats 1 and 2; {advice}"
+            f"the format is {short_repr(version)}, but this aajax reads formats 1 to 3; {advice}"
         )
     known = (*_REQUIRED, *_DEFAULTS)
     if unknown := [key for key in fields if key not in known]:
@@ -105,6 +108,7 @@ def policy_arguments(
     if isinstance(fields["sub_policies"], list):
         _check_rows(len(fields["sub_policies"]))
     _check_custom(fields.get("custom", []), custom)
+    _check_names(fields["sub_policies"], version, custom)
     return {key: value for key, value in fields.items() if key not in ("format", "custom")}
 
 
@@ -119,6 +123,25 @@ def _check_rows(sub_policies: int) -> None:
             f"a policy file can have at most {MAX_SUB_POLICIES:,} sub-policies; "
             f"this has {sub_policies:,}"
         )
+
+
+def _later_names(version: int) -> set[str]:
+    """The built-in names, in lowercase, that came after this format."""
+    return {name.lower() for name in NEW_IN_FORMAT_3 if version < 3}
+
+
+def _check_names(rows: object, version: int, custom: Sequence[Operation]) -> None:
+    """In an older file, a later name is the user's own. The table finds all other mistakes."""
+    missing = _later_names(version) - {name.lower() for name in custom}
+    for index, row in enumerate(rows if isinstance(rows, list) else ()):
+        for place, entry in enumerate(row if isinstance(row, list) else ()):
+            match entry:
+                case [str(name), *_] if name.strip().lower() in missing:
+                    raise InputError(
+                        f"sub_policies[{index}][{place}]: unknown operation {short_repr(name)}; "
+                        'write "format": 3 for the built-in one, '
+                        "or pass your own to aajax.load_policy(..., custom=[operation])"
+                    )
 
 
 def _check_custom(needed: object, custom: Sequence[Operation]) -> None:

@@ -26,7 +26,7 @@ from aajax.policy.operations.planes import (
     planes_of,
 )
 from aajax.transforms.calls import recorded
-from aajax.transforms.camera.base import Filtering
+from aajax.transforms.camera.base import Filtering, require_color
 from aajax.transforms.sometimes import Draw
 from aajax.transforms.transform import About, AboutArguments, Entries, Transform, on_batch
 from aajax.transforms.windows import Interval
@@ -155,15 +155,14 @@ class ColorJitter(Filtering):
         return Jitter(jnp.where(drawn[:, 8:] < self.probability, amounts, _NO_CHANGE), order)
 
     def _apply(self, entries: Entries, drawn: Any, about: About) -> Entries:
+        if self.ranges[_HUE] != (0, 0):
+            require_color(entries["image"], about, "`hue`")
         is_changed = (drawn.amounts != _NO_CHANGE).any(axis=1)
         return super()._apply(entries, Draw(is_changed, drawn), about)
 
     def _filter(self, colors: jax.Array, value: Jitter) -> jax.Array:
-        turns_hue = self.ranges[_HUE] != (0, 0) and colors.shape[-1] != 1
-        if turns_hue and colors.shape[-1] != 3:
-            raise InputError(f"`hue` needs gray or RGB images, not {colors.shape[-1]} bands")
         changes, order = [_brighten, _contrast, _saturate, turn_hue], value.order
-        if not turns_hue:
+        if self.ranges[_HUE] == (0, 0) or colors.shape[-1] == 1:
             is_after = jnp.cumsum(order == _HUE, dtype=jnp.int32)[:_HUE] > 0
             changes, order = changes[:_HUE], jnp.where(is_after, order[1:], order[:_HUE])
         planes: Planes = list(map(as_levels, planes_of(colors)))

@@ -100,9 +100,13 @@ ARGUMENTS_OF_X = {
     "CoarseDropout": "num_holes_range hole_height_range hole_width_range fill",
     "ColorJitter": "brightness_range contrast_range saturation_range hue_range",
     "Equalize": "mode",
+    "GaussNoise": "std_range",
     "GaussianBlur": "blur_range sigma_range",
+    "ImageCompression": "quality_range",
+    "MotionBlur": "blur_range angle_range direction_range allow_shifted",
     "Posterize": "num_bits",
     "RGBShift": "r_shift_range g_shift_range b_shift_range",
+    "RandomGamma": "gamma_range",
     "RandomOrder": "n replace",
     "Sharpen": "alpha_range lightness_range",
     "Solarize": "threshold_range",
@@ -116,7 +120,8 @@ def test_a_config_for_albumentationsx_has_its_arguments_and_the_same_values(tmp_
         json.loads(path.read_text(), object_hook=lambda each: found.append(each) or each)
         return [each for each in found if "__class_fullname__" in each]
 
-    names = [name for name in REGISTRY if name not in ("SamplePairing", "SolarizeAdd")]
+    refused = "SamplePairing", "SolarizeAdd", "Stain", "RandomConvolution"
+    names = [name for name in REGISTRY if name not in refused]
     policy, _ = every_entry(names, "quick")
     for new, old in zip(nodes("albumentationsx"), nodes("albumentations"), strict=True):
         known = ARGUMENTS_OF_X.get(new.pop("__class_fullname__"), "").split()
@@ -126,15 +131,46 @@ def test_a_config_for_albumentationsx_has_its_arguments_and_the_same_values(tmp_
         assert all(np.shape(each) == (2,) for each in ranges)
 
 
-@pytest.mark.parametrize("name", ["Color", "Sharpness", "Tint", "GaussianBlur"])
+@pytest.mark.parametrize(
+    "name", ["Color", "Sharpness", "Tint", "GaussianBlur", "Gamma", "MotionBlur"]
+)
 def test_a_config_for_the_other_library_does_not_load_with_default_values(name, load):
     with pytest.raises(ValueError, match=r"_range.* not valid"):
         load(always(name, 9), format="albumentationsx")
 
 
-@pytest.mark.parametrize("name", ["Contrast", "Color", "Brightness", "Desaturate"])
+@pytest.mark.parametrize("name", ["Contrast", "Color", "Brightness", "Desaturate", "Grayscale"])
 def test_blends_are_within_two_levels(name, load):
     assert differences(load, name, NOISE).max() <= 2
+
+
+@pytest.mark.parametrize(("name", "levels"), [("Gamma", 1), ("Hue", 15)])
+def test_gamma_and_hue_differ_by_rounding(name, levels, load):
+    colors = np.random.default_rng(0).integers(0, 256, (48, 80, 3), np.uint8)
+    assert differences(load, name, colors, ["paper"]).max() <= levels
+
+
+def test_jpeg_takes_the_channels_in_reverse(load):
+    policy = always("Jpeg", 6)
+    assert_array_equal(load(policy)(NOISE[..., ::-1])[..., ::-1], ours(policy, NOISE)[0])
+
+
+def test_noise_is_as_strong(load):
+    policy, gray = always("Noise", 4), np.full((48, 80, 3), 128, np.uint8)
+    assert load(policy)(gray).std() == pytest.approx(ours(policy, gray).std(), rel=0.03)
+
+
+def test_a_motion_blur_is_as_long_and_as_centered(load):
+    dot, transform = np.pad(np.uint8([[255]]), 10), load(always("MotionBlur", 9))
+    for line in (np.argwhere(transform(dot)) - 10 for _ in range(10)):
+        assert np.hypot(*line.T).max() == pytest.approx(7, abs=0.71)
+        assert abs(line.mean(axis=0)).max() < 0.5
+
+
+@pytest.mark.parametrize("name", ["Stain", "RandomConvolution"])
+def test_an_operation_that_it_lacks_is_refused(name, tmp_path):
+    with pytest.raises(ValueError, match=f"Albumentations has nothing like {name}"):
+        export_policy(always(name), tmp_path / "config.json")
 
 
 def test_autocontrast_rounds_and_ignores_the_top_level(load):

@@ -121,7 +121,8 @@ def test_transpose_keeps_the_shape_and_the_central_square_of_an_oblong_image(is_
     assert_allclose(result["keypoints"][..., ::order], [[0.75, 0.3]], atol=1e-6)
 
 
-UNPAIRED = [name for name in REGISTRY if name != "SamplePairing"]
+# A later step could magnify Stain's error of one level, so test_camera.py checks it alone.
+UNPAIRED = [name for name in REGISTRY if name not in ("SamplePairing", "Stain")]
 ANY_FINDING = random_chains(scale="quick", operations=UNPAIRED, length=3)
 
 

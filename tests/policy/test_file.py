@@ -7,6 +7,7 @@ import pytest
 
 import aajax
 from aajax.policy.file import policy_bytes
+from aajax.policy.operations import NEW_IN_FORMAT_3
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/policy_format_1.json"
 GOOD = '{"format": 1, "scale": "paper",\n"sub_policies": [[["Rotate", 0.7, 2]]]}'
@@ -16,6 +17,48 @@ def test_format_1_still_opens():
     policy = aajax.load_policy(FIXTURE)
     assert policy.sub_policies == [[("Rotate", 0.7, 2), ("Invert", 0.1, 7)], [("Identity", 1, 0)]]
     assert (policy.scale, policy.bins, policy.draws) == ("torchvision", 31, 2)
+
+
+def test_format_3_still_opens_and_is_written_the_same():
+    policy = aajax.load_policy(path := FIXTURE.with_name("policy_format_3.json"))
+    assert policy.sub_policies == [[("Stain", 0.7, 2), ("Rotate", 0.1, 7)], [("Gamma", 1, 4)]]
+    assert (policy.custom, policy_bytes(policy)) == ((), path.read_bytes())
+
+
+@pytest.mark.parametrize("name", NEW_IN_FORMAT_3)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_later_name_in_an_older_file_is_the_users_own(name, version, tmp_path):
+    own, path = aajax.Operation(name, lambda image, _: image), tmp_path / "p.json"
+    sampling = {"magnitude_std": 1} if version == 2 else None
+    aajax.Policy.from_sub_policies([[(own, 1.0, 2)]], sampling=sampling).save(path)
+    fields = json.loads(path.read_text())
+    assert (fields["format"], "custom" in fields) == (version, False)
+    assert aajax.load_policy(path, custom=[own]).custom == (own,)
+    path.write_text(path.read_text().replace(name, name.upper()))
+    with pytest.raises(
+        ValueError, match=rf"\[0\]\[0\]: unknown operation '{name.upper()}'.*custom="
+    ):
+        aajax.load_policy(path)
+
+
+def test_format_3_lists_a_users_operation_that_has_a_later_name(tmp_path):
+    own = aajax.Operation("Gamma", lambda image, _: image)
+    policy = aajax.Policy.from_sub_policies([[(own, 1.0, 2), ("Noise", 1.0, 2)]])
+    policy.save(path := tmp_path / "p.json")
+    assert aajax.load_policy(path, custom=[own]) == policy
+    with pytest.raises(ValueError, match="'Gamma' in this file is a user's own operation"):
+        aajax.load_policy(path)
+
+
+def test_a_later_name_that_is_only_allowed_needs_no_new_format():
+    policy = aajax.Policy.from_sub_policies([[("Rotate", 0.7, 2)]], operations=["Rotate", "Hue"])
+    assert json.loads(policy_bytes(policy)) == json.loads(GOOD)
+
+
+def test_no_other_librarys_list_has_a_later_name(tmp_path):
+    (tmp_path / "p.json").write_text('[[["Gamma", 0.5, 3]]]')
+    with pytest.raises(ValueError, match="have no operation 'Gamma'"):
+        aajax.load_policy(tmp_path / "p.json", "paper")
 
 
 @pytest.mark.parametrize("name", ["cifar10", "imagenet", "randaugment", "trivialaugment"])
@@ -65,7 +108,7 @@ def test_edited_files_load_the_same(content, tmp_path):
         (GOOD[:-1], "not valid JSON.*line 2"),
         ("[" * 100_000, "not valid JSON"),
         ("[]", "JSON object"),
-        (GOOD.replace('"format": 1', '"format": 3'), "format is 3.*newer aajax"),
+        (GOOD.replace('"format": 1', '"format": 4'), "format is 4.*newer aajax"),
         (GOOD.replace('"format": 1', '"format": "1"'), 'write "format": 1'),
         (GOOD.replace('"scale"', '"scales"'), "unknown key 'scales'"),
         (GOOD.replace('"scale": "paper",', ""), "'scale' is missing"),

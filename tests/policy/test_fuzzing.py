@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import aajax
 from aajax.errors import InputError
 from aajax.policy.file import policy_bytes
-from aajax.policy.operations import REGISTRY
+from aajax.policy.operations import NEW_IN_FORMAT_3, REGISTRY
 from aajax.policy.scales import SCALES
 
 GOOD = policy_bytes(aajax.randaugment())
@@ -31,7 +31,7 @@ anything = st.recursive(
 entries = st.tuples(st.sampled_from(list(REGISTRY)), st.floats(0, 1), st.integers(0, 9)).map(list)
 documents = st.fixed_dictionaries(
     {
-        "format": st.just(1),
+        "format": st.integers(1, 3),
         "scale": st.sampled_from(list(SCALES)),
         "sub_policies": st.lists(st.lists(entries, min_size=1, max_size=3), min_size=1, max_size=3),
         "bins": st.integers(10, 256),
@@ -85,6 +85,22 @@ def test_one_wrong_value_anywhere(path, document, value, change, data):
 def test_damaged_bytes(path, start, length, inserted, repeats):
     for middle in (inserted, inserted * repeats):
         assert_loads_or_is_refused(path, GOOD[:start] + middle + GOOD[start + length :])
+
+
+@given(
+    st.lists(entries, min_size=1, max_size=4), st.sets(st.sampled_from(["Rotate", "Gamma", "Hue"]))
+)
+def test_a_file_has_the_oldest_format_that_keeps_whose_each_operation_is(path, row, own):
+    custom = [aajax.Operation(name, lambda image, _: image) for name in own]
+    policy = aajax.Policy.from_sub_policies([row], custom=custom)
+    policy.save(path)
+    names = {name for name, _, _ in row}
+    is_new = (names - own).intersection(NEW_IN_FORMAT_3)
+    assert json.loads(path.read_text())["format"] == (3 if is_new else 1)
+    assert aajax.load_policy(path, custom=custom) == policy
+    if names & own:
+        with pytest.raises(InputError, match="custom="):
+            aajax.load_policy(path)
 
 
 @more_examples

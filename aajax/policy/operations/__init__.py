@@ -1,7 +1,8 @@
 """The registry of built-in operations, and how a name finds its operation.
 
 To add an operation, define it as one of the kinds in `kinds.py`, add a line to `REGISTRY`, and add
-its Pillow form to `FORMS` in `aajax.interop.pillow_forms`.
+its Pillow form to `FORMS` in `aajax.interop.pillow_forms`. A released file may have a
+user's own operation of that name, so a new name also needs a new format: see `NEW_IN_FORMAT_3`.
 """
 
 from collections.abc import Iterable, Mapping
@@ -9,7 +10,20 @@ from difflib import get_close_matches
 from typing import Literal
 
 from aajax.errors import InputError, short_repr
-from aajax.policy.operations import blending, blur, spatial, tone, white_balance
+from aajax.policy.operations import (
+    blending,
+    blur,
+    gamma,
+    hue,
+    jpeg,
+    motion_blur,
+    noise,
+    random_convolution,
+    spatial,
+    stain,
+    tone,
+    white_balance,
+)
 from aajax.policy.operations.custom import Operation, as_filter, custom_among, custom_by_name
 from aajax.policy.operations.kinds import Definition, NoOp, Recolor
 from aajax.policy.scales import SCALES
@@ -55,6 +69,26 @@ REGISTRY = index_by_name(
     tone.SOLARIZE_ADD,
     blending.DESATURATE,
     blur.GAUSSIAN_BLUR,
+    hue.HUE,
+    stain.STAIN,
+    gamma.GAMMA,
+    noise.NOISE,
+    jpeg.JPEG,
+    random_convolution.RANDOM_CONVOLUTION,
+    motion_blur.MOTION_BLUR,
+    blending.GRAYSCALE,
+)
+
+# In a policy file of format 1 or 2, these names are a user's own operations.
+NEW_IN_FORMAT_3 = (
+    "Hue",
+    "Stain",
+    "Gamma",
+    "Noise",
+    "Jpeg",
+    "RandomConvolution",
+    "MotionBlur",
+    "Grayscale",
 )
 
 # The paper's search space. It does not grow with the registry.
@@ -133,8 +167,10 @@ def operation_named(name: object, known: Mapping[str, str]) -> str:
         return known[key]
     if nearest := get_close_matches(key[:100], known, n=1):
         raise InputError(f"unknown operation {short_repr(name)}; did you mean {known[nearest[0]]}?")
+    some = ", ".join(dict.fromkeys((*custom_among(known.values()), *PAPER_OPERATIONS)))
     raise InputError(
-        f"unknown operation {short_repr(name)}; use one of {', '.join(known.values())}, "
+        f"unknown operation {short_repr(name)}; use one of {some}, "
+        "another that docs/reference/policies.md lists, "
         "or pass your own to aajax.load_policy(..., custom=[operation])"
     )
 

@@ -59,7 +59,7 @@ def luma(red: jax.Array, green: jax.Array, blue: jax.Array) -> jax.Array:
     return ((total + 32768) >> 16).astype(jnp.uint8) if exact else total / 65536
 
 
-def _mean_gray(image: jax.Array) -> jax.Array:
+def mean_gray(image: jax.Array) -> jax.Array:
     """The mean of `gray`, rounded half up. A uint32 sum is enough for 2**24 pixels."""
     if image.dtype != jnp.uint8:
         return gray(image).mean(keepdims=True)
@@ -98,7 +98,7 @@ def _smooth_windows(image: jax.Array) -> jax.Array:
     return (((total + 6) * 5042) >> 16).astype(jnp.uint8)  # // 13, up to 13 * 255 + 6
 
 
-CONTRAST = _enhancer("Contrast", _mean_gray)
+CONTRAST = _enhancer("Contrast", mean_gray)
 COLOR = _enhancer("Color", gray)
 BRIGHTNESS = _enhancer("Brightness", jnp.zeros_like)
 SHARPNESS = _enhancer("Sharpness", _smooth)

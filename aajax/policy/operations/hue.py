@@ -12,8 +12,8 @@ from aajax.policy.operations.planes import (
     as_levels,
     as_pixels,
     greater,
+    image_of,
     lesser,
-    packed_image_of,
     planes_of,
 )
 from aajax.policy.ranges import Range, to_128ths
@@ -43,7 +43,7 @@ def _turn_image(image: jax.Array, turn: jax.Array) -> jax.Array:
     if image.shape[-1] == 1:
         return image
     turned = turn_hue(list(map(as_levels, planes_of(image))), turn)
-    return packed_image_of([as_pixels(plane, image.dtype) for plane in turned])
+    return image_of([as_pixels(plane, image.dtype) for plane in turned])
 
 
 # In 128ths, so that float32 computes an 8-bit image without any rounding error.

@@ -28,16 +28,6 @@ def image_of(planes: Planes) -> jax.Array:
     return in_memory(jnp.where(channel == 0, red, jnp.where(channel == 1, green, blue)))
 
 
-def packed_image_of(planes: Planes) -> jax.Array:
-    """`image_of` for planes that share most of their work, which one kernel then does once."""
-    if len(planes) != 3 or planes[0].dtype != jnp.uint8:
-        return image_of(planes)
-    red, green, blue = (plane.astype(jnp.uint32) for plane in planes)
-    words = in_memory(red | green << 8 | blue << 16)[..., None]
-    shifts = 8 * lax.broadcasted_iota(jnp.uint32, (*red.shape, 3), 2)
-    return in_memory((words >> shifts).astype(jnp.uint8))
-
-
 def rows_of(image: jax.Array) -> jax.Array:
     return image.reshape(len(image), -1)
 

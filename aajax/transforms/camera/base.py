@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from aajax.checks import checked_count, checked_interval, checked_number, frozen, invalid
+from aajax.errors import InputError
 from aajax.ops.choices import fractions, pick
 from aajax.ops.pixel_format import PixelFormat
 from aajax.transforms.sometimes import Recoloring
+from aajax.transforms.transform import About
 from aajax.transforms.windows import Interval
 
 
@@ -24,6 +26,12 @@ class Filtering(Recoloring):
         return pixels.on_levels(lambda levels: self._filter(levels, value), colors)
 
 
+def require_color(images: jax.Array, about: About, user: str) -> None:
+    bands = images.shape[-1] - about.pixels(images).has_alpha
+    if bands not in (1, 3):
+        raise InputError(f"{user} needs gray or RGB images, not {bands} bands")
+
+
 def checked_range(name: str, value: Any, low: float, high: float) -> Interval:
     """Takes two numbers, or one that is then both ends."""
     if isinstance(frozen(value), tuple):
@@ -34,8 +42,7 @@ def checked_range(name: str, value: Any, low: float, high: float) -> Interval:
 
 def checked_whole_range(name: str, value: Any, low: int, high: int) -> tuple[int, int]:
     least, most = checked_range(name, value, low, high)
-    whole = [checked_count(name, int(n) if n % 1 == 0 else n, low, high) for n in (least, most)]
-    return whole[0], whole[1]
+    return checked_count(name, least, low, high), checked_count(name, most, low, high)
 
 
 def checked_odd_range(name: str, value: Any, high: int) -> tuple[int, int]:

@@ -5,7 +5,8 @@ from typing import Unpack
 
 import jax
 
-from aajax.policy.operations.convolution import Streak, gaussian_blur, smear
+from aajax.policy.operations.gaussian import gaussian_blur
+from aajax.policy.operations.motion_blur import Streak, smear
 from aajax.transforms.calls import recorded
 from aajax.transforms.camera.base import (
     Filtering,

@@ -6,20 +6,21 @@ from typing import Unpack
 import jax
 
 from aajax.checks import checked_number
-from aajax.errors import InputError
 from aajax.ops.choices import fractions
-from aajax.policy.operations.convolution import Convolution, convolve_randomly
+from aajax.policy.operations.random_convolution import Convolution, convolve_randomly
 from aajax.policy.operations.stain import Staining, restain, staining
 from aajax.transforms.calls import recorded
 from aajax.transforms.camera.base import (
     Filtering,
     checked_odd_range,
     checked_range,
+    require_color,
     seeds,
     uniform,
     whole_numbers,
 )
-from aajax.transforms.transform import About, AboutArguments, Transform
+from aajax.transforms.sometimes import Draw
+from aajax.transforms.transform import About, AboutArguments, Entries, Transform
 from aajax.transforms.windows import Interval
 
 
@@ -90,9 +91,11 @@ class Stain(Filtering):
     def _draw_value(self, key: jax.Array, count: int, height: int, width: int) -> Staining:
         return staining(self.sigma, fractions(key, count, 6))
 
+    def _apply(self, entries: Entries, drawn: Draw, about: About) -> Entries:
+        require_color(entries["image"], about, self.name)
+        return super()._apply(entries, drawn, about)
+
     def _filter(self, colors: jax.Array, value: Staining) -> jax.Array:
-        if colors.shape[-1] not in (1, 3):
-            raise InputError(f"stain needs gray or RGB images, not {colors.shape[-1]} bands")
         return restain(colors, value)
 
 
