@@ -9,7 +9,9 @@ from aajax import transforms as T
 from aajax.errors import InputError, short_repr
 from aajax.transforms.compose import Chain, Choice, Part
 from aajax.transforms.geometry import PadAndCrop, RandomResizedCrop
+from aajax.transforms.joining import Mosaic
 from aajax.transforms.mixing import CutMix, Mixup, as_weights
+from aajax.transforms.sometimes import Draw
 from aajax.transforms.transform import About, Entries, Transform
 from aajax.transforms.windows import Window
 
@@ -34,6 +36,8 @@ def _steps(part: Part) -> tuple[Transform, ...]:
             return (_PaddedMiddle(part.pad, part.size, part.fill, part.mode, about=part.about),)
         case Mixup() | CutMix():
             return (_LabelWeights(part.num_classes),)
+        case Mosaic():
+            return (_NoMosaic(0, 0.5, part.num_classes),)
         case Transform():
             return () if part.is_random else (part,)
     raise InputError(
@@ -48,8 +52,9 @@ def _within(about: About, steps: tuple[Transform, ...]) -> tuple[Transform, ...]
 
 
 def _common_steps(options: list[tuple[Transform, ...]]) -> tuple[Transform, ...]:
-    """A choice turns all labels into weights if one part does. In all else they must agree."""
-    labels = tuple({step for steps in options for step in steps if isinstance(step, _LabelWeights)})
+    """All labels of a choice get the form that any part gives them. All else must agree."""
+    every = dict.fromkeys(step for steps in options for step in steps)
+    labels = tuple(step for step in every if isinstance(step, _LabelWeights | _NoMosaic))
     first, *others = (tuple(step for step in steps if step not in labels) for steps in options)
     if any(steps != first for steps in others):
         raise InputError(f"the transforms of a choice differ even without randomness; {_ADVICE}")
@@ -79,6 +84,19 @@ def _middle(count: int, rows: int, columns: int, height: int, width: int) -> Win
     """It is rounded as in `center_crop`."""
     fields = round((height - rows) / 2), round((width - columns) / 2), rows, columns
     return Window(*(jnp.full(count, each, jnp.int32) for each in fields))
+
+
+class _NoMosaic(Mosaic):
+    """Joins nothing, but gives labels, boxes and keypoints the shapes that a mosaic's have."""
+
+    is_random = False
+
+    def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Draw:
+        return super()._draw(jax.random.key(0), count, height, width)
+
+    def _apply(self, entries: Entries, drawn: Draw, about: About) -> Entries:
+        results = super()._apply(entries, drawn, about)
+        return {name: value for name, value in results.items() if name not in ("image", "mask")}
 
 
 @dataclass(frozen=True)

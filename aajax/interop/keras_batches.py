@@ -31,10 +31,8 @@ def from_keras(data: Any, box_format: str | None) -> dict[str, Any]:
     batch = {_NAMES.get(name, name): value for name, value in data.items() if name != _BOXES}
     if batch["image"].dtype != jnp.uint8:
         batch["image"] = batch["image"].astype(jnp.float32)
-    if "mask" in batch and jnp.issubdtype(batch["mask"].dtype, jnp.floating):
-        batch["mask"] = jnp.round(batch["mask"]).astype(jnp.int32)
     if _BOXES in data:
-        batch["boxes"] = _our_boxes(data[_BOXES], box_format, batch["image"])
+        batch |= _our_boxes(data[_BOXES], box_format, batch["image"])
     return batch
 
 
@@ -44,14 +42,13 @@ def to_keras(batch: Mapping[str, Any], data: Any, box_format: str | None, dtype:
     if not isinstance(data, Mapping):
         return images
     result = {name: batch.get(_NAMES.get(name) or name) for name in data} | {"images": images}
-    if "mask" in batch:
-        result["segmentation_masks"] = batch["mask"].astype(data["segmentation_masks"].dtype)
     if _BOXES in data:
-        result[_BOXES] = {**data[_BOXES], **_their_boxes(batch, data[_BOXES], box_format)}
+        result[_BOXES] = _their_boxes(batch, data[_BOXES], box_format)
     return result
 
 
-def _our_boxes(given: Any, box_format: str | None, images: jax.Array) -> jax.Array:
+def _our_boxes(given: Any, box_format: str | None, images: jax.Array) -> dict[str, jax.Array]:
+    """Their labels are an entry of the batch too, because a mosaic joins those of four images."""
     if box_format is None:
         raise InputError(f"{_BOXES!r} need the layer's `bounding_box_format`, such as 'xyxy'")
     names = ("boxes", "labels")
@@ -61,18 +58,19 @@ def _our_boxes(given: Any, box_format: str | None, images: jax.Array) -> jax.Arr
         )
     is_padding = (given["boxes"] == _PADDING).all(axis=-1, keepdims=True)
     boxes = _converted(given["boxes"], box_format, _OUR_FORMAT, images)
-    return jnp.where(is_padding, 0, boxes)
+    others = {f"box_{name}": value for name, value in given.items() if name != "boxes"}
+    return others | {"boxes": jnp.where(is_padding, 0, boxes)}
 
 
 def _their_boxes(batch: Mapping[str, Any], given: Any, box_format: Any) -> dict[str, jax.Array]:
     """A box that has left the image becomes padding."""
     is_padding = (batch["boxes"] == 0).all(axis=-1)
     boxes = _converted(batch["boxes"], _OUR_FORMAT, box_format, batch["image"])
-    labels = given["labels"]
-    has_no_label = jnp.expand_dims(is_padding, range(is_padding.ndim, labels.ndim))
-    return {
+    result = {name: batch[f"box_{name}"] for name in given if name != "boxes"}
+    has_no_label = jnp.expand_dims(is_padding, range(is_padding.ndim, result["labels"].ndim))
+    return result | {
         "boxes": jnp.where(is_padding[..., None], _PADDING, boxes),
-        "labels": jnp.where(has_no_label, _PADDING, labels),
+        "labels": jnp.where(has_no_label, _PADDING, result["labels"]),
     }
 
 

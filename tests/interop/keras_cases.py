@@ -85,6 +85,20 @@ def test_masks_and_boxes_follow(box_format, dtype):
     assert_array_equal(result["bounding_boxes"]["labels"][0], [4, -1, -1])
 
 
+def test_a_mosaic_joins_the_labels_of_the_boxes_and_blends_no_labels_of_a_mask():
+    data = scene()
+    data["bounding_boxes"]["labels"][:, 0] = range(8)
+    data["segmentation_masks"] = np.float32(IMAGES[..., :1] > 127)
+    layer = KerasLayer(T.mosaic(0.5, num_classes=8), bounding_box_format="xyxy")
+    joined, kept = (layer(data, training=each) for each in (True, False))
+    assert set(joined["bounding_boxes"]["labels"][0, ::3].tolist()) == {0, 1, 2, 3}
+    assert set(np.unique(joined["segmentation_masks"])) == {0, 1}
+    assert_array_equal(kept["images"], FLOATS)
+    assert_array_equal(kept["labels"], np.eye(8))
+    assert_array_equal(kept["bounding_boxes"]["labels"][1], [1, 5] + [-1] * 10)
+    assert_allclose(kept["bounding_boxes"]["boxes"][1, 0], [2, 1, 8, 7], atol=1e-5)
+
+
 def test_a_functional_model_takes_a_dict():
     def input_for(path, each):
         return keras.Input(each.shape[1:], dtype=each.dtype, name="_".join(k.key for k in path))

@@ -71,7 +71,8 @@ def test_inference_keeps_a_chains_value_range():
 
 
 def test_inference_gives_unmixed_labels_as_weights():
-    recipe = T.choice(T.mixup(CLASSES, label_smoothing=0.1), T.cutmix(CLASSES), T.chain())
+    mixers = T.mixup(CLASSES, label_smoothing=0.1), T.cutmix(CLASSES), T.mosaic(num_classes=CLASSES)
+    recipe = T.choice(*mixers, T.chain())
     batch = labeled(IMAGES)
     weights = np.eye(CLASSES, dtype=np.float32)[batch["label"]]
     assert_same(for_inference(recipe)(batch), batch | {"label": weights})
