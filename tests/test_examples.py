@@ -82,6 +82,12 @@ def test_the_grain_loader_learns(capsys):
     assert accuracy(capsys.readouterr().out) > 70
 
 
+@pytest.mark.integration
+def test_the_segmentation_net_learns(real_data):
+    example = runpy.run_path(f"{ROOT}/examples/segmentation.py")
+    assert example["main"](real_data / "camvid", epochs=3) > 0.15  # one class for all gets 0.03
+
+
 @pytest.fixture(scope="module")
 def deit():
     return runpy.run_path(f"{ROOT}/examples/deit_recipe.py")
