@@ -43,7 +43,7 @@ JPEGS ?= $(PHOTOS)
 LARGE = $(PHOTOS) --policy=imagenet
 PEERS := --peers=.venv/peers/bin/python
 
-benchmark: .venv/base.installed .venv/peers/installed
+benchmark: .venv/keras.installed .venv/peers/installed
 	$(BIN)/python benchmarks/augment.py $(IMAGES) $(PEERS)
 	$(BIN)/python benchmarks/augment.py $(LARGE) --image-size=224 --count=128 $(PEERS)
 	$(BIN)/python benchmarks/augment.py $(LARGE) --image-size=448 --count=32 $(PEERS)
@@ -52,6 +52,7 @@ benchmark: .venv/base.installed .venv/peers/installed
 	$(BIN)/python benchmarks/recipe.py $(JPEGS) $(PEERS)
 	$(BIN)/python benchmarks/recipe.py $(JPEGS) --cores=2 $(PEERS)
 	$(BIN)/python benchmarks/recipe.py $(JPEGS) --cores=2 --jpeg $(PEERS)
+	$(BIN)/python benchmarks/transforms.py $(JPEGS) $(PEERS)
 
 # DATA is a folder with these .npz files. Each is followed by its best controls. It resumes.
 SEARCHED := svhn_reduced.npz=random+s cifar10_reduced.npz=none+x,none+xs \
@@ -79,6 +80,7 @@ $(BIN)/pip:
 		|| echo "WARNING: libtpu could not be installed, so nothing is compiled for a TPU." >&2
 
 install_base := --editable .
+install_keras := --editable ".[keras]"
 install_test := --editable ".[test]"
 install_dev := --editable ".[dev]"
 # Only CI asks for PyTorch and the other libraries that tests compare with, which are large.

@@ -66,11 +66,11 @@ def race(
         job.save(Path(folder))
         processes = {}
         for name in turns:  # one at a time, so that no import slows another's first call
-            processes[name] = stack.enter_context(_started(entrants[name], folder, cores))
-            turns[name].append(_turn(name, processes[name], 0))
+            processes[name] = stack.enter_context(started(entrants[name], folder, cores))
+            turns[name].append(turn(name, processes[name], 0))
         for _ in range(rounds):
             for name, process in processes.items():
-                turns[name].append(_turn(name, process, seconds))
+                turns[name].append(turn(name, process, seconds))
     return {
         name: Result([len(job.images) / each for each, _ in later], first[0], later[-1][1])
         for name, (first, *later) in turns.items()
@@ -98,7 +98,7 @@ def print_results(title: str, results: Mapping[str, Result], peers: Sequence[str
 
 
 @contextmanager
-def _started(entrant: Entrant, folder: str, cores: list[int]) -> Iterator["subprocess.Popen[str]"]:
+def started(entrant: Entrant, folder: str, cores: list[int]) -> Iterator["subprocess.Popen[str]"]:
     pinned = ["taskset", "--cpu-list", ",".join(map(str, cores[: entrant.cores]))]
     with subprocess.Popen(
         [*pinned, entrant.python, entrant.script, entrant.name, folder],
@@ -115,12 +115,12 @@ def _started(entrant: Entrant, folder: str, cores: list[int]) -> Iterator["subpr
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _turn(name: str, process: "subprocess.Popen[str]", seconds: float) -> list[float]:
+def turn(name: str, process: "subprocess.Popen[str]", request: float | str) -> list[float]:
     """Between turns it is stopped, with its workers, so that it cannot work in another's time."""
     assert process.stdin
     assert process.stdout
     os.killpg(process.pid, signal.SIGCONT)
-    print(seconds, file=process.stdin, flush=True)
+    print(request, file=process.stdin, flush=True)
     if not (line := process.stdout.readline()):
         sys.exit(f"{name} stopped")
     os.killpg(process.pid, signal.SIGSTOP)
