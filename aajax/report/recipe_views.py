@@ -34,14 +34,16 @@ def through_recipe(
     try:
         low, high = value_range = _range_of(recipe) or own_range
         if value_range != own_range:
-            filled["image"] = np.float32(low + (high - low) * (filled["image"] / own_range[1]))
+            shares = filled["image"].astype(np.float32) / own_range[1]
+            filled["image"] = low + (high - low) * shares
         result = T.chain(recipe, value_range=value_range, **about)(filled, key)
     except (TypeError, ValueError) as error:
         raise InputError(f"the recipe cannot take these images: {verbatim(str(error))}") from None
     result = {name: np.asarray(result[name])[:count] for name in batch}
     images = result["image"].astype(np.float32)
     if found := [part for part in parts_in(recipe) if isinstance(part, Normalize)]:
-        return result | {"image": images * np.float32(found[-1].std) + np.float32(found[-1].mean)}
+        mean, std = (np.array(each, np.float32) for each in (found[-1].mean, found[-1].std))
+        return result | {"image": images * std + mean}
     return result | {"image": (images - np.float32(low)) / np.float32(high - low)}
 
 
