@@ -192,7 +192,8 @@ def _clipped(levels: jax.Array) -> jax.Array:
 
 
 def _mean(plane: jax.Array) -> jax.Array:
-    return in_memory(plane).mean(axis=0).mean()
+    """One axis at a time, which a CPU vectorizes."""
+    return in_memory(plane).mean(axis=0, keepdims=True).mean(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)

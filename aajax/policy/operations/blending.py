@@ -48,8 +48,8 @@ def gray(image: jax.Array) -> jax.Array:
 
 
 def gray_of(planes: Planes) -> jax.Array:
-    """`gray` for the planes of an image."""
-    return luma(*planes) if len(planes) == 3 else gray(jnp.stack(planes, axis=-1))[..., 0]
+    """`gray` for the result of `planes_of`."""
+    return luma(*planes) if len(planes) == 3 else gray(planes[0])
 
 
 def luma(red: jax.Array, green: jax.Array, blue: jax.Array) -> jax.Array:

@@ -16,13 +16,14 @@ Planes = Sequence[jax.Array]
 
 
 def planes_of(image: jax.Array) -> list[jax.Array]:
-    return in_memory([image[..., channel] for channel in range(image.shape[-1])])
+    """Returns red, green and blue. Any other image stays whole, since it may have many bands."""
+    return in_memory([image[..., index] for index in range(3)]) if image.shape[-1] == 3 else [image]
 
 
 def image_of(planes: Planes) -> jax.Array:
-    """Selects among three planes, which a CPU does in a third of the time of `stack`."""
-    if len(planes) != 3:
-        return jnp.stack(in_memory(planes), axis=-1)
+    """Undoes `planes_of`. It selects among the planes, because a CPU is slower at `stack`."""
+    if len(planes) == 1:
+        return planes[0]
     red, green, blue = (plane[..., None] for plane in in_memory(planes))
     channel = lax.broadcasted_iota(jnp.int32, (*red.shape[:2], 3), 2)
     return in_memory(jnp.where(channel == 0, red, jnp.where(channel == 1, green, blue)))

@@ -60,7 +60,7 @@ def _mix_channels(reach: int, image: jax.Array, kernel: jax.Array, offsets: jax.
     def at_once(image: jax.Array, kernel: jax.Array, offsets: jax.Array) -> jax.Array:
         return as_pixels(convolve(as_levels(image), kernel) + offsets[None, None], image.dtype)
 
-    on_cpu = _mix_planes if image.shape[-1] <= 3 else at_once
+    on_cpu = _mix_planes if image.shape[-1] in (1, 3) else at_once
     arguments = image, kernel[middle, middle], offsets
     return lax.platform_dependent(*arguments, cpu=on_cpu, default=at_once)
 
@@ -86,7 +86,7 @@ def _mix_planes(image: jax.Array, kernel: jax.Array, offsets: jax.Array) -> jax.
             for index, total in enumerate(totals)
         ]
 
-    totals = [jnp.full((height, width), each) for each in offsets]
+    totals = [jnp.full_like(planes[0][:height, :width], each) for each in offsets]
     totals = lax.fori_loop(0, side, add_row, totals)
     return image_of([as_pixels(total, image.dtype) for total in totals])
 

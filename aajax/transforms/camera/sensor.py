@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Unpack
 
 import jax
+import jax.numpy as jnp
 
 from aajax.policy.operations.blending import gray_of
 from aajax.policy.operations.gamma import raise_to
@@ -155,7 +156,8 @@ class Grayscale(Filtering):
     name = "grayscale"
 
     def _filter(self, colors: jax.Array, value: None) -> jax.Array:
-        return image_of([gray_of(planes_of(colors))] * colors.shape[-1])
+        planes = planes_of(colors)
+        return jnp.broadcast_to(image_of([gray_of(planes)] * len(planes)), colors.shape)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def stain(
     -sigma to sigma is added. It needs gray or RGB images.
 
     Args:
-        sigma: the strength, at most 1. The authors call 0.05 light, and 0.2 strong.
+        sigma: the strength, at most 1. 0.05 is light, and 0.2 is strong.
         probability: the chance that an image is changed.
         **about: `value_range`, `bands`, `ignore_label` or `keypoint_pairs`, as in `chain`.
 
