@@ -16,6 +16,7 @@ from aajax.ops.tpu import grouping_for
 Kernel = Callable[[jax.Array, Any], jax.Array]  # of one image and its values
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def where_drawn(kernel: Kernel, images: jax.Array, is_drawn: jax.Array, values: Any) -> jax.Array:
     """Returns NHWC images, with the kernel's result in place of those that are flagged.
 
@@ -35,6 +36,12 @@ def where_drawn(kernel: Kernel, images: jax.Array, is_drawn: jax.Array, values: 
         tpu=on_each_shard(partial(_on_tpu, kernel), compiler_can_split=True),
         default=on_each_shard(partial(_all_at_once, kernel), compiler_can_split=True),
     )
+
+
+@where_drawn.defjvp
+def _derivative(kernel: Kernel, primals: Any, tangents: Any) -> Any:
+    """A loop whose trips depend on the draws has no gradient, so this runs on all images."""
+    return jax.jvp(partial(_all_at_once, kernel), primals, tangents)
 
 
 def _one_by_one(kernel: Kernel, images: jax.Array, is_drawn: Any, values: Any) -> jax.Array:

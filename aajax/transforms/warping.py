@@ -56,9 +56,11 @@ class Moving(Sometimes):
             is_needed = self._uncovers(*mask.shape[1:3])
             return run(mask, drawn, about.label_for(mask) if is_needed else mask.dtype.type(0))
 
-        images, drawn = entries["image"], only_wanted(drawn, entries)
-        fill = about.fill_for(self.fill, images)
-        moved = on_batch(lambda images, drawn: run(images, drawn, fill, about), images, drawn)
+        def run_on_images(images: jax.Array, drawn: Draw) -> jax.Array:
+            return run(images, drawn, about.fill_for(self.fill, images), about)
+
+        drawn = only_wanted(drawn, entries)
+        moved = on_batch(run_on_images, entries["image"], drawn)
         mask = on_mask(run_on_mask, entries, drawn)
         return {"image": moved} | mask | self._follow(entries, drawn, about)
 

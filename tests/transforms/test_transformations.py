@@ -48,7 +48,7 @@ RECIPES = {
     ),
     "warps": (
         T.chain(*(EVERY[name] for name in ("mosaic", "affine", "rot90", "elastic", "letterbox"))),
-        annotated(noise(dtype=np.float32)),
+        annotated(noise((16, 10, 14, 3), np.float32)),  # a device has a whole mosaic
     ),
     "color": (
         chain_of("policy", "jitter", "hue", "inception", "normalize", "erase", MIX),
@@ -282,6 +282,18 @@ def test_equal_transforms_share_their_compilations(caplog):
 def test_a_resized_image_has_no_gradient():
     with pytest.raises(TypeError, match="no gradient with respect to the images"):
         jax.grad(lambda images: EVERY["crop"](images, KEY).sum())(noise(dtype=np.float32))
+
+
+@IN_CI
+@pytest.mark.parametrize("name", ["jitter", "affine"])
+def test_the_gradient_for_the_images_is_their_finite_difference(name):
+    def loss(images):
+        return (EVERY[name](images, KEY) * weights).sum()
+
+    images, weights = 0.4 + noise(dtype=np.float32) / 5, noise(dtype=np.float32)[::-1]
+    step = 0.01 * weights[:, ::-1]
+    expected = float(loss(images + step) - loss(images - step)) / 2
+    assert np.sum(np.asarray(jax.grad(loss)(images)) * step) == pytest.approx(expected, rel=1e-3)
 
 
 @IN_CI
