@@ -4,6 +4,9 @@
 
 FOLDER has train/ and val/, each with images/NAME.jpg and masks/NAME.png, all of one size. The
 labels are CamVid's: 0 to 10 are classes, and 11 is void.
+
+It shows the mechanics. For so small a net and so short a run, the recipe does not help:
+one run on 300 CamVid scenes of 96x128 gave a mean IoU of 30% with it, and 35% without.
 """
 
 import argparse

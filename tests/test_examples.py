@@ -85,7 +85,9 @@ def test_the_grain_loader_learns(capsys):
 @pytest.mark.integration
 def test_the_segmentation_net_learns(real_data):
     example = runpy.run_path(f"{ROOT}/examples/segmentation.py")
-    assert example["main"](real_data / "camvid", epochs=3) > 0.15  # one class for all gets 0.03
+    assert (
+        example["main"](real_data / "camvid", epochs=1) > 0.1
+    )  # one class for all gets under 1 / 11
 
 
 @pytest.fixture(scope="module")

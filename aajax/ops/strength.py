@@ -40,6 +40,13 @@ NEUTRAL_VALUES = {
     "SolarizeAdd": 0,
     "Desaturate": 1,
     "GaussianBlur": 0,
+    "Hue": 0,
+    "Stain": 0,
+    "Gamma": 0,
+    "Noise": 0,
+    "RandomConvolution": 0,
+    "MotionBlur": 0,
+    "Grayscale": 1,
 }
 _SIDE = 1000  # any size of image gives the same neutral bin
 

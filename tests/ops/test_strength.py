@@ -78,7 +78,7 @@ def test_the_average_value_is_in_proportion_to_the_strength(scale):
     neutral = np.repeat(list(NEUTRAL_VALUES.values()), 3)
     distances, slots = np.abs(values - neutral[:, None]), np.arange(len(values))
     whole, largest_step = distances[slots, policy.magnitudes[0]], np.abs(np.diff(values)).max(1)
-    is_rounded = np.array([name == "Posterize" for name, _, _ in rows[0]])
+    is_rounded = np.repeat([name in ("Posterize", "MotionBlur") for name in names], 3)  # coarsely
     before = 0
     for strength in (0, 0.1, 0.4, 0.8):
         choices = jax.device_get(aajax.draw(policy, KEY, 2000, strength=strength))
