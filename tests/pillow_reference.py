@@ -63,6 +63,8 @@ def argument(name, m, sign, scale, bins, height, width):
         "RandomConvolution": m / top,
         "MotionBlur": 2 * round(7 * m / top) + 1,
         "Grayscale": 1 - m / top,
+        "Zoom": 4 ** (sign * m / top),
+        "Rotate90": sign * 90 * (1 + round(2 * m / top)),
     }
     if scale == "paper":
         values["Enhance"] = 0.1 + 0.2 * m
@@ -96,7 +98,7 @@ def operate(array, name, value, fill=128, center=None, partner=None):
         partner = None if partner is None else partner[..., :3]
         fill, alpha_fill = (fill[:3], fill[3]) if np.size(fill) == 4 else (fill, 0)
         colors, alpha = operate(array[..., :3], name, value, fill, center, partner), array[..., 3:]
-        if name.startswith(("Shear", "Translate", "Rotate", "Flip", "Transpose", "Shift")):
+        if name.startswith(("Shear", "Translate", "Rotate", "Flip", "Transpose", "Shift", "Zoom")):
             alpha = operate(alpha, name, value, alpha_fill, center)
         return np.concatenate([colors, alpha], axis=-1)
     if name in camera_reference.OPERATIONS:
@@ -106,6 +108,17 @@ def operate(array, name, value, fill=128, center=None, partner=None):
     with x86_rounding():
         result = operate_on_pillow(to_pillow(array), name, value, fill, center, partner)
     return np.asarray(result).reshape(array.shape)
+
+
+def zoomed(image, factor):
+    """By NumPy's mirrored padding, and the fixed point of Pillow's nearest neighbor."""
+    array = np.asarray(image)
+    for axis, size in enumerate(array.shape[:2]):
+        first = size / 2 + (0.5 - size / 2) / factor
+        step, first = np.floor(65536 * np.array([1 / factor, first]) + 0.5).astype(int)
+        lines = np.pad(np.arange(size), 2 * size, "symmetric")
+        array = array.take(lines[2 * size + (first + step * np.arange(size) >> 16)], axis)
+    return Image.fromarray(array)
 
 
 def operate_on_pillow(image, name, value, fill, center=None, partner=None):
@@ -164,6 +177,13 @@ def operate_on_pillow(image, name, value, fill, center=None, partner=None):
             return gains(1 + value, 1, 1 - value)
         case "Tint":
             return gains(1 - value / 2, 1 + value, 1 - value / 2)
+        case "Zoom":
+            return zoomed(image, value)
+        case "Rotate90":
+            turned, result = np.rot90(image, value // 90), Image.new(image.mode, image.size, fill)
+            corner = np.subtract(image.size, turned.shape[1::-1]) / 2
+            result.paste(Image.fromarray(turned), tuple(corner.astype(int)))
+            return result
         case "SolarizeAdd":
             return image.point(lambda level: min(level + value, 255) if level < 128 else level)
         case "Desaturate" | "Grayscale":

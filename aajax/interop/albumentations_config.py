@@ -14,6 +14,7 @@ import numpy as np
 
 from aajax.errors import InputError
 from aajax.policy.operations import definition_of, physical_value, uses_magnitude
+from aajax.policy.operations.kinds import Scaling, Warp
 from aajax.policy.table import Entry, Policy
 
 Node = dict[str, Any]
@@ -74,10 +75,13 @@ def _translate(axis: str, at: _Setting) -> Node:
     return _affine(at, translate_px=_along(axis, -round(at.value)))
 
 
+def _turn(at: _Setting, degrees: float) -> Node:
+    return _affine(at._replace(interpolation=_INTERPOLATIONS["nearest"]), rotate=_exactly(degrees))
+
+
 def _transpose(at: _Setting) -> Node:
     """Albumentations' own Transpose would swap the sides of an oblong image."""
-    turn = _affine(at._replace(interpolation=_INTERPOLATIONS["nearest"]), rotate=_exactly(90))
-    return _node("Sequential", transforms=[turn, _node("VerticalFlip")])
+    return _node("Sequential", transforms=[_turn(at, 90), _node("VerticalFlip")])
 
 
 def _shift(at: _Setting) -> Node:
@@ -137,6 +141,7 @@ _SHEARS = "the center of the image stays in place; in aajax the top left corner 
 _TRANSLATIONS = "the distance can differ by one pixel"
 _ROUNDED = "rounding can move a value by up to two levels"
 _INTERPOLATED = "OpenCV interpolates with other weights, and blends the fill into the edge"
+_ODD_SIDES = "if the sides differ by an odd number, the result can be one pixel away"
 _CAST = "adds to each channel what aajax's gain would add at level 128; gray images change too"
 
 # Each operation's transform, and how its result differs. Without a note, the bytes are the same.
@@ -177,10 +182,7 @@ _FORMS: dict[str, tuple[Callable[[_Setting], Node], str]] = {
     "Tint": (partial(_white_balance, (-1, 2, -1)), _CAST),
     "FlipX": (lambda at: _node("HorizontalFlip"), ""),
     "FlipY": (lambda at: _node("VerticalFlip"), ""),
-    "Transpose": (
-        _transpose,
-        "if the sides differ by an odd number, the result can be one pixel away",
-    ),
+    "Transpose": (_transpose, _ODD_SIDES),
     "Shift": (
         _shift,
         "each axis moves by a share of its own side, rounded down; aajax takes a share of the "
@@ -209,6 +211,11 @@ _FORMS: dict[str, tuple[Callable[[_Setting], Node], str]] = {
         "a slanted line is as long, but all its pixels have the same weight",
     ),
     "Grayscale": (lambda at: _jitter("saturation", at.value), _ROUNDED),
+    "Zoom": (
+        lambda at: _affine(at, scale=_exactly(2**at.value), border_mode=_MIRRORED_BORDER),
+        "a few rows and columns come from a neighbor, and boxes and keypoints are mirrored too",
+    ),
+    "Rotate90": (lambda at: _turn(at, 90 * at.value), _ODD_SIDES),
 }
 
 
@@ -244,7 +251,7 @@ def albumentations_differences(policy: Policy, interpolation: str) -> list[str]:
     for name in (used := policy.used_operations):
         if note := _FORMS[name][1]:
             names_by_note.setdefault(note, []).append(name)
-        if interpolation != "nearest" and name.startswith(("Shear", "Translate", "Rotate")):
+        if interpolation != "nearest" and type(definition_of(name)) in (Warp, Scaling):
             names_by_note.setdefault(_INTERPOLATED, []).append(name)
     notes = [f"{', '.join(names)}: {note}." for note, names in names_by_note.items()]
     if policy.sampling.varies_magnitudes and any(map(uses_magnitude, used)):

@@ -26,6 +26,7 @@ class How(NamedTuple):
     place: Any  # of Cutout or Shift: down and across, from 0 to 1. For others it is a seed
     fill: tuple[int, ...]
     interpolation: Image.Resampling
+    size: Any = None  # of a warp's result, if it is not that of its input
 
 
 Form = Callable[[Image.Image, Any, How], Image.Image]
@@ -51,7 +52,7 @@ FORMS: dict[str, Form] = {
     "Tint": lambda image, change, _: color_cast(image, change, (-0.5, 1, -0.5)),
     "FlipX": lambda image, *_: ImageOps.mirror(image),
     "FlipY": lambda image, *_: ImageOps.flip(image),
-    "Transpose": lambda image, _, how: transpose(image, how),
+    "Transpose": lambda x, _, how: framed(x.transpose(Image.Transpose.TRANSPOSE), x, how),
     "Shift": lambda image, reach, how: shift(image, reach, how.place),
     "SolarizeAdd": lambda image, add, _: image.point(lambda n: n + add if n < 128 else n),
     "Desaturate": lambda image, factor, _: ImageEnhance.Color(image).enhance(factor),
@@ -64,6 +65,8 @@ FORMS: dict[str, Form] = {
     "RandomConvolution": lambda image, mix, how: convolve_randomly(image, mix, seed_at(how.place)),
     "MotionBlur": lambda image, reach, how: smear(image, reach, seed_at(how.place)),
     "Grayscale": lambda image, factor, _: ImageEnhance.Color(image).enhance(factor),
+    "Zoom": lambda image, octaves, how: zoom(image, 2**-octaves, how),
+    "Rotate90": lambda image, turns, how: framed(image.rotate(90 * turns, expand=True), image, how),
 }
 
 
@@ -87,7 +90,9 @@ def warp(image: Image.Image, matrix: tuple[float, ...], how: How) -> Image.Image
         bands = zip(image.split(), how.fill, strict=True)
         return Image.merge("RGBA", [warp(b, matrix, how._replace(fill=(f,))) for b, f in bands])
     affine, fill = Image.Transform.AFFINE, fill_for(image, how.fill)
-    return image.transform(image.size, affine, matrix, how.interpolation, fillcolor=fill)
+    return image.transform(
+        how.size or image.size, affine, matrix, how.interpolation, fillcolor=fill
+    )
 
 
 def upright_warp(image: Image.Image, matrix: tuple[float, ...], how: How) -> Image.Image:
@@ -109,15 +114,28 @@ def rotate(image: Image.Image, degrees: float, how: How) -> Image.Image:
     return warp(image, (cos, sin, -cos * x - sin * y + x, -sin, cos, sin * x - cos * y + y), how)
 
 
-def transpose(image: Image.Image, how: How) -> Image.Image:
-    """Swaps rows and columns. Of an oblong image only the central square stays."""
-    swapped = image.transpose(Image.Transpose.TRANSPOSE)
-    if image.height == image.width:
-        return swapped
+def framed(turned: Image.Image, image: Image.Image, how: How) -> Image.Image:
+    """Gives the result the image's size. If the sides were swapped, the central square stays."""
+    if turned.size == image.size:
+        return turned
     result = Image.new(image.mode, image.size, fill_for(image, how.fill))
     margin = int((image.width - image.height) / 2)
-    result.paste(swapped, (margin, -margin))
+    result.paste(turned, (margin, -margin))
     return result
+
+
+def zoom(image: Image.Image, step: float, how: How) -> Image.Image:
+    """Each new pixel is `step` old ones wide. Mirror images surround the image."""
+    (width, height), around = image.size, max(math.ceil((step - 1) / 2), 0)
+    places = range(-around, around + 1)
+    canvas = Image.new(image.mode, (len(places) * width, len(places) * height))
+    for row in places:
+        for column in places:
+            tile = ImageOps.flip(image) if row % 2 else image
+            tile = ImageOps.mirror(tile) if column % 2 else tile
+            canvas.paste(tile, ((column + around) * width, (row + around) * height))
+    left, top = (side * (around + (1 - step) / 2) for side in image.size)
+    return upright_warp(canvas, (step, 0, left, 0, step, top), how._replace(size=image.size))
 
 
 def shift(image: Image.Image, reach: int, place: Any) -> Image.Image:

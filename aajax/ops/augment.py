@@ -23,7 +23,15 @@ from aajax.ops.running import run_on_images, run_on_mask, run_on_this_platform
 from aajax.ops.strength import Strength
 from aajax.ops.warps import checked_interpolation
 from aajax.policy.operations import definition_of, missing_form
-from aajax.policy.operations.kinds import Cover, Definition, Recolor, Reflection, Slide, Warp
+from aajax.policy.operations.kinds import (
+    Cover,
+    Definition,
+    Recolor,
+    Reflection,
+    Scaling,
+    Slide,
+    Warp,
+)
 from aajax.policy.table import Policy
 
 Pairs = Sequence[tuple[int, int]]
@@ -208,8 +216,8 @@ def _uses_fill(operation: Definition, shape: tuple[int, ...], mirrors: bool) -> 
     height, width = shape[-3:-1]
     match operation:
         case Reflection():  # if it swaps the axes
-            return height != width and operation.affine(0, height, width)[0] == 0
-        case Slide():
+            return height != width and operation.affine(1, height, width)[0] == 0
+        case Slide() | Scaling():
             return not mirrors
     return isinstance(operation, Warp | Cover)
 

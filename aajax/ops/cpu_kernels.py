@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from aajax.ops.cpu_warps import Method, method_for, row_of
-from aajax.ops.fusion import unfused
+from aajax.fusion import unfused
+from aajax.ops.cpu_warps import Method, method_for, row_of, zoom
 from aajax.ops.indexing import at, gather
-from aajax.ops.kernels import blend, fill_edges, filtered, mix, recolor, reflect, slide_mirrored
+from aajax.ops.kernels import blend, fill_edges, filtered, mix, recolor, slide_mirrored
 from aajax.ops.steps import ParamTable, Steps
 from aajax.ops.warps import in_range
 from aajax.policy.operations import kinds
@@ -50,7 +50,9 @@ def kernels_for(params: ParamTable, originals: jax.Array) -> list[Kernel | None]
     def kernel_for(operation: kinds.Definition, affines: np.ndarray) -> Kernel | None:
         match operation:
             case kinds.Reflection():
-                return lambda image, step: reflect(operation, image, step.fill)
+                return lambda image, step: operation.reflect(image, step.value, step.fill)
+            case kinds.Scaling():
+                return warp_by(zoom)
             case kinds.Warp():
                 return warp_by(method_for(affines, params.interpolation))
             case kinds.Slide():

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from aajax.ops.fusion import unfused
+from aajax.fusion import unfused
 from aajax.ops.indexing import gather, gather_slices
-from aajax.ops.steps import ParamTable, Steps, step_positions
+from aajax.ops.steps import ParamTable, Steps, step_positions, zoom_positions
 from aajax.ops.warps import REACH, Positions, Sampler, in_range, is_covered, positions_of, weigh
 
 Method = Callable[[jax.Array, Steps, ParamTable], jax.Array]
@@ -31,6 +31,11 @@ def method_for(affines: np.ndarray, interpolation: str) -> Method:
 
 def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
     positions = step_positions(step, image.shape, params)
+    return sample_on_cpu(image, positions, step.fill, params.sampler)
+
+
+def zoom(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
+    positions = zoom_positions(step, image.shape, params)
     return sample_on_cpu(image, positions, step.fill, params.sampler)
 
 

@@ -6,20 +6,15 @@ import jax
 import jax.numpy as jnp
 
 from aajax.ops.indexing import gather_pixels
-from aajax.ops.kernels import look_up, slide_mirrored, table_positions, warp
+from aajax.ops.kernels import look_up, slide_mirrored, table_positions, warp, zoom
 from aajax.ops.shared_passes import Kernels, on_all_images, run_shared_passes
 from aajax.ops.steps import ParamTable, Steps
 
 
 def run_on_gpu(images: jax.Array, steps: Steps, params: ParamTable, devices: int = 1) -> jax.Array:
-    kernels = Kernels(
-        partial(_warp, params=params), slide_mirrored, histogram, look_up, on_all_images
-    )
+    warps = partial(warp, gather_pixels, params), partial(zoom, gather_pixels, params)
+    kernels = Kernels(*warps, slide_mirrored, histogram, look_up, on_all_images)
     return run_shared_passes(images, steps, params, kernels, devices)
-
-
-def _warp(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:
-    return warp(partial(gather_pixels, image), image.shape, step, params)
 
 
 def histogram(image: jax.Array, is_needed: jax.Array | bool = True) -> jax.Array:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from aajax.ops.indexing import gather
 from aajax.ops.pixel_format import PixelFormat, truncated_to
-from aajax.ops.steps import ParamTable, Steps, step_positions
+from aajax.ops.steps import ParamTable, Steps, step_positions, zoom_positions
 from aajax.ops.warps import Fetch, in_range, sample
 from aajax.policy.operations.kinds import (
     Curve,
@@ -20,26 +20,19 @@ from aajax.policy.operations.kinds import (
     Indexing,
     Lookup,
     Recolor,
-    Reflection,
 )
 from aajax.policy.operations.tone import identity_table
 
 
-def warp(fetch: Fetch, shape: tuple[int, ...], step: Steps, params: ParamTable) -> jax.Array:
-    """Resamples the image that `fetch` reads. Uncovered pixels get the step's fill."""
-    return sample(fetch, step_positions(step, shape, params), step.fill, params.sampler)
+def warp(fetch: Fetch, params: ParamTable, image: jax.Array, step: Steps) -> jax.Array:
+    """Resamples the image, which `fetch` reads. Uncovered pixels get the step's fill."""
+    positions = step_positions(step, image.shape, params)
+    return sample(fetch, image, positions, step.fill, params.sampler)
 
 
-def reflect(operation: Reflection, image: jax.Array, fill: jax.Array) -> jax.Array:
-    """If the sides were swapped, only the central square stays, and the rest gets `fill`."""
-    reflected = operation.reflect(image)
-    if reflected.shape == image.shape:
-        return reflected
-    extras = [old - new for old, new in zip(image.shape, reflected.shape, strict=True)]
-    edges = [(int(extra / 2), extra - int(extra / 2), 0) for extra in extras]  # negative ones cut
-    centered = lax.pad(reflected, jnp.zeros((), image.dtype), edges)
-    covered = lax.pad(jnp.ones((*reflected.shape[:2], 1), bool), False, edges)
-    return jnp.where(covered, centered, fill[None, None])
+def zoom(fetch: Fetch, params: ParamTable, image: jax.Array, step: Steps) -> jax.Array:
+    positions = zoom_positions(step, image.shape, params)
+    return sample(fetch, image, positions, step.fill, params.sampler)
 
 
 def mirrored_sources(offsets: jax.Array, height: int, width: int) -> list[jax.Array]:

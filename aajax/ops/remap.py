@@ -3,7 +3,6 @@
 A policy's warps use the same kernels, with positions that are rounded exactly as Pillow's are.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -13,28 +12,28 @@ from jax import lax
 from aajax.ops.cpu_warps import sample_on_cpu
 from aajax.ops.indexing import gather_pixels
 from aajax.ops.pixel_format import floor_of
-from aajax.ops.warps import Positions, Sampler, mirrored, sample
-
-Fetcher = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]  # a `Fetch` that takes its image
+from aajax.ops.warps import Fetch, Positions, Sampler, mirrored, sample
 
 
 def remap(
-    image: jax.Array, positions: Positions, fill: jax.Array, sampler: Sampler, on_tpu: Fetcher
+    image: jax.Array, positions: Positions, fill: jax.Array, sampler: Sampler, on_tpu: Fetch
 ) -> jax.Array:
     """Returns the image at these positions. A TPU, which must not gather, reads it by `on_tpu`."""
-
-    def by(fetch: Fetcher) -> Callable[..., jax.Array]:
-        return lambda image, at, fill: sample(partial(fetch, image), at, fill, sampler)
-
-    on_cpu = partial(sample_on_cpu, sampler=sampler)
     return lax.platform_dependent(
-        image, positions, fill, cpu=on_cpu, tpu=by(on_tpu), default=by(gather_pixels)
+        image,
+        positions,
+        fill,
+        cpu=partial(sample_on_cpu, sampler=sampler),
+        tpu=partial(sample, on_tpu, sampler=sampler),
+        default=partial(sample, gather_pixels, sampler=sampler),
     )
 
 
 def fixed_point(position: jax.Array, size: int, mirrors: bool) -> jax.Array:
     """Turns pixels from the image's edge into 65536ths. It keeps as many bits as float32 has."""
-    bits = min(22 - size.bit_length(), 16)
-    position = mirrored(position, size) if mirrors else jnp.clip(position, -1, size)
-    rounded = floor_of(position * 2**bits + 0.5) << (16 - bits)
-    return jnp.minimum(rounded, (size << 16) - 1) if mirrors else rounded
+    bits = min(22 - mirrors - size.bit_length(), 16)
+    if mirrors:  # the mirror images repeat after two sides
+        position -= 2 * size * jnp.floor(position * (0.5 / size) + 0.25)
+    limits = (-size, 2 * size) if mirrors else (-1, size)
+    rounded = floor_of(jnp.clip(position, *limits) * 2**bits + 0.5) << (16 - bits)
+    return mirrored(rounded, size) if mirrors else rounded

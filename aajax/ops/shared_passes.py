@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from aajax.ops.indexing import take
-from aajax.ops.kernels import blend, cutout, fill_edges, filtered, mix, recolor, reflect, table_of
+from aajax.ops.kernels import blend, cutout, fill_edges, filtered, mix, recolor, table_of
 from aajax.ops.steps import ParamTable, Steps, is_among, partner_indices
 from aajax.policy.operations import kinds
 from aajax.policy.operations.tone import identity_table
@@ -31,6 +31,7 @@ class Kernels(NamedTuple):
     """The kernels that differ between a GPU and a TPU."""
 
     warp: Pass
+    zoom: Pass
     slide: Callable[[jax.Array, jax.Array], jax.Array]
     histogram: Callable[..., jax.Array]  # of an image, and whether it is needed
     look_up: Callable[[jax.Array, jax.Array], jax.Array]
@@ -55,7 +56,8 @@ def run_shared_passes(
                 return images
             return kernels.where_drawn(run, images, step, is_among(step.code, flags))
 
-        images = where_drawn(kernels.warp, images, _is_warp(params))
+        images = where_drawn(kernels.warp, images, is_general_warp(params))
+        images = where_drawn(kernels.zoom, images, _of_kind(params, kinds.Scaling))
         images = where_drawn(partial(_table_pass, params, kernels, by_table), images, by_table)
         for code, operation in enumerate(params.operations):
             if _is_costly(operation):
@@ -87,9 +89,9 @@ def _of_kind(params: ParamTable, kind: type | UnionType) -> list[bool]:
     return [isinstance(operation, kind) for operation in params.operations]
 
 
-def _is_warp(params: ParamTable) -> list[bool]:
-    both = zip(_of_kind(params, kinds.Warp), _of_kind(params, kinds.Reflection), strict=True)
-    return [is_warp and not is_reflection for is_warp, is_reflection in both]
+def is_general_warp(params: ParamTable) -> list[bool]:
+    """The kinds of warp that have kernels of their own are left out."""
+    return [type(operation) is kinds.Warp for operation in params.operations]
 
 
 def _is_costly(operation: kinds.Definition) -> bool:
@@ -164,7 +166,7 @@ def _cheap_passes(
     ]
     for operation, is_drawn in drawn:
         if isinstance(operation, kinds.Reflection):
-            image = jnp.where(is_drawn, reflect(operation, image, step.fill), image)
+            image = jnp.where(is_drawn, operation.reflect(image, step.value, step.fill), image)
         elif isinstance(operation, kinds.Slide):
             image = kernels.slide(image, offsets := jnp.where(is_drawn, step.place, 0))
             image = image if params.mirrors else fill_edges(image, offsets, step.fill)

@@ -18,11 +18,21 @@ from aajax.ops.warps import (
     Positions,
     Sampler,
     in_65536ths,
+    mirrored,
     positions_of,
     precise_positions,
 )
 from aajax.policy.operations import Operation, definition_of, physical_value
-from aajax.policy.operations.kinds import Definition, Filter, Mix, NoOp, Reflection, Slide, Warp
+from aajax.policy.operations.kinds import (
+    Definition,
+    Filter,
+    Mix,
+    NoOp,
+    Reflection,
+    Scaling,
+    Slide,
+    Warp,
+)
 from aajax.policy.table import NO_OPERATION, Policy
 
 
@@ -74,7 +84,7 @@ class ParamTable(NamedTuple):
     by_shears: tuple[bool, ...]  # whether `fetch_by_shears` can do each operation
     interpolation: str
     pixels: PixelFormat = PixelFormat()
-    mirrors: bool = True  # whether a Slide mirrors the image at its edge, or uses the fill
+    mirrors: bool = True  # whether a Slide or a Scaling shows mirror images, or the fill
 
     @property
     def sampler(self) -> Sampler:
@@ -87,6 +97,12 @@ def step_positions(step: Steps, shape: tuple[int, ...], params: ParamTable) -> P
     if params.interpolation == "nearest":
         return positions_of(step.coefficients, height, width)
     return precise_positions(step.coefficients, step.residues, height, width)
+
+
+def zoom_positions(step: Steps, shape: tuple[int, ...], params: ParamTable) -> Positions:
+    """Like `step_positions` for a `Scaling`, whose sources may be in mirror images."""
+    positions = step_positions(step, shape, params)
+    return list(map(mirrored, positions, shape)) if params.mirrors else positions
 
 
 def param_table(
@@ -120,12 +136,13 @@ def _param_table(
         values[code] = list(map(operation.magnitude.for_jax, own)) if operation.magnitude else 0
         if isinstance(operation, Warp):
             affines[code] = maps = [operation.affine(value, height, width) for value in own]
-            if not isinstance(operation, Reflection):  # which has its own kernel
+            if not isinstance(operation, Reflection | Scaling):  # which have their own kernels
                 by_shears[code] = all(map(is_three_shears, maps))
                 shears[code] = [shears_of(each, height) for each in maps] if by_shears[code] else 0
     precise: np.ndarray = np.stack(in_65536ths(tuple(np.moveaxis(affines, -1, 0))), axis=-1)
     corners = np.array([[0, 0, 1], [width, 0, 1], [0, height, 1], [width, height, 1]])
-    if np.abs(precise.reshape(-1, 3) @ corners.T).max() >= 2**31:
+    can_overflow = [not isinstance(operation, Scaling) for operation in operations]
+    if np.abs(precise[can_overflow].reshape(-1, 3) @ corners.T).max(initial=0) >= 2**31:
         raise InputError(f"the policy's warps are too strong for images of {height}x{width}")
     fixed = np.floor(precise + 0.5)
     columns = [_bits(values[..., None]), fixed.astype(np.int32), shears.astype(np.int32)]

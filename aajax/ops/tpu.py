@@ -10,16 +10,16 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from aajax.ops.indexing import pack_bytes, take_one_hot
-from aajax.ops.kernels import mirrored_sources, warp
-from aajax.ops.shared_passes import Kernels, Pass, on_all_images, run_shared_passes
+from aajax.ops.kernels import mirrored_sources, warp, zoom
+from aajax.ops.shared_passes import Kernels, Pass, is_general_warp, on_all_images, run_shared_passes
 from aajax.ops.shears import Extent, extent_of, fetch_by_shears
 from aajax.ops.steps import ParamTable, Steps, is_among
-from aajax.ops.tpu_fetches import fetch_by_tiles
+from aajax.ops.tpu_fetches import fetch_by_tiles, fetch_upright
 from aajax.ops.warps import REACH
-from aajax.policy.operations.kinds import Reflection
 
 # From this many pixels, the warps and the look-ups run only on the images that drew them.
 _LARGE_IMAGE = 128 * 128
@@ -28,12 +28,12 @@ _GROUPS = 8
 
 def run_on_tpu(images: jax.Array, steps: Steps, params: ParamTable, devices: int = 1) -> jax.Array:
     height, width = images.shape[-3:-1]
-    pairs = zip(params.operations, params.by_shears, strict=True)
-    sheared = [can and not isinstance(operation, Reflection) for operation, can in pairs]
+    sheared = np.logical_and(is_general_warp(params), params.by_shears)
     affines = params.affines[sheared].reshape(-1, 6).tolist()
     extent = extent_of(map(tuple, affines), height, width, REACH[params.interpolation])
     where_drawn = grouping_for(images, devices)
-    kernels = Kernels(partial(_warp, params, extent), _slide, _histogram, _look_up, where_drawn)
+    warps = partial(_warp, params, extent), partial(zoom, fetch_upright, params)
+    kernels = Kernels(*warps, _slide, _histogram, _look_up, where_drawn)
     return run_shared_passes(images, steps, params, kernels, devices)
 
 
@@ -64,14 +64,14 @@ def _on_drawn_images(run: Pass, images: jax.Array, steps: Steps, flags: jax.Arra
 
 
 def _warp(params: ParamTable, extent: Extent, image: jax.Array, step: Steps) -> jax.Array:
-    def fetch(rows: jax.Array, columns: jax.Array) -> jax.Array:
+    def fetch(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
         pixels = fetch_by_shears(image, rows, columns, step.shears, extent)
         if all(params.by_shears):
             return pixels
         by_products = fetch_by_tiles(image, rows, columns, math.inf)
         return jnp.where(is_among(step.code, list(params.by_shears)), pixels, by_products)
 
-    return warp(fetch, image.shape, step, params)
+    return warp(fetch, params, image, step)
 
 
 def _slide(image: jax.Array, offsets: jax.Array) -> jax.Array:

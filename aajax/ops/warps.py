@@ -17,9 +17,9 @@ IDENTITY: Affine = (1, 0, 0, 0, 1, 0)
 REACH = {"nearest": 0.5, "bilinear": 1, "bicubic": 2}
 INTERPOLATIONS = tuple(REACH)
 
-# Returns the pixels at rows and columns of shape (taps, height, width). Where those are outside the
-# image, it may return any value.
-Fetch = Callable[[jax.Array, jax.Array], jax.Array]
+# Takes an image, and returns its pixels at rows and columns of shape (taps, height, width). Where
+# those are outside the image, it may return any value.
+Fetch = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 # For each pixel of the result, how far down and across its source is, in 65536ths of a pixel.
 # The first pixel's center is at a half.
 Positions = Sequence[jax.Array]
@@ -68,8 +68,13 @@ def precise_positions(
 
 
 def mirrored(position: jax.Array, size: int) -> jax.Array:
-    """Folds a position into 0 to `size`, as if mirror images surrounded the image."""
-    return size - jnp.abs(position - 2 * size * jnp.floor(position * (0.5 / size)) - size)
+    """Folds positions that are within two sides of the image's center into the image."""
+    half = size << 15
+    centered = position - half  # this fits 32 bits, even where `position` has wrapped around
+    for _ in range(2):
+        above = jnp.where(centered >= half, 2 * half - 1 - centered, centered)
+        centered = jnp.where(centered < -half, -2 * half - 1 - centered, above)
+    return centered + half
 
 
 def is_covered(positions: Positions, height: int, width: int) -> jax.Array:
@@ -77,18 +82,20 @@ def is_covered(positions: Positions, height: int, width: int) -> jax.Array:
     return in_range(positions[0], height << 16) & in_range(positions[1], width << 16)
 
 
-def sample(fetch: Fetch, positions: Positions, fill: jax.Array, sampler: Sampler) -> jax.Array:
+def sample(
+    fetch: Fetch, image: jax.Array, positions: Positions, fill: jax.Array, sampler: Sampler
+) -> jax.Array:
     """Takes the pixel at each source, or weighs the 2x2 or 4x4 pixels around it."""
-    side, size = int(2 * REACH[sampler.interpolation]), positions[0].shape
+    side, size = int(2 * REACH[sampler.interpolation]), image.shape[:2]
     if side == 1:
-        result = fetch(*(each[None] >> 16 for each in positions))[0]
+        result = fetch(image, positions[0][None] >> 16, positions[1][None] >> 16)[0]
     else:
         taps = divmod(lax.broadcasted_iota(jnp.int32, (side * side, *size), 0), side)
         rows, columns = (  # the image's edges repeat, as in Pillow
             jnp.clip((each[None] + 2**15 >> 16) + tap - side // 2, 0, length - 1)
             for each, tap, length in zip(positions, taps, size, strict=True)
         )
-        pixels = fetch(rows, columns)
+        pixels = fetch(image, rows, columns)
         down, across = (each[..., None] for each in positions)
         taken = [pixels[index] for index in range(side * side)]
         result = weigh(taken, down, across, sampler.value_range)

@@ -11,10 +11,10 @@ from jax import lax
 
 from aajax.checks import checked_interval, checked_number, frozen
 from aajax.errors import InputError
+from aajax.fusion import in_memory
 from aajax.ops.choices import fractions
 from aajax.ops.pixel_format import as_floats, nan_if_out_of_range
 from aajax.policy.operations.blending import gray_of
-from aajax.policy.operations.fusion import in_memory
 from aajax.policy.operations.hue import turn_hue
 from aajax.policy.operations.planes import (
     Planes,

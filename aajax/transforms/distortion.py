@@ -14,8 +14,8 @@ from aajax.checks import checked_number
 from aajax.ops.bending import bent
 from aajax.ops.choices import fractions
 from aajax.ops.pixel_format import Fill, checked_fill
-from aajax.ops.remap import Fetcher
 from aajax.ops.tpu_fetches import fetch_by_tiles
+from aajax.ops.warps import Fetch
 from aajax.transforms.calls import recorded
 from aajax.transforms.sometimes import Draw
 from aajax.transforms.transform import About, AboutArguments, Entries, Transform
@@ -117,7 +117,7 @@ class Perspective(Warping):
         y, x = _projected(inverse, centers[0] / size[0], centers[1] / size[1])
         return y * size[0], x * size[1]
 
-    def _fetch_on_tpu(self) -> Fetcher:
+    def _fetch_on_tpu(self) -> Fetch:
         return partial(fetch_by_tiles, stretch=math.inf)  # there is no limit near a horizon
 
     def _follow(self, entries: Entries, drawn: Draw, about: About) -> Entries:
@@ -177,7 +177,7 @@ class Elastic(Warping):
         down, across = self._field(value, *map(jnp.ravel, centers))
         return centers[0] + down, centers[1] + across
 
-    def _fetch_on_tpu(self) -> Fetcher:
+    def _fetch_on_tpu(self) -> Fetch:
         return partial(fetch_by_tiles, stretch=1, slack=self.alpha / self.sigma)
 
     def _follow(self, entries: Entries, drawn: Draw, about: About) -> Entries:

@@ -15,9 +15,9 @@ from jax import lax
 
 from aajax.checks import checked_count, frozen
 from aajax.errors import InputError
+from aajax.fusion import unfused
 from aajax.ops.batch import MAX_SIDE, check_size
 from aajax.ops.each_shard import on_each_shard
-from aajax.ops.fusion import unfused
 from aajax.ops.indexing import gather, slide, take
 from aajax.ops.pixel_format import as_floats, rounded_to
 from aajax.ops.warps import REACH

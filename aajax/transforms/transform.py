@@ -12,10 +12,10 @@ import numpy as np
 from aajax.checks import frozen
 from aajax.errors import InputError, short_repr
 from aajax.files import PathLike, as_path, write_atomically
+from aajax.fusion import in_memory
 from aajax.ops import annotations
 from aajax.ops.batch import annotations_of, count_in, images_of, with_entries, without_trail
 from aajax.ops.choices import check_key
-from aajax.ops.fusion import in_memory
 from aajax.ops.other_entries import check_other_entries
 from aajax.ops.pixel_format import (
     Fill,

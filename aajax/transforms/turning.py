@@ -15,9 +15,9 @@ from aajax.ops.choices import fractions, pick
 from aajax.ops.following import point_maps
 from aajax.ops.indexing import take
 from aajax.ops.pixel_format import Fill, checked_fill
-from aajax.ops.remap import Fetcher
 from aajax.ops.sharding import on_auto_axes
 from aajax.ops.tpu_fetches import fetch_by_tiles, fetch_upright
+from aajax.ops.warps import Fetch
 from aajax.policy.operations.turns import quarter_turn, turned
 from aajax.transforms.calls import recorded
 from aajax.transforms.sometimes import Draw
@@ -153,7 +153,7 @@ class Affine(Warping):
         x = centers[1] - size[1] / 2 - value.translate[0]
         return (a * y + size[0] / 2) + b * x, (c * y + size[1] / 2) + d * x
 
-    def _fetch_on_tpu(self) -> Fetcher:
+    def _fetch_on_tpu(self) -> Fetch:
         angle, _, _, _, *shears = (math.radians(max(map(abs, each))) for each in self.ranges)
         if not angle and not any(shears):
             return fetch_upright

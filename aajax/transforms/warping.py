@@ -10,8 +10,8 @@ from jax import lax
 from aajax.checks import checked_choice
 from aajax.ops.annotations import refuse_mirror_images
 from aajax.ops.pixel_format import is_black
-from aajax.ops.remap import Fetcher, fixed_point, remap
-from aajax.ops.warps import Sampler, checked_interpolation
+from aajax.ops.remap import fixed_point, remap
+from aajax.ops.warps import Fetch, Sampler, checked_interpolation
 from aajax.ops.where_drawn import where_drawn
 from aajax.transforms.sometimes import Draw, Sometimes, only_wanted
 from aajax.transforms.transform import About, Entries, on_batch, on_mask
@@ -79,7 +79,7 @@ class Warping(Moving):
         """Returns the point that each pixel shows. `centers` are a column of y and a row of x."""
         raise NotImplementedError
 
-    def _fetch_on_tpu(self) -> Fetcher:
+    def _fetch_on_tpu(self) -> Fetch:
         """One of `tpu_fetches`, which can read the sources of anything that this may draw."""
         raise NotImplementedError
 

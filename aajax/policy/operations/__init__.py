@@ -77,6 +77,8 @@ REGISTRY = index_by_name(
     random_convolution.RANDOM_CONVOLUTION,
     motion_blur.MOTION_BLUR,
     blending.GRAYSCALE,
+    spatial.ZOOM,
+    spatial.ROTATE_90,
 )
 
 # In a policy file of format 1 or 2, these names are a user's own operations.
@@ -89,6 +91,8 @@ NEW_IN_FORMAT_3 = (
     "RandomConvolution",
     "MotionBlur",
     "Grayscale",
+    "Zoom",
+    "Rotate90",
 )
 
 # The paper's search space. It does not grow with the registry.

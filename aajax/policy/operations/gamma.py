@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from aajax.policy.operations.fusion import in_memory
+from aajax.fusion import in_memory
 from aajax.policy.operations.kinds import Magnitude, any_depth
 from aajax.policy.operations.planes import as_levels, as_pixels
 from aajax.policy.ranges import Range

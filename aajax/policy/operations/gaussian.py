@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.fusion import in_memory
 from aajax.policy.operations.convolution import by_reach
-from aajax.policy.operations.fusion import in_memory
 from aajax.policy.operations.planes import (
     mirrored,
 )

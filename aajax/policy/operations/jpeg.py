@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.fusion import in_memory
 from aajax.policy.operations.blending import luma
 from aajax.policy.operations.continuous import holds_whole_levels
-from aajax.policy.operations.fusion import in_memory
 from aajax.policy.operations.kinds import Filter, Indexing, Magnitude
 from aajax.policy.operations.planes import image_of, planes_of, whole_number
 from aajax.policy.ranges import Range

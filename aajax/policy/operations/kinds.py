@@ -92,12 +92,19 @@ class Warp(_Entry):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Reflection(Warp):
-    """A warp that only reorders pixels. `reflect(image)` does it faster, and sees alpha too.
+    """A warp that only reorders pixels. `reflect(image, value, fill)` does it faster.
 
-    If `reflect` swaps the sides of an oblong image, its result is centered in the old frame.
+    It sees alpha too, and must keep the image's shape.
     """
 
-    reflect: Callable[[jax.Array], jax.Array]
+    reflect: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+
+
+class Scaling(Warp):
+    """A zoom about the center, out by at most four times.
+
+    What that uncovers shows mirror images. In a batch with boxes or keypoints it gets the fill.
+    """
 
 
 class Slide(_Entry):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from aajax.fusion import in_memory
 from aajax.policy.operations.convolution import convolve
-from aajax.policy.operations.fusion import in_memory
 from aajax.policy.operations.hashing import fraction
 from aajax.policy.operations.kinds import Magnitude, any_depth
 from aajax.policy.operations.planes import (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from aajax.policy.operations.fusion import in_memory
+from aajax.fusion import in_memory
 from aajax.policy.operations.hashing import NORMAL_UNIT, normal, random_bits, whole_normal
 from aajax.policy.operations.kinds import Magnitude, any_depth
 from aajax.policy.ranges import Range, to_128ths

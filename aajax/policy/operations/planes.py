@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from aajax.policy.operations.fusion import in_memory
+from aajax.fusion import in_memory
 
 Planes = Sequence[jax.Array]
 

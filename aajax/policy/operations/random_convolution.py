@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from aajax.fusion import in_memory
 from aajax.policy.operations.blending import mean_gray
 from aajax.policy.operations.convolution import by_reach, convolve
-from aajax.policy.operations.fusion import in_memory
 from aajax.policy.operations.hashing import NORMAL_UNIT, random_bits, whole_normal
 from aajax.policy.operations.kinds import Magnitude, any_depth
 from aajax.policy.operations.planes import (

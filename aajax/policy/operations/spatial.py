@@ -1,9 +1,10 @@
-"""The operations that move or cover pixels: shears, shifts, rotation, flips and Cutout."""
+"""The operations that move or cover pixels: shears, shifts, rotation, zoom, flips and Cutout."""
 
 import math
 from fractions import Fraction
 
-from aajax.policy.operations.kinds import Affine, Cover, Magnitude, Reflection, Slide, Warp
+from aajax.policy.operations.kinds import Affine, Cover, Magnitude, Reflection, Scaling, Slide, Warp
+from aajax.policy.operations.turns import centered, quarter_turn, turned
 from aajax.policy.ranges import Range
 from aajax.policy.scales import Scale
 
@@ -61,13 +62,13 @@ FLIP_X = Reflection(
     name="FlipX",
     magnitude=None,
     affine=lambda _, height, width: (-1, 0, width, 0, 1, 0),
-    reflect=lambda image: image[:, ::-1],
+    reflect=lambda image, *_: image[:, ::-1],
 )
 FLIP_Y = Reflection(
     name="FlipY",
     magnitude=None,
     affine=lambda _, height, width: (1, 0, 0, 0, -1, height),
-    reflect=lambda image: image[::-1],
+    reflect=lambda image, *_: image[::-1],
 )
 
 
@@ -81,7 +82,32 @@ TRANSPOSE = Reflection(
     name="Transpose",
     magnitude=None,
     affine=_transposition,
-    reflect=lambda image: image.swapaxes(0, 1),
+    reflect=lambda image, _, fill: centered(image.swapaxes(0, 1), image.shape, fill),
+)
+
+ROTATE_90 = Reflection(
+    name="Rotate90",
+    magnitude=Magnitude(
+        Range(2, start=1, rounding=round, signed=True),
+        label=lambda turns, plus_minus: f"{plus_minus}{90 * turns}°",
+    ),
+    affine=quarter_turn,
+    reflect=turned,
+)
+
+
+def _zoom(octaves: float, height: int, width: int) -> Affine:
+    step = 2**-octaves
+    return step, 0, width * (1 - step) / 2, 0, step, height * (1 - step) / 2
+
+
+# The value is the factor's logarithm, so that the two signs undo each other.
+ZOOM = Scaling(
+    name="Zoom",
+    magnitude=Magnitude(
+        Range(2, signed=True), label=lambda octaves, _: f"{2**octaves:.2f}x in or out"
+    ),
+    affine=_zoom,
 )
 
 # With ten bins and an image of 32 pixels, the bin is the number of pixels.

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.fusion import in_memory
 from aajax.policy.operations.blending import gray
-from aajax.policy.operations.fusion import in_memory
 from aajax.policy.operations.hashing import fraction, random_bits
 from aajax.policy.operations.kinds import Magnitude, any_depth
 from aajax.policy.operations.planes import as_levels, as_pixels, image_of, lesser, planes_of
