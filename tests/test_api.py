@@ -41,7 +41,7 @@ RELEASED = {
     "train.TrainedModel.predict": "self images",
 }
 # A package imports only from those after it.
-LAYERS = "cli search train report runs transforms interop models data distributed ops policy"
+LAYERS = "cli search train report runs interop transforms models data distributed ops policy"
 PACKAGE = ROOT / "aajax"
 in_a_clone = pytest.mark.skipif(not PACKAGE.is_dir(), reason="it reads the source")
 

@@ -213,7 +213,7 @@ _FORMS: dict[str, tuple[Callable[[_Setting], Node], str]] = {
     "Grayscale": (lambda at: _jitter("saturation", at.value), _ROUNDED),
     "Zoom": (
         lambda at: _affine(at, scale=_exactly(2**at.value), border_mode=_MIRRORED_BORDER),
-        "a few rows and columns come from a neighbor, and boxes and keypoints are mirrored too",
+        "a pixel can come from a neighbor, and the border is mirrored with boxes and keypoints too",
     ),
     "Rotate90": (lambda at: _turn(at, 90 * at.value), _ODD_SIDES),
 }

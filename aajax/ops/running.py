@@ -122,4 +122,4 @@ def _mix_chains(
     mixed = (
         truncated_to(total, jnp.uint8) if exact else params.pixels.from_levels(total, images.dtype)
     )
-    return mix(images, mixed, weights[-1], params.pixels)
+    return jnp.where(weights[-1] > 0, mix(images, mixed, weights[-1], params.pixels), images)

@@ -47,6 +47,7 @@ NEUTRAL_VALUES = {
     "RandomConvolution": 0,
     "MotionBlur": 0,
     "Grayscale": 1,
+    "Zoom": 0,
 }
 _SIDE = 1000  # any size of image gives the same neutral bin
 

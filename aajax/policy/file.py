@@ -151,7 +151,7 @@ def _check_custom(needed: object, custom: Sequence[Operation]) -> None:
     if missing := [name for name in needed if name.lower() not in given]:
         raise InputError(
             f"{short_repr(missing[0])} in this file is a user's own operation; "
-            "pass it to aajax.load_policy(..., custom=[operation])"
+            "pass it to aajax.load_policy(..., custom=[operation]), or to T.load for a recipe"
         )
 
 

@@ -81,6 +81,12 @@ def test_transpose_keeps_the_shape(shape, load):
     assert abs(np.int16(theirs) - expected)[in_both].max() <= 1
 
 
+def test_quarter_turns_are_the_same_and_a_zoom_takes_at_most_a_neighbor(load):
+    assert not differences(load, "Rotate90", NOISE, scales=["paper"]).any()
+    places = np.uint8(np.dstack([*np.indices((48, 80)), np.zeros((48, 80))]))
+    assert differences(load, "Zoom", places, scales=["paper"]).max() == 1
+
+
 @pytest.mark.parametrize("name", [*WARPS, "Transpose"])
 @pytest.mark.parametrize(
     ("dtype", "options"), [(np.uint8, {}), (np.int32, {"ignore_label": -100})], ids=["255", "-100"]
@@ -94,7 +100,7 @@ def test_uncovered_pixels_of_a_mask_get_the_ignore_label(name, dtype, options, l
 
 # From the reference pages of AlbumentationsX, which is not installed because of its license.
 ARGUMENTS_OF_X = {
-    "Affine": "translate_percent translate_px rotate shear interpolation border_mode fill "
+    "Affine": "scale translate_percent translate_px rotate shear interpolation border_mode fill "
     "fill_mask",
     "AutoContrast": "method",
     "CoarseDropout": "num_holes_range hole_height_range hole_width_range fill",

@@ -53,7 +53,7 @@ def test_one_program_goes_from_no_change_to_the_whole_policy():
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_augmix_goes_from_no_change_to_the_whole_policy(dtype):
     images = noise(dtype=dtype)
-    assert_allclose(augment(images, AUGMIX, 0.0), images, rtol=2e-7)  # floats are scaled and back
+    assert_array_equal(augment(images, AUGMIX, 0.0), images)
     assert_array_equal(augment(images, AUGMIX, 1.0), aajax.augment(images, AUGMIX, KEY))
 
 

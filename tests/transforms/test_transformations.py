@@ -12,7 +12,6 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from aajax import transforms as T
-from tests.compiling import quickly
 from tests.lowerings import collectives, custom_calls
 from tests.ops.samples import random_chains
 from tests.transforms.samples import (
@@ -127,8 +126,7 @@ def assert_stays_sharded(prepare, batch, axis_type, mesh_is_set):
     ids=str,
 )
 def test_a_sharded_batch_stays_where_it_is(recipe, axis_type, mesh_is_set, platform):
-    # A CPU ignores the barrier before dm-pix's `==`, and the older generator then rounds twice.
-    with code_of(platform), quickly(usual_fusions=(recipe, platform) == ("color", "tpu")):
+    with code_of(platform):
         assert_stays_sharded(*RECIPES[recipe], axis_type, mesh_is_set)
 
 
