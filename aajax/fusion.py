@@ -21,6 +21,11 @@ def unfused(function: Callable[..., Any], *arguments: Any) -> Any:
     return set_xla_metadata(jax.jit(lambda *xs: function(*xs))(*arguments), inlineable="false")
 
 
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`unfused` on a CPU, and a plain call elsewhere."""
+    return lax.platform_dependent(*arguments, cpu=partial(unfused, function), default=function)
+
+
 def in_memory(arrays: Any) -> Any:
     """Returns the same arrays. A CPU computes them before the kernels that read them."""
     if not jax.tree.leaves(arrays):

@@ -20,17 +20,23 @@ Kernel = Callable[[jax.Array, Steps], jax.Array]
 
 
 def histogram(image: jax.Array) -> jax.Array:
-    """One scatter for each channel. XLA writes the indices to memory first, so they stay uint8."""
-    pixels = image.reshape(-1, image.shape[-1])
-    return jnp.stack([_count(plane) for plane in jnp.split(pixels, pixels.shape[1], axis=1)])
+    """One scatter, in which the channels take turns.
+
+    Neighbors often have the same level, and two increments of one count in a row are slow.
+    """
+    channels, rows = image.shape[-1], image.reshape(len(image), -1)
+    starts = 256 * np.arange(channels, dtype=np.uint16 if channels <= 256 else np.uint32)
+    offsets = np.tile(starts, (1, image.shape[1]))
+    positions = unfused(lambda rows: rows.astype(starts.dtype) + offsets, rows)
+    return _count(positions.reshape(-1, 1), 256 * channels).reshape(channels, 256)
 
 
-@jax.jit
-def _count(levels: jax.Array) -> jax.Array:
-    """Counts each level. A scatter-add would be slower, because it reads an array of ones."""
-    dimensions, zeros = lax.ScatterDimensionNumbers((), (0,), (0,)), jnp.zeros(256, jnp.uint32)
-    shape = levels.shape[:1]
-    return lax.scatter_apply(zeros, levels, lambda n: n + 1, dimensions, update_shape=shape)
+@partial(jax.jit, static_argnums=1)
+def _count(positions: jax.Array, size: int) -> jax.Array:
+    """A scatter-add would be slower, because it reads an array of ones."""
+    dimensions, zeros = lax.ScatterDimensionNumbers((), (0,), (0,)), jnp.zeros(size, jnp.uint32)
+    shape = positions.shape[:1]
+    return lax.scatter_apply(zeros, positions, lambda n: n + 1, dimensions, update_shape=shape)
 
 
 INDEXING = kinds.Indexing(histogram, gather)

@@ -4,8 +4,7 @@ Those treat an image as rows of values, of shape (height, width * channels), bec
 vectorizes along them.
 """
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,6 +16,7 @@ from aajax.fusion import unfused
 from aajax.ops.indexing import gather, gather_slices
 from aajax.ops.steps import ParamTable, Steps, step_positions, zoom_positions
 from aajax.ops.warps import REACH, Positions, Sampler, in_range, is_covered, positions_of, weigh
+from aajax.policy.operations.planes import bytes_of, pixels_of, word_of, words_of
 
 Method = Callable[[jax.Array, Steps, ParamTable], jax.Array]
 
@@ -50,16 +50,13 @@ def sample_on_cpu(
         return _interpolate(image, positions, fill, sampler, weigh)
 
     def weigh_words(words: list[jax.Array], *others: Any) -> jax.Array:
-        by_channel = zip(*(_bytes_of(each, channels) for each in words), strict=True)
-        return _word_of([weigh(list(taps), *others) for taps in by_channel])
+        by_channel = zip(*(bytes_of(each, channels) for each in words), strict=True)
+        return word_of([weigh(list(taps), *others) for taps in by_channel])
 
     # With a pixel in one word, one read gets all its channels, and the arithmetic vectorizes.
-    words = unfused(lambda x: _word_of(jnp.unstack(x, axis=1)), image.reshape(-1, channels))
-    color = _word_of(jnp.unstack(jnp.broadcast_to(fill, channels)))
-    words = _interpolate(words.reshape(*image.shape[:2], 1), positions, color, sampler, weigh_words)
-    shifts = 8 * np.arange(channels, dtype=np.uint32)[None]
-    pixels = unfused(lambda x: (x >> shifts).astype(jnp.uint8), words.reshape(-1, 1))
-    return pixels.reshape(image.shape)
+    color = word_of(jnp.unstack(jnp.broadcast_to(fill, channels)))
+    words = _interpolate(words_of(image)[..., None], positions, color, sampler, weigh_words)
+    return pixels_of(words.ravel(), channels).reshape(image.shape)
 
 
 def _nearest(image: jax.Array, positions: Positions, fill: jax.Array) -> jax.Array:
@@ -104,14 +101,6 @@ def _interpolate(
 def _flat(plane: jax.Array) -> jax.Array:
     """If XLA fused this, it would divide to find the row and the column of every value."""
     return unfused(jnp.ravel, plane)
-
-
-def _word_of(channels: Sequence[jax.Array]) -> jax.Array:
-    return reduce(jnp.bitwise_or, (x.astype(jnp.uint32) << 8 * n for n, x in enumerate(channels)))
-
-
-def _bytes_of(word: jax.Array, count: int) -> list[jax.Array]:
-    return [(word >> 8 * index).astype(jnp.uint8) for index in range(count)]
 
 
 def _shift_rows(image: jax.Array, step: Steps, params: ParamTable) -> jax.Array:

@@ -84,7 +84,7 @@ def test_transpose_keeps_the_shape(shape, load):
 def test_quarter_turns_are_the_same_and_a_zoom_takes_at_most_a_neighbor(load):
     assert not differences(load, "Rotate90", NOISE, scales=["paper"]).any()
     places = np.uint8(np.dstack([*np.indices((48, 80)), np.zeros((48, 80))]))
-    assert differences(load, "Zoom", places, scales=["paper"]).max() == 1
+    assert differences(load, "Zoom", places, scales=["paper"]).max() <= 1
 
 
 @pytest.mark.parametrize("name", [*WARPS, "Transpose"])

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from aajax.fusion import in_memory
 from aajax.policy.operations.kinds import Affine
 
 
@@ -24,7 +25,7 @@ def turned(image: jax.Array, turns: jax.Array, fill: jax.Array) -> jax.Array:
     """Turns counterclockwise, within the image's frame."""
 
     def by(turns: int, image: jax.Array) -> jax.Array:
-        return centered(jnp.rot90(image, turns), image.shape, fill)
+        return in_memory(centered(jnp.rot90(image, turns), image.shape, fill))
 
     return lax.switch(turns.astype(jnp.int32) % 4, [partial(by, n) for n in range(4)], image)
 

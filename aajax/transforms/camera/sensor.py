@@ -6,11 +6,12 @@ from typing import Unpack
 import jax
 import jax.numpy as jnp
 
-from aajax.policy.operations.blending import gray_of
+from aajax.fusion import apart
+from aajax.policy.operations.blending import gray, luma
 from aajax.policy.operations.gamma import raise_to
 from aajax.policy.operations.jpeg import compress
 from aajax.policy.operations.noise import Grain, add_noise
-from aajax.policy.operations.planes import image_of, planes_of
+from aajax.policy.operations.planes import pixels_of, word_of
 from aajax.transforms.calls import recorded
 from aajax.transforms.camera.base import (
     Filtering,
@@ -156,8 +157,10 @@ class Grayscale(Filtering):
     name = "grayscale"
 
     def _filter(self, colors: jax.Array, value: None) -> jax.Array:
-        planes = planes_of(colors)
-        return jnp.broadcast_to(image_of([gray_of(planes)] * len(planes)), colors.shape)
+        if colors.dtype != jnp.uint8 or colors.shape[-1] != 3:
+            return jnp.broadcast_to(gray(colors), colors.shape)
+        words = apart(lambda x: word_of([luma(*jnp.unstack(x, axis=1))] * 3), colors.reshape(-1, 3))
+        return pixels_of(words, 3).reshape(colors.shape)
 
 
 @dataclass(frozen=True)
