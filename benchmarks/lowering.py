@@ -1,4 +1,4 @@
-"""Counts the work in `aajax.augment`'s programs for a TPU and a GPU, alone and in a sharded jit.
+"""Counts the work in the programs of policies and warps for a TPU and a GPU, alone and in a sharded jit.
 
 python benchmarks/lowering.py [--platforms tpu cuda] [--cases NAME ...] [--shardings NAME ...]
 
@@ -23,14 +23,31 @@ from jax.sharding import AxisType
 from program_counts import MEAN_TRIPS, count_kernels, count_operations
 
 import aajax
+from aajax import transforms as T
 
 SHAPE = (64, 224, 224, 3)
 TIMM = "rand-m9-mstd0.5-inc1"
 SEEDS = 100
-CASES: dict[str, tuple[str, dict[str, Any]]] = {
-    "imagenet": ("imagenet", {}),
-    TIMM: (TIMM, {}),
-    "bilinear": (TIMM, {"interpolation": "bilinear"}),
+
+
+def _always(name: str, interpolation: str = "nearest") -> T.Transform:
+    policy = aajax.Policy.from_sub_policies([[(name, 1.0, 9)]])
+    return T.policy(policy, interpolation=interpolation)
+
+
+CASES = {
+    "imagenet": T.policy("imagenet"),
+    TIMM: T.policy(TIMM),
+    "bilinear": T.policy(TIMM, interpolation="bilinear"),
+    "Rotate": _always("Rotate"),
+    "Zoom": _always("Zoom"),
+    "bilinear-Rotate": _always("Rotate", "bilinear"),
+    "bilinear-Zoom": _always("Zoom", "bilinear"),
+    "affine-zoom": T.affine(scale=(0.5, 2)),
+    "affine-rotation": T.affine(180),
+    "affine-both": T.affine(180, scale=(0.5, 2)),
+    "elastic": T.elastic(),
+    "perspective": T.perspective(),
 }
 PLATFORMS = ("tpu", "cuda")
 DEVICES = 8
@@ -38,11 +55,10 @@ SHARDINGS = {"none": None, "Explicit": AxisType.Explicit, "Auto": AxisType.Auto}
 
 
 def _row(platform: str, case: str, sharding: str) -> str:
-    name, options = CASES[case]
-    policy, axis_type = aajax.load_policy(name), SHARDINGS[sharding]
+    axis_type = SHARDINGS[sharding]
 
     def program(images: jax.Array, seed: jax.Array) -> jax.Array:
-        return aajax.augment(images, policy, jax.random.key(seed), **options)
+        return CASES[case](images, jax.random.key(seed))
 
     devices = 1 if axis_type is None else DEVICES
     mesh = None if axis_type is None else jax.make_mesh((devices,), ("data",), (axis_type,))
@@ -82,8 +98,11 @@ def _mean_trips(program: Callable[..., Any], platform: str) -> dict[int, dict[st
         program(jax.numpy.zeros(SHAPE, "uint8"), seed)
 
     # On one device `on_each_shard` changes nothing, but it would drop the callbacks.
-    unsharded = mock.patch("aajax.ops.running.on_each_shard", lambda function, **_: function)
-    with _at_open_loops(platform, record), unsharded:
+    unsharded = [
+        mock.patch(f"aajax.ops.{module}.on_each_shard", lambda function, **_: function)
+        for module in ("running", "where_drawn")
+    ]
+    with _at_open_loops(platform, record), unsharded[0], unsharded[1]:
         for seed in range(SEEDS):
             run(seed)
         jax.effects_barrier()

@@ -8,12 +8,13 @@ import numpy as np
 
 import aajax
 from aajax import transforms as T
+from aajax.transforms import camera
 from tests.compiling import quickly
 from tests.lowerings import collectives, custom_calls, open_loops, operations
 from tests.ops.samples import random_chains, varied_images
 from tests.platforms import lowered_for
 from tests.sharding.ways import AUTO, EXPLICIT, WAYS, jit
-from tests.transforms.samples import EVERY, KEY, annotated, labeled, noise
+from tests.transforms.samples import EVERY, KEY, WARPS, annotated, labeled, noise
 
 COUNT = 32
 
@@ -55,16 +56,31 @@ def export_every_transform(way, platform):
     """With `apply` too, on masks, boxes and keypoints."""
     mixing, reflect = (EVERY["mixup"], EVERY["cutmix"]), EVERY["reflect"]
     policy = EVERY["policy"].policy
+    plain = [each for name, each in EVERY.items() if name not in (*WARPS, "mosaic")]
 
     def step(batch, key):
         scene, pairs = batch
         choices = aajax.draw(policy, key, len(scene["image"]))
-        results = [each(scene, key) for each in EVERY.values() if each not in (*mixing, reflect)]
+        results = [each(scene, key) for each in plain if each not in (*mixing, reflect)]
         results += [each(pairs, key) for each in (*mixing, T.choice(*mixing), reflect)]
         return [*results, aajax.apply(scene, policy, choices)]
 
     images = noise((COUNT, 14, 20, 3))
     return _export(WAYS[way].spread(step, (annotated(images), labeled(images))), platform)
+
+
+def export_warps_and_cameras(way, platform):
+    """The images are large, so that a TPU collects those that drew a transform."""
+    cameras = [getattr(T, name)(probability=0.5) for name in camera.__all__]
+    recipe = T.chain(*(each for name, each in WARPS.items() if name != "zoom"), EVERY["mosaic"])
+    policy = random_chains(rows=4, operations=("Zoom", "Rotate90", "Stain"), length=1)
+
+    def step(scene, key):
+        strength = jax.random.uniform(key)
+        policy_step = T.policy(policy, strength=strength)
+        return T.chain(T.choice(*cameras), policy_step, recipe)(scene, key)
+
+    return _export(WAYS[way].spread(step, annotated(noise((COUNT, 128, 130, 3)))), platform)
 
 
 def _run(spread_with, policy, images, platform):

@@ -55,6 +55,13 @@ def test_so_is_every_transform(on_eight_devices, way, platform):
     assert_is_allowed(on_eight_devices(checks.export_every_transform, way, platform), way, platform)
 
 
+@IN_CI
+@pytest.mark.parametrize(("way", "platform"), [*((way, "tpu") for way in WAYS), ("Auto", "cuda")])
+def test_so_are_warps_and_cameras(on_eight_devices, way, platform):
+    exported = on_eight_devices(checks.export_warps_and_cameras, way, platform)
+    assert_is_allowed(exported, way, platform)
+
+
 @TABLE
 def test_a_tpus_code_gives_pillows_bytes_and_moves_nothing(on_eight_devices, way, side, pairs):
     ran, own = on_eight_devices(checks.run_augment, way, side, pairs, "tpu"), WAYS[way]

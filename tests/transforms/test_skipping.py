@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import aajax
 from aajax import transforms as T
 from aajax.transforms.sometimes import Recoloring
+from tests.compiling import quickly
 from tests.transforms.samples import (
     EVERY,
     HEIGHT,
@@ -17,6 +18,7 @@ from tests.transforms.samples import (
     WIDTH,
     annotated,
     assert_same,
+    code_of,
     labeled,
     names,
     noise,
@@ -45,6 +47,16 @@ def test_a_kernel_runs_once_for_each_image_that_drew_it():
         result = recipe(IMAGES, KEY)
     inverted = (result == ~IMAGES).all(axis=(1, 2, 3)).sum()
     assert 0 < len(first.calls) < len(first.calls) + len(second.calls) == inverted < 32
+
+
+@pytest.mark.integration
+def test_a_tpu_gets_the_same_from_the_large_images_that_it_collects():
+    recipe = T.chain(T.choice(T.rot90(), T.noise(), T.grayscale()), T.mosaic(1, probability=0.5))
+    batch = {"image": noise((12, 128, 128, 3)), "mask": noise((12, 128, 128), np.float32)}
+    with code_of("tpu"), quickly(optimize=True):
+        assert "while" in jax.jit(recipe).lower(batch, KEY).as_text()
+        result = recipe(batch, KEY)
+    assert_same(result, recipe(batch, KEY))
 
 
 def test_more_parts_need_no_more_memory():
