@@ -1,4 +1,4 @@
-"""Counts the work in the programs of policies and warps for a TPU and a GPU, alone and in a sharded jit.
+"""Counts the work of policies and warps for a TPU and a GPU, alone and in a sharded jit.
 
 python benchmarks/lowering.py [--platforms tpu cuda] [--cases NAME ...] [--shardings NAME ...]
 

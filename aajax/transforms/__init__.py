@@ -1,4 +1,4 @@
-"""A training recipe on the device: crops, flips, jitter, a policy, normalizing, erasing and mixing.
+"""A training recipe on the device: crops, warps, colors, noise, a policy, erasing and mixing.
 
 Each function here returns a `Transform`: a pure function of a batch and a key, with a draw for
 every example.
@@ -7,7 +7,16 @@ every example.
     batch = jax.jit(prepare)(batch, key)
 """
 
-from aajax.transforms.camera import *  # noqa: F403
+from aajax.transforms.camera import (
+    blur,
+    gamma,
+    grayscale,
+    jpeg,
+    motion_blur,
+    noise,
+    random_convolution,
+    stain,
+)
 from aajax.transforms.color import color_jitter, inception_jitter, normalize
 from aajax.transforms.compose import chain, choice
 from aajax.transforms.distortion import elastic, perspective
@@ -27,6 +36,7 @@ __all__ = [
     "Transform",
     "affine",
     "augmix",
+    "blur",
     "center_crop",
     "chain",
     "choice",
@@ -36,16 +46,23 @@ __all__ = [
     "elastic",
     "erase",
     "flip",
+    "gamma",
+    "grayscale",
     "inception_jitter",
+    "jpeg",
     "letterbox",
     "load",
     "mixup",
     "mosaic",
+    "motion_blur",
+    "noise",
     "normalize",
     "pad_and_crop",
     "perspective",
     "policy",
+    "random_convolution",
     "random_resized_crop",
     "resize",
     "rot90",
+    "stain",
 ]
