@@ -16,8 +16,10 @@ from aajax.ops.tpu import grouping_for
 Kernel = Callable[[jax.Array, Any], jax.Array]  # of one image and its values
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def where_drawn(kernel: Kernel, images: jax.Array, is_drawn: jax.Array, values: Any) -> jax.Array:
+@partial(jax.custom_jvp, nondiff_argnums=(0, 4))
+def where_drawn(
+    kernel: Kernel, images: jax.Array, is_drawn: jax.Array, values: Any, are_all: bool
+) -> jax.Array:
     """Returns NHWC images, with the kernel's result in place of those that are flagged.
 
     Args:
@@ -25,6 +27,7 @@ def where_drawn(kernel: Kernel, images: jax.Array, is_drawn: jax.Array, values: 
         images: the batch.
         is_drawn: a flag for each image.
         values: a pytree of arrays with an item for each image.
+        are_all: whether to expect that all are flagged. It changes only the speed.
     """
     if images.size == 0:
         return images
@@ -33,13 +36,15 @@ def where_drawn(kernel: Kernel, images: jax.Array, is_drawn: jax.Array, values: 
         is_drawn,
         values,
         cpu=on_each_shard(partial(_one_by_one, kernel)),
-        tpu=on_each_shard(partial(_on_tpu, kernel), compiler_can_split=True),
+        tpu=on_each_shard(
+            partial(_all_at_once if are_all else _on_tpu, kernel), compiler_can_split=True
+        ),
         default=on_each_shard(partial(_all_at_once, kernel), compiler_can_split=True),
     )
 
 
 @where_drawn.defjvp
-def _derivative(kernel: Kernel, primals: Any, tangents: Any) -> Any:
+def _derivative(kernel: Kernel, _: bool, primals: Any, tangents: Any) -> Any:
     """A loop whose trips depend on the draws has no gradient, so this runs on all images."""
     return jax.jvp(partial(_all_at_once, kernel), primals, tangents)
 

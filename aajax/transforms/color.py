@@ -1,7 +1,7 @@
 """Color jitter and normalizing. Neither moves a pixel."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, Unpack
 
 import jax
@@ -161,16 +161,49 @@ class ColorJitter(Filtering):
         return super()._apply(entries, Draw(is_changed, drawn), about)
 
     def _filter(self, colors: jax.Array, value: Jitter) -> jax.Array:
-        changes, order = [_brighten, _contrast, _saturate, turn_hue], value.order
-        if self.ranges[_HUE] == (0, 0) or colors.shape[-1] == 1:
-            is_after = jnp.cumsum(order == _HUE, dtype=jnp.int32)[:_HUE] > 0
-            changes, order = changes[:_HUE], jnp.where(is_after, order[1:], order[:_HUE])
-        planes: Planes = list(map(as_levels, planes_of(colors)))
-        amounts = value.amounts.astype(planes[0].dtype)
-        for which in order:
-            amount = jnp.where(np.arange(4, dtype=np.int32) == which, amounts, 0).sum()
-            planes = lax.switch(which, changes, planes, amount)
+        turns_hue = self.ranges[_HUE] != (0, 0) and colors.shape[-1] != 1
+        planes = list(map(as_levels, planes_of(colors)))
+        planes = lax.platform_dependent(
+            planes,
+            value.amounts.astype(planes[0].dtype),
+            value.order,
+            cpu=partial(_by_branches, turns_hue),
+            default=partial(_without_branches, turns_hue),
+        )
         return image_of([as_pixels(plane, colors.dtype) for plane in planes])
+
+
+def _by_branches(turns_hue: bool, planes: Planes, amounts: jax.Array, order: jax.Array) -> Planes:
+    changes = [_brighten, _contrast, _saturate, *[turn_hue] * turns_hue]
+    for which in order if turns_hue else _without_hue(order):
+        planes = lax.switch(which, changes, planes, _amount_of(which, amounts))
+    return planes
+
+
+def _without_branches(
+    turns_hue: bool, planes: Planes, amounts: jax.Array, order: jax.Array
+) -> Planes:
+    """Under vmap, every branch would run in every turn. The hue is costly, so it runs once."""
+
+    def blend(planes: Planes, which: jax.Array) -> Planes:
+        factor, gray = jnp.where(which == _HUE, 1, _amount_of(which, amounts)), gray_of(planes)
+        start = jnp.where(which == _SATURATION, gray, jnp.where(which == _CONTRAST, _mean(gray), 0))
+        return [_clipped(factor * plane + (1 - factor) * start) for plane in planes]
+
+    if not turns_hue:
+        return reduce(blend, _without_hue(order), planes)
+    is_after = jnp.cumsum(order == _HUE, dtype=jnp.int32) > 0
+    planes = reduce(blend, jnp.where(is_after, _HUE, order)[:3], planes)
+    return reduce(blend, jnp.where(is_after, order, _HUE)[1:], turn_hue(planes, amounts[_HUE]))
+
+
+def _without_hue(order: jax.Array) -> jax.Array:
+    return jnp.where(jnp.cumsum(order == _HUE, dtype=jnp.int32)[:3] > 0, order[1:], order[:3])
+
+
+def _amount_of(which: jax.Array, amounts: jax.Array) -> jax.Array:
+    """`amounts[which]`, which under vmap would be a gather."""
+    return jnp.where(np.arange(4, dtype=np.int32) == which, amounts, 0).sum()
 
 
 def _brighten(planes: Planes, factor: jax.Array) -> Planes:

@@ -162,7 +162,8 @@ def _joined(images: jax.Array, tiles: jax.Array, drawn: Draw, rank: int) -> jax.
 
     def run(images: jax.Array, tiles: jax.Array, drawn: Draw) -> jax.Array:
         four = [partners(tiles, 4, n) for n in range(4)]
-        return where_drawn(join, images, drawn.applied, (four, drawn.value))
+        # For a TPU, collecting the images that drew a mosaic would cost more than joining all.
+        return where_drawn(join, images, drawn.applied, (four, drawn.value), True)
 
     return on_auto_axes(run, like=images)(images, tiles, drawn)
 

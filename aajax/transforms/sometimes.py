@@ -45,6 +45,9 @@ class Sometimes(Transform):
     def _draw_value(self, key: jax.Array, count: int, height: int, width: int) -> Any:
         return None
 
+    def _takes_all(self, entries: Entries) -> bool:
+        return self.probability == 1 and WANTED not in entries
+
     def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Draw:
         applied = fractions(jax.random.fold_in(key, 0), count) < self.probability
         return Draw(applied, self._draw_value(jax.random.fold_in(key, 1), count, height, width))
@@ -66,7 +69,9 @@ class Recoloring(Sometimes):
             return pixels.with_colors(image, self._recolor(pixels.colors(image), value, pixels))
 
         def run(images: jax.Array, drawn: Draw) -> jax.Array:
-            result = where_drawn(recolor, images, *drawn)
+            result = where_drawn(
+                recolor, images, drawn.applied, drawn.value, self._takes_all(entries)
+            )
             return nan_if_out_of_range(result, images, pixels.value_range)
 
         return {"image": on_batch(run, entries["image"], only_wanted(drawn, entries))}

@@ -50,6 +50,7 @@ class Moving(Sometimes):
                 images,
                 drawn.applied,
                 (drawn.value, fills),
+                self._takes_all(entries),
             )
 
         def run_on_mask(mask: jax.Array, drawn: Draw) -> jax.Array:
