@@ -101,6 +101,12 @@ COMMANDS = {
         "aajax.cli.train:run_evaluate",
         _SAME_DEVICES,
     ),
+    "robustness": Command(
+        "show what a trained model is fragile to: its accuracy under each operation and strength",
+        "aajax.cli.model:add_robustness_flags",
+        "aajax.cli.model:run_robustness",
+        _SAME_DEVICES,
+    ),
     "predict": Command(
         "classify image files with a trained model, and write the answers as a CSV file",
         "aajax.cli.model:add_predict_flags",

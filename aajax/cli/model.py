@@ -1,10 +1,14 @@
-"""The commands that use a trained model: predict and export-model."""
+"""The commands that use a trained model: predict, robustness and export-model."""
 
 from argparse import ArgumentParser
 from typing import Any
 
+from aajax.cli.flags import add_dataset, add_options
 from aajax.data.names import counted
-from aajax.train import export_model, load_model, predict_files
+from aajax.runs.progress import Progress
+from aajax.train import export_model, load_model, predict_files, robustness
+from aajax.train.fragility import RobustnessOptions
+from aajax.train.fragility_result import plot_path
 
 _LOADERS = {
     "timm": "timm.create_model({local!r}, pretrained=True)",
@@ -23,6 +27,21 @@ def add_predict_flags(parser: ArgumentParser) -> None:
 def run_predict(workdir: str, out: str, **arguments: Any) -> str:
     count = predict_files(load_model(workdir), out=out, **arguments)
     return f"The predictions for {counted(count, 'image')} are in {out}"
+
+
+def add_robustness_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="WORKDIR", help="the folder of a training run")
+    add_dataset(parser, default=None)
+    add("--out", default="robustness.svg", metavar="SVG", help="the plot; default: robustness.svg")
+    add_options(parser, RobustnessOptions)
+
+
+def run_robustness(out: str, progress: Progress, **arguments: Any) -> str:
+    plot_path(out)  # A wrong name is refused before minutes of work.
+    result = robustness(progress=progress, **arguments)
+    progress.say(f"\n{result}\n")  # The table is not lost if the plot cannot be written.
+    return f"The plot is {result.save_plot(out, progress=progress)}"
 
 
 def add_export_flags(parser: ArgumentParser) -> None:

@@ -144,6 +144,38 @@ def transfer_plot(axes: Axes, by_dataset: Mapping[str, Accuracies], measure: str
     axes.figure.legend([group[0] for group in bars], labels, loc="outside upper center", ncols=2)
 
 
+@_as_svg
+def robustness_plot(
+    axes: Axes,
+    rows: Mapping[str, Sequence[tuple[str, float]]],
+    notes: Sequence[str],
+    baseline: float,
+    title: str,
+) -> None:
+    """A row has a label and a score for each strength. `notes` go beside the first rows."""
+    columns = max(map(len, rows.values()))
+    most = max(0.1, *(baseline - score for cells in rows.values() for _, score in cells))
+    for row, cells in enumerate(rows.values()):
+        losses = np.array([[baseline - score for _, score in cells]])
+        edges = np.linspace(0, columns, len(cells) + 1)
+        mesh = axes.pcolormesh(
+            edges, [row, row + 1], 100 * losses, cmap="Oranges", vmin=0, vmax=100 * most, ec="white"
+        )
+        for x, (label, score) in zip((edges[:-1] + edges[1:]) / 2, cells, strict=True):
+            color = "white" if baseline - score > 0.6 * most else "black"
+            text = f"{label}: {score:.0%}" if label else f"{score:.0%}"
+            axes.text(x, row + 0.5, text, color=color, size=8, ha="center", va="center")
+    for row, note in enumerate(notes):
+        axes.text(1.01 * columns, row + 0.5, note, size=8, va="center")
+    axes.set_yticks(np.arange(len(rows)) + 0.5, list(map(_shortened, rows)))
+    axes.set(xticks=[], xlabel="from mild to strong", ylim=(len(rows), 0))
+    axes.set_title(title, size=10, loc="left")
+    height = 1.6 + 0.24 * len(rows)
+    axes.figure.colorbar(mesh, label="points lost", location="bottom", aspect=50, pad=0.1 / height)
+    width = 7.5 + 0.065 * max(map(len, notes), default=0)
+    axes.figure.set_size_inches(width, height)  # type: ignore[union-attr]
+
+
 def _in_stages(rows: np.ndarray) -> list[np.ndarray]:
     return np.array_split(rows, np.clip(len(rows) // 8, 1, _STAGES))
 

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -41,16 +41,21 @@ class Evaluation:
     class_scores: dict[str, float]
 
 
-@dataclass(frozen=True)
-class EvaluateOptions(DataOptions, ProgressOptions):
+@dataclass(frozen=True, kw_only=True)
+class ScoringOptions(DataOptions, ProgressOptions):
     """Scoring."""
 
-    workdirs: PathLike | Sequence[PathLike]
-    data: Data
-    _: KW_ONLY
     with_training_images: bool = option(
         "also score the images that a model trained on", SWITCH, default=False
     )
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(ScoringOptions):
+    """The arguments of `evaluate`."""
+
+    workdirs: PathLike | Sequence[PathLike]
+    data: Data
 
 
 @takes(EvaluateOptions)
@@ -63,8 +68,27 @@ def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
     use_every_core()
     paths = options.workdirs
     folders = list(map(TrainWorkdir, [paths] if isinstance(paths, str | os.PathLike) else paths))
-    progress, runs = as_progress(options.progress), [folder.read() for folder in folders]
-    reader_for = cache(partial(DataReader, options.data, options))
+    splits = splits_to_score(folders, options.data, options, as_progress(options.progress))
+    experiments = defaultdict(list)
+    for folder, split in zip(folders, splits, strict=True):
+        model, run = load_model(folder.path), folder.read()
+        experiment = (
+            replace(run.settings, seed=0, micro_batch=1),
+            str(run.data),
+            folder.saved_step(),
+        )
+        scores, by_class = score_model(model, split)
+        result = Evaluation(folder.path, model.step, scores, by_name(model.class_names, by_class))
+        experiments[experiment].append(result)
+    return list(experiments.values())
+
+
+def splits_to_score(
+    folders: Sequence[TrainWorkdir], data: Data, options: ScoringOptions, progress: Progress
+) -> list[Split]:
+    """Returns the images to score for each run, with labels that index its classes."""
+    runs = [folder.read() for folder in folders]
+    reader_for = cache(partial(DataReader, data, options))
     inputs, readers = [run.inputs for run in runs], [reader_for(run.table) for run in runs]
     datasets = [_as_trained_on(*each) for each in zip(inputs, readers, strict=True)]
     dataset = datasets[0]
@@ -87,21 +111,14 @@ def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
             if had_groups and split.groups is None and options.group_column != NONE:
                 _ask_for_groups(folder, own, progress)
         splits = [_unseen(*each, progress) for each in cases]
-    if any(split.labels.ndim == 2 and not split.labels.any() for split in splits):
-        raise InputError("none of the images to score has a label, so there is no precision")
+    for split in splits:
+        require_labels(split)
+    return splits
 
-    experiments = defaultdict(list)
-    for folder, run, split in zip(folders, runs, splits, strict=True):
-        model = load_model(folder.path)
-        experiment = (
-            replace(run.settings, seed=0, micro_batch=1),
-            str(run.data),
-            folder.saved_step(),
-        )
-        scores, by_class = score_model(model, split)
-        result = Evaluation(folder.path, model.step, scores, by_name(model.class_names, by_class))
-        experiments[experiment].append(result)
-    return list(experiments.values())
+
+def require_labels(split: Split) -> None:
+    if split.labels.ndim == 2 and not split.labels.any():
+        raise InputError("none of the images to score has a label, so there is no precision")
 
 
 def _as_trained_on(inputs: ModelInputs, reader: DataReader) -> Dataset:
