@@ -108,7 +108,7 @@ class Robustness:
 
         path = plot_path(out)
         rows = {name: [cell[:2] for cell in cells] for name, cells in self.operations.items()}
-        notes = [self._worst_classes(name) for name in self.operations]
+        notes = [self._worst_classes(name) for name, harm in self.harm.items() if harm > 0]
         title = f"{self._summary()}\nBeside each row: the classes that lose most, in points"
         content = robustness_plot(rows, notes, self.baseline.score, title)
         path.parent.mkdir(parents=True, exist_ok=True)
