@@ -22,7 +22,9 @@ def invalid(name: str, expected: str, value: object) -> InputError:
 
 
 def frozen(value: Any) -> Any:
-    """Returns NumPy's and JAX's numbers as Python's, and lists and arrays as hashable tuples."""
+    """Returns NumPy's and JAX's numbers as Python's, and lists, arrays and dicts as tuples."""
+    if isinstance(value, dict):
+        value = list(value.items())
     with suppress(AttributeError, TypeError):  # not an array, or one that JAX traces
         value = value.tolist()
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
@@ -54,6 +56,12 @@ def checked_interval(name: str, value: Any, low: float, high: float) -> tuple[fl
     if least > most:
         raise invalid(name, "two numbers, the lower first", pair)
     return least, most
+
+
+def checked_range(name: str, value: Any, low: float, high: float) -> tuple[float, float]:
+    """Takes two numbers, or one that is then both ends."""
+    pair = value if isinstance(frozen(value), tuple) else (value, value)
+    return checked_interval(name, pair, low, high)
 
 
 def checked_choice(name: str, value: Any, choices: Collection[str]) -> str:

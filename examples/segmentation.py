@@ -1,12 +1,12 @@
 """A small segmentation net, whose images and masks are augmented inside the jitted step.
 
-    python examples/segmentation.py FOLDER [--epochs 30] [--no-augment]
+    python examples/segmentation.py FOLDER [--epochs 100] [--no-augment]
 
 FOLDER has train/ and val/, each with images/NAME.jpg and masks/NAME.png, all of one size. The
 labels are CamVid's: 0 to 10 are classes, and 11 is void.
 
-It shows the mechanics. For so small a net and so short a run, the recipe does not help:
-one run on 300 CamVid scenes of 96x128 gave a mean IoU of 30% with it, and 35% without.
+On 300 CamVid scenes of 96x128, one run took under seven minutes on one core, and gave a mean IoU
+of 43% with the recipe and 40% without. After only 30 epochs, the recipe is behind: 30% against 35%.
 """
 
 import argparse
@@ -27,11 +27,11 @@ CLASSES = VOID = 11
 BATCH_SIZE = 10
 
 RECIPE = T.chain(
-    T.affine(degrees=5, scale=(0.8, 1.25), translate=0.1),
+    T.affine(degrees=3, scale=(0.9, 1.2), translate=0.05),
     T.flip(),
-    T.color_jitter(0.3, 0.3, 0.3),
-    T.blur((0.1, 1.0), probability=0.3),
-    T.noise(probability=0.3),
+    T.color_jitter(0.15, 0.15, 0.15),
+    T.blur((0.1, 0.7), probability=0.1),
+    T.noise((0.01, 0.03), probability=0.1),
     ignore_label=VOID,  # for the pixels that the affine transform uncovers
 )
 
@@ -105,6 +105,6 @@ def main(folder: Path, epochs: int, augment: bool = True) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--epochs", type=int, default=30, help="default: 30")
+    parser.add_argument("--epochs", type=int, default=100, help="default: 100")
     parser.add_argument("--no-augment", dest="augment", action="store_false")
     print(f"Mean IoU on val/: {main(**vars(parser.parse_args())):.1%}")

@@ -23,7 +23,7 @@ def from_keras(data: Any, box_format: str | None) -> dict[str, Any]:
     if not isinstance(data["images"], jax.Array):
         raise TypeError(
             "the layer takes images, or a dict with 'images' and others such as 'labels'; "
-            f"got {type(data['images']).__name__}"
+            f"got {type(data['images']).__name__}. It cannot run inside tf.data"
         )
     for theirs, ours in (_NAMES | {_BOXES: "boxes"}).items():
         if ours in data:

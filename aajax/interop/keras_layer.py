@@ -13,7 +13,7 @@ from aajax.interop.inference import for_inference
 from aajax.ops.pixel_format import ValueRange
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
-from aajax.transforms.calls import policies_in
+from aajax.transforms.calls import parts_in, policies_in
 from aajax.transforms.file import from_json, load_policy_or_recipe, to_json
 
 _ADVICE = 'set os.environ["KERAS_BACKEND"] = "jax" before Keras is imported'
@@ -90,8 +90,8 @@ class KerasLayer(keras.layers.Layer):
     def compute_output_spec(self, data: Any, training: bool = True) -> Any:
         """Transforms need known sizes, so this tries a wide and a tall one, and compares."""
         train = partial(self._run, key=jax.random.key(0))
-        one = jax.eval_shape(train, _with_sizes(data, 512, 256))
-        other = jax.eval_shape(partial(self._run, key=None), _with_sizes(data, 2304, -384))
+        one = jax.eval_shape(train, _with_sizes(data, 2048, 256))
+        other = jax.eval_shape(partial(self._run, key=None), _with_sizes(data, 3840, -384))
         return keras.tree.map_structure(_common_spec, one, other)
 
     def get_config(self) -> dict[str, Any]:
@@ -120,6 +120,14 @@ class KerasLayer(keras.layers.Layer):
         """Without a key, it is inference."""
         transform = self.inference if key is None else self.recipe
         batch = from_keras(data, self.bounding_box_format)
+        if batch.keys() == {"image"} and any(
+            part.reads_label for part in parts_in(transform) if isinstance(part, T.Transform)
+        ):
+            raise InputError(
+                "the recipe mixes images, so their targets must change too, and `fit` does not "
+                "pass those through the model. Call the layer before `fit`, on a dict with "
+                "'images' and their 'labels', masks or boxes"
+            )
         result = T.chain(transform, value_range=self.value_range)(batch, key)
         return to_keras(result, data, self.bounding_box_format, self.compute_dtype)
 

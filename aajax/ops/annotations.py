@@ -20,6 +20,8 @@ from aajax.ops.batch import MAX_SIDE, TRAIL
 from aajax.ops.pixel_format import as_floats
 from aajax.ops.sharding import on_auto_axes
 
+IgnoreLabel = float | dict[str, float] | None  # a dict has a value for each of a dict of masks
+
 _FRAME = np.array([0, 0, 1, 1], np.float32)
 _SLIVER = 1e-6  # an overlap thinner than this fraction of a side is a rounding error
 
@@ -88,16 +90,31 @@ def _check_mask(mask: jax.Array | np.ndarray, image_shape: tuple[int, ...]) -> N
             )
 
 
-def checked_label(ignore_label: int, mask: jax.Array | np.ndarray) -> np.ndarray:
-    """Returns `ignore_label` with the mask's dtype. A float mask takes any number, and NaN."""
+def fills_for(ignore_label: IgnoreLabel, masks: Any) -> Any:
+    """Returns the value of uncovered pixels in a mask, or in each of a dict of masks."""
+    if not isinstance(masks, dict):
+        return _checked_label(ignore_label, masks)
+    if not isinstance(ignore_label, dict | tuple):
+        return {name: _checked_label(ignore_label, mask) for name, mask in masks.items()}
+    by_name = dict(ignore_label)
+    if unknown := by_name.keys() - masks.keys():
+        raise InputError(f"`ignore_label` names {short_repr(min(unknown))}, which is not a mask")
+    return {name: _checked_label(by_name.get(name), mask) for name, mask in masks.items()}
+
+
+def _checked_label(ignore_label: Any, mask: jax.Array | np.ndarray) -> np.ndarray:
+    """255 would pass for a real value in a map of floats, so there the default is 0."""
+    is_float = jnp.issubdtype(mask.dtype, jnp.floating)
     if mask.dtype == bool:
         return np.array(False)
-    if jnp.issubdtype(mask.dtype, jnp.floating) and isinstance(ignore_label, Real):
+    if ignore_label is None:
+        ignore_label = 0 if is_float else 255
+    if is_float and isinstance(ignore_label, Real):
         return np.array(ignore_label, jax.dtypes.canonicalize_dtype(mask.dtype))
     if not isinstance(ignore_label, Integral):
         raise TypeError(f"`ignore_label` must be a Python integer, got {short_repr(ignore_label)}")
     labels = jnp.iinfo(jax.dtypes.canonicalize_dtype(mask.dtype))
-    if not labels.min <= ignore_label <= labels.max:
+    if not labels.min <= int(ignore_label) <= labels.max:
         raise ValueError(
             f"`ignore_label={ignore_label}` does not fit a {labels.dtype} mask; "
             f"give one from {labels.min} to {labels.max}"
@@ -105,13 +122,15 @@ def checked_label(ignore_label: int, mask: jax.Array | np.ndarray) -> np.ndarray
     return np.array(ignore_label, labels.dtype)
 
 
-def map_masks(function: Callable[[jax.Array], jax.Array], masks: Any, rank: int) -> Any:
+def map_masks(function: Callable[..., jax.Array], rank: int, masks: Any, *fills: Any) -> Any:
     """Calls a function of images with `rank` axes on a mask, or on each of a dict of masks."""
 
-    def of_one(mask: jax.Array) -> jax.Array:
-        return function(mask) if mask.ndim == rank else function(mask[..., None])[..., 0]
+    def of_one(mask: jax.Array, *fill: Any) -> jax.Array:
+        if mask.ndim == rank:
+            return function(mask, *fill)
+        return function(mask[..., None], *fill)[..., 0]
 
-    return jax.tree.map(of_one, masks)
+    return jax.tree.map(of_one, masks, *fills)
 
 
 def refuse_mirror_images(entries: Mapping[str, Any], argument: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 
 from aajax.ops import annotations, following
+from aajax.ops.annotations import IgnoreLabel
 from aajax.ops.batch import annotations_of, count_in, images_of, with_entries, without_trail
 from aajax.ops.choices import Choices, check_choices, check_policy, draw
 from aajax.ops.other_entries import check_other_entries, moves_pixels
@@ -42,7 +43,7 @@ class Options(NamedTuple):
 
     fill: Fill = 128
     value_range: ValueRange | None = None
-    ignore_label: int = 255
+    ignore_label: IgnoreLabel = None
     interpolation: str = "nearest"
     bands: int | None = None
     keypoint_pairs: Pairs = ()
@@ -56,7 +57,7 @@ def augment(
     strength: Strength = 1.0,
     fill: Fill = 128,
     value_range: ValueRange | None = None,
-    ignore_label: int = 255,
+    ignore_label: IgnoreLabel = None,
     interpolation: str = "nearest",
     bands: int | None = None,
     keypoint_pairs: Pairs = (),
@@ -88,7 +89,8 @@ def augment(
             Give one value, or one for each channel.
         value_range: the values of black and white. By default they are (0, 1) for floats. uint16
             has no default, so it needs them for any operation that changes or fills in colors.
-        ignore_label: the label that uncovered pixels of a mask get.
+        ignore_label: the value that uncovered pixels of a mask get. By default it is 255, or 0 in a
+            mask of floats. For a dict of masks, it can be a dict too.
         interpolation: how shears, translations and Rotate sample the image: "nearest", "bilinear"
             or "bicubic". Masks always use the nearest pixel.
         bands: the number of channels, to say that none of them is alpha. Without it, four channels
@@ -118,7 +120,7 @@ def apply(
     *,
     fill: Fill = 128,
     value_range: ValueRange | None = None,
-    ignore_label: int = 255,
+    ignore_label: IgnoreLabel = None,
     interpolation: str = "nearest",
     bands: int | None = None,
     keypoint_pairs: Pairs = (),
@@ -132,7 +134,8 @@ def apply(
         fill: the color of uncovered pixels and of Cutout, as in `augment`.
         value_range: the values of black and white. By default they are (0, 1) for floats. uint16
             has no default, so it needs them for any operation that changes or fills in colors.
-        ignore_label: the label that uncovered pixels of a mask get.
+        ignore_label: the value that uncovered pixels of a mask get. By default it is 255, or 0 in a
+            mask of floats. For a dict of masks, it can be a dict too.
         interpolation: how shears, translations and Rotate sample the image: "nearest", "bilinear"
             or "bicubic". Masks always use the nearest pixel.
         bands: the number of channels, to say that none of them is alpha. Without it, four channels
@@ -183,14 +186,14 @@ def apply_to_entries(
     for key in sorted(entries.keys() - {"image"}):
         following.check_can_follow(policy, key)
 
-    def move_mask(mask: jax.Array) -> jax.Array:
-        label = annotations.checked_label(options.ignore_label, mask)
+    def move_mask(mask: jax.Array, label: jax.Array) -> jax.Array:
         return run_on_mask(mask, policy, choices, label, mirrors, run_on_this_platform)
 
     with jax.disable_jit(False):  # the backend is chosen while compiling
         check_values(images, pixels.value_range)
         if "mask" in entries:
-            results["mask"] = annotations.map_masks(move_mask, entries["mask"], images.ndim)
+            labels = annotations.fills_for(options.ignore_label, entries["mask"])
+            results["mask"] = annotations.map_masks(move_mask, images.ndim, entries["mask"], labels)
         results |= following.follow_policy(entries, policy, choices, options.keypoint_pairs)
         results["image"] = run_on_images(
             images, policy, choices, fill, pixels, interpolation, mirrors, run_on_this_platform

@@ -31,6 +31,8 @@ def where_drawn(
     """
     if images.size == 0:
         return images
+    if jax.export.is_symbolic_dim(images.shape[0]):  # a step that is exported for any batch size
+        return _all_at_once(kernel, images, is_drawn, values)
     return lax.platform_dependent(
         images,
         is_drawn,

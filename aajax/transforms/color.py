@@ -100,7 +100,7 @@ def inception_jitter(**about: Unpack[AboutArguments]) -> Transform:
         >>> T.inception_jitter()(np.zeros((2, 4, 4, 3), np.uint8), jax.random.key(0)).dtype
         dtype('uint8')
     """
-    return InceptionJitter(probability=1.0, about=About.of(about))
+    return InceptionJitter(about=About.of(about))
 
 
 @recorded
@@ -231,6 +231,8 @@ def _mean(plane: jax.Array) -> jax.Array:
 
 @dataclass(frozen=True)
 class InceptionJitter(Filtering):
+    probability: float = 1.0
+
     name = "inception_jitter"
 
     def _draw(self, key: jax.Array, count: int, height: int, width: int) -> Any:

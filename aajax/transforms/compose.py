@@ -1,5 +1,6 @@
 """Transforms that are made of others: one after another, or one at random for each example."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +18,7 @@ from aajax.ops.batch import TRAIL, count_in, images_of, with_entries, without_tr
 from aajax.ops.choices import fractions
 from aajax.ops.sharding import on_auto_axes
 from aajax.ops.visibility import equally_long
-from aajax.transforms.calls import recorded
+from aajax.transforms.calls import parts_in, recorded
 from aajax.transforms.mixing import as_weights
 from aajax.transforms.transform import About, AboutArguments, Transform, channels_of
 
@@ -134,14 +135,35 @@ def _skips(part: Part) -> bool:
     return isinstance(part, Transform) and part.skips_examples
 
 
+def _count_of_points(batch: Any) -> int:
+    points = batch.get("keypoints") if isinstance(batch, Mapping) else None
+    return math.prod(getattr(points, "shape", ()))
+
+
+def _refuse_pairs(parts: tuple[Part, ...], about: About) -> None:
+    for part in (inner for outer in parts for inner in parts_in(outer)):
+        if (
+            isinstance(part, Transform)
+            and part.moves_pixels
+            and part.about.within(about).keypoint_pairs
+        ):
+            raise InputError(
+                "after mosaic, `keypoint_pairs` would describe only a quarter of the keypoints; "
+                "flip before it, and give the pairs only to the flip"
+            )
+
+
 class Chain(_Composite):
     is_random = False  # a part that is random asks for the key itself
 
     def run(self, batch: Any, key: jax.Array | None, outer: About, wanted: Any = None) -> Any:
         about = self.about.within(outer)
         for index in range(len(self.parts)):
-            needs_all = any(map(_mixes, self.parts[index + 1 :]))
+            later, points = self.parts[index + 1 :], _count_of_points(batch)
+            needs_all = any(map(_mixes, later))
             batch = self._run_part(index, batch, key, about, None if needs_all else wanted)
+            if isinstance(self.parts[index], Transform) and _count_of_points(batch) > points:
+                _refuse_pairs(later, about)
             if about.bands is not None:  # `normalize` can turn one band into three
                 about = about._replace(bands=channels_of(batch))
         return batch
@@ -176,7 +198,11 @@ class Choice(_Composite):
         return with_entries(results[0], changed)
 
     def _results(self, batch: Any, key: Any, about: About, chosen: Any, wanted: Any) -> list[Any]:
-        """The parts that skip the other parts' examples take turns on one copy of the batch."""
+        """Returns a batch for each part, in which only that part's own examples count.
+
+        A part that `skips_examples` leaves the other parts' examples as they are. So all such parts
+        can take turns on one copy of the batch, which saves memory and copying.
+        """
         shared, own = batch, {}
         for index, part in enumerate(self.parts):
             its_examples = (chosen == index) & wanted
@@ -197,6 +223,7 @@ def _select(name: str, chosen: jax.Array, *values: Any) -> Any:
         raise InputError(
             f"the transforms of a choice must agree on {name}, but they give "
             + " and ".join(sorted(types))
+            + ". To apply a transform such as mosaic only sometimes, use its `probability`"
         )
 
     if options[0].shape[: chosen.ndim] != chosen.shape:

@@ -29,10 +29,11 @@ MAX_DEPTH = 16
 _Index = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 _Level = Annotated[float, msgspec.Meta(ge=0, le=255, multiple_of=1)]
 _Color = Annotated[list[_Level], msgspec.Meta(min_length=1)]
+_Label = float | Literal["nan", "inf", "-inf"]  # JSON has no such numbers
 _ABOUT = {
     "value_range": (tuple[float, float] | None, "two numbers"),
     "bands": (_Index | None, "a whole number"),
-    "ignore_label": (float | None, "a number"),
+    "ignore_label": (_Label | dict[str, _Label] | None, 'a number or "nan", or one for each mask'),
     "keypoint_pairs": (list[tuple[_Index, _Index]] | None, "a list of pairs of indices"),
 }
 # The forms of arguments that a transform would check only when it gets images.
@@ -76,6 +77,10 @@ def _plain(name: str, value: Any, default: Any) -> Any:
         raise InputError(f"`{name}` is traced, so it has no value to save; save outside jit")
     if isinstance(value, Policy):
         return json.loads(policy_bytes(value))
+    if name == "ignore_label" and isinstance(value, tuple):
+        return {key: _plain(name, each, None) for key, each in value}
+    if name == "ignore_label" and isinstance(value, float) and not np.isfinite(value):
+        return str(value)
     if isinstance(value, tuple | range):
         return [_plain(name, each, None) for each in value]
     if name == "dtype":
@@ -139,6 +144,8 @@ class Reader:
                 raise invalid(name, meaning, value) from None
         elif not _is_plain(value):
             raise invalid(name, "a number, text or a list of numbers", value)
+        if name == "ignore_label":
+            return jax.tree.map(lambda each: float(each) if isinstance(each, str) else each, value)
         return value
 
     def _policy(self, value: Any) -> Policy:

@@ -71,6 +71,6 @@ class Letterbox(Transform):
         frame = same_window(count, -top, -left, *self.size).as_crop(rows, columns)
         return (
             {"image": on_batch(pad, inner["image"], about.fill_for(self.fill, inner["image"]))}
-            | on_mask(lambda mask: pad(mask, about.label_for(mask)), inner)
+            | on_mask(pad, inner, about=about)
             | moved(entries, frame)
         )

@@ -275,9 +275,9 @@ class PadAndCrop(Transform):
         images = entries["image"]
         fill = self._color(images, about.pixels(images))
         results = {"image": on_batch(self._crop, images, drawn, fill)}
-        if "mask" in entries:
-            label_for = about.label_for if self.mode == "constant" else lambda _: None
-            results |= on_mask(lambda x, at: self._crop(x, at, label_for(x)), entries, drawn)
+        results |= on_mask(
+            self._crop, entries, drawn, about=about if self.mode == "constant" else None
+        )
         # The result's size is fixed, whatever sides a window given to `apply` has.
         window = same_window(len(images), 0, 0, *results["image"].shape[-3:-1])
         window = window._replace(top=drawn.top, left=drawn.left)
@@ -287,7 +287,7 @@ class PadAndCrop(Transform):
         fill = fill_color(self.fill, images.shape[-1], pixels.has_alpha)
         return pixels.fill_for(fill, images.dtype)
 
-    def _crop(self, images: jax.Array, window: Window, fill: Any) -> jax.Array:
+    def _crop(self, images: jax.Array, window: Window, fill: Any = None) -> jax.Array:
         size, edges = self.size or images.shape[1:3], [(0, 0), *[(self.pad,) * 2] * 2, (0, 0)]
         padded = jnp.pad(images, edges, self.mode)
         if self.mode == "constant":

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from aajax.checks import checked_count, checked_number
-from aajax.errors import InputError
+from aajax.errors import InputError, short_repr
 from aajax.ops.annotations import moved, trail_of
 from aajax.ops.batch import ANNOTATIONS, TRAIL
 from aajax.ops.choices import fractions, pick
@@ -26,7 +26,6 @@ from aajax.transforms.mixing import as_weights, check_labels, partners
 from aajax.transforms.resampling import Size, cut_window, resized
 from aajax.transforms.sometimes import Draw, Sometimes, only_wanted
 from aajax.transforms.transform import (
-    WANTED,
     About,
     AboutArguments,
     Entries,
@@ -34,6 +33,7 @@ from aajax.transforms.transform import (
 )
 from aajax.transforms.windows import motion, same_window
 
+_LISTS = "boxes", "box_visibility", "keypoints"
 _TILES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], bool)  # the row and column of each partner
 
 
@@ -48,14 +48,15 @@ def mosaic(
     """Shrinks each image and three others of the batch, and joins them at a random point.
 
     The result has the images' size, and four times as many boxes and keypoints: first the image's
-    own, then those of the others. Any other array with an item for each of them, such as their
-    labels, is joined in the same way. The batch must be shuffled.
+    own, then those of the others. Their "labels" or "classes", and any entry whose name starts with
+    "box_" or "keypoint_", are joined in the same way. The batch must be shuffled.
 
     Args:
         scale: the size of the four images, from 0.5 to 1. At 0.5 they are shown whole. The larger
             they are, the further from the middle they can meet, and the more of them is cut off.
         num_classes: needed if the batch has a "label" for each image. That becomes (N, classes)
-            weights, which are the four images' shares of the pixels.
+            weights, which are the four images' shares of the pixels. Without it, "label" has
+            an item for each box.
         probability: the chance that an image becomes a mosaic.
         **about: `value_range`, `bands`, `ignore_label` or `keypoint_pairs`, as in `chain`.
 
@@ -94,31 +95,52 @@ class Mosaic(Sometimes):
         return jnp.stack([tile - pick(drawn, 2 * tile - side + 1) for drawn, tile, side in axes], 1)
 
     def _other_entries(self, batch: Mapping[str, Any]) -> Entries:
-        others = {key for key in batch if key not in ("image", *ANNOTATIONS)}
-        listed = {key: jnp.asarray(batch[key]) for key in others if _axis_of(batch, key)}
-        return super()._other_entries(batch) | listed
+        joined = {}
+        for key, value in batch.items():
+            if self._is_listed(batch, key):
+                joined[key] = _checked_list(batch, key)
+            elif key not in ("image", "label", *ANNOTATIONS) and (
+                any(_axis_of(batch, np.shape(each)) for each in jax.tree.leaves(value))
+            ):
+                raise InputError(
+                    f"{short_repr(key)} may have an item for each box or keypoint. To join it, "
+                    "start its name with box_ or keypoint_. To leave it unchanged, take it out of "
+                    "the dict and put it back after the call"
+                )
+        return super()._other_entries(batch) | joined
+
+    def _is_listed(self, batch: Mapping[str, Any], key: Any) -> bool:
+        """Whether the entry's name says that it has an item for each box or keypoint."""
+        if key in ("image", *ANNOTATIONS) or batch[key] is None:
+            return False
+        if key == "label":
+            return self.num_classes is None
+        return key in ("labels", "classes") or str(key).startswith(("box_", "keypoint_"))
 
     def _check(self, entries: Entries) -> None:
-        if entries["image"].ndim == 3:
+        images = entries["image"]
+        if images.ndim == 3:
             raise InputError("mosaic needs a batch of images, but it got a single image")
-        if "label" in entries and not _axis_of(entries, "label"):
-            if self.num_classes is None:
-                raise InputError("mosaic joins four images, so it needs `num_classes` for 'label'")
-            check_labels(entries["label"], len(entries["image"]), self.num_classes)
+        if "label" in entries and self.num_classes:
+            check_labels(entries["label"], len(images), self.num_classes)
+        boxes = entries["boxes"].shape[-2] if "boxes" in entries else None
+        for mask in jax.tree.leaves(entries.get("mask")):
+            is_stack = mask.ndim == images.ndim and (mask.shape[-1] > 1 or mask.dtype == bool)
+            if is_stack and mask.shape[-1] == boxes:
+                raise InputError(
+                    "the stack of masks may have one for each box, and mosaic would merge those of "
+                    "four images. Give one mask of ids that differ between the images"
+                )
 
     def _apply(self, entries: Entries, drawn: Draw, about: About) -> Entries:
-        if "keypoints" in entries and about.keypoint_pairs:
-            raise InputError(
-                "after mosaic, `keypoint_pairs` would describe only a quarter of the keypoints; "
-                "flip before it, and give the pairs to the flip and not to the chain"
-            )
         images, drawn = entries["image"], only_wanted(drawn, entries)
         size, tile = images.shape[-3:-1], self._tile_size(*images.shape[-3:-1])
         given: Entries = {key: entries[key] for key in ("image", "mask") if key in entries}
         tiles = resized(given, same_window(len(images), 0, 0, *size), tile, "bilinear", about)
+        lists = [key for key in entries if key in _LISTS or self._is_listed(entries, key)]
         return (
             jax.tree.map(partial(_joined, drawn=drawn, rank=images.ndim), given, tiles)
-            | _joined_lists(entries, drawn, np.divide([tile], size, dtype=np.float32))
+            | _joined_lists(entries, lists, drawn, np.divide([tile], size, dtype=np.float32))
             | self._labels(entries, drawn)
         )
 
@@ -131,20 +153,31 @@ class Mosaic(Sometimes):
             terms = (share[:, None] * partners(weights, 4, n) for n, share in enumerate(shares))
             return reduce(jnp.add, terms)
 
-        if "label" not in entries or _axis_of(entries, "label"):
+        if "label" not in entries or self.num_classes is None:
             return {}
         return {"label": on_auto_axes(run, like=entries["label"])(entries["label"], drawn)}
 
 
-def _axis_of(batch: Mapping[str, Any], key: str) -> int | None:
-    """The axis on which an entry has an item for each box or keypoint, if it has one."""
-    shape = getattr(value := batch[key], "shape", ())
-    if key == "label" and shape and jnp.issubdtype(value.dtype, jnp.floating):
-        return None  # these are the weights of the image's classes
-    for name in ("keypoints",) if key == "keypoints" else ("boxes", "keypoints"):
-        if (items := batch.get(name)) is not None and shape[: items.ndim - 1] == items.shape[:-1]:
-            return items.ndim - 2
-    return None
+def _axis_of(batch: Mapping[str, Any], shape: tuple[int, ...]) -> int:
+    """The axis on which an array has an item for each box or keypoint, or 0 if it has none."""
+    lists = [batch[key].shape[:-1] for key in ("boxes", "keypoints") if batch.get(key) is not None]
+    # In a clip, a box may have a place in each frame, and one label for all of them.
+    for axes in [*lists, *((each[0], each[-1]) for each in lists)]:
+        if shape[: len(axes)] == axes:
+            return len(axes) - 1
+    return 0
+
+
+def _checked_list(batch: Mapping[str, Any], key: str) -> jax.Array:
+    value = batch[key]
+    is_numeric = isinstance(value, jax.Array | np.ndarray) and value.dtype.kind not in "OSU"
+    if not (is_numeric and _axis_of(batch, value.shape)):
+        raise InputError(
+            f"mosaic joins four images, so {short_repr(key)} must be an array with a number for "
+            "each box or keypoint. If it is the class of the image, call it 'label', and give "
+            "`num_classes`"
+        )
+    return jnp.asarray(value)
 
 
 def _joined(images: jax.Array, tiles: jax.Array, drawn: Draw, rank: int) -> jax.Array:
@@ -168,10 +201,9 @@ def _joined(images: jax.Array, tiles: jax.Array, drawn: Draw, rank: int) -> jax.
     return on_auto_axes(run, like=images)(images, tiles, drawn)
 
 
-def _joined_lists(entries: Entries, drawn: Draw, scale: np.ndarray) -> Entries:
+def _joined_lists(entries: Entries, keys: list[str], drawn: Draw, scale: np.ndarray) -> Entries:
     """Moves the boxes and keypoints of each partner, and lists them one after another."""
-    others = entries.keys() - {"image", "mask", WANTED, TRAIL}
-    axes = {key: axis for key in others if (axis := _axis_of(entries, key))}
+    axes = {key: _axis_of(entries, entries[key].shape) for key in keys}
     lists = {key: entries[key] for key in axes}
     if "box_visibility" in axes and entries["boxes"].size:
         lists[TRAIL], axes[TRAIL] = trail_of(entries), axes["boxes"]

@@ -45,7 +45,7 @@ class AboutArguments(TypedDict, total=False):
 
     value_range: ValueRange
     bands: int
-    ignore_label: int
+    ignore_label: annotations.IgnoreLabel
     keypoint_pairs: Sequence[tuple[int, int]]
 
 
@@ -54,13 +54,14 @@ class About(NamedTuple):
 
     value_range: ValueRange | None = None
     bands: int | None = None
-    ignore_label: int | None = None
+    ignore_label: Any = None
     keypoint_pairs: tuple[tuple[int, int], ...] | None = None
 
     @classmethod
     def of(cls, arguments: AboutArguments) -> "About":
         if unknown := [name for name in arguments if name not in cls._fields]:
-            raise TypeError(f"this transform has no argument `{unknown[0]}`")
+            advice = "; the chance is called `probability`" * (unknown[0] == "p")
+            raise TypeError(f"this transform has no argument `{unknown[0]}`{advice}")
         values = {name: frozen(value) for name, value in arguments.items()}
         for name, value in values.items():
             try:
@@ -80,10 +81,6 @@ class About(NamedTuple):
     def fill_for(self, fill: Fill, images: jax.Array) -> jax.Array:
         pixels = self.pixels(images)
         return pixels.fill_for(fill_color(fill, images.shape[-1], pixels.has_alpha), images.dtype)
-
-    def label_for(self, mask: jax.Array) -> Any:
-        label = 255 if self.ignore_label is None else self.ignore_label
-        return annotations.checked_label(label, mask)
 
 
 @dataclass(frozen=True)
@@ -292,12 +289,21 @@ def on_batch(function: Callable[..., jax.Array], images: jax.Array, *drawn: Any)
     return on_auto_axes(function, like=images)(images, *drawn)
 
 
-def on_mask(function: Callable[..., jax.Array], entries: Entries, *drawn: Any) -> Entries:
-    """`on_batch` for each mask, if there is any. The function sees images with channels."""
+def on_mask(
+    function: Callable[..., jax.Array], entries: Entries, *drawn: Any, about: About | None = None
+) -> Entries:
+    """`on_batch` for each mask, if there is any. The function sees images with channels.
+
+    With `about`, it also gets the value of uncovered pixels, as the keyword `fill`.
+    """
+
+    def move(mask: jax.Array, *fill: Any) -> jax.Array:
+        return on_batch(partial(function, fill=fill[0]) if fill else function, mask, *drawn)
+
     if (masks := entries.get("mask")) is None:
         return {}
-    move = partial(on_batch, function)
-    return {"mask": annotations.map_masks(lambda x: move(x, *drawn), masks, entries["image"].ndim)}
+    fills = [annotations.fills_for(about.ignore_label, masks)] if about else []
+    return {"mask": annotations.map_masks(move, entries["image"].ndim, masks, *fills)}
 
 
 def per_image(values: jax.Array) -> jax.Array:

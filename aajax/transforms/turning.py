@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.checks import checked_interval, checked_number, frozen, invalid
+from aajax.checks import checked_interval, checked_number, checked_range, frozen, invalid
 from aajax.ops.annotations import Motion, moved
 from aajax.ops.choices import fractions, pick
 from aajax.ops.following import point_maps
@@ -30,7 +30,7 @@ from aajax.transforms.windows import Interval
 def affine(
     degrees: float | Interval = 0.0,
     *,
-    scale: Interval = (1.0, 1.0),
+    scale: float | Interval = (1.0, 1.0),
     translate: float | tuple[float, float] = 0.0,
     shear: float | tuple[float, ...] = 0.0,
     border: str = "constant",
@@ -43,7 +43,7 @@ def affine(
 
     Args:
         degrees: x draws a clockwise angle from -x to x. Two numbers give its range.
-        scale: the least and the greatest zoom. Below 1, the content gets smaller.
+        scale: the least and the greatest zoom, or one zoom. Below 1, the content gets smaller.
         translate: the longest move, as a share of the side. Two numbers are across and down.
         shear: x draws a shear along the rows from -x to x degrees. Two numbers give its range, and
             two more give the range of a shear along the columns.
@@ -76,7 +76,7 @@ def affine(
         _either_way("degrees", degrees, 360),
         (-across, across),
         (-down, down),
-        checked_interval("scale", scale, 1 / 64, 64),
+        checked_range("scale", scale, 1 / 64, 64),
         _either_way("shear", shear if shears is None else shears[:2], 80),
         _either_way("shear", (shears and shears[2:]) or 0, 80),
     )

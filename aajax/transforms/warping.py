@@ -43,8 +43,12 @@ class Moving(Sometimes):
         return not is_black(self.fill)
 
     def _apply(self, entries: Entries, drawn: Draw, about: About) -> Entries:
-        def run(images: jax.Array, drawn: Draw, fill: Any, about: About | None = None) -> jax.Array:
-            fills = jnp.broadcast_to(fill, (len(images), images.shape[-1]))
+        def run(
+            images: jax.Array, drawn: Draw, fill: Any = 0, about: About | None = None
+        ) -> jax.Array:
+            fills = jnp.broadcast_to(
+                jnp.asarray(fill, images.dtype), (len(images), images.shape[-1])
+            )
             return where_drawn(
                 lambda image, own: self._move(image, own[0], own[1], about),
                 images,
@@ -53,16 +57,13 @@ class Moving(Sometimes):
                 self._takes_all(entries),
             )
 
-        def run_on_mask(mask: jax.Array, drawn: Draw) -> jax.Array:
-            is_needed = self._uncovers(*mask.shape[1:3])
-            return run(mask, drawn, about.label_for(mask) if is_needed else mask.dtype.type(0))
-
         def run_on_images(images: jax.Array, drawn: Draw) -> jax.Array:
             return run(images, drawn, about.fill_for(self.fill, images), about)
 
         drawn = only_wanted(drawn, entries)
         moved = on_batch(run_on_images, entries["image"], drawn)
-        mask = on_mask(run_on_mask, entries, drawn)
+        uncovers = self._uncovers(*moved.shape[-3:-1])
+        mask = on_mask(run, entries, drawn, about=about if uncovers else None)
         return {"image": moved} | mask | self._follow(entries, drawn, about)
 
 

@@ -182,6 +182,12 @@ def test_unclear_data_is_refused(data, message):
         KerasLayer(INVERT)(data)
 
 
+@pytest.mark.parametrize("mixing", [T.mosaic(), T.choice(T.mixup(8), T.chain())], ids=["1", "2"])
+def test_mixing_images_without_their_targets_is_refused(mixing):
+    with pytest.raises(ValueError, match="`fit` does not pass those through the model"):
+        KerasLayer(mixing)(IMAGES)
+
+
 def test_boxes_without_labels_are_refused():
     data = {"images": IMAGES, "bounding_boxes": np.zeros((8, 1, 4))}
     with pytest.raises(ValueError, match="a dict of two arrays, 'boxes' and 'labels'"):

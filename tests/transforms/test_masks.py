@@ -1,5 +1,7 @@
 """Stacks of masks, float maps and dicts of them follow as a single mask of labels does."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -54,6 +56,23 @@ def test_every_mask_takes_the_pixels_that_the_labels_take(name, platform):
         expected = mask.reshape(-1, *mask.shape[3:])[places]
         expected[places == -1] = False if key == "instances" else -1
         assert_array_equal(result[key], expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, [255, 0]), ({"ignore_label": {"depth": np.nan}}, [255, np.nan])],
+)
+def test_each_mask_has_its_own_value_for_uncovered_pixels(given, expected, tmp_path):
+    T.letterbox((3, 1), **given).save(path := tmp_path / "recipe.json")
+    json.loads(path.read_text(), parse_constant=pytest.fail)
+    masks = {"labels": np.ones((1, 1), np.uint8), "depth": np.ones((1, 1), np.float32)}
+    result = T.load(path)({"image": noise((1, 1, 3)), "mask": masks})["mask"]
+    assert_array_equal([result[name][0, 0] for name in masks], expected)
+
+
+def test_a_value_for_a_mask_that_is_not_there_is_refused():
+    with pytest.raises(ValueError, match="`ignore_label` names 'dept', which is not a mask"):
+        T.affine(ignore_label={"dept": 0})({"image": IMAGES, "mask": MASKS}, KEY)
 
 
 def test_a_stack_with_its_masks_first_is_refused():

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 IN_CI = pytest.mark.integration
 SIZE = HEIGHT, WIDTH = 24, 40
 MOSAIC = T.mosaic(probability=0.7)
+SCENE = annotated(noise())
 
 
 def partners_of(index, count):
@@ -89,6 +90,13 @@ def test_the_labels_are_the_shares_of_the_pixels():
     assert_allclose(result["label"], shares, atol=1e-6)
 
 
+def test_a_label_is_the_images_only_with_a_number_of_classes():
+    clips = annotated(noise((4, 2, 6, 8, 1))) | {"label": np.ones((4, 3), np.float32)}
+    recipe = T.chain(T.flip(), T.mosaic(), keypoint_pairs=[(0, 1)])
+    assert jax.eval_shape(recipe, clips, KEY)["label"].shape == (4, 12)
+    assert jax.eval_shape(T.mosaic(num_classes=3), clips, KEY)["label"].shape == (4, 3)
+
+
 @IN_CI
 def test_the_code_of_a_tpu_gives_the_same():
     batch = annotated(noise((4, *SIZE, 3), np.float32))
@@ -100,10 +108,15 @@ def test_the_code_of_a_tpu_gives_the_same():
 @pytest.mark.parametrize(
     ("transform", "batch", "message"),
     [
-        (MOSAIC, labeled(noise()), "needs `num_classes` for 'label'"),
+        (MOSAIC, labeled(noise()), "call it 'label', and give `num_classes`"),
+        (MOSAIC, {"image": noise(), "labels": np.arange(8)}, "'labels' must be an array with a"),
+        (MOSAIC, SCENE | {"box_names": [["cat"] * 3] * 8}, "'box_names' must be an array with a"),
+        (MOSAIC, SCENE | {"objects": {"label": np.ones((8, 3))}}, "'objects' may have an item"),
+        (MOSAIC, SCENE | {"mask": noise() > 99}, "may have one for each box"),
         (T.mosaic(num_classes=2), labeled(noise()), "the labels go from 0 to 4"),
         (MOSAIC, noise()[0], "needs a batch of images"),
-        (T.chain(MOSAIC, keypoint_pairs=[(0, 1)]), annotated(noise()), "flip before it"),
+        (T.chain(MOSAIC, T.flip(), keypoint_pairs=[(0, 1)]), SCENE, "flip before it"),
+        (T.chain(T.chain(MOSAIC), T.flip(keypoint_pairs=[(0, 1)])), SCENE, "flip before it"),
     ],
 )
 def test_what_would_be_wrong_afterwards_is_refused(transform, batch, message):

@@ -283,15 +283,28 @@ def test_a_resized_image_has_no_gradient():
 
 
 @IN_CI
-@pytest.mark.parametrize("name", ["jitter", "affine"])
+@pytest.mark.parametrize("name", ["jitter", "affine", "motion_blur"])
 def test_the_gradient_for_the_images_is_their_finite_difference(name):
     def loss(images):
-        return (EVERY[name](images, KEY) * weights).sum()
+        return ((EVERY.get(name) or T.motion_blur())(images, KEY) * weights).sum()
 
     images, weights = 0.4 + noise(dtype=np.float32) / 5, noise(dtype=np.float32)[::-1]
     step = 0.01 * weights[:, ::-1]
     expected = float(loss(images + step) - loss(images - step)) / 2
     assert np.sum(np.asarray(jax.grad(loss)(images)) * step) == pytest.approx(expected, rel=1e-3)
+
+
+@IN_CI
+def test_the_gradient_of_gamma_is_finite_at_black():
+    gradient = jax.grad(lambda x: T.gamma(2)(x, KEY).sum())(np.float32([[[0], [0.25]]]))
+    assert np.ravel(gradient) == pytest.approx([0, 0.5])
+
+
+@IN_CI
+def test_jitter_is_exported_for_any_batch_size():
+    images = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 14, 20, 3"), np.uint8)
+    result = jax.export.export(jax.jit(EVERY["hue"]))(images, KEY).call(IMAGES, KEY)
+    assert_same({"image": result}, {"image": EVERY["hue"](IMAGES, KEY)}, levels=1)
 
 
 @IN_CI

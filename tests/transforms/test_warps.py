@@ -241,7 +241,7 @@ def test_the_code_of_other_platforms_gives_the_same(platform, name, dtype):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: T.affine(scale=2), "`scale` must be two numbers"),
+        (lambda: T.affine(scale=(2, 1)), "`scale` must be two numbers, the lower first"),
         (lambda: T.affine(scale=(0, 1)), "`scale` must be a number from 0.015625"),
         (lambda: T.affine(-5), "`degrees` must be a number from 0 to 360"),
         (lambda: T.affine(translate=(0.1, 0.1, 0.1)), "`translate` must be one number or two"),
@@ -249,6 +249,7 @@ def test_the_code_of_other_platforms_gives_the_same(platform, name, dtype):
         (lambda: T.affine(shear=(1, 2, 3)), "`shear` must be one number, two or four"),
         (lambda: T.affine(border="wrap"), "`border` must be one of constant, reflect"),
         (lambda: T.rot90(probability=2), "`probability` must be a number from 0 to 1"),
+        (lambda: T.affine(fill=(1, 2))(IMAGES, KEY), "`fill` must be one value or 3"),
         (lambda: T.rot90(fill=0.5), "`fill` must be whole numbers"),
         (lambda: T.perspective(0.9), "`distortion` must be a number from 0 to 0.6"),
         (lambda: T.elastic(sigma=0), "`sigma` must be a number from 1"),

@@ -18,7 +18,8 @@ def raise_to(image: jax.Array, exponent: jax.Array) -> jax.Array:
 
 def _power(pixels: jax.Array, exponent: jax.Array) -> jax.Array:
     levels = as_levels(pixels)
-    powers = jnp.exp(exponent.astype(levels.dtype) * jnp.log(levels / 255))
+    shares = jnp.where(levels == 0, 1, levels / 255)  # the logarithm of 0 would make a gradient NaN
+    powers = jnp.where(levels == 0, 0, jnp.exp(exponent.astype(levels.dtype) * jnp.log(shares)))
     return as_pixels(255 * powers, pixels.dtype)
 
 

@@ -54,7 +54,14 @@ def _sum_of_shifts(image: jax.Array, offsets: jax.Array, reach: jax.Array) -> ja
         return total + one.astype(dtype) + other.astype(dtype)
 
     start = rows.astype(dtype) + jnp.zeros_like(reach, dtype)  # it must vary as `reach` does
-    return lax.fori_loop(jnp.ones_like(reach), reach + 1, add_pair, start)
+    if image.dtype == jnp.uint8:
+        return lax.fori_loop(jnp.ones_like(reach), reach + 1, add_pair, start)
+
+    def add_if_used(index: jax.Array, total: jax.Array) -> jax.Array:
+        return lax.cond(index <= reach, add_pair, lambda _, total: total, index, total)
+
+    # Floats may need a gradient, which only a loop of a fixed length has.
+    return lax.fori_loop(np.int32(1), np.int32(margin + 1), add_if_used, start)
 
 
 def _sum_by_convolution(image: jax.Array, offsets: jax.Array, reach: jax.Array) -> jax.Array:

@@ -6,7 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aajax.checks import checked_count, checked_interval, checked_number, frozen, invalid
+from aajax.checks import (
+    checked_count,
+    checked_range,
+    invalid,
+)
 from aajax.errors import InputError
 from aajax.ops.choices import fractions, pick
 from aajax.ops.pixel_format import PixelFormat
@@ -30,14 +34,6 @@ def require_color(images: jax.Array, about: About, user: str) -> None:
     bands = images.shape[-1] - about.pixels(images).has_alpha
     if bands not in (1, 3):
         raise InputError(f"{user} needs gray or RGB images, not {bands} bands")
-
-
-def checked_range(name: str, value: Any, low: float, high: float) -> Interval:
-    """Takes two numbers, or one that is then both ends."""
-    if isinstance(frozen(value), tuple):
-        return checked_interval(name, value, low, high)
-    number = checked_number(name, value, low, high)
-    return number, number
 
 
 def checked_whole_range(name: str, value: Any, low: int, high: int) -> tuple[int, int]:

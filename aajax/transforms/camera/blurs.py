@@ -5,13 +5,13 @@ from typing import Unpack
 
 import jax
 
+from aajax.checks import checked_range
 from aajax.policy.operations.gaussian import gaussian_blur
 from aajax.policy.operations.motion_blur import Streak, smear
 from aajax.transforms.calls import recorded
 from aajax.transforms.camera.base import (
     Filtering,
     checked_odd_range,
-    checked_range,
     uniform,
     whole_numbers,
 )

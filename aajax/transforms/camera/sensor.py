@@ -6,6 +6,7 @@ from typing import Unpack
 import jax
 import jax.numpy as jnp
 
+from aajax.checks import checked_range
 from aajax.fusion import apart
 from aajax.policy.operations.blending import gray, luma
 from aajax.policy.operations.gamma import raise_to
@@ -15,7 +16,6 @@ from aajax.policy.operations.planes import pixels_of, word_of
 from aajax.transforms.calls import recorded
 from aajax.transforms.camera.base import (
     Filtering,
-    checked_range,
     checked_whole_range,
     seeds,
     uniform,

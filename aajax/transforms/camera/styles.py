@@ -5,7 +5,7 @@ from typing import Unpack
 
 import jax
 
-from aajax.checks import checked_number
+from aajax.checks import checked_number, checked_range
 from aajax.ops.choices import fractions
 from aajax.policy.operations.random_convolution import Convolution, convolve_randomly
 from aajax.policy.operations.stain import Staining, restain, staining
@@ -13,7 +13,6 @@ from aajax.transforms.calls import recorded
 from aajax.transforms.camera.base import (
     Filtering,
     checked_odd_range,
-    checked_range,
     require_color,
     seeds,
     uniform,
