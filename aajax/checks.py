@@ -22,9 +22,7 @@ def invalid(name: str, expected: str, value: object) -> InputError:
 
 
 def frozen(value: Any) -> Any:
-    """Returns NumPy's and JAX's numbers as Python's, and lists, arrays and dicts as tuples."""
-    if isinstance(value, dict):
-        value = list(value.items())
+    """Returns NumPy's and JAX's numbers as Python's, and lists and arrays as hashable tuples."""
     with suppress(AttributeError, TypeError):  # not an array, or one that JAX traces
         value = value.tolist()
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value

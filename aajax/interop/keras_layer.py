@@ -90,8 +90,8 @@ class KerasLayer(keras.layers.Layer):
     def compute_output_spec(self, data: Any, training: bool = True) -> Any:
         """Transforms need known sizes, so this tries a wide and a tall one, and compares."""
         train = partial(self._run, key=jax.random.key(0))
-        one = jax.eval_shape(train, _with_sizes(data, 2048, 256))
-        other = jax.eval_shape(partial(self._run, key=None), _with_sizes(data, 3840, -384))
+        one = jax.eval_shape(train, _with_sizes(data, 1024, 768))
+        other = jax.eval_shape(partial(self._run, key=None), _with_sizes(data, 4608, -1280))
         return keras.tree.map_structure(_common_spec, one, other)
 
     def get_config(self) -> dict[str, Any]:

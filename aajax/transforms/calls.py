@@ -41,7 +41,8 @@ def recorded(function: Callable[Arguments, "Transform"]) -> Callable[Arguments, 
         transform = function(*arguments, **keywords)
         given = inspect.signature(function).bind(*arguments, **keywords).arguments
         given |= given.pop("about", {})
-        call = Call(function.__name__, {name: frozen(value) for name, value in given.items()})
+        kept = {name: dict(x) if isinstance(x, dict) else frozen(x) for name, x in given.items()}
+        call = Call(function.__name__, kept)
         object.__setattr__(transform, "call", call)
         return transform
 

@@ -12,7 +12,7 @@ import jax
 import msgspec
 import numpy as np
 
-from aajax.checks import invalid, is_number
+from aajax.checks import frozen, invalid, is_number
 from aajax.errors import InputError, short_repr
 from aajax.policy.file import policy_arguments, policy_bytes
 from aajax.policy.load import named_policy
@@ -77,8 +77,8 @@ def _plain(name: str, value: Any, default: Any) -> Any:
         raise InputError(f"`{name}` is traced, so it has no value to save; save outside jit")
     if isinstance(value, Policy):
         return json.loads(policy_bytes(value))
-    if name == "ignore_label" and isinstance(value, tuple):
-        return {key: _plain(name, each, None) for key, each in value}
+    if name == "ignore_label" and isinstance(value, dict):
+        return {key: _plain(name, frozen(each), None) for key, each in value.items()}
     if name == "ignore_label" and isinstance(value, float) and not np.isfinite(value):
         return str(value)
     if isinstance(value, tuple | range):

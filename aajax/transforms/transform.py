@@ -63,6 +63,8 @@ class About(NamedTuple):
             advice = "; the chance is called `probability`" * (unknown[0] == "p")
             raise TypeError(f"this transform has no argument `{unknown[0]}`{advice}")
         values = {name: frozen(value) for name, value in arguments.items()}
+        if isinstance(labels := values.get("ignore_label"), dict):
+            values["ignore_label"] = frozen(list(labels.items()))
         for name, value in values.items():
             try:
                 hash(value)
