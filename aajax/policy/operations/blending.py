@@ -40,9 +40,9 @@ def gray(image: jax.Array) -> jax.Array:
     channels, exact = image.shape[-1], image.dtype == jnp.uint8
     if channels == 1:
         return image
+    pixels = image.astype(jnp.int32) if exact else image  # a CPU is slower if it slices first
     if channels == 3:
-        return luma(image[..., :1], image[..., 1:2], image[..., 2:])
-    pixels = image.astype(jnp.int32) if exact else image
+        return luma(pixels[..., :1], pixels[..., 1:2], pixels[..., 2:])
     total = pixels.sum(axis=-1, keepdims=True, dtype=pixels.dtype)
     return ((total + channels // 2) // channels).astype(jnp.uint8) if exact else total / channels
 
@@ -53,7 +53,7 @@ def gray_of(planes: Planes) -> jax.Array:
 
 
 def luma(red: jax.Array, green: jax.Array, blue: jax.Array) -> jax.Array:
-    if exact := red.dtype == jnp.uint8:
+    if exact := jnp.issubdtype(red.dtype, jnp.integer):
         red, green, blue = (each.astype(jnp.int32) for each in (red, green, blue))
     total = 19595 * red + 38470 * green + 7471 * blue
     return ((total + 32768) >> 16).astype(jnp.uint8) if exact else total / 65536
