@@ -151,12 +151,9 @@ def test_a_whole_recipe():
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize(
-    "target",
-    [*(getattr(T, name) for name in T.__all__), T.Transform.draw, T.Transform.apply],
-    ids=lambda target: target.__name__,
-)
+@pytest.mark.parametrize("target", [T.Transform.draw, T.Transform.apply], ids=["draw", "apply"])
 def test_the_example_in_a_docstring_runs(target):
+    """`test_api.py` runs those of the exported names, in a folder where they may write files."""
     example = doctest.DocTestParser().get_doctest(inspect.getdoc(target), {}, "", None, 0)
     failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
     assert attempted
