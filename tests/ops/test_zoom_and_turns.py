@@ -9,7 +9,6 @@ from scipy import ndimage
 
 import aajax
 from aajax.interop import PillowTransform
-from benchmarks.program_counts import count_operations
 from tests import pillow_reference as pillow
 from tests.ops.samples import ALWAYS, IN_CI, always, backends, every_entry, varied_images
 
@@ -73,10 +72,12 @@ def test_masks_boxes_and_keypoints_follow_without_mirror_images():
 @IN_CI
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear"])
 def test_a_zoom_is_no_more_work_for_a_tpu_than_a_rotation(interpolation):
+    counts = pytest.importorskip("benchmarks.program_counts", reason="only a clone has benchmarks")
+
     def values(name):
         step = jax.jit(lambda x, key: aajax.augment(x, always(name, 9), key, **options))
         exported = jax.export.export(step, platforms=["tpu"])(images, jax.random.key(0))
-        return count_operations(exported.mlir_module()).elements
+        return counts.count_operations(exported.mlir_module()).elements
 
     images, options = np.zeros((8, 120, 120, 3), np.uint8), {"interpolation": interpolation}
     assert values("Zoom") < values("Rotate")
