@@ -151,14 +151,23 @@ def test_uint16_needs_a_range_wherever_the_result_depends_on_it(name):
             return str(error).startswith(f"{name} needs the values of black and white")
         return False
 
-    copying = ("Identity", "FlipX", "FlipY", "Transpose", "Shift", "SamplePairing")
+    copying = (
+        "Identity",
+        "FlipX",
+        "FlipY",
+        "Transpose",
+        "Rotate90",
+        "Shift",
+        "Zoom",
+        "SamplePairing",
+    )
     assert needs_range() == (name not in copying)
     if name in (*WARPS, "Cutout"):
         assert not needs_range(fill=0, interpolation="bilinear")
         assert needs_range(fill=0, interpolation="bicubic") == (name in WARPS)
-    if name == "Transpose":
+    if name in ("Transpose", "Rotate90"):
         assert needs_range((2, 6, 8, 3))
-    if name == "Shift":
+    if name in ("Shift", "Zoom"):
         assert needs_range(entries={"boxes": np.zeros((2, 1, 4))})
 
 
