@@ -172,6 +172,8 @@ def _checked_list(batch: Mapping[str, Any], key: str) -> jax.Array:
     value = batch[key]
     is_numeric = isinstance(value, jax.Array | np.ndarray) and value.dtype.kind not in "OSU"
     if not (is_numeric and _axis_of(batch, value.shape)):
+        if key == "label":
+            raise InputError("mosaic joins four images, so it needs `num_classes` for 'label'")
         raise InputError(
             f"mosaic joins four images, so {short_repr(key)} must be an array with a number for "
             "each box or keypoint. If it is the class of the image, call it 'label', and give "

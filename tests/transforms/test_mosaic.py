@@ -108,7 +108,7 @@ def test_the_code_of_a_tpu_gives_the_same():
 @pytest.mark.parametrize(
     ("transform", "batch", "message"),
     [
-        (MOSAIC, labeled(noise()), "call it 'label', and give `num_classes`"),
+        (MOSAIC, labeled(noise()), "needs `num_classes` for 'label'"),
         (MOSAIC, {"image": noise(), "labels": np.arange(8)}, "'labels' must be an array with a"),
         (MOSAIC, SCENE | {"box_names": [["cat"] * 3] * 8}, "'box_names' must be an array with a"),
         (MOSAIC, SCENE | {"objects": {"label": np.ones((8, 3))}}, "'objects' may have an item"),
