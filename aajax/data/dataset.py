@@ -208,6 +208,12 @@ class Split:
         return hashlib.sha256(self.store.digest(self.rows) + self.labels.tobytes()).digest()
 
 
+def joined(splits: Sequence[Split]) -> Split:
+    """Returns the sum of the splits. Adding them by halves keeps it shallow."""
+    half = len(splits) // 2
+    return joined(splits[:half]) + joined(splits[half:]) if half else splits[0]
+
+
 class _JoinedStore(Store):
     """The examples of two splits, numbered one after the other."""
 

@@ -15,6 +15,7 @@ from aajax.files import PathLike
 from aajax.options import SWITCH, YES_OR_NO, Kind, Options, count, option, path, text
 
 MAX_LABEL_CELLS = 200_000_000  # images times classes, where an image can have several labels
+NO_CLASS = ""  # No table can give a class this name.
 
 _CHECKED_FOR_COLOR = 16  # images of each split
 
@@ -90,9 +91,11 @@ class LoadOptions(DataOptions):
             With it, `bands` is the model's too, so None means gray, RGB or RGBA.
         remembered: the options with which an earlier run read its table. One counts only where the
             user gives none, and only if this table has the column that it names.
+        keeps_unlabeled: whether a table's rows without a label get the class `NO_CLASS`.
     """
 
     scale: PixelScale | None = None
+    keeps_unlabeled: bool = False
     remembered: TableOptions = TableOptions()
 
     @property

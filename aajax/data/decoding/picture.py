@@ -10,6 +10,7 @@ from aajax.data.decoding.scale import rounded
 
 # Four channels are held as CMYK, because Pillow would premultiply RGBA when it resizes.
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+_LUMA = np.array([19595, 38470, 7471]) / 2**16  # as in Pillow's conversion to gray
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,14 @@ def to_picture(pixels: np.ndarray) -> Picture:
     if pixels.dtype != np.uint8 or channels not in _MODES:
         return ArrayImage(pixels)
     return Image.frombytes(_MODES[channels], (width, height), pixels.tobytes())
+
+
+def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    """Turns RGB into gray or gray into RGB, if that gives `channels`."""
+    change = pixels.shape[-1], channels
+    if change == (3, 1):
+        return rounded((pixels @ _LUMA)[..., None], pixels.dtype)
+    return pixels.repeat(3, axis=-1) if change == (1, 3) else pixels
 
 
 def to_array(image: Picture) -> np.ndarray:

@@ -54,6 +54,21 @@ def load(data: Path, options: LoadOptions) -> Dataset:
         raise InputError(printable(f"{data}: {error}")) from None
 
 
+def images_in(path: Path) -> list[np.ndarray]:
+    """Returns a file's only array, or else the images of each split. It reads no labels."""
+    try:
+        with _open(path) as archive:
+            keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+            words = _USUAL_WORDS["images"] + _OTHER_WORDS["images"]
+            named = [key for split in SPLITS if (key := _find_key(keys, split, "images", words))]
+            if not (named or len(keys) == 1):
+                raise InputError(f"its arrays are: {some(keys, 10) or 'none'}. Name one images.")
+            _check_size(archive, named or keys)
+            return [_array(archive, key).read() for key in named or keys]
+    except InputError as error:
+        raise InputError(printable(f"{path}: {error}")) from None
+
+
 def _open(path: Path) -> zipfile.ZipFile:
     kind = None
     try:
@@ -79,12 +94,7 @@ def _pairs(archive: zipfile.ZipFile) -> dict[str, tuple[NamedArray, NamedArray]]
         raise InputError(f"it is a zip archive of other files, such as {some(files, 1)}. {_UNPACK}")
     pairs = _find_keys(keys)
     used = [key for pair in pairs.values() for key in pair]
-    size = sum(archive.getinfo(f"{key}.npy").file_size for key in used)
-    if size > MAX_BYTES:
-        raise InputError(
-            f"its arrays take {size / 2**30:.1f} GiB, and the limit for an .npz file is "
-            f"{MAX_BYTES / 2**30:g} GiB. Save the images as a folder, which is streamed."
-        )
+    _check_size(archive, used)
     arrays = {split: (_array(archive, x), _array(archive, y)) for split, (x, y) in pairs.items()}
     unused = {key: _shape(archive, key) for key in keys if key not in used}
     if dropped := _dropped_splits(unused, arrays):
@@ -94,6 +104,15 @@ def _pairs(archive: zipfile.ZipFile) -> dict[str, tuple[NamedArray, NamedArray]]
             "test_labels, and remove the others."
         )
     return arrays
+
+
+def _check_size(archive: zipfile.ZipFile, used: list[str]) -> None:
+    size = sum(archive.getinfo(f"{key}.npy").file_size for key in used)
+    if size > MAX_BYTES:
+        raise InputError(
+            f"its arrays take {size / 2**30:.1f} GiB, and the limit for an .npz file is "
+            f"{MAX_BYTES / 2**30:g} GiB. Save the images as a folder, which is streamed."
+        )
 
 
 def _check_label_cells(arrays: list[NamedArray]) -> None:

@@ -70,6 +70,17 @@ def _likeness(dataset: Dataset) -> Likeness:
     return Likeness(dict(zip(splits, ids, strict=True)), look_alikes)
 
 
+def shared_ids(*splits: Split) -> list[np.ndarray]:
+    """Returns an id for each image of each split, which its copies and near copies share.
+
+    Unlike `likeness`, it takes splits from different sources. It decodes every image.
+    """
+    first, image = distinct(np.concatenate([each.store.pixel_hashes(each.rows) for each in splits]))
+    signatures = np.concatenate([each.store.signatures(each.rows) for each in splits])
+    ids = Pairs.among(signatures[first]).copies()[image]
+    return np.split(ids, np.cumsum(list(map(len, splits)))[:-1])
+
+
 def near_copies_of(known: np.ndarray, limits: Limits, split: Split, own: Limits) -> np.ndarray:
     """Returns a mask of the images in `split` that are near copies of those with these signatures.
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from aajax.data.dataset import Dataset, Split
 from aajax.data.names import SPLITS, counted, shortened, some
-from aajax.data.options import LoadOptions, TableOptions, check_label_cells
+from aajax.data.options import NO_CLASS, LoadOptions, TableOptions, check_label_cells
 from aajax.data.sources.image_files import dataset_from_files
 from aajax.data.splits.hashes import hash_bytes
 from aajax.data.tables.columns import Columns, find_columns, possible_groups, with_remembered
@@ -32,6 +32,8 @@ def dataset_from_table(name: str, table: Table, options: LoadOptions) -> Dataset
     columns = find_columns(table, options)
     notes: list[str] = []
     cells = read_labels(table, columns, options, notes)
+    if options.keeps_unlabeled:
+        cells = [cell or (NO_CLASS,) for cell in cells]
     splits = row_splits(table, columns, cells, options)
     rows = _labeled_rows(table, columns, cells, splits, notes)
     _refuse_minus_one(table, columns, rows, cells, options)
