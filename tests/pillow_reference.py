@@ -64,6 +64,8 @@ def argument(name, m, sign, scale, bins, height, width):
         "MotionBlur": 2 * round(7 * m / top) + 1,
         "Grayscale": 1 - m / top,
         "Zoom": 4 ** (sign * m / top),
+        "ZoomIn": 4 ** (m / top),
+        "ZoomOut": 4 ** (-m / top),
         "Rotate90": sign * 90 * (1 + round(2 * m / top)),
     }
     if scale == "paper":
@@ -177,7 +179,7 @@ def operate_on_pillow(image, name, value, fill, center=None, partner=None):
             return gains(1 + value, 1, 1 - value)
         case "Tint":
             return gains(1 - value / 2, 1 + value, 1 - value / 2)
-        case "Zoom":
+        case "Zoom" | "ZoomIn" | "ZoomOut":
             return zoomed(image, value)
         case "Rotate90":
             turned, result = np.rot90(image, value // 90), Image.new(image.mode, image.size, fill)

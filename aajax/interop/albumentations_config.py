@@ -145,6 +145,10 @@ _ODD_SIDES = "if the sides differ by an odd number, the result can be one pixel 
 _CAST = "adds to each channel what aajax's gain would add at level 128; gray images change too"
 
 # Each operation's transform, and how its result differs. Without a note, the bytes are the same.
+_ZOOM: tuple[Callable[[_Setting], Node], str] = (
+    lambda at: _affine(at, scale=_exactly(2**at.value), border_mode=_MIRRORED_BORDER),
+    "a pixel can come from a neighbor, and the border is mirrored with boxes and keypoints too",
+)
 _FORMS: dict[str, tuple[Callable[[_Setting], Node], str]] = {
     "ShearX": (partial(_shear, "x"), _SHEARS),
     "ShearY": (partial(_shear, "y"), _SHEARS),
@@ -211,10 +215,7 @@ _FORMS: dict[str, tuple[Callable[[_Setting], Node], str]] = {
         "a slanted line is as long, but all its pixels have the same weight",
     ),
     "Grayscale": (lambda at: _jitter("saturation", at.value), _ROUNDED),
-    "Zoom": (
-        lambda at: _affine(at, scale=_exactly(2**at.value), border_mode=_MIRRORED_BORDER),
-        "a pixel can come from a neighbor, and the border is mirrored with boxes and keypoints too",
-    ),
+    **dict.fromkeys(("Zoom", "ZoomIn", "ZoomOut"), _ZOOM),
     "Rotate90": (lambda at: _turn(at, 90 * at.value), _ODD_SIDES),
 }
 

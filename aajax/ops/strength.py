@@ -48,6 +48,8 @@ NEUTRAL_VALUES = {
     "MotionBlur": 0,
     "Grayscale": 1,
     "Zoom": 0,
+    "ZoomIn": 0,
+    "ZoomOut": 0,
 }
 _SIDE = 1000  # any size of image gives the same neutral bin
 

@@ -159,6 +159,8 @@ def test_uint16_needs_a_range_wherever_the_result_depends_on_it(name):
         "Rotate90",
         "Shift",
         "Zoom",
+        "ZoomIn",
+        "ZoomOut",
         "SamplePairing",
     )
     assert needs_range() == (name not in copying)
@@ -167,7 +169,7 @@ def test_uint16_needs_a_range_wherever_the_result_depends_on_it(name):
         assert needs_range(fill=0, interpolation="bicubic") == (name in WARPS)
     if name in ("Transpose", "Rotate90"):
         assert needs_range((2, 6, 8, 3))
-    if name in ("Shift", "Zoom"):
+    if name in ("Shift", "Zoom", "ZoomIn", "ZoomOut"):
         assert needs_range(entries={"boxes": np.zeros((2, 1, 4))})
 
 

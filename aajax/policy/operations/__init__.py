@@ -79,6 +79,8 @@ REGISTRY = index_by_name(
     blending.GRAYSCALE,
     spatial.ZOOM,
     spatial.ROTATE_90,
+    spatial.ZOOM_IN,
+    spatial.ZOOM_OUT,
 )
 
 # In a policy file of format 1 or 2, these names are a user's own operations.
@@ -93,6 +95,8 @@ NEW_IN_FORMAT_3 = (
     "Grayscale",
     "Zoom",
     "Rotate90",
+    "ZoomIn",
+    "ZoomOut",
 )
 
 # The paper's search space. It does not grow with the registry.

@@ -1,6 +1,7 @@
 """The operations that move or cover pixels: shears, shifts, rotation, zoom, flips and Cutout."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 from aajax.policy.operations.kinds import Affine, Cover, Magnitude, Reflection, Scaling, Slide, Warp
@@ -108,6 +109,16 @@ ZOOM = Scaling(
         Range(2, signed=True), label=lambda octaves, _: f"{2**octaves:.2f}x in or out"
     ),
     affine=_zoom,
+)
+ZOOM_IN = replace(
+    ZOOM,
+    name="ZoomIn",
+    magnitude=Magnitude(Range(2), label=lambda octaves, _: f"{2**octaves:.2f}x in"),
+)
+ZOOM_OUT = replace(
+    ZOOM,
+    name="ZoomOut",
+    magnitude=Magnitude(Range(-2), label=lambda octaves, _: f"{2**-octaves:.2f}x out"),
 )
 
 # With ten bins and an image of 32 pixels, the bin is the number of pixels.
