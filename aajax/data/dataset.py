@@ -26,6 +26,7 @@ from aajax.data.waiting import reported
 from aajax.distributed.devices import CORES
 
 NONE = "none"  # as the name of a column: there is no such column, whatever the headers say
+UNKNOWN = -1  # the label of a target photo that has none
 MIN_IMAGES_FOR_PROCESSES = 20_000  # Starting worker processes takes seconds.
 _SIGNED_AT_ONCE = 32
 

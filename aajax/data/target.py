@@ -10,7 +10,7 @@ import numpy as np
 
 from aajax.data.batches.stream import channel_statistics
 from aajax.data.classes import evaluation_split
-from aajax.data.dataset import NONE, Dataset, Split, Store, joined
+from aajax.data.dataset import NONE, UNKNOWN, Dataset, Split, Store, joined
 from aajax.data.decoding.picture import Picture, to_array, to_picture, with_channels
 from aajax.data.load import Data, load_dataset
 from aajax.data.names import counted, printable, some
@@ -19,8 +19,6 @@ from aajax.data.sources import unlabeled
 from aajax.data.splits.copies import shared_ids
 from aajax.errors import InputError
 from aajax.options import Kind, option
-
-UNKNOWN = -1  # the label of a photo that has none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +116,7 @@ def load_target(options: TargetOptions, dataset: Dataset) -> Target | None:
 def _read(options: TargetOptions, dataset: Dataset) -> Iterator[tuple[str, Dataset, Split]]:
     """Yields an option's name, a dataset that it gave, and that dataset's photos."""
     scale = dataset.scale
-    if not scale.limits:  # The mean shows if deeper photos would be nearly black.
+    if dataset.train and not scale.limits:  # The mean shows if deeper photos are nearly black.
         scale = replace(scale, mean=255 * max(channel_statistics(dataset.train)[0]))
     keywords: dict[str, Any] = {
         "scale": scale,

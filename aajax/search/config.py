@@ -27,6 +27,7 @@ class ChildConfig:
     Attributes:
         held_out_size: the most validation images, and the most test images.
         cuts_test: whether test images are cut from the training images if the data has none.
+            With a target, it is whether they are cut from the labeled target photos.
         weights: a hash of the pretrained weights that a child starts from; empty from scratch.
         tune: which of their layers train.
         balance: whether all classes count alike, in a child's batches and in its score.
@@ -83,6 +84,7 @@ class SearchConfig(ChildConfig):
         padded_size: a child's policy is repeated to this many sub-policies, so that all children
             share one compilation.
         padded_length: its sub-policies are likewise padded to this many operations.
+        target: the fingerprint of the target photos; empty without a target.
     """
 
     preset: str
@@ -99,6 +101,7 @@ class SearchConfig(ChildConfig):
     padded_size: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 25
     padded_length: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
     verdict_seeds: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 4
+    target: str = ""
 
     @property
     def choices(self) -> tuple[str, ...]:

@@ -29,6 +29,7 @@ from aajax.search.result import SearchResult
 from aajax.search.run import SearchRun, open_search
 from aajax.search.runner import TrialRunner
 from aajax.search.scorers import Scorer
+from aajax.search.space import PLAIN
 from aajax.search.trials import TrialLog, best_first
 from aajax.search.verdict.judge import Judge, recommended
 from aajax.search.verdict.report import write_report
@@ -197,7 +198,7 @@ def _hand_over(
     is_edited = keeps_edit and outputs.is_edited(POLICY_FILE, content)
     if not is_edited:
         outputs.write(POLICY_FILE, content, progress)
-    if config.verdict_seeds:
+    if method.children.has_verdict:
         verdict = _verdict(run, method, found, verdict)
         if to_use(verdict) == found:
             outputs.remove(FOUND, progress)
@@ -205,6 +206,9 @@ def _hand_over(
             outputs.write(FOUND, policy_bytes(found), progress)
         if not is_edited:
             outputs.write(POLICY_FILE, policy_bytes(to_use(verdict)), progress)
+    elif config.target and not verdict:
+        verdict = Verdict.unverified(run.setup.data.target_labels, found.sub_policies == PLAIN)
+        run.workdir.write_verdict(verdict, progress)
     policy = _read_policy(run.workdir, config) if is_edited else to_use(verdict)
     return policy, verdict, is_edited
 

@@ -11,6 +11,7 @@ import flax.linen as nn
 from aajax.checks import checked_choice, invalid, is_number
 from aajax.data.load import Data
 from aajax.data.options import DataOptions
+from aajax.data.target import TargetOptions
 from aajax.distributed.hardware import HardwareOptions
 from aajax.errors import InputError
 from aajax.options import Kind, count, number, one_of, option
@@ -94,7 +95,7 @@ class ChildOptions(WeightsOptions, BaselineOptions, RunOptions, DataOptions):
 
 
 @dataclass(frozen=True)
-class SearchOptions(ChildOptions, HardwareOptions):
+class SearchOptions(TargetOptions, ChildOptions, HardwareOptions):
     """The search (defaults come from the preset)."""
 
     data: Data

@@ -16,7 +16,7 @@ def announce_plan(run: SearchRun, method: Method[Any, Any]) -> None:
     progress.say(
         f"Searching for a policy for {run.record.inputs.dataset}, with the {config.preset} preset"
     )
-    if not method.cost().trial and not config.verdict_seeds:  # no child trains
+    if not method.cost().trial and not method.children.has_verdict:  # no child trains
         del rows["baseline"], rows["children"], rows["devices"]
     count = f"{config.samples:,} samples"
     if config.budget and not config.samples:
@@ -25,6 +25,8 @@ def announce_plan(run: SearchRun, method: Method[Any, Any]) -> None:
     if config.weights:
         arms = "no policy, RandAugment, TrivialAugment and the found one"
     verdict = f"{arms}, {config.verdict_seeds} seed(s) each" if config.verdict_seeds else "skipped"
+    if config.verdict_seeds and not method.children.has_verdict:
+        verdict = "unverified, because there are too few labeled target photos for a test"
     why, options = "", method.context.options
     if not options.samples_per_update and (run.stored or options.tpu):
         why = " (as this run began)" if run.stored else f" (to fill the {options.tpu})"
@@ -73,7 +75,7 @@ def time_of_verdict(method: Method[Any, Any], log: TrialLog) -> float | None:
     """
     config = method.config
     is_open = "child.epochs" not in method.context.chosen and not log.trials
-    is_free = config.weights and config.verdict_seeds and not method.cost().trial
+    is_free = config.weights and method.children.has_verdict and not method.cost().trial
     return config.budget if is_open and is_free else None
 
 

@@ -21,6 +21,7 @@ class SearchResult:
             edited the file.
         trials: all that it tried, in order. Each has `sub_policies`, `reward` and `status`.
         verdict: whether the found policy beats those that need no search; None if that was skipped.
+            A search for a target always has one, which may be that its result is unverified.
         workdir: the run's folder.
         warning: a sentence if the child was too small for the data, or else None.
         findings: a table of what helps and what harms the data; empty if the trials cannot tell.

@@ -10,6 +10,8 @@ from typing import Any
 
 from aajax.data.dataset import Dataset
 from aajax.data.splits.cuts import HELD_OUT_PARTS, MAX_HELD_OUT
+from aajax.data.splits.target_cut import FEWEST_LABELS
+from aajax.data.target import load_target
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.operations import Operation, operation_set
@@ -34,7 +36,9 @@ def open_search(options: SearchOptions, cluster: Cluster, progress: Progress) ->
     """Returns the stored search that these options continue, or else a new one."""
     reader = DataReader(options.data, options, columns_of([options.weights]), options.compile_only)
     weights = load_weights(options, reader.dataset, options.child_arch, progress)
-    task = Task(options, reader, weights, cluster, progress)
+    # Copies of held-out images may stay in the target, because its own photos are the test.
+    source = replace(reader.dataset.for_search or reader.dataset, validation=None, test=None)
+    task = Task(options, reader, weights, cluster, progress, load_target(options, source))
     # A search of so many `samples` gives the same policy whatever the number of cores.
     seconds: Any = options.budget or PRETRAINED.budget
     flops = (
@@ -107,8 +111,11 @@ def _continuing(
     """Returns the request with what a stored search keeps: its cut, its length and its child."""
     old, asked = stored.settings, flatten(request.config)
     if options.verdict_seeds != 0 and not old.cuts_test:
+        used = (
+            "chose by all labeled target photos" if old.target else "trained on all of its images"
+        )
         raise InputError(
-            "this search had `verdict_seeds=0` and trained on all of its images, so none is left "
+            f"this search had `verdict_seeds=0` and {used}, so none is left "
             "for a verdict. Keep `verdict_seeds=0`, or choose another `workdir`"
         )
     kept = {"cuts_test": old.cuts_test, "samples": request.config.samples or old.samples}
@@ -143,6 +150,8 @@ def _operations(options: SearchOptions, defaults: SearchConfig) -> dict[str, tup
 def _cuts_test(options: SearchOptions, task: Task) -> bool:
     """Without a verdict, test images are cut only if the children can spare them."""
     dataset: Dataset = task.dataset
+    if task.target:  # With too few labels nothing is cut, so `verdict_seeds` may change later.
+        return options.verdict_seeds != 0 or len(task.target.labeled) < FEWEST_LABELS
     if options.verdict_seeds != 0 or dataset.test or dataset.official:
         return True
     preset = PRETRAINED if task.weights else preset_config(options.preset_name, dataset.name)

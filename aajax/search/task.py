@@ -11,6 +11,7 @@ from aajax.data.batches.balance import is_uneven
 from aajax.data.batches.reduced import SearchData, search_data
 from aajax.data.dataset import Dataset
 from aajax.data.decoding.scale import PixelScale
+from aajax.data.target import Target
 from aajax.distributed.devices import Cluster
 from aajax.runs.config import differences, name_of
 from aajax.runs.progress import Progress
@@ -43,6 +44,7 @@ class Task:
     weights: Weights | None
     cluster: Cluster
     progress: Progress = field(default_factory=Progress)
+    target: Target | None = None
     _decoded: dict[object, SearchData] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -58,7 +60,7 @@ class Task:
         rules = config.cuts_test, config.near_copies, config.whole_from
         if (key := (dataset, sizes, rules)) not in self._decoded:
             crop, seen = (self.weights.crop, self.weights.seen) if self.weights else (None, None)
-            self._decoded[key] = search_data(dataset, *sizes, crop, seen, *rules)
+            self._decoded[key] = search_data(dataset, *sizes, crop, seen, *rules, self.target)
         return self._decoded[key]
 
     def setup(self, data: SearchData, children_per_device: int | None = None) -> Setup:
@@ -107,6 +109,7 @@ class Task:
         """Returns the settings that the options give. A user's own code is there by its name."""
         given = self.options.settings()
         given |= {n: name_of(given[n]) for n in given.keys() & {"child_arch", "reward", "strategy"}}
+        given |= {"target": self.target.fingerprint} if self.target else {}
         return given | ({"bands": self.dataset.bands} if self.options.bands else {})
 
     def implied(self, preset: str) -> set[str]:

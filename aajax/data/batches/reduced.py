@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,16 +13,29 @@ from aajax.data.decoding.picture import to_array
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.splits.cuts import MAX_HELD_OUT, hold_out, subset
 from aajax.data.splits.manifest import Manifest
+from aajax.data.splits.target_cut import cut_target
 from aajax.errors import InputError
+
+if TYPE_CHECKING:  # It imports the sources, and one of them imports this module.
+    from aajax.data.target import Target
 
 MAX_BYTES = 2 * 2**30
 MIXED_IMAGE_SIZE = 32
 CROP_MARGIN = 1.25  # training images that a child crops are this much larger than its input
+_BESIDE_TARGET = 300  # training images
 
 
 @dataclass(frozen=True, eq=False)
 class SearchData:
-    """The decoded splits of a search. `test` is empty if none was cut."""
+    """The decoded splits of a search. `test` is empty if none was cut.
+
+    Attributes:
+        target: the target photos that may choose a policy, decoded as the validation images are.
+            Those with a label come first, and the others have `UNKNOWN`. With a target, `test`
+            holds other labeled target photos, and none of the dataset's images.
+        beside_target: some training images, decoded in that way too, to compare with the target.
+        target_labels: how many target photos the user labeled.
+    """
 
     train: Examples
     validation: Examples
@@ -32,6 +46,10 @@ class SearchData:
     validation_groups: np.ndarray | None = None  # as in `Split`
     test_groups: np.ndarray | None = None
     scale: PixelScale = EIGHT_BITS
+    train_groups: np.ndarray | None = None
+    target: Examples | None = None
+    beside_target: Examples | None = None
+    target_labels: int = 0
 
 
 def reduce(
@@ -71,6 +89,7 @@ def search_data(
     cuts_test: bool = True,
     near_copies: bool = True,
     whole_from: float | None = None,
+    target: "Target | None" = None,
 ) -> SearchData:
     """Decodes `reduce(dataset, train_size)`.
 
@@ -78,11 +97,14 @@ def search_data(
     `MIXED_IMAGE_SIZE` pixels square. `crop` is how a pretrained model wants the images that it
     scores. With it, training images are larger by `CROP_MARGIN`. `seen` has the images that this
     model trained on, which are not scored. `cuts_test` and `near_copies` are as for `hold_out`,
-    and `whole_from` is as in `CenterCrop`.
+    and `whole_from` is as in `CenterCrop`. With a `target`, the test is cut from that.
     """
 
-    def splits(near_copies: bool) -> Dataset:
-        reduced = reduce(dataset, train_size, held_out_size, cuts_test, near_copies)
+    def source(near_copies: bool) -> Dataset:
+        reduced = reduce(dataset, train_size, held_out_size, cuts_test and not target, near_copies)
+        return replace(reduced, test=None) if target else reduced
+
+    def unseen(reduced: Dataset, near_copies: bool) -> Dataset:
         return seen.for_fine_tuning(reduced, near_copies) if seen else reduced
 
     if image_size is None and dataset.image_shape is not None:
@@ -91,8 +113,16 @@ def search_data(
         shape = (MIXED_IMAGE_SIZE if image_size is None else image_size,) * 2
     larger = round(CROP_MARGIN * shape[0])
     # Looking for near copies decodes every image, so a refusal does not wait for that.
-    _check_size(splits(False), *((larger, larger) if crop else shape))
-    dataset = splits(near_copies)
+    largest = (larger, larger) if crop else shape
+    _check_size(unseen(source(False), False), *largest)
+    dataset, of_target = source(near_copies), {}
+    if target:
+        choosing, test = cut_target(target.photos, dataset, cuts_test)
+        test = subset(test, held_out_size) if test else None
+        dataset = replace(dataset, test=test, notes=dataset.notes + target.notes)
+        of_target = {"target": choosing, "beside_target": subset(dataset.train, _BESIDE_TARGET)}
+        _check_size(dataset, *largest, sum(map(len, of_target.values())))
+    dataset = unseen(dataset, near_copies)
     assert dataset.validation
 
     square = (crop or CenterCrop())._replace(whole_from=whole_from)
@@ -100,19 +130,22 @@ def search_data(
     def read(name: str, split: Split) -> Examples:
         if crop and name == "train":
             return _read_resized(split, larger, square._replace(fraction=1.0))
-        if crop or shape != dataset.image_shape:
+        if crop or target or shape != dataset.image_shape:
             return _read_resized(split, shape[0], square)
         return split.read()
 
-    examples = {name: read(name, split) for name, split in dataset.splits.items()}
+    examples = {name: read(name, split) for name, split in (dataset.splits | of_target).items()}
+    hashes = {name: _hash(each) for name, each in examples.items() if name != "beside_target"}
     return SearchData(
         **{"test": Examples(*(each[:0] for each in examples["validation"]))} | examples,
         class_names=dataset.class_names,
-        fingerprint={name: _hash(split) for name, split in examples.items()},
+        fingerprint=hashes,
         notes=dataset.notes,
         validation_groups=dataset.validation.groups,
         test_groups=dataset.test.groups if dataset.test else None,
         scale=dataset.scale,
+        train_groups=dataset.train.groups,
+        target_labels=len(target.labeled) if target else 0,
     )
 
 
@@ -125,8 +158,8 @@ def _read_resized(split: Split, size: int, crop: CenterCrop) -> Examples:
     return Examples(np.stack(list(thread_map(read, range(len(split))))), split.labels)
 
 
-def _check_size(dataset: Dataset, height: int, width: int) -> None:
-    count = sum(len(split) for split in dataset.splits.values())
+def _check_size(dataset: Dataset, height: int, width: int, others: int = 0) -> None:
+    count = others + sum(len(split) for split in dataset.splits.values())
     size = count * height * width * dataset.channels * np.dtype(dataset.scale.dtype).itemsize
     if size > MAX_BYTES:
         raise InputError(

@@ -91,6 +91,11 @@ class Children:
         return self.setup.cluster.at_most(self.config.samples_per_update)
 
     @property
+    def has_verdict(self) -> bool:
+        """Whether a verdict trains children. A target with few labels has no test images."""
+        return bool(self.config.verdict_seeds and len(self.setup.data.test.labels))
+
+    @property
     def slots(self) -> int:
         """How many children a round trains."""
         return self.steps.packing.children * len(self.cluster.devices)
@@ -171,7 +176,12 @@ class Children:
     def describe(self) -> dict[str, str]:
         """Returns the lines of the plan."""
         config, setup, data, packing = self.config, self.setup, self.setup.data, self.steps.packing
-        splits = {"training": data.train, "validation": data.validation, "test": data.test}
+        splits = {"training": data.train, "validation": data.validation}
+        splits |= (
+            {"target": data.target, "target test": data.test}
+            if data.target
+            else {"test": data.test}
+        )
         sizes = (
             f"{len(each.labels):,} {name}" for name, each in splits.items() if len(each.labels)
         )

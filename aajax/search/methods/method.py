@@ -97,6 +97,7 @@ class Method(ABC, Generic[Config, State]):
         rewards: likewise for `reward`.
         config_type: the dataclass of its settings.
         state_type: the dataclass of what `save` stores, if it saves anything.
+        takes_target: whether it can search for a target. The photos are in `SearchData.target`.
         children: full-length children, as the verdict will train them.
         state: what it last saved, in this run or before the search was stopped; or None.
     """
@@ -105,6 +106,7 @@ class Method(ABC, Generic[Config, State]):
     rewards: ClassVar[tuple[str, ...]] = ("accuracy", "smooth_accuracy")
     config_type: ClassVar[type[SearchConfig]] = SearchConfig
     state_type: ClassVar[type | None] = None
+    takes_target: ClassVar[bool] = False
 
     def __init__(self, children: Children, state: State | None, context: Context) -> None:
         self.children, self.state, self.context = children, state, context
@@ -121,6 +123,11 @@ class Method(ABC, Generic[Config, State]):
     @classmethod
     def configure(cls, preset: SearchConfig, options: SearchOptions, task: Task) -> SearchConfig:
         """Returns its default settings, or refuses the options. They are applied afterwards."""
+        if options.has_target and not cls.takes_target:
+            raise InputError(
+                f'`strategy="{name_of(options.strategy or cls.strategies[0])}"` cannot search for '
+                "a `target`. Leave out `strategy`, `reward` and `preset`, or leave out the target"
+            )
         if options.reward is not None and not cls.takes_reward(options.reward):
             raise InputError(
                 f'`strategy="{name_of(options.strategy or cls.strategies[0])}"` needs `reward` to '

@@ -83,6 +83,8 @@ def ablate(options: AblateOptions) -> Analysis:
 
     cluster, progress = find_cluster(), as_progress(options.progress)
     config = (record := (workdir := SearchWorkdir(options.workdir)).read()).config
+    if config.target:
+        raise InputError("this search had a target, and an ablation cannot test on target photos")
     pool, draws = best_sub_policies(workdir.trial_log(config).trials), options.draws or 5
     sizes = options.sizes or [size for size in ABLATION_SIZES if size <= len(pool)]
     arms = ablation_arms(config, pool, sizes, draws)

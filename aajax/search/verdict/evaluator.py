@@ -17,7 +17,7 @@ from aajax.search.config import SearchConfig, describe_operation
 from aajax.search.scorers import Reward
 from aajax.search.space import MAGNITUDES
 from aajax.search.trials import Trial, TrialLog, derive_seed
-from aajax.train.metrics import Score
+from aajax.train.metrics import Metric, Score
 
 Arms = Mapping[str, Sequence[Policy]]  # for each name, the policy of each repeat
 
@@ -39,6 +39,13 @@ class Evaluator:
     log: TrialLog
     progress: Progress
     budget: Budget | None = None
+
+    @property
+    def metric(self) -> Metric:
+        """What decides on the test images. A target may be uneven although the dataset is not."""
+        data = self.children.setup.data
+        is_on_uneven_target = data.target and len(data.test.labels) and is_uneven(data.test.labels)
+        return "balanced" if is_on_uneven_target else self.children.config.metric
 
     def begin(self, stage: str, total: int) -> None:
         limit = self.budget.left() if self.budget else math.inf
@@ -111,8 +118,9 @@ class Evaluator:
     def balanced(self, trials: Mapping[str, Sequence[Trial]]) -> dict[str, list[float]]:
         """Returns the balanced accuracies; none if the classes are even or the log lacks one."""
         is_known = all(t.balanced is not None for each in trials.values() for t in each)
-        is_balanced = self.children.config.metric == "balanced"
-        if is_known and (is_balanced or is_uneven(self.children.setup.data.test.labels)):
+        is_balanced = self.metric == "balanced"
+        labels = self.children.setup.data.test.labels
+        if is_known and (is_balanced or (len(labels) and is_uneven(labels))):
             return {name: [t.balanced or 0.0 for t in each] for name, each in trials.items()}
         return {}
 
@@ -133,7 +141,8 @@ class Evaluator:
             return replace(trial.scored(None), balanced=None if reward else 0.0)
         if reward:
             return trial.scored(reward.value(score))
-        without = tuple(round(both[self.children.config.balance], 6) for both in score.without)
+        is_balanced = self.metric == "balanced"
+        without = tuple(round(both[is_balanced], 6) for both in score.without)
         trial = replace(trial, balanced=score.balanced, classes=score.classes)
         return replace(trial, without=without or None).scored(score.accuracy)
 

@@ -52,7 +52,7 @@ class Judge:
             published=published,
             balanced=evaluator.balanced(trials),
             test_images=len(self._setup.data.test.labels),
-            metric=config.metric,
+            metric=evaluator.metric,
             plain=plain,
             classes={name: ClassScores.joined(each) for name, each in classes.items() if each},
             without={
@@ -62,11 +62,12 @@ class Judge:
             },
             flips=flips,
             choices=(*candidates, *allowed) if is_search else (),
+            target_labels=self._setup.data.target_labels if self._setup.data.target else None,
         )
 
     def rounds_left(self, candidates: Mapping[str, Policy]) -> list[Policy]:
         """Returns a policy of each round to come. A control that is not chosen yet is a guess."""
-        if not self._config.verdict_seeds:
+        if not self._evaluator.children.has_verdict:
             return []
         evaluator = self._evaluator
         if choosing := evaluator.rounds_left(self._options, "validation"):

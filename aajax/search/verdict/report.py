@@ -79,11 +79,13 @@ def _sections(workdir: SearchWorkdir, custom: Sequence[Operation]) -> Iterator[s
         count = f"{len(trials):,} of {config.samples:,}" if config.samples else f"{len(trials):,}"
         yield html.text("p", f"This search is unfinished, at {count} trials.", "warning")
     if verdict:
-        yield html.text("p", verdict.conclusion(), "verdict")
+        text = verdict.conclusion().replace("`target_labels`", "--target-labels")
+        text = text.replace("`verdict_seeds`", "--verdict-seeds")
+        yield html.text("p", text, "warning" if verdict.is_unverified else "verdict")
     if warning := method.warning(config, record.state):
         yield html.text("p", warning, "warning")
     diverged = sum(trial.status == "diverged" for trial in trials)
-    has_children = verdict or any(trial.epochs for trial in trials)
+    has_children = (verdict and verdict.accuracies) or any(trial.epochs for trial in trials)
     yield html.table(
         {
             "Search": f"{config.strategy}, {config.preset} preset, seed {config.seed}",
@@ -123,10 +125,12 @@ def _verdict(verdict: Verdict | None) -> Iterator[str]:
     from aajax.report.plots import verdict_plot  # matplotlib is slow to import
 
     yield html.text("h2", "Verdict")
-    if verdict is None:
-        yield html.text("p", "There is no verdict, so it is not known whether the policy helps.")
+    if not (verdict and verdict.accuracies):
+        reason = "No labeled target photo tested it" if verdict else "There is no verdict"
+        yield html.text("p", f"{reason}, so it is not known whether the policy helps.")
         return
-    yield html.text("p", "Fresh children, scored on test images that the search never saw.")
+    images = "test images" if verdict.target_labels is None else "labeled target photos"
+    yield html.text("p", f"Fresh children, scored on {images} that the search never saw.")
     arms = {
         verdict.label(arm): (each, verdict.interval(arm, deciding=True))
         for arm, each in verdict.deciding.items()
@@ -140,7 +144,7 @@ def _verdict(verdict: Verdict | None) -> Iterator[str]:
 def _classes(run: SearchRecord, verdict: Verdict | None) -> Iterator[str]:
     names, scores = run.inputs.class_names, verdict.classes if verdict else {}
     whose = "the verdict's children, on the test images"
-    if not scores and run.conclusion:
+    if not scores and run.conclusion and not run.settings.target:
         scores = run.conclusion.classes
         whose = "the linear head, on the validation images that chose the policy"
     none, found = scores.get("none"), scores.get("found")

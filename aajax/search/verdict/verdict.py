@@ -16,11 +16,12 @@ from aajax.report.intervals import (
     image_reach,
     score_interval,
 )
-from aajax.runs.config import Count, Fraction, convert
+from aajax.runs.config import Count, Fraction, Whole, convert
 from aajax.search.verdict.controls import LABELS
+from aajax.search.verdict.unverified import photos_to_label, why_unverified
 from aajax.train.metrics import METRIC_NAMES, ClassScores, Metric
 
-FORMAT = 2
+FORMAT, FORMAT_WITH_TARGET = 2, 3
 BASELINES = ("none", "flips_and_shifts", "random", "trivialaugment")
 GIVEN_ARMS = (*BASELINES, "published")
 FINE_TUNE_BASELINES = ("none", "randaugment", "trivialaugment")
@@ -42,7 +43,7 @@ class _StoredArm:
 
 @dataclass(frozen=True)
 class _StoredVerdict:
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     arms: dict[str, _StoredArm]
     published: str
     test_images: Count | None = None
@@ -50,8 +51,11 @@ class _StoredVerdict:
     plain: tuple[str, ...] = ()
     flips: tuple[Literal["FlipX", "FlipY", "Transpose"], ...] = ()
     choices: tuple[str, ...] = ()
+    target_labels: Whole | None = None
 
     def __post_init__(self) -> None:
+        if self.target_labels is not None and not (self.arms or self.choices):
+            return
         seeds = {len(arm.accuracies) for arm in self.arms.values()}
         if self.metric == "balanced":
             seeds |= {len(arm.balanced or ()) for arm in self.arms.values()}
@@ -86,6 +90,8 @@ class Verdict:
         without: for each arm and seed, the deciding score without each part of the test images.
         flips: those of the arm "flips_and_shifts".
         choices: in a search, the arms that `policy.json` may hold. The first is the search's.
+        target_labels: in a search for a target, how many of its photos have a label. The test
+            images are then about half of those. If there was no test, there are no arms.
 
     Example:
         >>> from aajax.search import Verdict
@@ -104,6 +110,12 @@ class Verdict:
     without: dict[str, list[list[float]]] = field(default_factory=dict, repr=False)
     flips: tuple[str, ...] = ()
     choices: tuple[str, ...] = ()
+    target_labels: int | None = None
+
+    @classmethod
+    def unverified(cls, target_labels: int, is_plain: bool) -> Self:
+        """The verdict of a search whose target had no test. The found policy stays."""
+        return cls({}, "", plain=("found",) * is_plain, target_labels=target_labels)
 
     @classmethod
     def from_json(cls, content: Any, source: object) -> Self:
@@ -120,6 +132,7 @@ class Verdict:
             without={name: arm.without for name, arm in arms if arm.without},
             flips=stored.flips,
             choices=stored.choices,
+            target_labels=stored.target_labels,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -133,11 +146,24 @@ class Verdict:
         choices = {"recommendation": self.recommendation, "published": self.published}
         more = {"flips": self.flips, "choices": self.choices}
         facts = {"test_images": self.test_images, "metric": self.metric, "plain": self.plain}
-        return {"format": FORMAT, "arms": arms, **choices, **facts, **more}
+        content = {"format": FORMAT, "arms": arms, **choices, **facts, **more}
+        if self.target_labels is None:
+            return content
+        return content | {
+            "format": FORMAT_WITH_TARGET,
+            "target_labels": self.target_labels,
+            "status": "unverified" if self.is_unverified else "tested",
+            "photos_to_label": {str(points): photos_to_label(points / 100) for points in (10, 5)},
+            "conclusion": self.conclusion(),
+        }
 
     def __str__(self) -> str:
+        if not self.accuracies:
+            return self.conclusion()
         measure = METRIC_NAMES["map" if self.metric == "map" else "accuracy"]
-        lines = [f"Test {measure}, as a mean of {len(self.accuracies['none'])} seed(s):"]
+        lines = [
+            f"Test {measure}{self._on_target}, as a mean of {len(self.accuracies['none'])} seed(s):"
+        ]
         return "\n".join([*lines, accuracy_table(self.rows()), self.conclusion()])
 
     def rows(self) -> dict[str, str]:
@@ -172,11 +198,22 @@ class Verdict:
     def candidates(self) -> list[str]:
         """RandAugment is one if it is all that a comparison of fine-tunes was asked about."""
         given = GIVEN_ARMS if self.published else FINE_TUNE_BASELINES
-        return [arm for arm in self.accuracies if arm not in given] or ["randaugment"]
+        own = [arm for arm in self.accuracies or ["found"] if arm not in given]
+        return own or ["randaugment"]
+
+    @property
+    def is_unverified(self) -> bool:
+        """Whether a search for a target recommends a policy that no held-out photo has tested.
+
+        That is also so if the test photos replaced the found policy, because then they chose.
+        """
+        return self.target_labels is not None and (not self.accuracies or self.replaces_found)
 
     @property
     def is_sure_gain(self) -> bool:
         """Whether the best candidate surely beats the best policy that needs no search."""
+        if self.is_unverified:
+            return False
         return self._surely_beats(self._best, self._best_of(self._baselines))
 
     @property
@@ -186,6 +223,8 @@ class Verdict:
         A search's policy stays unless a baseline surely beats it, or is over a point ahead. In a
         comparison, the best baseline stays unless a policy surely beats that.
         """
+        if not self.accuracies:
+            return "none" if self.plain else "found"
         best, rival = self._best, self._rival
         if best in self.plain:
             return rival if self._surely_beats(rival, "none") else "none"
@@ -200,17 +239,26 @@ class Verdict:
     @property
     def replaces_found(self) -> bool:
         """Whether this is a search's verdict, and recommends another policy than the found one."""
-        found = "none" if self._best in self.plain else self._best
-        return bool(self.choices) and self.recommendation != found
+        if not self.choices:
+            return False
+        return self.recommendation != ("none" if self._best in self.plain else self._best)
 
     def sentence(self) -> str:
         """What to use, and by how much it wins."""
+        if not self.accuracies:
+            return why_unverified(self.target_labels or 0)
         chosen, best, rival = self.recommendation, self._best, self._rival
         if best in self.plain:
             best = "none"
         other = best if chosen == rival else rival
         use, theirs = f"Use {self.label(chosen)}", self.label(other)
         gain, size = self._merit(chosen) - self._merit(other), self._describe_gain(chosen, other)
+        if self.is_unverified:
+            return (
+                f"{use}: it scored higher than {theirs}{self._on_target}. Its gain is unverified, "
+                f"because those photos chose it. To tell a gain of 10 points, score it on about "
+                f"{photos_to_label(0.1) // 2} other labeled target photos."
+            )
         if other == chosen:
             return f"{use}: no other did better."
         if self._surely_beats(chosen, other):
@@ -222,7 +270,12 @@ class Verdict:
 
     def conclusion(self) -> str:
         """`sentence`, and what else one should know before following it."""
+        if self.is_unverified:
+            is_plain = self.plain and not self.replaces_found
+            return f"{NOTHING_HELPS} {self.sentence()}" if is_plain else self.sentence()
         chosen, best, notes = self.recommendation, self._best, [self.sentence()]
+        if self._on_target:
+            notes.append(f"This was measured{self._on_target}.")
         if best in self.plain and not self.replaces_found:
             notes.append(NOTHING_HELPS if best == "found" else f"{best} is the plain recipe.")
         others = [arm for arm in self.accuracies if self.choices and arm not in self.choices]
@@ -236,6 +289,12 @@ class Verdict:
             is_matched = not self._surely_beats(best, "published")
             notes += [f"As far as this tells, {self.label('published')} does as well."] * is_matched
         return " ".join(notes + self._doubts())
+
+    @property
+    def _on_target(self) -> str:
+        if self.target_labels is None:
+            return ""
+        return f" on {self.test_images or 0:,} held-out labeled target photos"
 
     def _doubts(self) -> list[str]:
         """Why the best candidate and its rival cannot be told apart, if they cannot."""
