@@ -21,6 +21,7 @@ td { padding-right: 1.5rem }
 .verdict, .warning { padding: .75rem 1rem; border-left: 4px solid #1f63a8; background: #eef4fb }
 .warning { border-color: #d9730d; background: #fdf3e7 }
 .cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(9.5rem, 1fr)); gap: 1rem }
+.cards.wide { grid-template-columns: repeat(3, 1fr) }
 .cards img { image-rendering: pixelated }
 figure { margin: 0 }
 figcaption { font-size: .8rem; white-space: pre-line }
@@ -31,12 +32,13 @@ def document(sections: Iterable[str]) -> str:
     return "\n".join([_HEAD, *sections, "</html>\n"])
 
 
-def cards(pictures: Iterable[tuple[bytes, str]]) -> str:
+def cards(pictures: Iterable[tuple[bytes, str]], is_wide: bool = False) -> str:
+    """Wide cards are three in a row."""
     figures = (
         f"<figure>{image(png, 'png', '')}{text('figcaption', caption)}</figure>"
         for png, caption in pictures
     )
-    return f'<div class="cards">{"".join(figures)}</div>'
+    return f'<div class="cards{" wide" * is_wide}">{"".join(figures)}</div>'
 
 
 def table(rows: Mapping[str, str]) -> str:

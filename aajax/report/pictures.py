@@ -19,6 +19,7 @@ from aajax.policy.table import Policy
 DRAWS = 3
 LARGEST_TILE = 96  # pixels; larger images are shrunk after they are augmented
 
+_COLUMNS = 3
 _SHOWN_QUANTILE = 0.995
 
 
@@ -62,6 +63,21 @@ def sub_policy_grids(
     batch, display = np.concatenate([images] * DRAWS), Display.of(images, bands)
     for number in range(len(policy.sub_policies)):
         yield grid(display(through_sub_policy(batch, policy, number, bands=bands)), len(images))
+
+
+def side_by_side(
+    policy: Policy | None, training: np.ndarray, target: np.ndarray, bands: int | None
+) -> tuple[list[bytes], str]:
+    """Returns pictures of the training images, of them after any policy, and of the target.
+
+    All are shown equally bright. The text is that of `Display.describe`.
+    """
+    batches, display = [training, target], Display.of(np.concatenate([training, target]), bands)
+    if policy:
+        key, value_range = jax.random.key(0), full_range(training.dtype)
+        changed = augment(training, policy, key, bands=bands, value_range=value_range)
+        batches.insert(1, np.asarray(changed))
+    return [grid(display(each), _COLUMNS) for each in batches], display.describe()
 
 
 def through_sub_policy(

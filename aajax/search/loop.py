@@ -34,7 +34,7 @@ from aajax.search.trials import TrialLog, best_first
 from aajax.search.verdict.judge import Judge, recommended
 from aajax.search.verdict.report import write_report
 from aajax.search.verdict.verdict import Verdict
-from aajax.search.workdir import FOUND, REPORT, VERDICT, Conclusion, SearchWorkdir
+from aajax.search.workdir import FOUND, REPORT, VERDICT, Conclusion, SearchWorkdir, TargetSamples
 
 TO_SAVE_MEMORY = (
     "lower `image_size`, `train_size` or `children_per_device`, or use a smaller `child_arch`"
@@ -96,8 +96,10 @@ def run_search(
         tpu = tpu_named(options.tpu)
         return forecast(search_programs(method), tpu, TO_SAVE_MEMORY, progress.table)
 
+    if of_target := TargetSamples.of(run.setup.data, config.bands):
+        progress.table({"target": of_target.differences})
     with run.start(progress):
-        workdir.write_samples(run.setup.data)
+        workdir.write_samples(run.setup.data, of_target)
         log = workdir.trial_log(config)
         earlier = record.conclusion_after(len(log.trials))
         conclusion = earlier or _find(workdir, method, log)
@@ -113,6 +115,7 @@ def run_search(
         method.warning(method.config, method.state),
         findings_text(conclusion.findings, config, run.setup.image_shape),
         is_edited,
+        of_target.differences if of_target else "",
     )
 
 

@@ -26,6 +26,7 @@ class SearchResult:
         warning: a sentence if the child was too small for the data, or else None.
         findings: a table of what helps and what harms the data; empty if the trials cannot tell.
         is_edited: whether `policy.json` holds your edit of the result.
+        differences: how the target photos differ from the training photos; empty without a target.
 
     Example:
         >>> from aajax.search import search
@@ -44,12 +45,14 @@ class SearchResult:
     warning: str | None
     findings: str = field(default="", repr=False)
     is_edited: bool = False
+    differences: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         paths = f"The report is {self.workdir / REPORT}\nThe policy is {self.workdir / POLICY_FILE}"
         is_plain = self.policy.sub_policies == PLAIN and not (self.verdict or self.is_edited)
         holds = what_the_file_holds(self.verdict, self.is_edited)
-        parts = paths, self.findings, self.verdict, NOTHING_HELPS * is_plain, holds, self.warning
+        found = self.differences, self.findings, self.verdict, NOTHING_HELPS * is_plain
+        parts = paths, *found, holds, self.warning
         return "\n".join(map(str, filter(None, parts)))
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from aajax.data.batches.balance import strata
 from aajax.data.batches.reduced import SearchData
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
-from aajax.data.splits.cuts import stratified_order
+from aajax.data.differences import describe_differences
+from aajax.data.splits.cuts import fixed_permutation, stratified_order
 from aajax.errors import InputError, first_line, short_repr
 from aajax.policy.file import POLICY_FILE
 from aajax.runs.config import Rate, Whole, convert, is_custom, json_bytes
@@ -34,6 +35,7 @@ VERDICT = "verdict.json"
 REPORT = "report.html"
 _SAMPLES = "samples.npz"
 _SHOWN_IMAGES = 3  # training images, on which the report shows the policy
+_SHOWN_BESIDE = 12  # target photos, and as many training images
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,29 @@ class SearchRecord(RunRecord):
         return self.conclusion if is_current else None
 
 
+class TargetSamples(NamedTuple):
+    """Training and target photos that were decoded in the same way, and how all of them differ."""
+
+    training: np.ndarray
+    target: np.ndarray
+    differences: str
+
+    @classmethod
+    def of(cls, data: SearchData, bands: int | None) -> "TargetSamples | None":
+        if not (data.target and data.beside_target):
+            return None
+        (training, labels), target = data.beside_target, data.target.images
+        return cls(
+            training[stratified_order(labels)[:_SHOWN_BESIDE]],
+            target[fixed_permutation(len(target))[:_SHOWN_BESIDE]],
+            describe_differences(training, target, bands),
+        )
+
+
 class Samples(NamedTuple):
     images: np.ndarray
     class_names: list[str]
+    of_target: TargetSamples | None = None
 
 
 class VerdictWorkdir(Workdir[Record]):
@@ -133,9 +155,12 @@ class SearchWorkdir(VerdictWorkdir[SearchRecord]):
             numbers.add(trial.trial)
         return log
 
-    def write_samples(self, data: SearchData) -> None:
+    def write_samples(self, data: SearchData, of_target: TargetSamples | None = None) -> None:
         chosen, content = stratified_order(strata(data.train.labels))[:_SHOWN_IMAGES], io.BytesIO()
-        np.savez(content, images=data.train.images[chosen], labels=data.train.labels[chosen])
+        more = of_target._asdict() if of_target else {}
+        np.savez(
+            content, images=data.train.images[chosen], labels=data.train.labels[chosen], **more
+        )
         self.outputs.write(_SAMPLES, content.getvalue())
 
     def read_samples(self, class_names: tuple[str, ...]) -> Samples:
@@ -144,6 +169,10 @@ class SearchWorkdir(VerdictWorkdir[SearchRecord]):
             images, labels = arrays["images"], arrays["labels"]
             each = map(np.flatnonzero, labels) if labels.ndim == 2 else labels[:, None]
             names = [", ".join(class_names[label] for label in own) for own in each]
+            of_target = None
+            if "target" in arrays:
+                training, target, differences = (arrays[name] for name in TargetSamples._fields)
+                of_target = TargetSamples(training, target, str(differences))
             is_pixels = images.dtype in (np.uint8, np.uint16, np.float32)
             if not (is_pixels and images.ndim == 4 and len(images) == len(names)):
                 raise ValueError("it is not what the search wrote")
@@ -152,7 +181,7 @@ class SearchWorkdir(VerdictWorkdir[SearchRecord]):
                 f"cannot read {self.path / _SAMPLES}; running the search again rewrites it "
                 f"({first_line(error)})"
             ) from None
-        return Samples(images, names)
+        return Samples(images, names, of_target)
 
     def _parse(self, content: dict[str, Any], path: Path) -> SearchRecord:
         """The method says which types its settings and its state have."""

@@ -1,6 +1,9 @@
 """A search for a target: which photos choose, which test, and what the verdict may claim."""
 
+import base64
+import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -147,6 +150,21 @@ def test_without_labels_no_child_trains_and_everything_says_unverified(search, w
         assert "Unverified" in text
         assert "label about 160 target photos" in text
         assert "target_labels" in text or "--target-labels" in text
+
+
+def test_the_result_and_the_report_show_how_the_photos_differ(search):
+    result = search(target=(target := photos(range(30)) // 4))
+    assert "target photos are darker" in result.differences
+    printed, page, _ = everything_said(result)
+    assert result.differences in printed
+    assert result.differences in page
+    section = page.partition("<h2>The target")[2].partition("<h2>")[0]
+    training, changed, shown = (
+        np.asarray(Image.open(io.BytesIO(base64.b64decode(content))).convert("RGB"), float)
+        for content in re.findall(r'base64,([^"]+)', section)
+    )
+    assert np.mean(training == changed) == pytest.approx(0.5, abs=0.35)  # about half are inverted
+    assert shown.mean() == pytest.approx(target.mean(), rel=0.1)
 
 
 def test_without_a_verdict_all_labels_choose_and_none_can_test_later(search):

@@ -16,7 +16,7 @@ from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
 from aajax.report import html
 from aajax.report.classes import class_table, confusion_figure
-from aajax.report.pictures import DRAWS, Display, grid, sub_policy_grids
+from aajax.report.pictures import DRAWS, Display, grid, side_by_side, sub_policy_grids
 from aajax.runs.config import is_custom
 from aajax.runs.progress import Progress, as_progress
 from aajax.search.config import SearchConfig
@@ -26,7 +26,7 @@ from aajax.search.result import what_the_file_holds
 from aajax.search.space import PLAIN
 from aajax.search.trials import Trial, best_first
 from aajax.search.verdict.verdict import NOTHING_HELPS, Verdict
-from aajax.search.workdir import REPORT, Samples, SearchRecord, SearchWorkdir
+from aajax.search.workdir import REPORT, Samples, SearchRecord, SearchWorkdir, TargetSamples
 from aajax.train.metrics import METRIC_NAMES
 
 _SHOWN = 25  # sub-policies
@@ -95,6 +95,13 @@ def _sections(workdir: SearchWorkdir, custom: Sequence[Operation]) -> Iterator[s
             "Reward": method.reward(config).describe(),
         }
     )
+    found = None
+    if conclusion and (custom or not config.custom_operations):
+        found = Policy.from_sub_policies(
+            conclusion.sub_policies, conclusion.scale, bins=conclusion.bins, custom=custom
+        )
+    if samples.of_target:
+        yield from _target(samples.of_target, found, config.bands)
     yield from _verdict(verdict)
     if conclusion and conclusion.findings:
         rows = findings_table(conclusion.findings, config, size)
@@ -108,10 +115,7 @@ def _sections(workdir: SearchWorkdir, custom: Sequence[Operation]) -> Iterator[s
     yield html.text("h2", "The policy" if has_policy else "The best trial so far")
     if config.custom_operations and not custom:
         yield html.text("p", "It may use your own operations, so only the search can draw it.")
-    elif conclusion and has_policy:
-        found = Policy.from_sub_policies(
-            conclusion.sub_policies, conclusion.scale, bins=conclusion.bins, custom=custom
-        )
+    elif found and has_policy:
         is_edited = workdir.outputs.is_edited(POLICY_FILE, policy_bytes(found))
         if holds := what_the_file_holds(verdict, is_edited):
             yield html.text("p", holds)
@@ -119,6 +123,15 @@ def _sections(workdir: SearchWorkdir, custom: Sequence[Operation]) -> Iterator[s
         yield from _policy(policy, samples, config.bands, size)
     else:
         yield from _policy(config.policy(ranked[0].sub_policies), samples, config.bands, size)
+
+
+def _target(samples: TargetSamples, found: Policy | None, bands: int | None) -> Iterator[str]:
+    policy = found if found and found.sub_policies != PLAIN else None
+    pictures, note = side_by_side(policy, samples.training, samples.target, bands)
+    captions = ["Training photos", *["The same, after the found policy"] * bool(policy)]
+    yield html.text("h2", "The target")
+    yield html.text("p", f"{samples.differences} {note}".strip())
+    yield html.cards(zip(pictures, [*captions, "Target photos"], strict=True), is_wide=True)
 
 
 def _verdict(verdict: Verdict | None) -> Iterator[str]:
