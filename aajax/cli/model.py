@@ -3,12 +3,13 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from aajax.cli.flags import add_dataset, add_options
+from aajax.cli.flags import NUMBER, add_dataset, add_options
 from aajax.data.names import counted
 from aajax.runs.progress import Progress
 from aajax.train import export_model, load_model, predict_files, robustness
 from aajax.train.fragility import RobustnessOptions
 from aajax.train.fragility_result import plot_path
+from aajax.train.views import VIEWS_HELP
 
 _LOADERS = {
     "timm": "timm.create_model({local!r}, pretrained=True)",
@@ -21,6 +22,7 @@ def add_predict_flags(parser: ArgumentParser) -> None:
     add("workdir", metavar="WORKDIR", help="the folder of a training run")
     add("paths", nargs="+", metavar="FILE_OR_FOLDER", help="images; subfolders are searched too")
     add("--out", default="predictions.csv", metavar="CSV", help="default: predictions.csv")
+    add("--views", default=1, help=VIEWS_HELP, **NUMBER)
     add("--skip-unreadable", action="store_true", help="leave out files that cannot be read")
 
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aajax.checks import checked_count
 from aajax.data.batches.crops import CenterCrop
 from aajax.data.batches.stream import evaluation_batches
 from aajax.data.dataset import Split
@@ -27,6 +28,8 @@ from aajax.train.config import ModelInputs, TrainConfig
 from aajax.train.images import ImageReader, ImageSource
 from aajax.train.metrics import SplitScores, ranks_of, split_scores
 from aajax.train.step import TrainStep, Variables
+from aajax.train.summaries import logits_and_summaries
+from aajax.train.views import MOST_VIEWS, View, views_of
 from aajax.transforms.preprocessing import Preprocessing
 
 
@@ -87,6 +90,8 @@ class Classifier:
         batch_size: the most images that a device works on at once.
         multi_label: whether each label has a probability of its own, or they sum to one.
         scale: that of the training data's pixel values.
+        known_views: those that training showed to the model.
+        views: how many of them are averaged.
     """
 
     model: nn.Module
@@ -96,6 +101,8 @@ class Classifier:
     batch_size: int
     multi_label: bool = False
     scale: PixelScale = EIGHT_BITS
+    known_views: tuple[View, ...] = (View(),)
+    views: int = 1
 
     @classmethod
     def of(
@@ -126,7 +133,23 @@ class Classifier:
             config.micro_batch,
             inputs.multi_label,
             scale_of_model(inputs),
+            views_of(config),
         )
+
+    def with_views(self, views: int) -> "Classifier":
+        """Returns the classifier that averages this many views, in the same memory."""
+        views, most = checked_count("views", views, low=1, high=MOST_VIEWS), len(self.known_views)
+        if views > most:
+            has = {"flips": self.preprocessing.flip, "crops": self.known_views[-1].place}
+            lacking = " or ".join(name for name, is_known in has.items() if not is_known)
+            raise InputError(
+                f"`views` can be at most {most} for this model, because its run's own "
+                f"preprocessing had no {lacking}"
+            )
+        if views == self.views:
+            return self
+        averaging = replace(self, views=views, batch_size=max(self.batch_size // views, 1))
+        return self._by_views.setdefault(views, averaging)
 
     @property
     def reader(self) -> ImageReader:
@@ -153,22 +176,31 @@ class Classifier:
         answers, labels = map(np.concatenate, zip(*results, strict=True))
         return split_scores(answers, labels, self.preprocessing.classes or labels.max() + 1)
 
-    def predict(self, variables: Variables, images: Iterable[ImageSource]) -> np.ndarray:
+    def sources(self, images: Iterable[ImageSource], method: str) -> list[ImageSource]:
+        """Checks the images that the user gave to a method of `TrainedModel`."""
         if isinstance(images, str | os.PathLike):
-            raise TypeError(f"predict takes a list of images; write [{images!r}]")
+            raise TypeError(f"{method} takes a list of images; write [{images!r}]")
         if isinstance(images, np.ndarray | jax.Array) and self._is_one_image(images.shape):
-            raise TypeError(f"predict takes a list of images; write [image] for one {images.shape}")
+            raise TypeError(
+                f"{method} takes a list of images; write [image] for one {images.shape}"
+            )
         sources = list(images)
         if not sources:
-            raise InputError("predict needs at least one image")
-        return self.classify(variables, self.reader.read_all(sources))
+            raise InputError(f"{method} needs at least one image")
+        return sources
 
     def classify(self, variables: Variables, images: Iterable[np.ndarray]) -> np.ndarray:
         """Returns the probabilities for images that `reader` has prepared."""
-        images, results = iter(images), []
-        while batch := list(itertools.islice(images, self.batch_size)):
-            results.append(np.asarray(self._probabilities(variables, np.stack(batch))))
-        return np.concatenate(results)
+        return self.classify_and_summarize(variables, images)[0]
+
+    def classify_and_summarize(
+        self, variables: Variables, images: Iterable[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._in_batches(self._answers, variables, images)
+
+    def summarize(self, variables: Variables, images: Iterable[np.ndarray]) -> np.ndarray:
+        """It computes only the first half of the model."""
+        return self._in_batches(self._summaries, variables, images)
 
     def images_per_device(self, split: Split, cluster: Cluster) -> int:
         return min(self.batch_size, math.ceil(len(split) / len(cluster.devices)))
@@ -185,7 +217,9 @@ class Classifier:
 
         def gather(variables: Variables, images: jax.Array, labels: jax.Array) -> Any:
             if self.multi_label:
-                answers = self._probabilities(variables, images)
+                answers = self._answers(variables, images)[0]
+            elif self.views > 1:
+                answers = ranks_of(self._answers(variables, images)[0], labels)
             else:
                 logits = logits_of(self.model, self.preprocessing, variables, images)
                 answers = ranks_of(logits, labels)
@@ -194,11 +228,36 @@ class Classifier:
         return gather
 
     @cached_property
-    def _probabilities(self) -> Any:
+    def _answers(self) -> Any:
+        """Gives the mean of the views' probabilities, and the summaries of the plain images."""
         activation: Any = nn.sigmoid if self.multi_label else nn.softmax
-        return jax.jit(
-            lambda *inputs: activation(logits_of(self.model, self.preprocessing, *inputs))
-        )
+
+        def answer(variables: Variables, images: jax.Array) -> tuple[jax.Array, jax.Array]:
+            plain = self.preprocessing.standardize(images)
+            inputs = jnp.concatenate([view(plain) for view in self.known_views[: self.views]])
+            logits, summaries = logits_and_summaries(self.model, variables, inputs)
+            by_view = activation(logits).reshape(self.views, len(images), -1)
+            return by_view.mean(axis=0), summaries[: len(images)]
+
+        return jax.jit(answer)
+
+    @cached_property
+    def _summaries(self) -> Any:
+        return jax.jit(lambda *inputs: self._answers(*inputs)[1])
+
+    @cached_property
+    def _by_views(self) -> dict[int, "Classifier"]:
+        """Keeps each classifier of `with_views`, and so its compilations."""
+        return {}
+
+    def _in_batches(self, function: Any, variables: Variables, images: Iterable[np.ndarray]) -> Any:
+        """The last of several batches is filled up, so that it needs no compilation of its own."""
+        images, results, count = iter(images), [], 0
+        while batch := list(itertools.islice(images, self.batch_size)):
+            filling = batch[:1] * (self.batch_size - len(batch)) if count else []
+            results.append(jax.device_get(function(variables, np.stack(batch + filling))))
+            count += len(batch)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
     def _is_one_image(self, shape: tuple[int, ...]) -> bool:
         return shape[2:] in ((), (1,), (3,), (4,), self.image_shape[2:])

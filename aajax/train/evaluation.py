@@ -19,7 +19,7 @@ from aajax.data.splits.manifest import Manifest
 from aajax.distributed.devices import use_every_core
 from aajax.errors import InputError
 from aajax.files import PathLike
-from aajax.options import SWITCH, option, takes
+from aajax.options import SWITCH, Options, count, option, takes
 from aajax.runs.options import ProgressOptions
 from aajax.runs.progress import Progress, as_progress
 from aajax.runs.reading import DataReader
@@ -27,18 +27,24 @@ from aajax.train.classifier import scale_of_model
 from aajax.train.config import ModelInputs
 from aajax.train.metrics import Scores, by_name
 from aajax.train.plan import splits_for_training
-from aajax.train.trained import load_model, score_model
+from aajax.train.trained import TrainedModel, compare, load_model, score_model, to_compare
+from aajax.train.unlike import NOTICE
+from aajax.train.views import MOST_VIEWS, VIEWS_HELP
 from aajax.train.workdir import TrainWorkdir
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`class_scores` has each class's accuracy, or each label's average precision."""
+    """`class_scores` has each class's accuracy, or each label's average precision.
+
+    `is_unlike` is what `TrainedModel.is_unlike` says of the images that were scored.
+    """
 
     workdir: Path
     step: int
     scores: Scores
     class_scores: dict[str, float]
+    is_unlike: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +56,15 @@ class ScoringOptions(DataOptions, ProgressOptions):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class ViewOptions(Options):
+    """Views."""
+
+    views: int | None = option(VIEWS_HELP, count(high=MOST_VIEWS))
+
+
 @dataclass(frozen=True)
-class EvaluateOptions(ScoringOptions):
+class EvaluateOptions(ScoringOptions, ViewOptions):
     """The arguments of `evaluate`."""
 
     workdirs: PathLike | Sequence[PathLike]
@@ -68,7 +81,8 @@ def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
     use_every_core()
     paths = options.workdirs
     folders = list(map(TrainWorkdir, [paths] if isinstance(paths, str | os.PathLike) else paths))
-    splits = splits_to_score(folders, options.data, options, as_progress(options.progress))
+    progress = as_progress(options.progress)
+    splits = splits_to_score(folders, options.data, options, progress)
     experiments = defaultdict(list)
     for folder, split in zip(folders, splits, strict=True):
         model, run = load_model(folder.path), folder.read()
@@ -77,10 +91,19 @@ def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
             str(run.data),
             folder.saved_step(),
         )
-        scores, by_class = score_model(model, split)
-        result = Evaluation(folder.path, model.step, scores, by_name(model.class_names, by_class))
-        experiments[experiment].append(result)
+        scores, by_class = score_model(model, split, options.views or 1)
+        if is_unlike := _is_unlike(model, split):
+            progress.say(NOTICE.format(workdir=folder.path))
+        named = by_name(model.class_names, by_class)
+        experiments[experiment].append(
+            Evaluation(folder.path, model.step, scores, named, is_unlike)
+        )
     return list(experiments.values())
+
+
+def _is_unlike(model: TrainedModel, split: Split) -> bool | None:
+    images = model._classifier.reader.read_split(split.take(to_compare(len(split))))
+    return compare(model, lambda: model._classifier.summarize(model.variables, images))
 
 
 def splits_to_score(

@@ -10,8 +10,10 @@ import numpy as np
 from PIL import Image
 
 from aajax.data.batches.crops import CenterCrop
+from aajax.data.dataset import Split
 from aajax.data.decoding.files import read_file
 from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE, Measurement
+from aajax.data.decoding.parallel import thread_map
 from aajax.data.decoding.picture import to_array, to_picture
 from aajax.data.decoding.pixels import UnreadableImageError
 from aajax.data.decoding.samples import Samples, read_samples, samples_of_image
@@ -52,6 +54,11 @@ class ImageReader(NamedTuple):
             else:
                 yield self._shaped(self.scale.convert(arrays[index], white), is_file=False)
         self.scale.require_fit(found)
+
+    def read_split(self, split: Split) -> Iterator[np.ndarray]:
+        """Yields each image of a split, which is on the model's scale already."""
+        is_file = split.store.shape is None
+        yield from thread_map(lambda i: self._shaped(split.image(i), is_file), range(len(split)))
 
     def open(self, source: EncodedImage, detail: int | None = None) -> tuple[Samples, Measurement]:
         """Decodes and measures an image, or raises an `UnreadableImageError`."""

@@ -22,7 +22,8 @@ from aajax.errors import InputError
 from aajax.files import PathLike, as_path, long_draft, numbered_like, remove_drafts
 from aajax.runs.progress import Progress, as_progress
 from aajax.train.images import ImageReader
-from aajax.train.trained import TrainedModel
+from aajax.train.trained import TrainedModel, compare, to_compare
+from aajax.train.unlike import NOTICE
 
 COLUMNS = ("file", "label", "probability")
 
@@ -37,6 +38,7 @@ def predict_files(
     paths: Sequence[PathLike],
     out: PathLike,
     *,
+    views: int = 1,
     skip_unreadable: bool = False,
     progress: Progress | bool = False,
 ) -> int:
@@ -44,12 +46,14 @@ def predict_files(
 
     An image gets one row, with its most probable class. With a multi-label model, it gets a row
     for every label. A name that a spreadsheet would run as a formula gets an apostrophe in front.
+    If the images are unlike those that the model was trained on, `progress` says so.
 
     Args:
         model: a trained model.
         paths: image files, and folders that are searched with their subfolders.
         out: the file to write. If it holds other predictions, they are kept under a numbered name.
             Any other file is refused.
+        views: how many views of each image to average, as in `TrainedModel.predict`.
         skip_unreadable: leave out files that cannot be read, instead of refusing them.
         progress: whether to print progress.
 
@@ -70,20 +74,29 @@ def predict_files(
     if isinstance(paths, str | os.PathLike):
         raise TypeError(f"predict_files takes a list of paths; write [{paths!r}]")
     progress, target = as_progress(progress), _local(out)
+    classifier = model._classifier.with_views(views)
     _require_replaceable(target)
     found = list(dict.fromkeys(file for path in paths for file in _find(path)))
     if not found:
         raise InputError("`paths` is empty; give at least one image file or folder")
     files = _readable(model, found, skip_unreadable, progress)
     progress.begin("predicting", len(files), "images")
+    compared = to_compare(len(files))
+    kept: list[np.ndarray] = []
     with _replacing(target, progress) as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for start in range(0, len(files), _FILES_AT_ONCE):
             chunk = files[start : start + _FILES_AT_ONCE]
-            for name, probabilities in zip(chunk, _predict(model, chunk), strict=True):
+            # Unlike `model.predict`, this does not judge the scale of these few files on their own.
+            images = (classifier.reader.read(name)[0] for name in chunk)
+            answers, summaries = classifier.classify_and_summarize(model.variables, images)
+            for name, probabilities in zip(chunk, answers, strict=True):
                 writer.writerows(_rows(model, name, probabilities))
+            kept.extend(summaries[np.isin(start + np.arange(len(chunk)), compared)])
             progress.advance(len(chunk), images=1)
+    if compare(model, lambda: np.stack(kept)):
+        progress.say(NOTICE.format(workdir=model.workdir))
     return len(files)
 
 
@@ -138,12 +151,6 @@ def _measure(reader: ImageReader, path: str) -> Measurement | str:
         return reader.open(path, detail=1)[1]  # a JPEG at an eighth of its size
     except UnreadableImageError as error:
         return str(error)
-
-
-def _predict(model: TrainedModel, files: list[str]) -> np.ndarray:
-    """Unlike `model.predict`, this does not judge the scale of these few files on their own."""
-    classifier = model._classifier
-    return classifier.classify(model.variables, (classifier.reader.read(file)[0] for file in files))
 
 
 def _rows(model: TrainedModel, file: str, probabilities: np.ndarray) -> Iterator[tuple[str, ...]]:

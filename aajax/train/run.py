@@ -25,6 +25,7 @@ from aajax.runs.reading import DataReader, columns_of, for_defaults
 from aajax.runs.run import Request, Run, open_run
 from aajax.runs.workdir import Fingerprint
 from aajax.train.config import RECIPES, TrainConfig
+from aajax.train.finishing import finish
 from aajax.train.loop import Trainer
 from aajax.train.memory import sized_to_memory
 from aajax.train.mirroring import may_flip
@@ -94,7 +95,8 @@ def train(options: TrainOptions) -> TrainedModel | Any:
         if not run.stored:
             workdir.write_policy(plan.policy, progress)
         Trainer(plan, workdir, progress).run(options.tensorboard)
-        return load_model(workdir.path, arch=_module_in(options))
+        model = load_model(workdir.path, arch=_module_in(options))
+        return finish(model, plan, [plan.dataset.train], progress)
 
 
 def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -> TrainRun:

@@ -1,6 +1,6 @@
 """Opening a training workdir as a model that predicts."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,16 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from aajax.data.dataset import Split
+from aajax.data.dataset import Split, spread
 from aajax.distributed.devices import Cluster
 from aajax.files import PathLike
 from aajax.models.pretrained import ImageInputs, ModelCard
 from aajax.train.classifier import Classifier
 from aajax.train.images import ImageSource
+from aajax.train.measured import Reference, read_measured
 from aajax.train.metrics import METRIC_NAMES, Scores, SplitScores, by_name, meaningful
 from aajax.train.step import TrainStep, Variables
+from aajax.train.unlike import MOST_IMAGES, is_unlike
 from aajax.train.workdir import TrainWorkdir
 
 
@@ -74,13 +76,15 @@ class TrainedModel:
         """The Flax module. It takes standardized NHWC floats."""
         return self._classifier.model
 
-    def predict(self, images: Iterable[ImageSource]) -> np.ndarray:
+    def predict(self, images: Iterable[ImageSource], *, views: int = 1) -> np.ndarray:
         """Classifies images, after the resizing and standardizing of the run's own evaluation.
 
         Args:
             images: an NHWC array, or a list of paths, Pillow images or HWC arrays. They may have
                 any size if the model's images are square. Arrays are uint8 or, if the model has a
                 `value_range`, values as the training data stored them.
+            views: how many views of each image to average: mirror images and closer crops, if the
+                model was trained with them.
 
         Returns:
             Probabilities of shape (images, classes). A row sums to one, unless the model is
@@ -92,7 +96,30 @@ class TrainedModel:
             >>> load_model("runs/stripes").predict(np.zeros((2, 12, 12, 3), np.uint8)).shape
             (2, 3)
         """
-        return self._classifier.predict(self.variables, images)
+        classifier = self._classifier.with_views(views)
+        sources = classifier.sources(images, "predict")
+        return classifier.classify(self.variables, classifier.reader.read_all(sources))
+
+    def is_unlike(self, images: Iterable[ImageSource]) -> bool | None:
+        """Returns whether these images, as a set, are unlike those that the model was trained on.
+
+        Args:
+            images: as for `predict`. Of many, up to 200 evenly spaced ones are read.
+
+        Returns:
+            None if it cannot tell: there are fewer than 20 different images, or the workdir has no
+            summaries of training images.
+
+        Example:
+            >>> import numpy as np
+            >>> from aajax.train import load_model
+            >>> print(load_model("runs/stripes").is_unlike(np.zeros((2, 12, 12, 3), np.uint8)))
+            None
+        """
+        classifier = self._classifier
+        sources = classifier.sources(images, "is_unlike")
+        sample = classifier.reader.read_all([sources[i] for i in to_compare(len(sources))])
+        return compare(self, lambda: classifier.summarize(self.variables, sample))
 
 
 def load_model(workdir: PathLike, *, arch: nn.Module | None = None) -> TrainedModel:
@@ -136,6 +163,20 @@ def load_model(workdir: PathLike, *, arch: nn.Module | None = None) -> TrainedMo
     )
 
 
-def score_model(model: TrainedModel, split: Split) -> SplitScores:
-    overall, by_class = model._classifier.score(model.variables, split, Cluster.found())
+def score_model(model: TrainedModel, split: Split, views: int = 1) -> SplitScores:
+    overall, by_class = model._classifier.with_views(views).score(
+        model.variables, split, Cluster.found()
+    )
     return SplitScores(meaningful(overall, len(model.class_names)), by_class)
+
+
+def to_compare(count: int) -> np.ndarray:
+    """Returns which of that many new images are compared with the training images."""
+    return spread(np.arange(count), MOST_IMAGES)
+
+
+def compare(model: TrainedModel, summarize: Callable[[], np.ndarray]) -> bool | None:
+    """Returns what `TrainedModel.is_unlike` does. It calls `summarize` only if that can help."""
+    reference = read_measured(Reference, model.workdir, model.variables)
+    classes = len(model.class_names)
+    return is_unlike(summarize(), reference.summaries, classes) if reference else None

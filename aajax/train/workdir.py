@@ -23,6 +23,7 @@ from aajax.runs.outputs import MAX_OUTPUT_BYTES
 from aajax.runs.progress import Progress
 from aajax.runs.workdir import Fingerprint, RunRecord, Workdir, changed_splits
 from aajax.train.config import ModelInputs, TrainConfig
+from aajax.train.measured import Reference, ViewsGain
 from aajax.train.step import TrainState, Variables
 from aajax.transforms import Transform
 from aajax.transforms.file import recipe_bytes
@@ -70,7 +71,15 @@ class MetricsLine(TypedDict):
 
 class TrainWorkdir(Workdir[TrainRecord]):
     command = "train"
-    files = (_CHECKPOINTS, _METRICS, POLICY_FILE, RECIPE_FILE, _MANIFEST)
+    files = (
+        _CHECKPOINTS,
+        _METRICS,
+        POLICY_FILE,
+        RECIPE_FILE,
+        _MANIFEST,
+        Reference.file,
+        ViewsGain.file,
+    )
     record_type = TrainRecord
 
     def has_results(self, record: TrainRecord) -> bool:

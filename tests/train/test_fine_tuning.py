@@ -78,6 +78,7 @@ def pretend_scores(monkeypatch):
         return SplitScores({"top1": next_score, "balanced": 1 - next_score, "count": 16}, [])
 
     monkeypatch.setattr(Classifier, "score", score)
+    monkeypatch.setattr("aajax.train.finishing._report_views", lambda *_: None)
     return lambda *values: scores.extend(values) or scored
 
 

@@ -110,7 +110,7 @@ def test_gray_rotated_and_transparent_images_are_read_as_they_are_shown(model, h
 def test_a_multi_label_model_gives_a_row_for_every_label(model, here, monkeypatch):
     write(here, "a.png", "b.png")
     answers = np.float32([[0.9, 0.8, 0.125], [0, 0.25, 1]])
-    monkeypatch.setattr(Classifier, "classify", lambda *_: answers)
+    monkeypatch.setattr(Classifier, "classify_and_summarize", lambda *_: (answers, answers))
     several = dataclasses.replace(model, multi_label=True, class_names=("cat", "=dog", "emu"))
     assert predict_files(several, ["a.png", "b.png"], "out.csv") == 2
     assert list(map(" ".join, read())) == [
