@@ -76,7 +76,8 @@ def _load(data: object, options: LoadOptions) -> Dataset | None:
     source = next((source for source in SOURCES if source.accepts(data)), None)
     if source is None:
         return None
-    for name in options.given(TableOptions) if source not in _TABLES else ():
+    takes_columns = source in _TABLES or options.shares_columns
+    for name in () if takes_columns else options.given(TableOptions):
         if name != "multi_label" and (name, getattr(options, name)) != ("group_column", NONE):
             raise InputError(
                 f"`{name}` is for a table of labels, such as a CSV or Parquet file, and `data` is "

@@ -92,10 +92,12 @@ class LoadOptions(DataOptions):
         remembered: the options with which an earlier run read its table. One counts only where the
             user gives none, and only if this table has the column that it names.
         keeps_unlabeled: whether a table's rows without a label get the class `NO_CLASS`.
+        shares_columns: whether the options for a table may be meant for other data than this.
     """
 
     scale: PixelScale | None = None
     keeps_unlabeled: bool = False
+    shares_columns: bool = False
     remembered: TableOptions = TableOptions()
 
     @property

@@ -9,6 +9,7 @@ from aajax.data.decoding.scale import PixelScale
 from aajax.data.load import Data, load_dataset
 from aajax.data.options import DataOptions, TableOptions
 from aajax.data.sources import paper
+from aajax.data.target import TargetOptions
 from aajax.errors import InputError
 from aajax.files import PathLike, as_path
 from aajax.runs.config import CONFIG_FILE, convert
@@ -36,6 +37,8 @@ class DataReader:
         only_sizes: bool = False,
     ) -> None:
         self._data, self._given = data, options.given(DataOptions)
+        if isinstance(options, TargetOptions) and options.target_labels is not None:
+            self._given["shares_columns"] = True
         self._is_dummy = only_sizes and isinstance(data, str) and data in paper.NAMES
         self._remembered = remembered
         self._loaded: dict[tuple[object, object], Dataset] = {}

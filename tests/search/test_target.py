@@ -149,7 +149,7 @@ def test_without_labels_no_child_trains_and_everything_says_unverified(search, w
     for text in everything_said(result):
         assert "Unverified" in text
         assert "label about 160 target photos" in text
-        assert "target_labels" in text or "--target-labels" in text
+        assert "target_labels" in text
 
 
 def test_the_result_and_the_report_show_how_the_photos_differ(search):
@@ -172,6 +172,20 @@ def test_without_a_verdict_all_labels_choose_and_none_can_test_later(search):
     assert "no test was made with the 50 labels" in str(search(verdict_seeds=0, **given))
     with pytest.raises(InputError, match="chose by all labeled target photos"):
         search(**given)
+
+
+def test_a_search_that_held_photos_out_can_have_its_verdict_later(search):
+    given = {"target_labels": labeled(range(50)), "workdir": "run"}
+    search(verdict_seeds=2, **given)
+    Path("run/verdict.json").unlink()
+    assert search(verdict_seeds=0, **given).verdict.is_unverified
+    assert search(verdict_seeds=2, **given).verdict.test_images in (24, 25, 26)
+
+
+def test_a_column_may_be_named_for_the_targets_table_alone(search):
+    write_noise(Path(), range(2), "{seed}.png")
+    Path("some.csv").write_text("file,first,second\n0.png,x,0\n1.png,y,1\n")
+    assert search(target_labels="some.csv", label_column="second").verdict.target_labels == 2
 
 
 def test_with_labels_the_verdict_says_where_it_measured(search, world):

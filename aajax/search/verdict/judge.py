@@ -85,7 +85,7 @@ class Judge:
         logged = {n: evaluator.finished(c) for n, c in evaluator.children_of(arms, "test").items()}
         return (
             (stored.candidates, set(stored.plain)) == (list(candidates), plain)
-            and len(stored.accuracies["none"]) == seeds
+            and len(stored.accuracies.get("none", ())) == seeds
             and rewards_of(logged) == {name: stored.accuracies[name] for name in arms}
         )
 

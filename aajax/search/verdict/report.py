@@ -79,9 +79,9 @@ def _sections(workdir: SearchWorkdir, custom: Sequence[Operation]) -> Iterator[s
         count = f"{len(trials):,} of {config.samples:,}" if config.samples else f"{len(trials):,}"
         yield html.text("p", f"This search is unfinished, at {count} trials.", "warning")
     if verdict:
-        text = verdict.conclusion().replace("`target_labels`", "--target-labels")
-        text = text.replace("`verdict_seeds`", "--verdict-seeds")
-        yield html.text("p", text, "warning" if verdict.is_unverified else "verdict")
+        yield html.text(
+            "p", verdict.conclusion(), "warning" if verdict.is_unverified else "verdict"
+        )
     if warning := method.warning(config, record.state):
         yield html.text("p", warning, "warning")
     diverged = sum(trial.status == "diverged" for trial in trials)
