@@ -12,6 +12,7 @@ from aajax.runs.progress import PrintedProgress
 # It loads JAX, so it is not imported here. A command that has not loaded it joined no other host.
 _HOSTS = "aajax.distributed.hosts"
 _CLOSED_PIPE = 141  # the status of a program that SIGPIPE ends
+_ADVISED = {"target": "--target", "views": "--views"}  # One command advises them for another.
 
 
 class Console(PrintedProgress):
@@ -25,7 +26,7 @@ class Console(PrintedProgress):
         if (hosts := sys.modules.get(_HOSTS)) and not hosts.is_leader():
             return
         try:
-            super().say(with_flags(message, self.flags))
+            super().say(with_flags(message, {**_ADVISED, **self.flags}))
         except BrokenPipeError:  # the reader has stopped, as `head` does
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
             force_exit(_CLOSED_PIPE)

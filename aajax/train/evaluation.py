@@ -17,7 +17,7 @@ from aajax.data.names import counted, some
 from aajax.data.options import DataOptions
 from aajax.data.splits.manifest import Manifest
 from aajax.distributed.devices import use_every_core
-from aajax.errors import InputError
+from aajax.errors import InputError, verbatim
 from aajax.files import PathLike
 from aajax.options import SWITCH, Options, count, option, takes
 from aajax.runs.options import ProgressOptions
@@ -93,7 +93,7 @@ def evaluate(options: EvaluateOptions) -> list[list[Evaluation]]:
         )
         scores, by_class = score_model(model, split, options.views or 1)
         if is_unlike := _is_unlike(model, split):
-            progress.say(NOTICE.format(workdir=folder.path))
+            progress.say(NOTICE.format(workdir=verbatim(str(folder.path))))
         named = by_name(model.class_names, by_class)
         experiments[experiment].append(
             Evaluation(folder.path, model.step, scores, named, is_unlike)

@@ -64,7 +64,7 @@ def _report_views(model: TrainedModel, plan: TrainPlan, split: Split, progress: 
         gain = ViewsGain(views, len(sample), plain[plan.metric], averaged[plan.metric])
         write_measured(gain, model.workdir, model.variables)
     progress.say(
-        f"Averaging {gain.views} views (--views={gain.views} of predict and evaluate) gives "
+        f"Averaging {gain.views} views (`views={gain.views}` of predict and evaluate) gives "
         f"{METRIC_NAMES[plan.metric]} {gain.averaged:.2%} on {gain.count:,} validation images, "
         f"and one view gives {gain.plain:.2%}"
     )

@@ -18,7 +18,7 @@ from aajax.data.decoding.parallel import thread_map
 from aajax.data.decoding.pixels import UnreadableImageError
 from aajax.data.names import counted, some
 from aajax.data.sources.listing import find_images
-from aajax.errors import InputError
+from aajax.errors import InputError, verbatim
 from aajax.files import PathLike, as_path, long_draft, numbered_like, remove_drafts
 from aajax.runs.progress import Progress, as_progress
 from aajax.train.images import ImageReader
@@ -96,7 +96,7 @@ def predict_files(
             kept.extend(summaries[np.isin(start + np.arange(len(chunk)), compared)])
             progress.advance(len(chunk), images=1)
     if compare(model, lambda: np.stack(kept)):
-        progress.say(NOTICE.format(workdir=model.workdir))
+        progress.say(NOTICE.format(workdir=verbatim(str(model.workdir))))
     return len(files)
 
 

@@ -18,8 +18,8 @@ LEAST_TRAINING_IMAGES = 64
 LEAST_IMAGES, MOST_IMAGES = 20, 200  # that are compared with them
 NOTICE = (
     "These images are unlike those that {workdir} was trained on, so it may make more mistakes on "
-    "them. To adapt a model to them, without labels, give their folder as --target to "
-    "aajax search and aajax train."
+    "them. To adapt a model to them, without labels, give their folder as `target` to search and "
+    "train."
 )
 
 _MOST_CLASSES = 256
