@@ -196,11 +196,11 @@ class Classifier:
     def classify_and_summarize(
         self, variables: Variables, images: Iterable[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
-        return self._in_batches(self._answers, variables, images)
+        return self.in_batches(self._answers, variables, images)
 
     def summarize(self, variables: Variables, images: Iterable[np.ndarray]) -> np.ndarray:
         """It computes only the first half of the model."""
-        return self._in_batches(self._summaries, variables, images)
+        return self.in_batches(self._summaries, variables, images)
 
     def images_per_device(self, split: Split, cluster: Cluster) -> int:
         return min(self.batch_size, math.ceil(len(split) / len(cluster.devices)))
@@ -250,7 +250,7 @@ class Classifier:
         """Keeps each classifier of `with_views`, and so its compilations."""
         return {}
 
-    def _in_batches(self, function: Any, variables: Variables, images: Iterable[np.ndarray]) -> Any:
+    def in_batches(self, function: Any, variables: Variables, images: Iterable[np.ndarray]) -> Any:
         """The last of several batches is filled up, so that it needs no compilation of its own."""
         images, results, count = iter(images), [], 0
         while batch := list(itertools.islice(images, self.batch_size)):

@@ -53,6 +53,7 @@ class TrainConfig:
         cutmix: CutMix's alpha; 0 for none.
         near_copies: whether resized and re-encoded images count as copies when the splits are made.
         policy_ramp: the share of the steps over which the policy's strength rises from 0 to 1.
+        target: the fingerprint of the target photos; empty without a target.
     """
 
     arch: str
@@ -84,6 +85,7 @@ class TrainConfig:
     whole_from: Aspect | None = None
     near_copies: bool = False
     policy_ramp: Fraction = 0.0
+    target: str = ""
 
     def __post_init__(self) -> None:
         if self.crop not in CROPS:
@@ -97,11 +99,13 @@ class TrainConfig:
     def is_extendable(self) -> bool:
         """Whether a longer run begins exactly as a shorter one does.
 
-        A cosine, a policy's ramp and AmoebaNet's drop-path all depend on the length of the run.
+        A cosine, a policy's ramp, the rounds of guesses for a target and AmoebaNet's drop-path all
+        depend on the length of the run.
         """
         is_ours = not (self.weights or is_custom(self.arch))
         has_drop_path = is_ours and family(self.arch) == "amoebanet"
-        return self.optimizer.schedule != "cosine" and not (has_drop_path or self.policy_ramp)
+        depends_on_length = has_drop_path or self.policy_ramp or self.target
+        return self.optimizer.schedule != "cosine" and not depends_on_length
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from aajax.runs.progress import Progress
 from aajax.train.metrics import METRIC_NAMES, Scores, SplitScores, meaningful
 from aajax.train.optimizer import learning_rate_schedule
 from aajax.train.plan import TrainPlan
+from aajax.train.self_training import SelfTraining
 from aajax.train.step import TrainState, Variables, with_prior_bias
 from aajax.train.workdir import Best, TrainWorkdir
 
@@ -34,6 +35,7 @@ class Trainer:
         self._next_save = 0.0
         self._board: Any = None
         self._best: Best | None = None
+        self._self_training = SelfTraining(plan, workdir, progress) if plan.target else None
 
     def run(self, tensorboard: bool = False) -> None:
         """Trains to the last step."""
@@ -50,15 +52,21 @@ class Trainer:
                 self._board = stack.enter_context(closing(board))
             progress.say("Compiling; a large model can take minutes")
             progress.begin("train", total, "steps", done=step)
-            self._train(step, stack.enter_context(closing(self._batches(step))))
+            state = self._first_state(step)
+            while step < total:
+                batches, stop = self._batches(step, state)
+                with closing(batches):
+                    state, step = self._train(state, batches, step, stop), stop
 
-    def _train(self, step: int, batches: Iterator[Examples]) -> None:
-        train_step, state = self._plan.train_step, self._first_state(step)
+    def _train(
+        self, state: TrainState, batches: Iterator[Examples], step: int, stop: int
+    ) -> TrainState:
+        train_step = self._plan.train_step
         per_epoch = train_step.steps_per_epoch
         schedule = learning_rate_schedule(train_step.optimizer, per_epoch)
-        while step < train_step.total_steps:
+        while step < stop:
             epoch, done = divmod(step, per_epoch)
-            count = min(LOG_STEPS - done % LOG_STEPS, per_epoch - done)
+            count = min(LOG_STEPS - done % LOG_STEPS, per_epoch - done, stop - step)
             state, losses = self._take_steps(state, batches, step, count)
             step += len(losses)
             line = {"step": step, "epoch": epoch + 1, "loss": float(np.mean(losses))}
@@ -72,6 +80,7 @@ class Trainer:
             self._save(state, step, is_urgent=is_last or is_preempted)
             if is_preempted and not is_last:
                 raise PreemptedError(f"after saving step {step:,}")
+        return state
 
     def _finish_scores(self, step: int) -> None:
         """Scores the last step, if the run saved it and then stopped at an unreadable file."""
@@ -154,19 +163,26 @@ class Trainer:
             for name in shown.keys() & METRIC_NAMES.keys():
                 self._board.add_scalar(f"{line['split']}/{name}", line[name], line["step"])
 
-    def _batches(self, step: int) -> Batches:
-        config, cluster = self._plan.config, self._plan.cluster
-        return train_batches(
-            self._plan.dataset.train,
+    def _batches(self, step: int, state: TrainState) -> tuple[Batches, int]:
+        """Returns the batches from this step on, and the step at which they end."""
+        config, cluster, images = self._plan.config, self._plan.cluster, self._plan.dataset.train
+        steps, balance = range(self._plan.train_step.total_steps), config.balance
+        if self._self_training:
+            with self._saving_on_failure(state):
+                images = self._self_training.images(step, _copy_to_host(state.eval_variables))
+            steps, balance = self._self_training.round_at(step), False
+        batches = train_batches(
+            images,
             config.optimizer.batch_size,
-            seed=config.seed,
-            start_step=step,
+            seed=config.seed + steps.start,
+            start_step=step - steps.start,
             image_size=self._plan.loaded_size,
             crop=config.crop,
             shard=(cluster.host, cluster.hosts),
-            balance=config.balance,
+            balance=balance,
             whole_from=config.whole_from,
         )
+        return batches, steps.stop
 
     def _first_state(self, step: int) -> TrainState:
         plan, keeps_best = self._plan, self._plan.config.keep_best

@@ -10,7 +10,7 @@ import flax.linen as nn
 from aajax.checks import checked_choice, invalid, is_number
 from aajax.data.batches.crops import CROPS
 from aajax.data.load import Data
-from aajax.data.options import DataOptions
+from aajax.data.target import TargetOptions
 from aajax.distributed.hardware import HardwareOptions
 from aajax.errors import InputError
 from aajax.files import PathLike
@@ -111,7 +111,7 @@ class BaselineOptions(Options):
 
 
 @dataclass(frozen=True)
-class TrainOptions(WeightsOptions, BaselineOptions, RunOptions, DataOptions, HardwareOptions):
+class TrainOptions(WeightsOptions, BaselineOptions, RunOptions, TargetOptions, HardwareOptions):
     """Training (defaults come from the recipe)."""
 
     data: Data

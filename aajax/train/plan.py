@@ -14,6 +14,7 @@ from aajax.data.batches.balance import describe_classes, is_uneven
 from aajax.data.batches.stream import channel_statistics
 from aajax.data.dataset import Dataset, Split
 from aajax.data.splits.cuts import hold_out
+from aajax.data.target import Target
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.runs.config import is_custom
@@ -79,6 +80,7 @@ class TrainPlan:
     idle: int
     weights: Weights | None = None
     policy_name: str = ""
+    target: Target | None = None
 
     @classmethod
     def of(
@@ -182,10 +184,12 @@ class TrainPlan:
         kept = best if config.keep_best else "the last"
         sampling = "balanced, so small classes are drawn as often as large ones (see `balance`)"
         tuning = self.weights and {"weights": self.weights.describe(config.tune), "model": kept}
+        notes = dataset.notes + (self.target.notes if self.target else ())
         return {
             **(tuning or {}),
             "data": f"{sizes} images, at {height}x{width}{bands}",
-            **({"note": " ".join(dataset.notes)} if dataset.notes else {}),
+            **({"target": _describe_target(self.target)} if self.target else {}),
+            **({"note": " ".join(notes)} if notes else {}),
             "classes": describe_classes(dataset.class_names, dataset.train.labels),
             **({"sampling": sampling} if config.balance else {}),
             **self._describe_augmentation(),
@@ -215,6 +219,12 @@ class TrainPlan:
             steps = math.ceil(config.policy_ramp * self.train_step.total_steps)
             rows["strength"] = f"rises from 0 to 1 over the first {steps:,} steps"
         return rows
+
+
+def _describe_target(target: Target) -> str:
+    parts = {"with your labels": target.labeled, "with guessed labels": target.unlabeled}
+    counts = " and ".join(f"{len(photos):,} {how}" for how, photos in parts.items() if photos)
+    return f"trains on its photos too, {counts}. This run's scores are not of the target"
 
 
 def _measure_inputs(

@@ -10,6 +10,7 @@ from dataclasses import replace
 from aajax.data.batches.aspect import whole_from
 from aajax.data.batches.balance import is_uneven
 from aajax.data.dataset import Dataset
+from aajax.data.target import Target
 from aajax.errors import InputError
 from aajax.models.registry import family
 from aajax.runs.config import differences, is_custom, name_of, override
@@ -82,10 +83,14 @@ FINE_TUNE = OptimizerConfig(
 _FINE_TUNE_IMAGES = 3500  # a fine-tune sees about this many, or more if the data is large
 _FINE_TUNE_STEPS = 100
 _MOST_FINE_TUNE_EPOCHS = 25
+_WITH_TARGET = 1.5  # times the epochs, because target photos take part of each batch
 
 
 def training_request(
-    options: TrainOptions, dataset: Dataset, weights: Weights | None = None
+    options: TrainOptions,
+    dataset: Dataset,
+    weights: Weights | None = None,
+    target: Target | None = None,
 ) -> Request[TrainConfig]:
     """Returns the recipe for this data, with the options applied."""
     arch = None if options.arch is None else name_of(options.arch)
@@ -109,6 +114,7 @@ def training_request(
         while size // 2 >= least_size and count // size * epochs < least_steps:
             size //= 2
         recipe = with_batch_size(recipe, options.batch_size or min(size, count))
+        recipe = _for_target(recipe, target) if target else recipe
         return _with_enough_steps(recipe, count) if is_own and not options.epochs else recipe
 
     config = sized_recipe(options.recipe or dataset.name)
@@ -121,6 +127,7 @@ def training_request(
 
     chosen = {"policy", *given, *differences(sized_recipe(""), config)}
     chosen |= options.given().keys() & {"arch", "group_size", "bands", "weights"}
+    chosen |= {"target"} if target else set()
     free = {"micro_batch", "optimizer.epochs"} if config.is_extendable else {"micro_batch"}
     return Request("train", config, frozenset(chosen), frozenset(free))
 
@@ -208,6 +215,12 @@ def _fine_tuning(weights: Weights, dataset: Dataset) -> TrainConfig:
         tune="last" if weights.card else "all",
         keep_best=dataset.validation is not None,
     )
+
+
+def _for_target(recipe: TrainConfig, target: Target) -> TrainConfig:
+    """The validation images are not from the target, so they cannot choose the best weights."""
+    optimizer = replace(recipe.optimizer, epochs=math.ceil(_WITH_TARGET * recipe.optimizer.epochs))
+    return replace(recipe, optimizer=optimizer, keep_best=False, target=target.fingerprint)
 
 
 def _with_enough_steps(recipe: TrainConfig, images: int) -> TrainConfig:

@@ -10,6 +10,7 @@ from aajax.data.batches.stream import fingerprint
 from aajax.data.dataset import Dataset
 from aajax.data.names import safe_name
 from aajax.data.splits.manifest import Manifest
+from aajax.data.target import load_target
 from aajax.distributed.devices import Cluster
 from aajax.distributed.forecast import forecast
 from aajax.distributed.hardware import find_cluster
@@ -90,13 +91,13 @@ def train(options: TrainOptions) -> TrainedModel | Any:
         split.store.check(split.rows)
     with run.start(progress):
         if not (run.stored and workdir.has_manifest()):
-            seen = plan.weights.seen if plan.weights else None
-            on_leader(lambda: workdir.write_manifest(Manifest.of(plan.dataset, seen)))()
+            on_leader(lambda: workdir.write_manifest(_manifest_of(plan)))()
         if not run.stored:
             workdir.write_policy(plan.policy, progress)
         Trainer(plan, workdir, progress).run(options.tensorboard)
         model = load_model(workdir.path, arch=_module_in(options))
-        return finish(model, plan, [plan.dataset.train], progress)
+        trained_on = [plan.dataset.train, *([plan.target.photos] if plan.target else [])]
+        return finish(model, plan, trained_on, progress)
 
 
 def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -> TrainRun:
@@ -118,7 +119,8 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
 
     weights = load_weights(options, for_defaults(splits_of, reader.dataset), options.arch, progress)
     dataset, hashes_of = for_defaults(final, reader.dataset), cache(fingerprint)
-    request = training_request(options, dataset, weights)
+    target = load_target(options, dataset)
+    request = training_request(options, dataset, weights, target)
     policy, policy_name = _policy_and_name(options, request.config)
     warps = options.policy_interpolation or interpolation_for(policy)
     settings = {"policy": policy_digest(policy), "policy_interpolation": warps, "near_copies": True}
@@ -174,11 +176,20 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
             table=reader.table,
             inputs=plan.inputs,
         )
-        return record, replace(plan, policy_name=policy_name)
+        return record, replace(plan, policy_name=policy_name, target=target)
 
     run = open_run(TrainWorkdir, options.workdir, ask, set_up, is_new=options.compile_only)
     _check_length(run)
     return run
+
+
+def _manifest_of(plan: TrainPlan) -> Manifest:
+    """Labeled target photos count as trained on. The others may be labeled and scored later."""
+    seen = plan.weights.seen if plan.weights else None
+    if plan.target and (labeled := plan.target.labeled):
+        alone = replace(plan.dataset, train=labeled, validation=None, test=None, as_loaded=None)
+        seen = Manifest.of(alone, seen)
+    return Manifest.of(plan.dataset, seen)
 
 
 def _policy_and_name(options: TrainOptions, recipe: TrainConfig) -> tuple[Augmentation, str]:

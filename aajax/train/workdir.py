@@ -32,6 +32,7 @@ from aajax.transforms.preprocessing import Augmentation
 _METRICS = "metrics.jsonl"
 _CHECKPOINTS = "checkpoints"
 _MANIFEST = "images.manifest"
+GUESSES = "guesses.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +78,7 @@ class TrainWorkdir(Workdir[TrainRecord]):
         POLICY_FILE,
         RECIPE_FILE,
         _MANIFEST,
+        GUESSES,
         Reference.file,
         ViewsGain.file,
     )

@@ -49,9 +49,18 @@ def balanced_order(labels: np.ndarray, random: np.random.RandomState) -> np.ndar
     count, classes = len(labels), strata(labels)
     shuffled = random.permutation(count)
     by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
-    ends = np.cumsum(sampling_weights(classes)[by_class])
-    drawn = np.searchsorted(ends, (np.arange(count) + random.random_sample()) / count)
-    return by_class[random.permutation(drawn.clip(max=count - 1))]
+    return by_class[_spaced(sampling_weights(classes)[by_class], count, random)]
+
+
+def drawn_evenly(weights: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
+    """Returns `count` shuffled indices. Each comes as often as its weight says, to within one."""
+    shuffled = random.permutation(len(weights))
+    return shuffled[_spaced(weights[shuffled] / weights.sum(), count, random)]
+
+
+def _spaced(shares: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
+    drawn = np.searchsorted(np.cumsum(shares), (np.arange(count) + random.random_sample()) / count)
+    return random.permutation(drawn.clip(max=len(shares) - 1))
 
 
 def describe_classes(names: Sequence[str], training_labels: np.ndarray) -> str:
