@@ -29,6 +29,7 @@ class Finding:
         effect: on the reward; None if no child had the operation.
         error: the standard error of that.
         strangeness: as for a `Probe`, if it was measured.
+        is_guess: whether the effect was estimated, wholly or in part, without labels.
     """
 
     operation: str
@@ -37,6 +38,7 @@ class Finding:
     effect: Finite | None
     error: Rate | None
     strangeness: Fraction | None = None
+    is_guess: bool = False
 
     @property
     def word(self) -> str:
@@ -44,6 +46,8 @@ class Finding:
             return "likely harms" if (self.strangeness or 0) > _TOO_STRANGE else "not tried"
         if abs(self.effect) <= 1.96 * self.error:
             return "unclear"
+        if self.is_guess:
+            return "may help" if self.effect > 0 else "may harm"
         return "helps" if self.effect > 0 else "harms"
 
 

@@ -131,11 +131,11 @@ def _find(workdir: SearchWorkdir, method: Method[Any, Any], log: TrialLog) -> Co
 
     scorer = method.prepare()
     runner = TrialRunner(method.config, method, log)
-    if budget:
+    if samples := method.cost().samples or method.config.samples:
+        progress.begin("search", samples, "policies", done=len(log.trials))
+        runner.run(scorer, samples, progress)
+    elif budget:
         _run_within(budget, runner, scorer, method)
-    else:
-        progress.begin("search", method.config.samples, "policies", done=len(log.trials))
-        runner.run(scorer, method.config.samples, progress)
     if not best_first(log.trials):
         raise DivergedError(
             "every child diverged or had no finite reward, so there is no policy; try another "

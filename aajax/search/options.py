@@ -102,7 +102,7 @@ class SearchOptions(TargetOptions, ChildOptions, HardwareOptions):
     _: KW_ONLY
     budget: str | float | None = option(
         "how long to search, such as 10m or 2h; in Python also a number of seconds. The verdict's "
-        "time is extra. With `weights` it is 10m by default",
+        "time is extra. With `weights` it is 10m by default, and the search may end sooner",
         Kind(seconds_in, {"metavar": "TIME"}),
         setting="budget",
     )
@@ -113,9 +113,10 @@ class SearchOptions(TargetOptions, ChildOptions, HardwareOptions):
         setting="samples",
     )
     strategy: str | Strategy | None = option(
-        "how the next policy is chosen. The default is bayesian, or ppo with the paper's preset, "
-        "`tpu`, `weights` or a `reward`. In Python it may be a new object with the methods "
-        "ask(seed) and tell(all_sub_policies, rewards)",
+        "how the next policy is chosen. The default is bayesian, or direct with `weights`. It is "
+        "ppo with the paper's preset, `tpu`, a `reward`, or both `weights` and `samples`. In "
+        "Python it may be a new object with the methods ask(seed) and tell(all_sub_policies, "
+        "rewards)",
         Kind(_checked_strategy, {"choices": STRATEGIES}),
         setting="strategy",
     )

@@ -30,10 +30,10 @@ def announce_plan(run: SearchRun, method: Method[Any, Any]) -> None:
     why, options = "", method.context.options
     if not options.samples_per_update and (run.stored or options.tpu):
         why = " (as this run began)" if run.stored else f" (to fill the {options.tpu})"
-    policies = (
-        f"{count} by {config.strategy}, {config.samples_per_update} an update{why}, from "
-        f"{len(config.choices)} operations on the {config.scale} scale"
-    )
+    how = f"{count} by {config.strategy}, {config.samples_per_update} an update{why}"
+    if fixed := method.cost().samples:
+        how = f"{fixed:,}, each scored once"
+    policies = f"{how}, from {len(config.choices)} operations on the {config.scale} scale"
     reward = method.reward(config).describe()
     progress.table(rows | {"policies": policies, "reward": reward, "verdict": verdict})
 
@@ -52,7 +52,8 @@ def announce_time(method: Method[Any, Any], finished: int) -> None:
     if budget and not finished and seconds > max(left := budget.left(), 0):
         raise too_short(seconds - left, "`child_epochs` or `train_size`")
     if budget:
-        search = f"about {duration(budget.seconds - budget.earlier)}, with loading and compiling"
+        about = "at most" if cost.samples else "about"
+        search = f"{about} {duration(budget.seconds - budget.earlier)}, with loading and compiling"
     elif seconds := seconds + children.seconds_for(cost.last_rounds):
         search = f"about {duration(seconds)}"
     else:

@@ -101,9 +101,9 @@ class TargetSamples(NamedTuple):
 
     @classmethod
     def of(cls, data: SearchData, bands: int | None) -> "TargetSamples | None":
-        if not (data.target and data.beside_target):
+        if not (data.target and data.train_as_scored):
             return None
-        (training, labels), target = data.beside_target, data.target.images
+        (training, labels), target = data.train_as_scored, data.target.images
         return cls(
             training[stratified_order(labels)[:_SHOWN_BESIDE]],
             target[fixed_permutation(len(target))[:_SHOWN_BESIDE]],

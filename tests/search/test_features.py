@@ -15,6 +15,7 @@ from aajax.search.space import PLAIN
 
 VIEWS = Views(("Rotate", "Invert", "Color"), "wide")
 INVERT = 3  # after the three views of Rotate
+ALL_VIEWS = VIEWS.each, range(7)
 
 
 def test_a_mixture_is_how_often_each_view_is_drawn():
@@ -92,7 +93,7 @@ def test_wide_features_keep_their_principal_components(monkeypatch):
 
 
 def test_a_view_that_helps_is_chosen():
-    table, mixture = refine(LinearHead(*made_up(0, shift=2), 3, False), VIEWS, [])
+    table, mixture = refine(LinearHead(*made_up(0, shift=2), 3, False), *ALL_VIEWS)
     assert mixture[INVERT] >= 0.8
     assert VIEWS.mixture(table, np.ones(7))[INVERT] == pytest.approx(mixture[INVERT])
 
@@ -103,7 +104,7 @@ def test_near_copies_among_the_validation_images_are_no_evidence():
         groups = np.arange(160) % 8
         copies = Examples(validation.images[groups], validation.labels[groups])
         head = LinearHead(bank, labels, copies, 3, False)
-        return refine(head, VIEWS, [], groups if knows_groups else None)[0] == PLAIN
+        return refine(head, *ALL_VIEWS, groups if knows_groups else None)[0] == PLAIN
 
     assert sum(is_plain(seed, False) for seed in range(10)) <= 5
     assert sum(is_plain(seed, True) for seed in range(10)) >= 8
@@ -112,12 +113,12 @@ def test_near_copies_among_the_validation_images_are_no_evidence():
 @pytest.mark.parametrize(("groups", "is_chosen"), [(20, True), (1, False)])
 def test_a_view_that_helps_must_do_so_in_several_groups(groups, is_chosen):
     head = LinearHead(*made_up(0, shift=2), 3, False)
-    assert (refine(head, VIEWS, [], np.arange(200) % groups)[1][INVERT] > 0) == is_chosen
+    assert (refine(head, *ALL_VIEWS, np.arange(200) % groups)[1][INVERT] > 0) == is_chosen
 
 
 def test_views_that_are_noise_seldom_give_a_policy():
     heads = (LinearHead(*made_up(seed, shift=0), 3, False) for seed in range(10))
-    assert sum(refine(head, VIEWS, [])[0] == PLAIN for head in heads) >= 8
+    assert sum(refine(head, *ALL_VIEWS)[0] == PLAIN for head in heads) >= 8
 
 
 def test_a_view_that_dwarfs_the_plain_features_does_not_make_the_head_singular():

@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # It imports the sources, and one of them imports this module
 MAX_BYTES = 2 * 2**30
 MIXED_IMAGE_SIZE = 32
 CROP_MARGIN = 1.25  # training images that a child crops are this much larger than its input
-_BESIDE_TARGET = 300  # training images
+_AS_SCORED = 300  # training images
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class SearchData:
         target: the target photos that may choose a policy, decoded as the validation images are.
             Those with a label come first, and the others have `UNKNOWN`. With a target, `test`
             holds other labeled target photos, and none of the dataset's images.
-        beside_target: some training images, decoded in that way too, to compare with the target.
+        train_as_scored: for a pretrained model, some training images, decoded in that way too.
         target_labels: how many target photos the user labeled.
     """
 
@@ -46,9 +46,8 @@ class SearchData:
     validation_groups: np.ndarray | None = None  # as in `Split`
     test_groups: np.ndarray | None = None
     scale: PixelScale = EIGHT_BITS
-    train_groups: np.ndarray | None = None
     target: Examples | None = None
-    beside_target: Examples | None = None
+    train_as_scored: Examples | None = None
     target_labels: int = 0
 
 
@@ -115,13 +114,15 @@ def search_data(
     # Looking for near copies decodes every image, so a refusal does not wait for that.
     largest = (larger, larger) if crop else shape
     _check_size(unseen(source(False), False), *largest)
-    dataset, of_target = source(near_copies), {}
+    dataset, others = source(near_copies), {}
     if target:
         choosing, test = cut_target(target.photos, dataset, cuts_test)
         test = subset(test, held_out_size) if test else None
         dataset = replace(dataset, test=test, notes=dataset.notes + target.notes)
-        of_target = {"target": choosing, "beside_target": subset(dataset.train, _BESIDE_TARGET)}
-        _check_size(dataset, *largest, sum(map(len, of_target.values())))
+        others["target"] = choosing
+    if crop or target:
+        others["train_as_scored"] = subset(dataset.train, _AS_SCORED)
+        _check_size(dataset, *largest, len(others["target"]) if target else 0)
     dataset = unseen(dataset, near_copies)
     assert dataset.validation
 
@@ -134,8 +135,8 @@ def search_data(
             return _read_resized(split, shape[0], square)
         return split.read()
 
-    examples = {name: read(name, split) for name, split in (dataset.splits | of_target).items()}
-    hashes = {name: _hash(each) for name, each in examples.items() if name != "beside_target"}
+    examples = {name: read(name, split) for name, split in (dataset.splits | others).items()}
+    hashes = {name: _hash(each) for name, each in examples.items() if name != "train_as_scored"}
     return SearchData(
         **{"test": Examples(*(each[:0] for each in examples["validation"]))} | examples,
         class_names=dataset.class_names,
@@ -144,7 +145,6 @@ def search_data(
         validation_groups=dataset.validation.groups,
         test_groups=dataset.test.groups if dataset.test else None,
         scale=dataset.scale,
-        train_groups=dataset.train.groups,
         target_labels=len(target.labeled) if target else 0,
     )
 

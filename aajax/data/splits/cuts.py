@@ -111,8 +111,14 @@ def _cut(
     if not missing:
         return dataset
     is_plain = dataset.train.groups is None and not dataset.multi_label
-    parts = (_parts_of_images if is_plain else _parts_of_groups)(dataset, missing, ids)
-    if not cuts_test and missing[-1] == "test":
+    spares_test = not cuts_test and missing[-1] == "test"
+    try:
+        parts = (_parts_of_images if is_plain else _parts_of_groups)(dataset, missing, ids)
+    except InputError:
+        if not spares_test or dataset.train.groups is None:
+            raise
+        return _cut(dataset, missing[:-1], ids)  # Two groups are enough without a test.
+    if spares_test:
         parts[parts == len(missing)] = 0
         missing.pop()
     splits = dataset.splits | {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from aajax.search.methods.bayesian.method import BayesianMethod
+from aajax.search.methods.direct.method import DirectMethod
 from aajax.search.methods.features.method import FeaturesMethod
 from aajax.search.methods.method import Method
 from aajax.search.methods.ppo.method import PPOMethod
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 # A workdir stores the key. The first method that accepts the options runs the search.
 METHODS: dict[str, type[Method[Any, Any]]] = {
     "bayesian": BayesianMethod,
+    "direct": DirectMethod,
     "features": FeaturesMethod,
     "ppo": PPOMethod,
 }

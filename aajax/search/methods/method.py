@@ -42,6 +42,7 @@ class Cost:
         first_rounds: the rounds of full-length children in `prepare`.
         last_rounds: those in `conclude`.
         last_share: a share of the budget that is kept for `conclude`, beside those rounds.
+        samples: if not 0, there are this many trials, and a budget limits only `prepare`.
         most_samples: a budget buys no more trials than this.
     """
 
@@ -50,6 +51,7 @@ class Cost:
     first_rounds: int = 0
     last_rounds: float = 0.0
     last_share: float = 0.0
+    samples: int = 0
     most_samples: int = MAX_COUNT
 
 

@@ -15,6 +15,7 @@ from aajax.policy.table import Policy
 from aajax.search.children.training import Children
 from aajax.search.methods.features.views import View, Views
 from aajax.search.trials import derive_seed
+from aajax.train.summaries import logits_and_summaries
 
 CHUNK = 16  # rows that are computed together
 CROPS = 4  # of each image without a policy; the views all share the first
@@ -52,6 +53,10 @@ class FeatureBank:
         def features(variables: Any, inputs: jax.Array) -> jax.Array:
             return jnp.asarray(model.apply(variables, inputs, train=False), jnp.float32)
 
+        def summaries(variables: Any, inputs: jax.Array) -> jax.Array:
+            return logits_and_summaries(model, variables, inputs)[1]
+
+        self._summaries = jax.pmap(summaries, devices=self._devices)
         self._prepare = jax.pmap(prepare, devices=self._devices)
         self._standardize = jax.pmap(preprocessing.standardize, devices=self._devices)
         self._features = jax.pmap(features, devices=self._devices)
@@ -68,25 +73,30 @@ class FeatureBank:
         """The index of the training image in each of the first rows."""
         return self._order[np.arange(rows) % len(self._order)]
 
-    def chunk(self, start: int) -> np.ndarray:
-        """The rows from `start` on, with the shape (CHUNK, columns, features)."""
+    def chunk(self, start: int, columns: Sequence[int]) -> np.ndarray:
+        """These columns of the rows from `start` on, with the shape (CHUNK, columns, features)."""
         chosen = self._train.images[self.images_of(start + CHUNK)[start:]]
         images = copy_to_each(chosen, self._devices)
         seeds = [derive_seed(self._seed, f"crop {crop}", start) for crop in range(CROPS)]
         seeds += seeds[:1] * (self.columns - CROPS)
-        work = self._on_devices(list(zip(self._policies, np.array(seeds, np.uint32), strict=True)))
-        each = [self._run(self._prepare(images, *part)) for part in work]
-        return np.concatenate(each)[: self.columns].swapaxes(0, 1)
+        work = self._on_devices([(self._policies[n], np.uint32(seeds[n])) for n in columns])
+        inputs = (self._prepare(images, *part) for part in work)
+        each = [np.asarray(self._features(self._variables, part)) for part in inputs]
+        return np.concatenate(each)[: len(columns)].swapaxes(0, 1)
 
     def of_images(self, images: np.ndarray) -> np.ndarray:
         """The features of images as they are scored, with the shape (images, features)."""
+        return self._as_scored(self._features, images)
+
+    def summaries(self, images: np.ndarray) -> np.ndarray:
+        """How they look to the model's early layers, as `is_unlike` compares them."""
+        return self._as_scored(self._summaries, images)
+
+    def _as_scored(self, function: Any, images: np.ndarray) -> np.ndarray:
         rows = np.arange(CHUNK * math.ceil(len(images) / CHUNK)) % len(images)
         work = self._on_devices(list(images[rows.reshape(-1, CHUNK)]))
-        each = np.concatenate([self._run(self._standardize(part)) for part in work])
-        return np.concatenate(each)[: len(images)]
-
-    def _run(self, inputs: jax.Array) -> np.ndarray:
-        return np.asarray(self._features(self._variables, inputs))
+        each = [np.asarray(function(self._variables, self._standardize(part))) for part in work]
+        return np.concatenate(np.concatenate(each))[: len(images)]
 
     def _on_devices(self, items: Sequence[Any]) -> list[Any]:
         """The items stacked into groups, one item a device. The last group is filled up."""

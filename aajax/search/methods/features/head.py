@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import solve
 from scipy.optimize import minimize_scalar
+from threadpoolctl import threadpool_limits
 
 from aajax.data.batches.balance import sampling_weights
 from aajax.data.dataset import Examples
@@ -26,7 +27,7 @@ class LinearHead:
         balance: whether every class counts alike, in training and in validation.
 
     Attributes:
-        strengths: how far each view moves an image's features.
+        strengths: how far each view moves the features, as a mean square over their variance.
         weights: of the validation images, with a sum of one.
     """
 
@@ -51,7 +52,8 @@ class LinearHead:
         # Training meets many crops of each image, which acts as noise with this covariance.
         noise = np.concatenate(np.sqrt(weights[:, None] / (CROPS - 1)) * (crops - images[:, None]))
         self._noise = noise.T @ noise
-        self._ridge = _RIDGE * max(float(np.mean(np.square(crops))), 1e-12)
+        variance = max(float(np.mean(np.square(crops))), 1e-12)
+        self._ridge = _RIDGE * variance
 
         moments, strengths = [], []
         for column in (0, *range(CROPS, bank.shape[1])):
@@ -59,13 +61,13 @@ class LinearHead:
             weighted = weights * (features := images + change)
             with_targets = weighted.T @ (targets - self._targets).astype(np.float32)
             moments.append((weighted.sum(axis=0), weighted.T @ features, with_targets))
-            strengths.append(np.mean(np.square(change)))
+            strengths.append(np.mean(np.square(change)) / variance)
         self._moments, self.strengths = moments, np.array(strengths[1:])
-        self._validation, self.labels = reduced(validation.images), validation.labels
-        self.weights = _weights(validation.labels, balance)
+        self._reduced, (self._validation, self.labels) = reduced, validation
+        self.weights = _weights(self.labels, balance and len(self.labels) > 0)
 
-    def logits(self, mixture: np.ndarray) -> np.ndarray:
-        """On the validation images, at the temperature that suits them best."""
+    def outputs(self, mixture: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """For images with these features, an estimate of the probability of each label."""
         shares = np.array([1 - mixture.sum(), *mixture], np.float32)
         used = [(share, each) for share, each in zip(shares, self._moments, strict=True) if share]
         mean, square, cross = (sum(share * each[n] for share, each in used) for n in range(3))
@@ -73,8 +75,11 @@ class LinearHead:
         ridge = max(self._ridge, _LEAST_RIDGE * np.trace(square))
         covariance[np.diag_indices_from(covariance)] += ridge
         head = solve(covariance, cross, assume_a="pos", check_finite=False)
-        # An output estimates the probability of its label, so it says "no" below one half.
-        outputs = (self._validation - mean) @ head + self._targets - 0.5
+        return (self._reduced(features) - mean) @ head + self._targets
+
+    def logits(self, mixture: np.ndarray) -> np.ndarray:
+        """On the validation images, at the temperature that suits them best."""
+        outputs = self.outputs(mixture, self._validation) - 0.5  # It says "no" below one half.
 
         def loss(log_scale: float) -> float:
             return -self.weights @ log_likelihoods(np.exp(log_scale) * outputs, self.labels)
@@ -84,8 +89,13 @@ class LinearHead:
         return np.exp(best.x) * outputs
 
 
+def one_thread() -> threadpool_limits:
+    """On a busy machine, BLAS's threads make these small products up to a hundred times slower."""
+    return threadpool_limits(1, user_api="blas")
+
+
 def _weights(labels: np.ndarray, balance: bool) -> np.ndarray:
-    weights = sampling_weights(labels) if balance else np.ones(len(labels)) / len(labels)
+    weights = sampling_weights(labels) if balance else np.ones(len(labels)) / max(len(labels), 1)
     return weights.astype(np.float32)
 
 

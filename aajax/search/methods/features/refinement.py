@@ -1,4 +1,4 @@
-"""From the operations that did best in the trials to a policy, or to none if none helps."""
+"""From a shortlist of views to a policy, or to none if none helps."""
 
 import math
 from collections import Counter
@@ -9,13 +9,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from aajax.search.methods.features.head import LinearHead
-from aajax.search.methods.features.views import Views
-from aajax.search.methods.ppo.selection import ENOUGH_TO_FIT, effects_of
+from aajax.search.methods.features.views import View
 from aajax.search.space import PLAIN, Table
-from aajax.search.trials import Trial, best_first
 from aajax.train.metrics import log_likelihoods
 
-SHORTLIST = 8  # operations
 SLOTS = 10  # each is a tenth of the images
 
 _FINALISTS = 8  # views
@@ -26,19 +23,20 @@ Chosen = tuple[int, ...]  # the view in each slot that has one, sorted
 
 
 def refine(
-    head: LinearHead, views: Views, trials: Sequence[Trial], groups: np.ndarray | None = None
+    head: LinearHead,
+    views: Sequence[View],
+    allowed: Sequence[int],
+    groups: np.ndarray | None = None,
 ) -> tuple[Table, np.ndarray]:
-    """The sub-policies and their mixture. Slots go one by one to the view that gains most.
+    """The sub-policies and their mixture. Slots go one by one to the allowed view that gains most.
 
     Choosing on the validation images always gains on them. So the choice is also made without
     each quarter of them and scored on that quarter, and it counts only if that gain is sure.
     Validation images with the same value in `groups` stay together, and count as one observation.
     """
-    names = _shortlist(trials, views)
-    allowed = [index for index, view in enumerate(views.each) if view.operation in names]
 
     def mixture_of(chosen: Chosen) -> np.ndarray:
-        return np.bincount(chosen, minlength=len(views.each)) / SLOTS
+        return np.bincount(chosen, minlength=len(views)) / SLOTS
 
     @cache
     def fit(chosen: Chosen) -> np.ndarray:
@@ -69,17 +67,8 @@ def refine(
     return _table(chosen, views), mixture_of(chosen)
 
 
-def _shortlist(trials: Sequence[Trial], views: Views) -> Sequence[str]:
-    if len(scored := best_first(trials)) < ENOUGH_TO_FIT:
-        return views.operations
-    effects = effects_of(scored)
-    return sorted(effects, key=lambda name: -effects[name].max())[:SHORTLIST]
-
-
-def _table(chosen: Chosen, views: Views) -> Table:
+def _table(chosen: Chosen, views: Sequence[View]) -> Table:
     counts, probability = Counter(chosen), len(chosen) / SLOTS
     common = math.gcd(*counts.values())
-    each = (
-        views.each[view].sub_policies(probability) * (n // common) for view, n in counts.items()
-    )
+    each = (views[view].sub_policies(probability) * (n // common) for view, n in counts.items())
     return [row for rows in each for row in rows] or PLAIN

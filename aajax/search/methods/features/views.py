@@ -31,6 +31,7 @@ class Views:
 
     operations: tuple[str, ...]
     scale: str
+    bands: tuple[tuple[int, ...], ...] = _BANDS
 
     @cached_property
     def each(self) -> list[View]:
@@ -54,7 +55,7 @@ class Views:
         if not uses_magnitude(name):
             return (_ZERO,)
         rises = self.scale in _RISING_SCALES and not isinstance(name, Operation)
-        return _BANDS if rises else (_ZERO, *_BANDS)
+        return self.bands if rises else (_ZERO, *self.bands)
 
     def _nearest(self, name: str, magnitude: int) -> np.ndarray:
         """Interpolates between the operation's views, and below the first toward no change."""

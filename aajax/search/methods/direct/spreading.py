@@ -1,0 +1,96 @@
+"""The policy for unlike photos, which spreads its images over all the views that may help.
+
+Gains that were estimated without labels, or with few, are too rough to bet on one view. So a view
+gets more images the higher its gain is. An image gets up to one operation of each kind: a flip or
+turn that the data is symmetric under, a zoom, another move, and a change of color.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from aajax.data.dataset import Examples
+from aajax.policy.operations import definition_of
+from aajax.policy.operations.kinds import Recolor, Reflection, Scaling
+from aajax.policy.table import Entry
+from aajax.search.methods.direct.judges import Gains
+from aajax.search.methods.features.head import LinearHead
+from aajax.search.methods.features.views import View
+from aajax.search.space import PLAIN, Table
+
+SUB_POLICIES = 50
+
+# The share of the images that get an operation of each kind, if no view gains or loses anything. A
+# change of color seldom harms a fine-tune, and most moves leave part of the image empty.
+_KINDS = {Scaling: 0.5, object: 0.15, Recolor: 0.8}
+_SYMMETRIC = 0.88  # of what a head knows about the class, that a symmetry must leave
+
+
+def is_reflection(view: View) -> bool:
+    return isinstance(definition_of(view.operation), Reflection)
+
+
+def is_symmetry(features: np.ndarray, labels: np.ndarray, images: np.ndarray, classes: int) -> bool:
+    """Whether a head that never met a view knows the class of new images in it as well as without.
+
+    `features` are a `FeatureBank`'s with one view, and `images` says which image each row shows.
+    """
+    truth = labels if labels.ndim == 2 else np.eye(classes)[labels]
+    halves = np.random.RandomState(0).permutation(images.max() + 1)[images] % 2 == 0
+    known = np.zeros(2)  # the covariance of outputs and labels, without and with the view
+    for held in (halves, ~halves) if 0 < halves.sum() < len(halves) else ():
+        nobody = Examples(features[:0, 0], labels[:0])
+        head = LinearHead(features[~held], labels[~held], nobody, classes, balance=False)
+        outputs = (head.outputs(np.zeros(1), features[held, column]) for column in (0, -1))
+        known += [np.sum(each * (truth[held] - truth[held].mean(axis=0))) for each in outputs]
+    return bool(known[1] > _SYMMETRIC * known[0] > 0)
+
+
+def spread_policy(
+    views: Sequence[View], gains: Gains, strengths: np.ndarray, symmetries: np.ndarray
+) -> Table:
+    """Returns the sub-policies. `symmetries` marks the views that change no class."""
+    kinds = np.array([_kind_of(view) for view in views])
+    slots = [symmetries / (symmetries.sum() + 1)] + [
+        _shares(gains, strengths, (kinds == kind) & ~symmetries, usual)
+        for kind, usual in _KINDS.items()
+    ]
+    random = np.random.RandomState(0)
+    columns = [_entries(views, shares, random) for shares in slots]
+    rows = [[entry for entry in row if entry] for row in zip(*columns, strict=True)]
+    return sorted(row or PLAIN[0] for row in rows)
+
+
+def _kind_of(view: View) -> type:
+    operation = definition_of(view.operation)
+    return next(kind for kind in (Scaling, Recolor, object) if isinstance(operation, kind))
+
+
+def _shares(gains: Gains, strengths: np.ndarray, among: np.ndarray, usual: float) -> np.ndarray:
+    """A view's odds grow e times with each standard error of its gain.
+
+    They start in proportion to how far it moves the features, so that images are not wasted on
+    views that the model cannot tell from no change.
+    """
+    shares, among = np.zeros(len(among)), among & (strengths > 0)
+    if among.any():
+        prior = usual * np.sqrt(strengths[among]) / np.sqrt(strengths[among]).sum()
+        evidence = gains.means[among] / np.median(gains.errors[among])
+        shares[among] = softmax([np.log(1 - usual), *(np.log(prior) + evidence)])[1:]
+    return shares
+
+
+def _entries(
+    views: Sequence[View], shares: np.ndarray, random: np.random.RandomState
+) -> list[Entry | None]:
+    """Returns an entry or None for each sub-policy. Each view gets its share, to within one."""
+    drawn = np.searchsorted(np.cumsum(shares), (np.arange(SUB_POLICIES) + 0.5) / SUB_POLICIES)
+
+    def entry(row: int) -> Entry | None:
+        if drawn[row] == len(views):
+            return None
+        operation, magnitudes = views[drawn[row]]
+        return operation, 1.0, magnitudes[row % len(magnitudes)]
+
+    return [entry(row) for row in random.permutation(SUB_POLICIES)]
