@@ -218,8 +218,13 @@ def _fine_tuning(weights: Weights, dataset: Dataset) -> TrainConfig:
 
 
 def _for_target(recipe: TrainConfig, target: Target) -> TrainConfig:
-    """The validation images are not from the target, so they cannot choose the best weights."""
-    optimizer = replace(recipe.optimizer, epochs=math.ceil(_WITH_TARGET * recipe.optimizer.epochs))
+    """The validation images are not from the target, so they cannot choose the best weights.
+
+    On unlike photos, the answers swing from step to step. A moving average of the weights is
+    steadier, so it makes the guesses and becomes the model.
+    """
+    epochs = math.ceil(_WITH_TARGET * recipe.optimizer.epochs)
+    optimizer = replace(recipe.optimizer, epochs=epochs, ema_decay=0.95)
     return replace(recipe, optimizer=optimizer, keep_best=False, target=target.fingerprint)
 
 

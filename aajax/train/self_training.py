@@ -7,10 +7,11 @@ policy, as in Noisy Student (Xie et al. 2020) and FixMatch (Sohn et al. 2020).
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import msgspec
 import numpy as np
 
@@ -20,7 +21,6 @@ from aajax.data.names import printable
 from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError
 from aajax.runs.progress import Progress
-from aajax.train.classifier import logits_of
 from aajax.train.guessing import guess_labels
 from aajax.train.optimizer import HEAD
 from aajax.train.plan import TrainPlan
@@ -105,7 +105,7 @@ class SelfTraining:
         images = classifier.reader.read_split(self._photos.take(chosen))
         features = classifier.in_batches(self._features, jax.device_put(variables), images)
         head = variables["params"][HEAD]
-        logits = np.float32(features) @ head["kernel"] + head["bias"]
+        logits = features @ head["kernel"] + head["bias"]
         guessed = labels.copy()
         guessed[chosen] = guess_labels(features, logits, labels[chosen], self._shares[steps.start])
         self._announce(guessed[(labels == UNKNOWN) & (guessed != UNKNOWN)])
@@ -121,10 +121,18 @@ class SelfTraining:
 
     @cached_property
     def _features(self) -> Any:
-        plan = self._plan
+        """Gives the mean over two views: usually a photo and its mirror image."""
+        plan, classifier = self._plan, self._plan.classifier
         assert plan.weights
         model = plan.weights.build(0, plan.cluster.compute_dtype)
-        return jax.jit(partial(logits_of, model, plan.classifier.preprocessing))
+
+        def features(variables: Variables, images: jax.Array) -> jax.Array:
+            plain = classifier.preprocessing.standardize(images)
+            views = (view(plain) for view in classifier.known_views[:2])
+            each = [model.apply(variables, inputs, train=False) for inputs in views]
+            return jnp.asarray(each, jnp.float32).mean(axis=0)
+
+        return jax.jit(features)
 
 
 def _class_weights(labels: np.ndarray, classes: int) -> np.ndarray:

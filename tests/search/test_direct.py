@@ -1,4 +1,4 @@
-"""The direct search: its judges, its race and its policy on made-up features, and whole searches."""
+"""The direct search: its judges, race and policy on made-up features, and whole searches."""
 
 import json
 import shutil

@@ -24,6 +24,7 @@ SUB_POLICIES = 50
 # The share of the images that get an operation of each kind, if no view gains or loses anything. A
 # change of color seldom harms a fine-tune, and most moves leave part of the image empty.
 _KINDS = {Scaling: 0.5, object: 0.15, Recolor: 0.8}
+_POOLED = 2 / 3  # of a view's gain is the mean over its operation's views, which is less noisy
 _SYMMETRIC = 0.88  # of what a head knows about the class, that a symmetry must leave
 
 
@@ -52,6 +53,9 @@ def spread_policy(
 ) -> Table:
     """Returns the sub-policies. `symmetries` marks the views that change no class."""
     kinds = np.array([_kind_of(view) for view in views])
+    names = np.array([view.operation for view in views])
+    pooled = np.array([gains.means[names == name].mean() for name in names])
+    gains = gains._replace(means=_POOLED * pooled + (1 - _POOLED) * gains.means)
     slots = [symmetries / (symmetries.sum() + 1)] + [
         _shares(gains, strengths, (kinds == kind) & ~symmetries, usual)
         for kind, usual in _KINDS.items()
