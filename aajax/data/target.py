@@ -60,11 +60,13 @@ class Target:
             the labels come with groups, each other photo is a group of its own.
         fingerprint: a hash of their pixels, labels and groups.
         notes: as in `Dataset`.
+        labeled_as_given: those with a label, as `evaluate` would read them again.
     """
 
     photos: Split
     fingerprint: str
     notes: tuple[str, ...] = ()
+    labeled_as_given: Split | None = None
 
     @property
     def labeled(self) -> Split:
@@ -79,7 +81,8 @@ def load_target(options: TargetOptions, dataset: Dataset) -> Target | None:
     """Loads the target that the options name, if they name one. Every photo is decoded once.
 
     Copies and near copies of the validation and test images of `dataset` are left out. So a run
-    that trains on the target passes its final splits, as `hold_out` returns them.
+    that trains on the target passes its final splits, as `hold_out` returns them. Unlabeled copies
+    of training images are left out too, because they would hide how the target differs.
     """
     if not options.has_target:
         return None
@@ -88,29 +91,33 @@ def load_target(options: TargetOptions, dataset: Dataset) -> Target | None:
             f"the images of {dataset.name} can have several labels, and `target` and "
             "`target_labels` need one class for each image. Leave them out."
         )
-    parts, notes = [], []
+    parts, notes, as_given = [], [], None
     for name, own, split in _read(options, dataset):
         with _errors_in(name):
             parts.append(_with_channels_of(dataset, split, own.channels))
             split.store.check(split.rows)
+        if name == "target_labels":
+            as_given = split.take(np.flatnonzero(split.labels != UNKNOWN))
         if own.skipped:
             files = counted(len(own.skipped), "unreadable target file")
             notes.append(f"Skipped {files}: {some(own.skipped, 1)}.")
     photos = _each_once(parts)
-    if held_out := [split for split in (dataset.validation, dataset.test) if split]:
-        ids, *theirs = shared_ids(photos, *held_out)
-        photos = photos.take(np.flatnonzero(~np.isin(ids, np.concatenate(theirs))))
-        copies = f"copies of validation or test images of {dataset.name}"
-        if not photos:
-            raise InputError(
-                f"all target photos are {copies}, so learning from them would make the scores "
-                "too high. Give other photos, or take these out of `data`."
-            )
-        if dropped := len(ids) - len(photos):
-            notes.append(f"Left out {counted(dropped, 'target photo')}: {copies}.")
+    ids, *theirs = shared_ids(photos, *dataset.splits.values())
+    is_copy = np.zeros(len(photos), bool)
+    for name, own_ids in zip(dataset.splits, theirs, strict=True):
+        is_copy |= np.isin(ids, own_ids) & ((photos.labels == UNKNOWN) | (name != "train"))
+    copies = f"copies of images of {dataset.name}"
+    if is_copy.all():
+        raise InputError(
+            f"all target photos are {copies}, which are trained on or scored already. Give other "
+            "photos, or take these out of `data`."
+        )
+    if is_copy.any():
+        notes.append(f"Left out {counted(int(is_copy.sum()), 'target photo')}: {copies}.")
+    photos = photos.take(np.flatnonzero(~is_copy))
     content = photos.store.pixel_hashes(photos.rows), photos.labels, photos.groups
     digest = hashlib.sha256(b"".join(each.tobytes() for each in content if each is not None))
-    return Target(photos, digest.hexdigest()[:16], tuple(notes))
+    return Target(photos, digest.hexdigest()[:16], tuple(notes), as_given)
 
 
 def _read(options: TargetOptions, dataset: Dataset) -> Iterator[tuple[str, Dataset, Split]]:

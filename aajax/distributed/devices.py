@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
+from threadpoolctl import threadpool_limits
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -84,3 +85,8 @@ def _lacks_bfloat16(device: Any) -> bool:
 
 def _unchanged(tree: Any) -> Any:
     return tree
+
+
+def one_thread() -> threadpool_limits:
+    """For small NumPy products, which BLAS's threads make far slower on a busy machine."""
+    return threadpool_limits(1, user_api="blas")

@@ -110,6 +110,11 @@ def _continuing(
 ) -> Request[SearchConfig]:
     """Returns the request with what a stored search keeps: its cut, its length and its child."""
     old, asked = stored.settings, flatten(request.config)
+    if options.samples and not METHODS[old.method].takes_samples:
+        raise InputError(
+            f"this search is {old.strategy}, so `samples` cannot extend it. For so many trials, "
+            'give `strategy="ppo"`, and another `workdir` if you named one'
+        )
     if options.verdict_seeds != 0 and not old.cuts_test:
         used = (
             "chose by all labeled target photos" if old.target else "trained on all of its images"
@@ -138,6 +143,7 @@ def _operations(options: SearchOptions, defaults: SearchConfig) -> dict[str, tup
     names = operation_set(defaults.operations if options.operations is None else options.operations)
     own = [name for name in names if isinstance(name, Operation)]
     excluded = operation_set(options.exclude or (), own)
+    excluded += ("ZoomIn", "ZoomOut") if "Zoom" in excluded else ()
     if not (kept := tuple(name for name in names if name not in excluded)):
         reason = "`exclude` leaves no operation" if names else "`operations` is empty"
         raise InputError(f"{reason}, so there is nothing to search")

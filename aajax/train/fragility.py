@@ -178,6 +178,7 @@ def _operations(chosen: Iterable[str] | None, subject: Subject, progress: Progre
         require_fit(chosen, subject.dtype, subject.bands)
         return list(chosen)
     names = [name for name, each in REGISTRY.items() if not isinstance(each, Mix | NoOp)]
+    names = [name for name in names if name not in ("ZoomIn", "ZoomOut")]  # Zoom does both.
     unfit = unfit_operations(names, subject.dtype, subject.bands)
     for reason in dict.fromkeys(unfit.values()):
         listed = ", ".join(name for name in unfit if unfit[name] == reason)

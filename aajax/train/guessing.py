@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 from scipy.special import softmax
-from threadpoolctl import threadpool_limits
 
 from aajax.data.dataset import UNKNOWN
+from aajax.distributed.devices import one_thread
 
 _PASSES = 3
 _LIKENESS = 20.0  # the logits that a cosine of 1 to a class's center is worth
@@ -29,7 +29,7 @@ def guess_labels(
         labels: known ones stay, and pull the center of their class toward their photos.
         share: of the photos that are guessed to be of a class, this many of the surest get it.
     """
-    with threadpool_limits(1, user_api="blas"):  # Its threads are very slow on a busy machine.
+    with one_thread():
         scores = _refined(features.astype(np.float64), logits.astype(np.float64), labels)
     second, first = np.sort(scores, axis=1)[:, -2:].T
     surest_first = np.argsort(second - first, kind="stable")

@@ -7,11 +7,11 @@ an answer as often as it spoils one.
 
 import numpy as np
 from scipy.special import bdtrc
-from threadpoolctl import threadpool_limits
 
 from aajax.data.batches.balance import strata
 from aajax.data.dataset import Dataset, Split
 from aajax.data.splits.cuts import fixed_permutation
+from aajax.distributed.devices import one_thread
 from aajax.distributed.hosts import on_leader
 from aajax.runs.progress import Progress
 from aajax.train.weights import Weights
@@ -44,7 +44,7 @@ def mirrored_classes(
     """
     has_several = labels.ndim == 2
     truth = np.hstack([labels, 1 - labels]) if has_several else np.eye(labels.max() + 1)[labels]
-    with threadpool_limits(1, user_api="blas"):  # Its threads are very slow on a busy machine.
+    with one_thread():
         outputs = _held_out_outputs(plain, mirrored, truth)
     before, after = (
         each > 0.5 if has_several else each == each.max(axis=1, keepdims=True) for each in outputs

@@ -186,7 +186,7 @@ def open_training(options: TrainOptions, cluster: Cluster, progress: Progress) -
 def _manifest_of(plan: TrainPlan) -> Manifest:
     """Labeled target photos count as trained on. The others may be labeled and scored later."""
     seen = plan.weights.seen if plan.weights else None
-    if plan.target and (labeled := plan.target.labeled):
+    if plan.target and (labeled := plan.target.labeled_as_given):
         alone = replace(plan.dataset, train=labeled, validation=None, test=None, as_loaded=None)
         seen = Manifest.of(alone, seen)
     return Manifest.of(plan.dataset, seen)

@@ -8,22 +8,21 @@ or one site of several. The distance that is left must be well above what chance
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import nnls
-from threadpoolctl import threadpool_limits
 
 from aajax.data.batches.balance import strata
 from aajax.data.dataset import Split
-from aajax.data.splits.cuts import fixed_permutation
+from aajax.data.splits.cuts import IMAGES_A_CLASS, even_sample
+from aajax.distributed.devices import one_thread
 
 LEAST_TRAINING_IMAGES = 64
 LEAST_IMAGES, MOST_IMAGES = 20, 200  # that are compared with them
 NOTICE = (
     "These images are unlike those that {workdir} was trained on, so it may make more mistakes on "
-    "them. To adapt a model to them, without labels, give their folder as `target` to search and "
-    "train."
+    "them. To adapt a pretrained model to them, without labels, give their folder as `target` to "
+    "search and train."
 )
 
-_MOST_CLASSES = 256
-_IMAGES_A_CLASS, _USUAL_SAMPLE, _LARGEST_SAMPLE = 24, 256, 1024
+MOST_CLASSES = 256
 # Squared distances are in units of the variance of images from the training data's source.
 _LEAST_DISTANCE = 0.015  # so that a small difference does not count, however many images show it
 _MARGIN = 0.65  # times the variance that chance gives to the two means
@@ -31,19 +30,11 @@ _RIDGE = 0.25
 
 
 def reference_sample(split: Split) -> Split | None:
-    """Returns the images that stand for a split, with every class equally often if it can.
+    """Returns the images that stand for a split.
 
     It is None if the classes are so many that a sample cannot show them all.
     """
-    order = fixed_permutation(len(split))
-    classes = strata(split.labels)[order]
-    if len(present := np.unique(classes)) > _MOST_CLASSES:
-        return None
-    ranks = np.empty(len(split), int)
-    for label in present:
-        ranks[classes == label] = np.arange(np.sum(classes == label))
-    count = np.clip(_IMAGES_A_CLASS * len(present), _USUAL_SAMPLE, _LARGEST_SAMPLE)
-    return split.take(np.sort(order[np.argsort(ranks, kind="stable")[:count]]))
+    return even_sample(split) if len(np.unique(strata(split.labels))) <= MOST_CLASSES else None
 
 
 def is_unlike(summaries: np.ndarray, reference: np.ndarray, classes: int) -> bool | None:
@@ -53,14 +44,14 @@ def is_unlike(summaries: np.ndarray, reference: np.ndarray, classes: int) -> boo
     new, known = (np.unique(each, axis=0).astype(np.float64) for each in (summaries, reference))
     if len(new) < LEAST_IMAGES or len(known) < LEAST_TRAINING_IMAGES:  # Copies count once.
         return None
-    with threadpool_limits(1, user_api="blas"):  # Its threads are very slow on a busy machine.
+    with one_thread():
         whitening = _whitening(known)
         new, known = new @ whitening, known @ whitening
         weights = nearest_weights(offsets := known - new.mean(axis=0), _RIDGE)
     noise = new.var(axis=0, ddof=1).sum() / len(new)
     distance = np.square(weights @ offsets).sum() - noise
     # A few images of a class show little of it, and more of that class would seem strange.
-    margin = _MARGIN * max(_IMAGES_A_CLASS * classes / len(known), 1)
+    margin = _MARGIN * max(IMAGES_A_CLASS * classes / len(known), 1)
     return bool(distance > _LEAST_DISTANCE + margin * (weights @ weights + noise / 2))
 
 

@@ -117,14 +117,15 @@ def test_an_unreadable_file_is_named_or_skipped(tmp_path):
     assert "broken.jpg" in target.notes[0]
 
 
-def test_copies_of_held_out_images_are_left_out(tmp_path):
+def test_copies_of_the_datasets_images_are_left_out(tmp_path):
     smooth = np.stack([Image.fromarray(each).resize((64, 64), 3) for each in photos(range(7))])
     splits = {"train": smooth[:2], "validation": smooth[2:4], "test": smooth[4:6]}
     dataset = load_dataset({name: (images, [0, 1]) for name, images in splits.items()})
     write(tmp_path, "again.jpg", content=encode(smooth[4], "JPEG", quality=98, subsampling=0))
     target = load(dataset, target=[tmp_path, smooth[[0, 2, 6]]])
-    assert set(pictures(target.photos)) == {smooth[0].tobytes(), smooth[6].tobytes()}
-    assert "Left out 2 target photos" in target.notes[0]
+    assert set(pictures(target.photos)) == {smooth[6].tobytes()}
+    assert "Left out 3 target photos" in target.notes[0]
+    assert len(load(dataset, target_labels=(smooth[[0, 2]], [0, 1])).photos) == 1
     with pytest.raises(InputError, match="all target photos are copies"):
         load(dataset, target=smooth[2:6])
 

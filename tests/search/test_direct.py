@@ -10,17 +10,23 @@ from PIL import Image
 from sklearn.neighbors import kneighbors_graph
 
 from aajax.data.dataset import Examples
+from aajax.distributed.hardware import find_cluster
 from aajax.errors import InputError
+from aajax.runs.progress import Progress
 from aajax.search.methods.direct.judges import ByNeighbors, Gains, by_labels, combined
 from aajax.search.methods.direct.race import race
 from aajax.search.methods.direct.spreading import is_symmetry, spread_policy
 from aajax.search.methods.features.bank import CROPS
 from aajax.search.methods.features.head import LinearHead
 from aajax.search.methods.features.views import View
+from aajax.search.options import SearchOptions
+from aajax.search.run import open_search
 from aajax.search.space import PLAIN
 from tests.models.tiny_pretrained import write_tiny_resnet
 from tests.search.test_features import INVERT, made_up
 from tests.search.test_pretrained import Chunks, accuracy_after_training_with, colors, stored
+
+NONE = np.zeros(2, bool)  # of two views is a symmetry
 
 
 def test_agreement_is_the_correlation_of_answers_between_neighbors():
@@ -114,9 +120,15 @@ def test_an_image_gets_a_symmetry_a_zoom_and_a_color_by_their_gains():
     assert (len(table), counts) == (50, {"FlipY": 25, "ZoomOut": 50, "Hue": 40, "Gamma": 10})
 
 
+def test_views_that_go_in_opposite_directions_keep_their_own_gains():
+    views = [View("Color", (0, 0, 0)), View("Color", (6, 7, 9))]
+    table = spread_policy(views, Gains(np.array([-0.5, 0.1]), np.full(2, 0.01)), np.ones(2), NONE)
+    assert {entry for row in table for entry in row} == {("Color", 1.0, m) for m in (6, 7, 9)}
+
+
 def test_if_every_view_loses_the_policy_changes_nothing():
     views, gains = [View("Hue", (9,)), View("ZoomIn", (9,))], Gains(-np.ones(2), np.ones(2) / 100)
-    assert spread_policy(views, gains, np.ones(2), np.zeros(2, bool)) == PLAIN * 50
+    assert spread_policy(views, gains, np.ones(2), NONE) == PLAIN * 50
 
 
 @pytest.fixture(scope="module")
@@ -196,6 +208,22 @@ def test_a_killed_race_resumes_with_its_features_to_the_same_result(search, worl
     (world.workdir / "config.json").write_text(json.dumps(unfinished))
     again = search(target=NEGATIVES[0], progress=(third := Chunks(world, 0)))
     assert (again.policy, third.count) == (whole.policy, 0)
+
+
+@pytest.mark.integration
+def test_samples_cannot_extend_it_and_leave_its_workdir_as_it_was(search, world):
+    search()
+    before = stored(world.workdir)
+    with pytest.raises(InputError, match="`samples` cannot extend it"):
+        search(samples=200)
+    assert stored(world.workdir) == before
+
+
+def test_to_exclude_zoom_excludes_both_directions(weights, tmp_path):
+    options = SearchOptions(source(), weights=weights, exclude=["Zoom"], workdir=tmp_path)
+    operations = open_search(options, find_cluster(), Progress()).record.config.operations
+    assert {"FlipY", "Rotate90", "Stain"} < set(operations)
+    assert not [name for name in operations if name.startswith("Zoom")]
 
 
 @pytest.mark.parametrize(

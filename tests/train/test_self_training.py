@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 from aajax.errors import InputError
 from aajax.train import train
@@ -14,10 +15,11 @@ from aajax.train.data_parallel import DataParallelStep
 from aajax.train.evaluation import evaluate
 from aajax.train.guessing import guess_labels
 from tests.cli.commands import refusal
-from tests.models.tiny_pretrained import write_tiny_resnet
+from tests.models.tiny_pretrained import write_tiny_vit
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/guesses_format_1.json"
-SETTINGS = {"epochs": 10, "batch_size": 16, "group_size": 16, "flip": False, "progress": False}
+SETTINGS = {"epochs": 10, "batch_size": 16, "group_size": 16, "tune": "head"}
+SETTINGS |= {"flip": False, "progress": False}
 
 
 def clusters(counts, bias=0.0, seed=0):
@@ -79,8 +81,8 @@ TARGET, TARGET_LABELS = colored(40, 2, green=90)
 
 
 @pytest.fixture(scope="module")
-def resnet(tmp_path_factory):
-    return write_tiny_resnet(tmp_path_factory.mktemp("resnet"))
+def vit(tmp_path_factory):
+    return write_tiny_vit(tmp_path_factory.mktemp("vit"))
 
 
 def scores_on_target(model):
@@ -101,10 +103,10 @@ def recording(patch):
 
 
 @pytest.fixture(scope="module")
-def run(resnet, tmp_path_factory):
+def run(vit, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         steps, workdir = recording(patch), tmp_path_factory.mktemp("run")
-        return train(SOURCE, weights=resnet, target=TARGET, workdir=workdir, **SETTINGS), steps
+        return train(SOURCE, weights=vit, target=TARGET, workdir=workdir, **SETTINGS), steps
 
 
 def test_target_photos_join_after_the_first_round_with_the_right_labels(run):
@@ -121,8 +123,8 @@ def test_unlabeled_target_photos_can_be_labeled_and_scored_later(run):
 
 @pytest.mark.integration
 @pytest.mark.parametrize("step", [8, 13])
-def test_a_stopped_run_resumes_to_the_same_weights(run, resnet, tmp_path, interrupt_at, step):
-    options = {"weights": resnet, "target": TARGET[::-1], "workdir": tmp_path, **SETTINGS}
+def test_a_stopped_run_resumes_to_the_same_weights(run, vit, tmp_path, interrupt_at, step):
+    options = {"weights": vit, "target": TARGET[::-1], "workdir": tmp_path, **SETTINGS}
     interrupt_at(step)
     with pytest.raises(KeyboardInterrupt):
         train(SOURCE, **options)
@@ -134,10 +136,10 @@ def test_a_stopped_run_resumes_to_the_same_weights(run, resnet, tmp_path, interr
 @pytest.mark.integration
 @pytest.mark.parametrize("is_damaged", [False, True])
 def test_a_resumed_round_trains_on_the_stored_guesses_if_they_are_sound(
-    resnet, tmp_path, interrupt_at, monkeypatch, is_damaged
+    vit, tmp_path, interrupt_at, monkeypatch, is_damaged
 ):
     """The fixture calls every photo class 0, which no model would guess."""
-    options = {"weights": resnet, "target": TARGET, "workdir": tmp_path, **SETTINGS}
+    options = {"weights": vit, "target": TARGET, "workdir": tmp_path, **SETTINGS}
     interrupt_at(17)
     with pytest.raises(KeyboardInterrupt):
         train(SOURCE, **options)
@@ -150,21 +152,33 @@ def test_a_resumed_round_trains_on_the_stored_guesses_if_they_are_sound(
 
 
 def test_labeled_target_photos_are_trained_on_from_the_start_and_never_scored(
-    resnet, tmp_path, monkeypatch
+    vit, tmp_path, monkeypatch
 ):
     steps, labeled = recording(monkeypatch), (TARGET[:30], TARGET_LABELS[:30])
-    model = train(SOURCE, weights=resnet, target_labels=labeled, workdir=tmp_path, **SETTINGS)
+    model = train(SOURCE, weights=vit, target_labels=labeled, workdir=tmp_path, **SETTINGS)
     of_target, is_right = map(np.array, zip(*steps, strict=True))
     assert (of_target.mean(), of_target[:4].any(), is_right.all()) == (0.5, True, True)
     scores = scores_on_target(model)
     assert scores["count"] == 10
 
 
+@pytest.mark.integration
+def test_labeled_color_files_are_not_scored_after_a_gray_run_trained_on_them(vit, tmp_path):
+    for index, (image, label) in enumerate(zip(TARGET, TARGET_LABELS, strict=True)):
+        (tmp_path / f"new/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / f"new/{label}/{index}.png")
+    gray = {name: (images[..., :1], labels) for name, (images, labels) in SOURCE.items()}
+    new, workdir = tmp_path / "new", tmp_path / "run"
+    train(gray, weights=vit, target_labels=new, workdir=workdir, **SETTINGS)
+    with pytest.raises(InputError, match="trained on"):
+        evaluate(workdir, new, progress=False)
+
+
 @pytest.mark.parametrize("target", [None, TARGET[1:]])
-def test_another_target_or_none_is_another_run(run, resnet, tmp_path, target):
+def test_another_target_or_none_is_another_run(run, vit, tmp_path, target):
     workdir = shutil.copytree(run[0].workdir, tmp_path / "copy")
     with pytest.raises(InputError, match="target was"):
-        train(SOURCE, weights=resnet, target=target, workdir=workdir, **SETTINGS)
+        train(SOURCE, weights=vit, target=target, workdir=workdir, **SETTINGS)
 
 
 def test_a_target_needs_weights(stripes_file, capsys):

@@ -11,7 +11,7 @@ from aajax.data.dataset import Dataset, Examples, Split
 from aajax.data.decoding.parallel import thread_map
 from aajax.data.decoding.picture import to_array
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
-from aajax.data.splits.cuts import MAX_HELD_OUT, hold_out, subset
+from aajax.data.splits.cuts import MAX_HELD_OUT, even_sample, hold_out, subset
 from aajax.data.splits.manifest import Manifest
 from aajax.data.splits.target_cut import cut_target
 from aajax.errors import InputError
@@ -22,7 +22,6 @@ if TYPE_CHECKING:  # It imports the sources, and one of them imports this module
 MAX_BYTES = 2 * 2**30
 MIXED_IMAGE_SIZE = 32
 CROP_MARGIN = 1.25  # training images that a child crops are this much larger than its input
-_AS_SCORED = 300  # training images
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +48,7 @@ class SearchData:
     target: Examples | None = None
     train_as_scored: Examples | None = None
     target_labels: int = 0
+    target_groups: np.ndarray | None = None
 
 
 def reduce(
@@ -117,11 +117,13 @@ def search_data(
     dataset, others = source(near_copies), {}
     if target:
         choosing, test = cut_target(target.photos, dataset, cuts_test)
+        if test and seen:
+            test = seen.without_training_images(test, dataset.scale, near_copies)
         test = subset(test, held_out_size) if test else None
         dataset = replace(dataset, test=test, notes=dataset.notes + target.notes)
         others["target"] = choosing
     if crop or target:
-        others["train_as_scored"] = subset(dataset.train, _AS_SCORED)
+        others["train_as_scored"] = even_sample(dataset.train)
         _check_size(dataset, *largest, len(others["target"]) if target else 0)
     dataset = unseen(dataset, near_copies)
     assert dataset.validation
@@ -146,6 +148,7 @@ def search_data(
         test_groups=dataset.test.groups if dataset.test else None,
         scale=dataset.scale,
         target_labels=len(target.labeled) if target else 0,
+        target_groups=others["target"].groups if target else None,
     )
 
 

@@ -22,6 +22,7 @@ from aajax.errors import InputError
 
 HELD_OUT_PARTS = 5  # A split that we cut takes a fifth of the training images.
 MAX_HELD_OUT = 10_000  # the most images in a split that we cut
+IMAGES_A_CLASS, _EVEN_SAMPLE = 24, (256, 1024)  # in an even sample; its least and largest size
 
 # An image with this many times the usual number of copies, such as a blank frame, is never held
 # out, because it would dominate the score.
@@ -51,6 +52,16 @@ def stratified_order(labels: np.ndarray) -> np.ndarray:
 def subset(split: Split, size: int) -> Split:
     """Returns a stratified sample of at most `size` examples, in the split's own order."""
     return split.take(np.sort(stratified_order(strata(split.labels))[:size]))
+
+
+def even_sample(split: Split) -> Split:
+    """Returns enough examples to show how a split looks, with each class as often as it can."""
+    order = fixed_permutation(len(split))
+    classes, ranks = strata(split.labels)[order], np.empty(len(split), int)
+    for label in (present := np.unique(classes)):
+        ranks[classes == label] = np.arange(np.sum(classes == label))
+    count = np.clip(IMAGES_A_CLASS * len(present), *_EVEN_SAMPLE)
+    return split.take(np.sort(order[np.argsort(ranks, kind="stable")[:count]]))
 
 
 def hold_out(

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from threadpoolctl import threadpool_limits
 
 from aajax.data.splits.signatures import CELL_STEP, LEVEL, NEARLY_BLANK, SIDE
+from aajax.distributed.devices import one_thread
 
 # A distance is the difference of two images' `shapes`, as a share of their size. That of unrelated
 # images is about 1.4. `benchmarks/copies.py` shows what a change of these limits does.
@@ -41,7 +41,7 @@ class Pairs(NamedTuple):
     @classmethod
     def among(cls, signatures: np.ndarray) -> "Pairs":
         """Compares images of which no two have the same pixels."""
-        with threadpool_limits(1, user_api="blas"):  # Its threads would mostly wait, and spin.
+        with one_thread():
             ends = _candidates(signatures["shapes"])
         distances = _for_pairs(_distances, np.ascontiguousarray(signatures["shapes"]), ends)
         ends, distances = ends[:, distances <= _ALIKE], distances[distances <= _ALIKE]

@@ -100,6 +100,7 @@ class Method(ABC, Generic[Config, State]):
         config_type: the dataclass of its settings.
         state_type: the dataclass of what `save` stores, if it saves anything.
         takes_target: whether it can search for a target. The photos are in `SearchData.target`.
+        takes_samples: whether the user may set the number of trials.
         children: full-length children, as the verdict will train them.
         state: what it last saved, in this run or before the search was stopped; or None.
     """
@@ -109,6 +110,7 @@ class Method(ABC, Generic[Config, State]):
     config_type: ClassVar[type[SearchConfig]] = SearchConfig
     state_type: ClassVar[type | None] = None
     takes_target: ClassVar[bool] = False
+    takes_samples: ClassVar[bool] = True
 
     def __init__(self, children: Children, state: State | None, context: Context) -> None:
         self.children, self.state, self.context = children, state, context

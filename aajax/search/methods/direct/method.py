@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aajax.data.dataset import UNKNOWN, Examples
+from aajax.distributed.devices import one_thread
 from aajax.errors import InputError
 from aajax.policy.operations import REGISTRY
 from aajax.policy.table import Policy
@@ -19,7 +20,7 @@ from aajax.search.methods.direct.judges import ByNeighbors, Gains, Judge, by_lab
 from aajax.search.methods.direct.race import Standing, race
 from aajax.search.methods.direct.spreading import is_reflection, is_symmetry, spread_policy
 from aajax.search.methods.features.bank import CHUNK, CROPS, FeatureBank
-from aajax.search.methods.features.head import LinearHead, one_thread
+from aajax.search.methods.features.head import LinearHead
 from aajax.search.methods.features.method import require_features
 from aajax.search.methods.features.refinement import refine
 from aajax.search.methods.features.rows import FeatureCount, Rows, finite
@@ -31,7 +32,7 @@ from aajax.search.tidying import tidied
 from aajax.search.trials import Trial
 from aajax.train.metrics import score_of
 from aajax.train.trained import to_compare
-from aajax.train.unlike import LEAST_IMAGES, is_unlike
+from aajax.train.unlike import LEAST_IMAGES, MOST_CLASSES, is_unlike
 from aajax.transforms.preprocessing import unfit_operations
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
     strategies = ("direct",)
     rewards = ("features",)
     state_type = FeatureCount
-    takes_target = True
+    takes_target, takes_samples = True, False
 
     _next = 0  # the view of the next trial
 
@@ -91,8 +92,7 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
 
     @classmethod
     def reward(cls, config: SearchConfig) -> Reward:
-        where = "the target photos" if config.target else "the validation images"
-        details = f"of a linear head on the model's features under each operation, on {where}"
+        details = "of a linear head on the model's features under each operation"
         return Reward("estimated gain", lambda score: score.likelihood, details)
 
     @property
@@ -139,7 +139,9 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
                 table = spread_policy(views, standing.gains, standing.strengths, self._symmetries())
             else:
                 finalists, head = [views[index] for index in standing.views], standing.head
-                groups = None if self._uses_target else setup.data.validation_groups
+                groups = setup.data.validation_groups
+                if self._uses_target and (groups := setup.data.target_groups) is not None:
+                    groups = groups[: len(head.labels)]  # Labeled photos come first.
                 table, mixture = refine(head, finalists, standing.contenders.tolist(), groups)
                 for arm, shares in (("none", 0 * mixture), ("found", mixture)):
                     score = score_of(head.logits(shares), head.labels)
@@ -161,7 +163,7 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
     def _uses_target(self) -> bool:
         """Only labels can show a sure gain, so photos that are alike need enough of those."""
         target = self.children.setup.data.target
-        return bool(target and (self._is_unlike or sum(target.labels != UNKNOWN) >= LEAST_IMAGES))
+        return bool(target and (self._is_unlike or _useful_labels(target.labels) >= LEAST_IMAGES))
 
     def _are_new_photos_unlike(self) -> bool:
         data, say = self.children.setup.data, self.context.progress.say
@@ -169,6 +171,7 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
         new = (data.target or data.validation).images
         known = self._bank.summaries(data.train_as_scored.images)
         answer = is_unlike(self._bank.summaries(new[to_compare(len(new))]), known, self._classes)
+        answer = answer if self._classes <= MOST_CLASSES else None
         if answer and not data.target:
             say("The validation images are unlike the training images, so they serve as a target")
         if answer is False and data.target:
@@ -183,7 +186,7 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
         if not self._uses_target:
             return Examples(features, labels), [by_labels]
         labeled = Examples(features[labels != UNKNOWN], labels[labels != UNKNOWN])
-        judges: list[Judge] = [by_labels] if len(labeled.labels) else []
+        judges: list[Judge] = [by_labels] if _useful_labels(labels) else []
         return labeled, judges + [ByNeighbors(features)] * self._is_unlike
 
     def _symmetries(self) -> np.ndarray:
@@ -210,3 +213,9 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
             if share >= _SHOWN or finding.word != "unclear":
                 findings.append(finding)
         return tuple(sorted(findings, key=lambda each: (-each.share, -(each.effect or 0))))
+
+
+def _useful_labels(labels: np.ndarray) -> int:
+    """Counts the known labels. Those of only one class would reward any bias toward it."""
+    known = labels[labels != UNKNOWN]
+    return len(known) if len(np.unique(known)) > 1 else 0

@@ -55,7 +55,9 @@ def spread_policy(
     kinds = np.array([_kind_of(view) for view in views])
     names = np.array([view.operation for view in views])
     pooled = np.array([gains.means[names == name].mean() for name in names])
-    gains = gains._replace(means=_POOLED * pooled + (1 - _POOLED) * gains.means)
+    # An operation that acts at magnitude 0 may have views that go in opposite directions.
+    may_differ = np.isin(names, [view.operation for view in views if not any(view.magnitudes)])
+    gains = gains._replace(means=gains.means + _POOLED * ~may_differ * (pooled - gains.means))
     slots = [symmetries / (symmetries.sum() + 1)] + [
         _shares(gains, strengths, (kinds == kind) & ~symmetries, usual)
         for kind, usual in _KINDS.items()

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.linalg import solve
 from scipy.optimize import minimize_scalar
-from threadpoolctl import threadpool_limits
 
 from aajax.data.batches.balance import sampling_weights
 from aajax.data.dataset import Examples
@@ -87,11 +86,6 @@ class LinearHead:
         # With every answer right, no scale is large enough. The bound keeps margins relevant.
         best = minimize_scalar(loss, bounds=(0, np.log(20)), options={"xatol": 1e-3})
         return np.exp(best.x) * outputs
-
-
-def one_thread() -> threadpool_limits:
-    """On a busy machine, BLAS's threads make these small products up to a hundred times slower."""
-    return threadpool_limits(1, user_api="blas")
 
 
 def _weights(labels: np.ndarray, balance: bool) -> np.ndarray:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aajax.data.dataset import Examples
+from aajax.distributed.devices import one_thread
 from aajax.errors import InputError
 from aajax.policy.table import Policy
 from aajax.search.budget import LAPTOP_FLOPS
 from aajax.search.children.rounds import OnProgress
 from aajax.search.config import SearchConfig, with_epochs
 from aajax.search.methods.features.bank import FeatureBank
-from aajax.search.methods.features.head import LinearHead, one_thread
+from aajax.search.methods.features.head import LinearHead
 from aajax.search.methods.features.refinement import refine
 from aajax.search.methods.features.rows import FeatureCount, Rows, finite
 from aajax.search.methods.features.views import Views
