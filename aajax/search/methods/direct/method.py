@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import ndtri
 
 from aajax.data.dataset import UNKNOWN, Examples
 from aajax.distributed.devices import one_thread
@@ -22,7 +23,7 @@ from aajax.search.methods.direct.spreading import is_reflection, is_symmetry, sp
 from aajax.search.methods.features.bank import CHUNK, CROPS, FeatureBank
 from aajax.search.methods.features.head import LinearHead
 from aajax.search.methods.features.method import require_features
-from aajax.search.methods.features.refinement import refine
+from aajax.search.methods.features.refinement import RISK, refine
 from aajax.search.methods.features.rows import FeatureCount, Rows, finite
 from aajax.search.methods.features.views import Views
 from aajax.search.methods.method import Cost, Method, Outcome
@@ -142,7 +143,10 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
                 groups = setup.data.validation_groups
                 if self._uses_target and (groups := setup.data.target_groups) is not None:
                     groups = groups[: len(head.labels)]  # Labeled photos come first.
-                table, mixture = refine(head, finalists, standing.contenders.tolist(), groups)
+                allowed = standing.contenders.tolist()
+                # The same photos picked these few from all views, so luck had that many chances.
+                risk = RISK * len(allowed) / len(views)
+                table, mixture = refine(head, finalists, allowed, groups, risk)
                 for arm, shares in (("none", 0 * mixture), ("found", mixture)):
                     score = score_of(head.logits(shares), head.labels)
                     if score and score.classes and not self._uses_target:
@@ -201,6 +205,8 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
     def _findings(self, standing: Standing, policy: Policy) -> tuple[Finding, ...]:
         """For each operation that the policy uses, or that is sure, its best view's gain."""
         findings, table, (means, errors) = [], policy.sub_policies, standing.gains
+        # The intervals hold for all views at once, or some of so many would be sure by luck.
+        errors = errors * ndtri(1 - RISK / 2 / len(errors)) / ndtri(1 - RISK / 2)
         is_guess = self._is_unlike and self._uses_target
         for name in self.config.operations:
             own = [index for index, view in enumerate(self.views.each) if view.operation == name]

@@ -13,11 +13,11 @@ from aajax.search.methods.features.views import View
 from aajax.search.space import PLAIN, Table
 from aajax.train.metrics import log_likelihoods
 
+RISK = 0.05  # that a gain which counts as sure is luck
 SLOTS = 10  # each is a tenth of the images
 
 _FINALISTS = 8  # views
 _FOLDS = 4
-_CONFIDENCE = 0.95  # that a gain is not luck
 
 Chosen = tuple[int, ...]  # the view in each slot that has one, sorted
 
@@ -27,6 +27,7 @@ def refine(
     views: Sequence[View],
     allowed: Sequence[int],
     groups: np.ndarray | None = None,
+    risk: float = RISK,
 ) -> tuple[Table, np.ndarray]:
     """The sub-policies and their mixture. Slots go one by one to the allowed view that gains most.
 
@@ -54,7 +55,7 @@ def refine(
 
     group = np.arange(len(head.labels))
     group = group if groups is None else np.unique(groups, return_inverse=True)[1]
-    if (count := group.max() + 1) < 2:
+    if (count := group.max() + 1) < 2 or not allowed:
         return PLAIN, mixture_of(())
     folds = np.random.RandomState(0).permutation(count)[group] % _FOLDS
     gains = np.zeros(len(folds))
@@ -63,7 +64,7 @@ def refine(
     gain = head.weights @ gains
     deviations = np.bincount(group, head.weights * (gains - gain))
     error = np.linalg.norm(deviations) * math.sqrt(count / (count - 1))
-    chosen = choose(head.weights) if gain > stdtrit(count - 1, _CONFIDENCE) * error else ()
+    chosen = choose(head.weights) if gain > stdtrit(count - 1, 1 - risk) * error else ()
     return _table(chosen, views), mixture_of(chosen)
 
 
