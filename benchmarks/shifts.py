@@ -26,6 +26,7 @@ from aajax.files import write_atomically
 from aajax.search import search
 from aajax.search.methods.features.bank import FeatureBank
 from aajax.train import TrainedModel, train
+from aajax.train.recipes import fine_tune_epochs
 
 PAIRS = {
     "pacs/photo": ("pacs/cartoon", "pacs/art_painting"),
@@ -111,6 +112,7 @@ class Experiment:
     def write_table(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.held_out, rest = Photos.of(self.source).cut(HELD_OUT, self.seed)
+        self.count = len(rest.files)
         csv.writer(text := io.StringIO()).writerow(["file", "label", "split"])
         for split, photos in (("train", rest), ("val", self.held_out)):
             rows = zip(photos.files, photos.names, strict=True)
@@ -143,11 +145,10 @@ class Experiment:
 
     def _measure(self, name: str, score: Callable[[TrainedModel], Any], **options: Any) -> None:
         if self.result(name) is None:
-            if epochs := self.flags.epochs:  # By default too, a target adds half to the length.
-                options |= {
-                    "epochs": epochs + epochs // 2 * ("target" in options),
-                    "batch_size": 16,
-                }
+            if self.flags.length != 1:
+                epochs = fine_tune_epochs(self.count, self.flags.length - 1e-9)
+                epochs += epochs // 2 * ("target" in options)  # as by default
+                options |= {"epochs": epochs, "batch_size": 16}
             workdir = self.folder / name
             model = train(self.table, workdir=workdir, **self._shared, **options)
             write_atomically(self.folder / f"{name}.json", json.dumps(score(model)).encode())
@@ -209,7 +210,7 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, required=True, help="one for each set of flags")
     parser.add_argument("--weights", default="timm/resnet18.a1_in1k")
     parser.add_argument("--image-size", type=int, default=96)
-    parser.add_argument("--epochs", type=int, default=10, help="0 for the default length")
+    parser.add_argument("--length", type=float, default=0.6, help="as a share of train's default")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--sources", nargs="+", choices=PAIRS, default=list(PAIRS))
     parser.add_argument("--skews", nargs="*", choices=SKEWS, default=list(SKEWS))

@@ -66,9 +66,9 @@ FORMS: dict[str, Form] = {
     "MotionBlur": lambda image, reach, how: smear(image, reach, seed_at(how.place)),
     "Grayscale": lambda image, factor, _: ImageEnhance.Color(image).enhance(factor),
     "Zoom": lambda image, octaves, how: zoom(image, 2**-octaves, how),
+    "Rotate90": lambda image, turns, how: framed(image.rotate(90 * turns, expand=True), image, how),
     "ZoomIn": lambda image, octaves, how: zoom(image, 2**-octaves, how),
     "ZoomOut": lambda image, octaves, how: zoom(image, 2**-octaves, how),
-    "Rotate90": lambda image, turns, how: framed(image.rotate(90 * turns, expand=True), image, how),
 }
 
 

@@ -10,10 +10,11 @@ from aajax.data.splits.cuts import fixed_permutation
 from aajax.errors import InputError
 from aajax.files import bucket_errors
 from aajax.runs.progress import Progress
+from aajax.train.classifier import Classifier
 from aajax.train.measured import Reference, ViewsGain, read_measured, write_measured
 from aajax.train.metrics import METRIC_NAMES
 from aajax.train.plan import TrainPlan
-from aajax.train.trained import TrainedModel, score_model
+from aajax.train.trained import TrainedModel
 from aajax.train.unlike import LEAST_TRAINING_IMAGES, reference_sample
 
 _VIEWS = 4
@@ -34,11 +35,22 @@ def finish(
         with bucket_errors():
             if not read_measured(Reference, model.workdir, model.variables):
                 _store_reference(model, trained_on)
-            if plan.dataset.validation and len(plan.classifier.known_views) > 1:
-                _report_views(model, plan, plan.dataset.validation, progress)
+            if scoring := scoring_of_views(plan):
+                _report_views(model, plan, *scoring, progress)
     except (InputError, OSError) as error:  # The model is saved, and works without these.
         progress.say(f"The model is trained, but its last measurements failed: {error}")
     return model
+
+
+def scoring_of_views(plan: TrainPlan) -> tuple[Classifier, Split] | None:
+    """Returns the classifier that averages views at the end of a run, and the images it scores."""
+    split, views = plan.dataset.validation, min(_VIEWS, len(plan.classifier.known_views))
+    if not split or views == 1 or plan.cluster.hosts > 1:
+        return None
+    sample = split.take(np.sort(fixed_permutation(len(split))[:_MOST_SCORED]))
+    if sample.labels.ndim == 2 and not sample.labels.any():
+        return None
+    return plan.classifier.with_views(views), sample
 
 
 def _store_reference(model: TrainedModel, trained_on: Sequence[Split]) -> None:
@@ -52,16 +64,17 @@ def _store_reference(model: TrainedModel, trained_on: Sequence[Split]) -> None:
         write_measured(Reference.of(summaries), model.workdir, model.variables)
 
 
-def _report_views(model: TrainedModel, plan: TrainPlan, split: Split, progress: Progress) -> None:
+def _report_views(
+    model: TrainedModel, plan: TrainPlan, averaging: Classifier, sample: Split, progress: Progress
+) -> None:
+    def score(classifier: Classifier) -> float:
+        return classifier.score(model.variables, sample, plan.cluster).overall[plan.metric]
+
     if not (gain := read_measured(ViewsGain, model.workdir, model.variables)):
-        sample = split.take(np.sort(fixed_permutation(len(split))[:_MOST_SCORED]))
-        if sample.labels.ndim == 2 and not sample.labels.any():
-            return
-        views = min(_VIEWS, len(plan.classifier.known_views))
-        stored = model.metrics.get("validation") if len(sample) == len(split) else None
-        plain = stored or score_model(model, sample).overall
-        averaged = score_model(model, sample, views).overall
-        gain = ViewsGain(views, len(sample), plain[plan.metric], averaged[plan.metric])
+        stored = model.metrics.get("validation")
+        is_same = stored and stored["count"] == len(sample)
+        plain = stored[plan.metric] if stored and is_same else score(plan.classifier)
+        gain = ViewsGain(averaging.views, len(sample), plain, score(averaging))
         write_measured(gain, model.workdir, model.variables)
     progress.say(
         f"Averaging {gain.views} views (`views={gain.views}` of predict and evaluate) gives "

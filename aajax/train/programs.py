@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from aajax.data.dataset import Examples
+from aajax.data.dataset import Examples, Split
 from aajax.distributed.forecast import Program, bytes_of, shapes_of
 from aajax.ops.shared_passes import loop_trips
 from aajax.policy.table import Policy
+from aajax.train.classifier import Classifier
+from aajax.train.finishing import scoring_of_views
 from aajax.train.plan import TrainPlan
 from aajax.train.step import StepOutput
 from aajax.transforms.preprocessing import Augmentation, Preprocessing
@@ -41,14 +43,18 @@ def train_programs(plan: TrainPlan) -> dict[str, Program]:
             step.add, (outputs, outputs), steps * (parts - 1), resident_bytes=bytes_of(state)
         )
     epoch_ends = range(steps, 0, -plan.train_step.steps_per_epoch)
+
+    def scoring(classifier: Classifier, split: Split, times: int) -> Program:
+        batch = layout.devices, classifier.images_per_device(split, plan.cluster)
+        arguments = state.eval_variables, *_examples(batch, plan)
+        calls = times * math.ceil(len(split) / math.prod(batch))
+        return Program(classifier.scorer(plan.cluster), arguments, calls)
+
     for name, split in plan.scored_at(steps).items():
-        batch = layout.devices, plan.classifier.images_per_device(split, plan.cluster)
         times = sum(name in plan.scored_at(end) for end in epoch_ends)
-        programs[name] = Program(
-            plan.classifier.scorer(plan.cluster),
-            (state.eval_variables, *_examples(batch, plan)),
-            times * math.ceil(len(split) / math.prod(batch)),
-        )
+        programs[name] = scoring(plan.classifier, split, times)
+    if of_views := scoring_of_views(plan):
+        programs["views"] = scoring(*of_views, 1)
     return programs
 
 

@@ -126,6 +126,14 @@ def test_views_that_go_in_opposite_directions_keep_their_own_gains():
     assert {entry for row in table for entry in row} == {("Color", 1.0, m) for m in (6, 7, 9)}
 
 
+def test_noisy_gains_that_all_views_share_pile_up_no_operations():
+    names = ["ZoomIn", "ZoomOut", "Rotate", "ShearX", "TranslateX", "Hue", "Gamma", "Noise"]
+    views = [View(name, (m,)) for name in names for m in (3, 6, 9)]
+    gains = Gains(np.random.default_rng(0).normal(0.1, 0.04, 24), np.full(24, 0.01))
+    table = spread_policy(views, gains, np.ones(24), np.zeros(24, bool))
+    assert np.mean([any(name in names[2:5] for name, _, _ in row) for row in table]) < 0.25
+
+
 def test_if_every_view_loses_the_policy_changes_nothing():
     views, gains = [View("Hue", (9,)), View("ZoomIn", (9,))], Gains(-np.ones(2), np.ones(2) / 100)
     assert spread_policy(views, gains, np.ones(2), NONE) == PLAIN * 50

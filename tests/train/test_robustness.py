@@ -103,7 +103,8 @@ def test_by_default_every_operation_on_one_image_is_tried_at_rising_strengths():
     ramp = np.add.outer(np.arange(48) * 2, np.arange(48))[None, ..., None] * [1, 0.7, 0.4]
     images = (ramp + np.random.default_rng(0).integers(0, 110, (8, 48, 48, 3))).astype(np.uint8)
     result, (original, *versions) = batches_seen((images, np.arange(8) % 3), operations=None)
-    names = [name for name in REGISTRY if name not in ("Identity", "SamplePairing")]
+    left_out = "Identity", "SamplePairing", "ZoomIn", "ZoomOut"  # Zoom does the last two.
+    names = [name for name in REGISTRY if name not in left_out]
     assert list(result.operations) == names  # without any harm, they keep their order
     changes = (np.abs(version - original.astype(int)).mean() for version in versions)
     for name, cells in result.operations.items():

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import softmax
+from scipy.stats import median_abs_deviation
 
 from aajax.data.dataset import Examples
 from aajax.policy.operations import definition_of
@@ -25,6 +26,7 @@ SUB_POLICIES = 50
 # change of color seldom harms a fine-tune, and most moves leave part of the image empty.
 _KINDS = {Scaling: 0.5, object: 0.15, Recolor: 0.8}
 _POOLED = 2 / 3  # of a view's gain is the mean over its operation's views, which is less noisy
+_ENOUGH_TO_COMPARE = 20  # views. Of a few that the user chose, most may well help
 _SYMMETRIC = 0.88  # of what a head knows about the class, that a symmetry must leave
 
 
@@ -53,13 +55,9 @@ def spread_policy(
 ) -> Table:
     """Returns the sub-policies. `symmetries` marks the views that change no class."""
     kinds = np.array([_kind_of(view) for view in views])
-    names = np.array([view.operation for view in views])
-    pooled = np.array([gains.means[names == name].mean() for name in names])
-    # An operation that acts at magnitude 0 may have views that go in opposite directions.
-    may_differ = np.isin(names, [view.operation for view in views if not any(view.magnitudes)])
-    gains = gains._replace(means=gains.means + _POOLED * ~may_differ * (pooled - gains.means))
+    evidence = _evidence(views, gains)
     slots = [symmetries / (symmetries.sum() + 1)] + [
-        _shares(gains, strengths, (kinds == kind) & ~symmetries, usual)
+        _shares(evidence, strengths, (kinds == kind) & ~symmetries, usual)
         for kind, usual in _KINDS.items()
     ]
     random = np.random.RandomState(0)
@@ -68,13 +66,32 @@ def spread_policy(
     return sorted(row or PLAIN[0] for row in rows)
 
 
+def _evidence(views: Sequence[View], gains: Gains) -> np.ndarray:
+    """Returns how far each view's gain stands out, in units of the noise in the gains.
+
+    Most views neither help nor harm. So a gain that most of them have is bad luck of the plain
+    head, and their spread is noise. On few target photos it is far larger than the errors say.
+    """
+    means, noise = gains.means, np.median(gains.errors)
+    if len(views) >= _ENOUGH_TO_COMPARE:
+        noise = max(noise, median_abs_deviation(means, scale="normal"))
+        means = means - max(np.median(means), 0)
+    names = np.array([view.operation for view in views])
+    pooled = np.array([means[names == name].mean() for name in names])
+    # An operation that acts at magnitude 0 may have views that go in opposite directions.
+    may_differ = np.isin(names, [view.operation for view in views if not any(view.magnitudes)])
+    return (means + _POOLED * ~may_differ * (pooled - means)) / noise
+
+
 def _kind_of(view: View) -> type:
     operation = definition_of(view.operation)
     return next(kind for kind in (Scaling, Recolor, object) if isinstance(operation, kind))
 
 
-def _shares(gains: Gains, strengths: np.ndarray, among: np.ndarray, usual: float) -> np.ndarray:
-    """A view's odds grow e times with each standard error of its gain.
+def _shares(
+    evidence: np.ndarray, strengths: np.ndarray, among: np.ndarray, usual: float
+) -> np.ndarray:
+    """A view's odds grow e times with each unit of evidence.
 
     They start in proportion to how far it moves the features, so that images are not wasted on
     views that the model cannot tell from no change.
@@ -82,8 +99,7 @@ def _shares(gains: Gains, strengths: np.ndarray, among: np.ndarray, usual: float
     shares, among = np.zeros(len(among)), among & (strengths > 0)
     if among.any():
         prior = usual * np.sqrt(strengths[among]) / np.sqrt(strengths[among]).sum()
-        evidence = gains.means[among] / np.median(gains.errors[among])
-        shares[among] = softmax([np.log(1 - usual), *(np.log(prior) + evidence)])[1:]
+        shares[among] = softmax([np.log(1 - usual), *(np.log(prior) + evidence[among])])[1:]
     return shares
 
 
