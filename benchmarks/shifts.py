@@ -27,6 +27,7 @@ from aajax.search import search
 from aajax.search.methods.features.bank import FeatureBank
 from aajax.train import TrainedModel, train
 from aajax.train.recipes import fine_tune_epochs
+from aajax.train.unlike import LEAST_IMAGES
 
 PAIRS = {
     "pacs/photo": ("pacs/cartoon", "pacs/art_painting"),
@@ -126,7 +127,9 @@ class Experiment:
         for target, skew in ((target, skew) for skew in skews for target in self.targets):
             given, test = halves(Photos.of(self.targets[target]), skew, self.seed)
             found, score = self.folder / f"search-{target}-{skew}", partial(self._score, test)
-            if not (found / "policy.json").exists():
+            if len(given) < LEAST_IMAGES:  # A search refuses so few.
+                found = "none"
+            elif not (found / "policy.json").exists():
                 with sharing_features(self.folder / "features.npz"):
                     # It ends long before its budget, so a busy machine changes no result.
                     search(self.table, target=given, budget="2h", workdir=found, **self._shared)

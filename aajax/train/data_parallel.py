@@ -11,8 +11,10 @@ import numpy as np
 from aajax.data.dataset import Examples
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
-from aajax.train.step import StepOutput, TrainState, TrainStep, Variables
+from aajax.train.step import OffsetExamples, StepOutput, TrainState, TrainStep, Variables
 from aajax.transforms.preprocessing import Augmentation
+
+Batch = Examples | OffsetExamples
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class DataParallelStep:
             return train_step.init(init_key, image_shape)
 
         def compute_grads(state: TrainState, batch: Any, groups: jax.Array) -> StepOutput:
-            return train_step.compute_grads(state, batch.images, batch.labels, groups, policy, key)
+            images, labels, *offsets = batch
+            return train_step.compute_grads(state, images, labels, groups, policy, key, *offsets)
 
         def add(total: StepOutput, output: StepOutput) -> StepOutput:
             return jax.tree.map(jnp.add, total, output)
@@ -91,7 +94,7 @@ class DataParallelStep:
         """A state from the host as the step would return it, so that the step compiles once."""
         return self._place(state, np.zeros(len(self._cluster.local_devices), np.int32))
 
-    def __call__(self, state: TrainState, batch: Examples) -> tuple[TrainState, jax.Array]:
+    def __call__(self, state: TrainState, batch: Batch) -> tuple[TrainState, jax.Array]:
         """From this host's part of a batch, the next state and the whole batch's mean loss.
 
         The new state takes the old one's memory.
@@ -101,8 +104,8 @@ class DataParallelStep:
         parts = [array.reshape(*shape, layout.group_size, *array.shape[1:]) for array in batch]
         groups = np.arange(cluster.hosts * math.prod(shape), dtype=np.int32).reshape(-1, *shape)
         total = None
-        for images, labels, numbers in zip(*parts, groups[cluster.host], strict=True):
-            output = self.compute_grads(state, Examples(images, labels), numbers)
+        for *arrays, numbers in zip(*parts, groups[cluster.host], strict=True):
+            output = self.compute_grads(state, type(batch)(*arrays), numbers)
             if total is not None:
                 # Every queued call holds a set of gradients, so stay only one call ahead.
                 output = self.add(jax.block_until_ready(total), output)

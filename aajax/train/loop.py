@@ -2,20 +2,20 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, cast
 
 import jax
 import numpy as np
 
-from aajax.data.batches.stream import Batches, train_batches
-from aajax.data.dataset import Examples, Split
+from aajax.data.dataset import Split
 from aajax.distributed import preemption
 from aajax.distributed.hosts import on_leader
 from aajax.errors import DivergedError, InputError, PreemptedError
 from aajax.files import in_bucket
 from aajax.runs.progress import Progress
+from aajax.train.data_parallel import Batch
 from aajax.train.metrics import METRIC_NAMES, Scores, SplitScores, meaningful
 from aajax.train.optimizer import learning_rate_schedule
 from aajax.train.plan import TrainPlan
@@ -59,7 +59,7 @@ class Trainer:
                     state, step = self._train(state, batches, step, stop), stop
 
     def _train(
-        self, state: TrainState, batches: Iterator[Examples], step: int, stop: int
+        self, state: TrainState, batches: Iterator[Batch], step: int, stop: int
     ) -> TrainState:
         train_step = self._plan.train_step
         per_epoch = train_step.steps_per_epoch
@@ -90,7 +90,7 @@ class Trainer:
             self._log([{**lines[-1], **each} for each in scores])
 
     def _take_steps(
-        self, state: TrainState, batches: Iterator[Examples], first: int, count: int
+        self, state: TrainState, batches: Iterator[Batch], first: int, count: int
     ) -> tuple[TrainState, list[np.float32]]:
         """`count` steps, or fewer after SIGTERM, and their losses.
 
@@ -163,26 +163,15 @@ class Trainer:
             for name in shown.keys() & METRIC_NAMES.keys():
                 self._board.add_scalar(f"{line['split']}/{name}", line[name], line["step"])
 
-    def _batches(self, step: int, state: TrainState) -> tuple[Batches, int]:
+    def _batches(self, step: int, state: TrainState) -> tuple[Generator[Batch, None, None], int]:
         """Returns the batches from this step on, and the step at which they end."""
-        config, cluster, images = self._plan.config, self._plan.cluster, self._plan.dataset.train
-        steps, balance = range(self._plan.train_step.total_steps), config.balance
-        if self._self_training:
-            with self._saving_on_failure(state):
-                images = self._self_training.images(step, _copy_to_host(state.eval_variables))
-            steps, balance = self._self_training.round_at(step), False
-        batches = train_batches(
-            images,
-            config.optimizer.batch_size,
-            seed=config.seed + steps.start,
-            start_step=step - steps.start,
-            image_size=self._plan.loaded_size,
-            crop=config.crop,
-            shard=(cluster.host, cluster.hosts),
-            balance=balance,
-            whole_from=config.whole_from,
-        )
-        return batches, steps.stop
+        plan = self._plan
+        if not self._self_training:
+            batches = plan.batches(plan.dataset.train, 0, step, plan.config.balance)
+            return batches, plan.train_step.total_steps
+        with self._saving_on_failure(state):
+            mixed = self._self_training.batches(step, _copy_to_host(state.eval_variables))
+        return mixed, self._self_training.round_at(step).stop
 
     def _first_state(self, step: int) -> TrainState:
         plan, keeps_best = self._plan, self._plan.config.keep_best

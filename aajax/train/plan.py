@@ -11,7 +11,7 @@ import flax.linen as nn
 import numpy as np
 
 from aajax.data.batches.balance import describe_classes, is_uneven
-from aajax.data.batches.stream import channel_statistics
+from aajax.data.batches.stream import Batches, channel_statistics, train_batches
 from aajax.data.dataset import Dataset, Split
 from aajax.data.splits.cuts import hold_out
 from aajax.data.target import Target
@@ -136,6 +136,21 @@ class TrainPlan:
         if isinstance(self.policy, Transform):
             return loaded_size(self.policy, self.config)
         return self.config.image_size
+
+    def batches(self, images: Split, first: int, step: int, balance: bool) -> Batches:
+        """Returns this host's part of each batch from `step` on, of images used since `first`."""
+        config = self.config
+        return train_batches(
+            images,
+            config.optimizer.batch_size,
+            seed=config.seed + first,
+            start_step=step - first,
+            image_size=self.loaded_size,
+            crop=config.crop,
+            shard=(self.cluster.host, self.cluster.hosts),
+            balance=balance,
+            whole_from=config.whole_from,
+        )
 
     @cached_property
     def parallel_step(self) -> DataParallelStep:

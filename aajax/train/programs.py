@@ -14,7 +14,7 @@ from aajax.policy.table import Policy
 from aajax.train.classifier import Classifier
 from aajax.train.finishing import scoring_of_views
 from aajax.train.plan import TrainPlan
-from aajax.train.step import StepOutput
+from aajax.train.step import OffsetExamples, StepOutput
 from aajax.transforms.preprocessing import Augmentation, Preprocessing
 
 
@@ -62,11 +62,11 @@ def step_program(plan: TrainPlan) -> Program:
     """The gradients of one micro-batch on every device."""
     layout, state = plan.layout, plan.train_step.state_shapes(plan.inputs.image_shape)
     parts, shape = layout.accumulation_steps, (layout.devices, layout.groups, layout.group_size)
-    inputs = (
-        state,
-        _examples(shape, plan, plan.loaded_size),
-        jax.ShapeDtypeStruct(shape[:2], jnp.int32),
-    )
+    batch: Any = _examples(shape, plan, plan.loaded_size)
+    if plan.target:
+        offsets: Any = jax.ShapeDtypeStruct((*shape, len(plan.inputs.class_names)), jnp.float32)
+        batch = OffsetExamples(batch.images, batch.labels, offsets)
+    inputs = state, batch, jax.ShapeDtypeStruct(shape[:2], jnp.int32)
     # The step takes neither the optimizer's state nor the sum of the earlier gradients.
     resident = bytes_of((state.opt_state, state.ema)) + bytes_of(_output(plan)) * (parts > 1)
     calls = plan.train_step.total_steps * parts

@@ -3,9 +3,14 @@
 The first round has the training images and the labeled target photos. Each later one begins with
 new guesses by the model as it is then. Guesses are made on plain photos and learned under the
 policy, as in Noisy Student (Xie et al. 2020) and FixMatch (Sohn et al. 2020).
+
+Guesses often pile up on a few classes, rightly or wrongly. The model could then take the target's
+look for a sign of those classes, and forget the others. So its loss allows for the guesses' shares.
 """
 
 import math
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -24,13 +29,14 @@ from aajax.runs.progress import Progress
 from aajax.train.guessing import guess_labels
 from aajax.train.optimizer import HEAD
 from aajax.train.plan import TrainPlan
-from aajax.train.step import Variables
+from aajax.train.step import OffsetExamples, Variables
 from aajax.train.workdir import GUESSES, TrainWorkdir
 
 # The share of the steps after which each round of guesses begins, and the share that it keeps.
 _ROUNDS = {0.4: 0.5, 0.55: 0.7, 0.7: 0.85}
 _ENOUGH_FOR_HALF = 30  # target photos. Fewer fill less than half of a batch
 _LABELED_WEIGHT = 3  # times that of a guessed photo
+_LEAST_SHARE = 1e-3  # added to each class's, so that its logarithm is finite
 _LEAST_GUESSED = 1000  # a larger target is sampled anew in each round
 _SHOWN = 8  # classes
 
@@ -57,8 +63,24 @@ class SelfTraining:
         starts = 0, *self._shares, self._total
         return range(max(s for s in starts if s <= step), min(s for s in starts if s > step))
 
-    def images(self, step: int, variables: Variables) -> Split:
-        """Returns an image for each place in the batches of this step's round, with its label."""
+    def batches(self, step: int, variables: Variables) -> Generator[OffsetExamples, None, None]:
+        """Returns the batches of this step's round, from that step on."""
+        steps, classes = self.round_at(step), len(self._plan.inputs.class_names)
+        source, target = self.images(step, variables)
+        shares = np.bincount(target.labels, minlength=classes) / max(len(target), 1)
+        offsets = np.float32([np.zeros(classes), np.log(shares + _LEAST_SHARE)])
+        # The loader keeps only a label with each image, so that also marks the target's.
+        images = source + replace(target, labels=target.labels + classes) if target else source
+
+        def with_offsets() -> Generator[OffsetExamples, None, None]:
+            with closing(self._plan.batches(images, steps.start, step, balance=False)) as batches:
+                for pixels, marked in batches:
+                    yield OffsetExamples(pixels, marked % classes, offsets[marked // classes])
+
+        return with_offsets()
+
+    def images(self, step: int, variables: Variables) -> tuple[Split, Split]:
+        """Returns training images and target photos, one for each place in this step's round."""
         steps, config, train = self.round_at(step), self._plan.config, self._plan.dataset.train
         labels = self._labels(steps, step, variables) if steps.start else self._photos.labels
         photos = replace(self._photos, labels=np.array(labels, np.int32))
@@ -70,10 +92,10 @@ class SelfTraining:
         weights = sampling_weights(train.labels) if config.balance else np.ones(len(train))
         drawn = train.take(drawn_evenly(weights, count - of_target, random))
         if not of_target:
-            return drawn
+            return drawn, photos.take([])
         weights = _class_weights(photos.labels[used], len(self._plan.inputs.class_names))
         weights[self._photos.labels[used] != UNKNOWN] *= _LABELED_WEIGHT
-        return drawn + photos.take(used[drawn_evenly(weights, of_target, random)])
+        return drawn, photos.take(used[drawn_evenly(weights, of_target, random)])
 
     @on_leader
     def _labels(self, steps: range, step: int, variables: Variables) -> Any:

@@ -30,6 +30,18 @@ class TrainState(NamedTuple):
         return self.variables if self.ema is None else self.ema
 
 
+class OffsetExamples(NamedTuple):
+    """`Examples` for a fine-tune, whose loss adds a row of `offsets` to each image's logits.
+
+    With the logarithms of the classes' shares as offsets, the model does not learn those shares.
+    That is logit adjustment (Menon et al. 2021).
+    """
+
+    images: np.ndarray
+    labels: np.ndarray
+    offsets: np.ndarray
+
+
 class StepOutput(NamedTuple):
     """Each field is a mean over BatchNorm groups, so several outputs can be averaged."""
 
@@ -101,6 +113,7 @@ class TrainStep:
         groups: jax.Array,
         policy: Augmentation,
         key: jax.Array,
+        offsets: jax.Array | None = None,
     ) -> StepOutput:
         """For `images` of shape (groups, images a group, height, width, channels).
 
@@ -108,6 +121,7 @@ class TrainStep:
         `groups` gives each group's number within the whole batch. A group has its own random key
         and BatchNorm statistics, and mixes only its own images, so its gradient does not depend on
         the device that computes it. A label of -1 is padding, which adds nothing to the loss.
+        `offsets` are as in `OffsetExamples`.
         """
         step_key = jax.random.fold_in(key, state.step)
         schedule = {"progress": state.step / self.total_steps}
@@ -144,7 +158,8 @@ class TrainStep:
             """With fixed statistics, the groups can be one batch."""
             variables = state.variables | {"params": state.variables["params"] | params}
             logits = self.model.apply(variables, jax.lax.collapse(inputs, 0, 2), train=False)
-            return cross_entropy(jnp.asarray(logits), jax.lax.collapse(labels, 0, 2)), {}
+            flat = jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), (labels, offsets))
+            return cross_entropy(jnp.asarray(logits), *flat), {}
 
         loss_of = mean_loss if self.tuned is None else tuning_loss
         differentiated = jax.value_and_grad(loss_of, has_aux=True)
@@ -164,9 +179,20 @@ class TrainStep:
             ema = optax.incremental_update(variables, state.ema, 1 - kept)
         return TrainState(state.step + 1, variables, opt_state, ema)
 
-    def _cross_entropy(self, logits: jax.Array, labels: jax.Array, multi_label: bool) -> jax.Array:
-        weights = label_weights(labels, logits.shape[-1])
-        targets = optax.smooth_labels(weights, self.optimizer.label_smoothing)
+    def _cross_entropy(
+        self,
+        logits: jax.Array,
+        labels: jax.Array,
+        offsets: jax.Array | None = None,
+        *,
+        multi_label: bool,
+    ) -> jax.Array:
+        weights, smoothing = label_weights(labels, logits.shape[-1]), self.optimizer.label_smoothing
+        if offsets is None:
+            targets = optax.smooth_labels(weights, smoothing)
+        else:  # Even smoothing would keep raising the logits of the classes that have no share.
+            targets = (1 - smoothing) * weights + smoothing * jax.nn.softmax(offsets)
+            logits += offsets
         if multi_label:
             # The sum over labels has gradients of a softmax's size, so the same rates suit both.
             losses = optax.sigmoid_binary_cross_entropy(logits, targets).sum(axis=-1)

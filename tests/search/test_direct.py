@@ -115,14 +115,24 @@ def test_an_image_gets_a_symmetry_a_zoom_and_a_color_by_their_gains():
     names = "FlipY", "Rotate90", "ZoomIn", "ZoomOut", "Hue", "Gamma", "Noise"
     gains = Gains(np.array([0, -0.1, -0.1, 0.1, 0.1, 0.1, -0.1]), np.full(7, 0.01))
     views = [View(name, (6, 7, 9)) for name in names]
-    table = spread_policy(views, gains, np.array([1, 1, 1, 1, 16, 1, 1]), np.arange(7) == 0)
+    table = spread_policy(views, gains, np.array([1, 1, 1, 1, 16, 1, 1]), np.arange(7) == 0, 100)
     counts = Counter(name for row in table for name, _, _ in row)
     assert (len(table), counts) == (50, {"FlipY": 25, "ZoomOut": 50, "Hue": 40, "Gamma": 10})
 
 
+def test_few_photos_decide_only_their_part_of_the_policy():
+    views = [View(name, (9,)) for name in ("ZoomOut", "Hue", "Gamma")]
+    gains = Gains(np.array([0.2, 0.2, -0.2]), np.full(3, 0.01))
+    table = spread_policy(views, gains, np.ones(3), np.zeros(3, bool), 40)
+    counts = Counter(name for row in table for name, _, _ in row)
+    assert (counts["ZoomOut"], counts["Hue"], counts["Gamma"]) == (20, 20 + 12, 12)
+
+
 def test_views_that_go_in_opposite_directions_keep_their_own_gains():
     views = [View("Color", (0, 0, 0)), View("Color", (6, 7, 9))]
-    table = spread_policy(views, Gains(np.array([-0.5, 0.1]), np.full(2, 0.01)), np.ones(2), NONE)
+    table = spread_policy(
+        views, Gains(np.array([-0.5, 0.1]), np.full(2, 0.01)), np.ones(2), NONE, 100
+    )
     assert {entry for row in table for entry in row} == {("Color", 1.0, m) for m in (6, 7, 9)}
 
 
@@ -130,13 +140,13 @@ def test_noisy_gains_that_all_views_share_pile_up_no_operations():
     names = ["ZoomIn", "ZoomOut", "Rotate", "ShearX", "TranslateX", "Hue", "Gamma", "Noise"]
     views = [View(name, (m,)) for name in names for m in (3, 6, 9)]
     gains = Gains(np.random.default_rng(0).normal(0.1, 0.04, 24), np.full(24, 0.01))
-    table = spread_policy(views, gains, np.ones(24), np.zeros(24, bool))
+    table = spread_policy(views, gains, np.ones(24), np.zeros(24, bool), 100)
     assert np.mean([any(name in names[2:5] for name, _, _ in row) for row in table]) < 0.25
 
 
 def test_if_every_view_loses_the_policy_changes_nothing():
     views, gains = [View("Hue", (9,)), View("ZoomIn", (9,))], Gains(-np.ones(2), np.ones(2) / 100)
-    assert spread_policy(views, gains, np.ones(2), NONE) == PLAIN * 50
+    assert spread_policy(views, gains, np.ones(2), NONE, 100) == PLAIN * 50
 
 
 @pytest.fixture(scope="module")

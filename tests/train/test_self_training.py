@@ -162,6 +162,25 @@ def test_labeled_target_photos_are_trained_on_from_the_start_and_never_scored(
     assert scores["count"] == 10
 
 
+def test_target_photos_of_one_class_do_not_teach_that_all_of_the_target_is_that(
+    vit, tmp_path, monkeypatch
+):
+    batches, take_step = [], DataParallelStep.__call__
+
+    def record(self, state, batch):
+        batches.append(batch)
+        return take_step(self, state, batch)
+
+    monkeypatch.setattr(DataParallelStep, "__call__", record)
+    reds = TARGET[::2], TARGET_LABELS[::2]
+    model = train(SOURCE, weights=vit, target_labels=reds, workdir=tmp_path, **SETTINGS)
+    images, labels, offsets = map(np.concatenate, zip(*batches, strict=True))
+    of_target = images[..., 1].mean(axis=(1, 2)) > 55
+    assert (set(labels[of_target]), offsets[~of_target].any()) == ({0}, False)
+    assert np.allclose(np.exp(offsets[of_target]), [1, 0], atol=0.01)
+    assert (model.predict(TARGET).argmax(axis=1) == TARGET_LABELS).all()
+
+
 @pytest.mark.integration
 def test_labeled_color_files_are_not_scored_after_a_gray_run_trained_on_them(vit, tmp_path):
     for index, (image, label) in enumerate(zip(TARGET, TARGET_LABELS, strict=True)):

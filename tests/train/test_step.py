@@ -55,6 +55,26 @@ def test_loss_and_statistics_against_numpy():
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), after.eval_variables, expected)
 
 
+class MeanColor(nn.Module):
+    @nn.compact
+    def __call__(self, images, train):
+        return images.mean(axis=(1, 2)) + self.param("bias", nn.initializers.zeros, 3)
+
+
+def test_offsets_change_the_loss_and_leave_a_class_without_a_share_alone():
+    settings = OptimizerConfig(2, 32, 0.1, 0.0, label_smoothing=0.1)
+    train_step = TrainStep(MeanColor(), PLAIN, settings, steps_per_epoch=2, tuned=("bias",))
+    images, labels = BATCH.images[None], BATCH.labels[None] % 2
+    shares = np.float32([0.8, 0.2, 1e-9])
+    inputs = images, labels, jnp.arange(1), None, KEY, np.broadcast_to(np.log(shares), (1, 32, 3))
+    output = jax.jit(train_step.compute_grads)(train_step.init(KEY, (12, 12, 3)), *inputs)
+
+    odds = shares * np.exp(images.mean(axis=(2, 3)) / 255)
+    logs, targets = np.log(odds / odds.sum(-1, keepdims=True)), 0.9 * np.eye(3)[labels]
+    assert output.loss == pytest.approx(-((targets + 0.1 * shares) * logs).sum(-1).mean(), rel=1e-4)
+    assert abs(output.gradients["bias"][2]) < 1e-6 < abs(output.gradients["bias"][0])
+
+
 @pytest.mark.integration
 def test_devices_and_accumulation_do_not_change_the_experiment():
     baseline = Preprocessing((0.5,) * 3, (0.25,) * 3, flip=True, pad=2, cutout=4)

@@ -137,7 +137,9 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
         classes = {}
         with one_thread():
             if self._is_unlike:
-                table = spread_policy(views, standing.gains, standing.strengths, self._symmetries())
+                photos = len((setup.data.target or setup.data.validation).labels)
+                measured = standing.gains, standing.strengths, self._symmetries()
+                table = spread_policy(views, *measured, photos)
             else:
                 finalists, head = [views[index] for index in standing.views], standing.head
                 groups = setup.data.validation_groups

@@ -2,7 +2,8 @@
 
 Gains that were estimated without labels, or with few, are too rough to bet on one view. So a view
 gets more images the higher its gain is. An image gets up to one operation of each kind: a flip or
-turn that the data is symmetric under, a zoom, another move, and a change of color.
+turn that the data is symmetric under, a zoom, another move, and a change of color. The fewer photos
+judged, the more of the policy ignores the gains, and only changes colors.
 """
 
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ SUB_POLICIES = 50
 # The share of the images that get an operation of each kind, if no view gains or loses anything. A
 # change of color seldom harms a fine-tune, and most moves leave part of the image empty.
 _KINDS = {Scaling: 0.5, object: 0.15, Recolor: 0.8}
+_ENOUGH_TO_TRUST = 100  # photos that judged. Fewer decide only their part of the policy
 _POOLED = 2 / 3  # of a view's gain is the mean over its operation's views, which is less noisy
 _ENOUGH_TO_COMPARE = 20  # views. Of a few that the user chose, most may well help
 _SYMMETRIC = 0.88  # of what a head knows about the class, that a symmetry must leave
@@ -51,15 +53,19 @@ def is_symmetry(features: np.ndarray, labels: np.ndarray, images: np.ndarray, cl
 
 
 def spread_policy(
-    views: Sequence[View], gains: Gains, strengths: np.ndarray, symmetries: np.ndarray
+    views: Sequence[View], gains: Gains, strengths: np.ndarray, symmetries: np.ndarray, photos: int
 ) -> Table:
-    """Returns the sub-policies. `symmetries` marks the views that change no class."""
+    """Returns the sub-policies.
+
+    `symmetries` marks the views that change no class, and `photos` counts those that judged.
+    """
     kinds = np.array([_kind_of(view) for view in views])
-    evidence = _evidence(views, gains)
-    slots = [symmetries / (symmetries.sum() + 1)] + [
-        _shares(evidence, strengths, (kinds == kind) & ~symmetries, usual)
-        for kind, usual in _KINDS.items()
-    ]
+    evidence, trust = _evidence(views, gains), min(photos / _ENOUGH_TO_TRUST, 1)
+    slots = [symmetries / (symmetries.sum() + 1)]
+    for kind, usual in _KINDS.items():
+        among = (kinds == kind) & ~symmetries
+        judged, blind = (_shares(e, strengths, among, usual) for e in (evidence, 0 * evidence))
+        slots.append(trust * judged + (1 - trust) * (kind is Recolor) * blind)
     random = np.random.RandomState(0)
     columns = [_entries(views, shares, random) for shares in slots]
     rows = [[entry for entry in row if entry] for row in zip(*columns, strict=True)]
