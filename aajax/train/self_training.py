@@ -68,7 +68,7 @@ class SelfTraining:
         steps, classes = self.round_at(step), len(self._plan.inputs.class_names)
         source, target = self.images(step, variables)
         shares = np.bincount(target.labels, minlength=classes) / max(len(target), 1)
-        offsets = np.float32([np.zeros(classes), np.log(shares + _LEAST_SHARE)])
+        offsets = np.array([np.zeros(classes), np.log(shares + _LEAST_SHARE)], np.float32)
         # The loader keeps only a label with each image, so that also marks the target's.
         images = source + replace(target, labels=target.labels + classes) if target else source
 
