@@ -14,16 +14,14 @@ from aajax.data.dataset import Split
 from aajax.data.decoding.files import read_file
 from aajax.data.decoding.measurement import ANY_8_BIT_IMAGE, Measurement
 from aajax.data.decoding.parallel import thread_map
-from aajax.data.decoding.picture import to_array, to_picture
+from aajax.data.decoding.picture import to_array, to_picture, with_channels
 from aajax.data.decoding.pixels import UnreadableImageError
 from aajax.data.decoding.samples import Samples, read_samples, samples_of_image
-from aajax.data.decoding.scale import PixelScale, rounded
+from aajax.data.decoding.scale import PixelScale
 from aajax.errors import InputError
 
 EncodedImage = Image.Image | str | os.PathLike[str]
 ImageSource = np.ndarray | jax.Array | EncodedImage
-
-_LUMA = np.array([19595, 38470, 7471]) / 2**16  # as in Pillow's conversion to gray
 
 
 class ImageReader(NamedTuple):
@@ -79,10 +77,8 @@ class ImageReader(NamedTuple):
 
     def with_channels(self, pixels: np.ndarray, is_file: bool) -> np.ndarray:
         """Files are read as RGB, so a gray model needs them as gray. An RGB model takes gray."""
-        channels = pixels.shape[-1], self.image_shape[2]
-        if channels == (3, 1) and is_file:
-            return rounded((pixels @ _LUMA)[..., None], pixels.dtype)
-        return pixels.repeat(3, axis=-1) if channels == (1, 3) else pixels
+        channels = self.image_shape[2]
+        return with_channels(pixels, channels) if is_file or channels == 3 else pixels
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         if shape[2] != self.image_shape[2] or not (self.square_size or shape == self.image_shape):

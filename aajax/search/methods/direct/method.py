@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -20,11 +19,11 @@ from aajax.search.findings import Finding
 from aajax.search.methods.direct.judges import ByNeighbors, Gains, Judge, by_labels, combined
 from aajax.search.methods.direct.race import Standing, race
 from aajax.search.methods.direct.spreading import is_reflection, is_symmetry, spread_policy
-from aajax.search.methods.features.bank import CHUNK, CROPS, FeatureBank
+from aajax.search.methods.features.bank import CROPS, FeatureBank
 from aajax.search.methods.features.head import LinearHead
 from aajax.search.methods.features.method import require_features
 from aajax.search.methods.features.refinement import RISK, refine
-from aajax.search.methods.features.rows import FeatureCount, Rows, finite
+from aajax.search.methods.features.rows import FeatureCount, Rows, finite, least_rows
 from aajax.search.methods.features.views import Views
 from aajax.search.methods.method import Cost, Method, Outcome
 from aajax.search.scorers import FunctionScorer, Reward, Scorer
@@ -46,7 +45,6 @@ _LEFT_OUT = "Identity", "SamplePairing", "Zoom", "FlipX"
 _MIRRORS = "FlipY", "Transpose"
 # The rows of the first and of the last stage. Unlike photos tell less, and every view counts.
 _ROWS_IF_ALIKE, _ROWS_IF_UNLIKE = (64, 512), (128, 256)
-_LEAST_ROWS = 32
 _SHOWN = 0.04  # an operation with a smaller share of the images is listed only if it is sure
 
 
@@ -118,7 +116,7 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
             with one_thread():
                 return combined([each(head) for each in judges])
 
-        least = CHUNK * math.ceil(max(2 * classes, _LEAST_ROWS) / CHUNK)
+        least = least_rows(classes)
         first, last = (max(n, least) for n in (_ROWS_IF_ALIKE, _ROWS_IF_UNLIKE)[self._is_unlike])
         last = self.state.rows if self.state else min(last, bank.most_rows)
         self._rows = Rows(bank, self.context, last, labeled.images.shape[1])

@@ -17,7 +17,7 @@ from aajax.search.config import SearchConfig, with_epochs
 from aajax.search.methods.features.bank import FeatureBank
 from aajax.search.methods.features.head import LinearHead
 from aajax.search.methods.features.refinement import refine
-from aajax.search.methods.features.rows import FeatureCount, Rows, finite
+from aajax.search.methods.features.rows import FeatureCount, Rows, finite, least_rows
 from aajax.search.methods.features.views import Views
 from aajax.search.methods.method import Cost, Outcome
 from aajax.search.methods.ppo.selection import ENOUGH_TO_FIT, effects_of, findings_of
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from aajax.search.task import Task
 
 SHORTLIST = 8  # operations
-_LEAST_ROWS = 32
 _PASSES_IN_A_VERDICT = 32  # over each image in an epoch: 16 children, forward and partly backward
 
 
@@ -92,7 +91,7 @@ class FeaturesMethod(StrategyMethod[StrategyConfig, FeatureCount]):
             finite(bank.of_images(data.validation.images)), data.validation.labels
         )
         count = self.state.rows if self.state else bank.most_rows
-        least = count if self.state else min(max(2 * len(data.class_names), _LEAST_ROWS), count)
+        least = count if self.state else min(least_rows(len(data.class_names)), count)
         stored = Rows(bank, self.context, count, validation.images.shape[1])
         rows = stored.values[: stored.fill(count, range(bank.columns), least)]
         self.save(FeatureCount(len(rows)))

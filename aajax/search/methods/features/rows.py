@@ -19,6 +19,7 @@ from aajax.search.methods.method import Context
 FEATURES_SHARE = 0.75  # of a budget: the most that the features may take
 _FEATURES = "checkpoints/features.npy"
 _SECONDS_BETWEEN_SAVES = 30
+_LEAST_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class FeatureCount:
     """How many rows of features the search uses. Once that is stored, a resumed one keeps to it."""
 
     rows: Annotated[int, msgspec.Meta(ge=CHUNK, le=2**14, multiple_of=CHUNK)]
+
+
+def least_rows(classes: int) -> int:
+    """Returns the fewest rows from which a head learns anything, in whole chunks."""
+    return CHUNK * math.ceil(max(2 * classes, _LEAST_ROWS) / CHUNK)
 
 
 class Rows:
