@@ -27,6 +27,7 @@ MOST_CLASSES = 256
 _LEAST_DISTANCE = 0.015  # so that a small difference does not count, however many images show it
 _MARGIN = 0.65  # times the variance that chance gives to the two means
 _RIDGE = 0.25
+_FOR_A_TARGET = 0.25  # of that distance. The user says that a target differs, so less is needed
 
 
 def reference_sample(split: Split) -> Split | None:
@@ -37,7 +38,9 @@ def reference_sample(split: Split) -> Split | None:
     return even_sample(split) if len(np.unique(strata(split.labels))) <= MOST_CLASSES else None
 
 
-def is_unlike(summaries: np.ndarray, reference: np.ndarray, classes: int) -> bool | None:
+def is_unlike(
+    summaries: np.ndarray, reference: np.ndarray, classes: int, is_target: bool = False
+) -> bool | None:
     """Compares new images' summaries with training images'. None means that it cannot tell."""
     if summaries.shape[1] != reference.shape[1] or not np.isfinite(summaries).all():
         return None
@@ -52,7 +55,8 @@ def is_unlike(summaries: np.ndarray, reference: np.ndarray, classes: int) -> boo
     distance = np.square(weights @ offsets).sum() - noise
     # A few images of a class show little of it, and more of that class would seem strange.
     margin = _MARGIN * max(IMAGES_A_CLASS * classes / len(known), 1)
-    return bool(distance > _LEAST_DISTANCE + margin * (weights @ weights + noise / 2))
+    needed = _LEAST_DISTANCE + margin * (weights @ weights + noise / 2)
+    return bool(distance > needed * (_FOR_A_TARGET if is_target else 1))
 
 
 def nearest_weights(offsets: np.ndarray, ridge: float) -> np.ndarray:

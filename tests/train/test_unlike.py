@@ -61,6 +61,14 @@ def test_a_tiny_difference_does_not_count_however_many_images_show_it():
     assert is_unlike(evenly(20_000, seed=2) + 0.07, evenly(1000, seed=1), CLASSES) is False
 
 
+def test_a_target_counts_as_unlike_at_a_smaller_difference_than_the_notice_needs():
+    def least_shift(is_target):
+        new, shifts = evenly(100, seed=2), np.arange(0, 1, 0.02)
+        return next(s for s in shifts if is_unlike(new + s, KNOWN, CLASSES, is_target))
+
+    assert 0 < least_shift(True) < least_shift(False)
+
+
 def test_too_little_gives_no_answer():
     far = evenly(50, seed=2) + 9
     assert is_unlike(far[:20], KNOWN[:64], CLASSES)

@@ -174,7 +174,8 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
         assert data.train_as_scored
         new = (data.target or data.validation).images
         known = self._bank.summaries(data.train_as_scored.images)
-        answer = is_unlike(self._bank.summaries(new[to_compare(len(new))]), known, self._classes)
+        summaries = self._bank.summaries(new[to_compare(len(new))])
+        answer = is_unlike(summaries, known, self._classes, is_target=bool(data.target))
         answer = answer if self._classes <= MOST_CLASSES else None
         if answer and not data.target:
             say("The validation images are unlike the training images, so they serve as a target")
