@@ -13,9 +13,9 @@ from scipy.stats import spearmanr
 
 from aajax.distributed.hardware import find_cluster
 from aajax.policy.table import Policy
+from aajax.runs.budget import stopwatch
 from aajax.runs.progress import PrintedProgress
 from aajax.search import search
-from aajax.search.budget import stopwatch
 from aajax.search.children.training import Children
 from aajax.search.config import with_epochs
 from aajax.search.methods.features.method import FeaturesMethod

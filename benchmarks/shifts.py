@@ -22,10 +22,14 @@ from unittest import mock
 
 import numpy as np
 
+from aajax.distributed.hardware import find_cluster
 from aajax.files import write_atomically
+from aajax.runs.progress import Progress
 from aajax.search import search
 from aajax.search.methods.features.bank import FeatureBank
 from aajax.train import TrainedModel, train
+from aajax.train.opening import open_training
+from aajax.train.options import TrainOptions
 from aajax.train.recipes import fine_tune_epochs
 from aajax.train.unlike import LEAST_IMAGES
 
@@ -150,12 +154,19 @@ class Experiment:
         if self.result(name) is None:
             if self.flags.length != 1:
                 epochs = fine_tune_epochs(self.count, self.flags.length - 1e-9)
-                epochs += epochs // 2 * ("target" in options)  # as by default
+                epochs += epochs // 2 * self._trains_on_target(options)  # as by default
                 options |= {"epochs": epochs, "batch_size": 16}
             workdir = self.folder / name
             model = train(self.table, workdir=workdir, **self._shared, **options)
             write_atomically(self.folder / f"{name}.json", json.dumps(score(model)).encode())
             shutil.rmtree(workdir)
+
+    def _trains_on_target(self, options: dict[str, Any]) -> bool:
+        """Photos that are like the training photos are left out."""
+        if "target" not in options:
+            return False
+        asked = TrainOptions(self.table, **self._shared, **options)
+        return bool(open_training(asked, find_cluster(), Progress()).setup.target)
 
     def _score(self, test: Photos, model: TrainedModel) -> float:
         return balanced_accuracy(model, test)

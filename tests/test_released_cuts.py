@@ -14,8 +14,8 @@ from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.runs.progress import Progress
 from aajax.search.run import open_search
+from aajax.train.opening import open_training
 from aajax.train.options import TrainOptions
-from aajax.train.run import open_training
 from tests.released import FIXTURES, FORMAT_2, copy_everything
 from tests.search.pretend import options_from
 

@@ -36,15 +36,6 @@ class TargetOptions(DataOptions):
         Kind(lambda _, value: value, {"metavar": "DATASET"}),
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        # The options of a command have `weights` from another group.
-        if self.has_target and not getattr(self, "weights", True):
-            raise InputError(
-                f"`{'target_labels' if self.target is None else 'target'}` needs a pretrained "
-                'model. Pass one as `weights`, such as `weights="timm/resnet18.a1_in1k"`'
-            )
-
     @property
     def has_target(self) -> bool:
         return self.target is not None or self.target_labels is not None
@@ -86,6 +77,11 @@ def load_target(options: TargetOptions, dataset: Dataset) -> Target | None:
     """
     if not options.has_target:
         return None
+    if not getattr(options, "weights", True):  # A command has that option from another group.
+        raise InputError(
+            f"`{'target_labels' if options.target is None else 'target'}` needs a pretrained "
+            'model. Pass one as `weights`, such as `weights="timm/resnet18.a1_in1k"`'
+        )
     if dataset.multi_label:
         raise InputError(
             f"the images of {dataset.name} can have several labels, and `target` and "

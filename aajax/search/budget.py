@@ -1,26 +1,19 @@
 """Keeping a search to its budget of time."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aajax.distributed.devices import Cluster
 from aajax.distributed.hosts import on_leader
-from aajax.errors import InputError
 from aajax.policy.table import Policy
+from aajax.runs.budget import FLOPS_OF_A_CORE, Clock
 from aajax.runs.config import Count
-from aajax.runs.progress import duration
 from aajax.search.children.rounds import OnProgress
 from aajax.search.children.training import Children
 
-# Sizes that must not depend on a timing go by the speed of a slow CPU.
-_FLOPS_OF_A_CORE = 50e9  # in a second
-LAPTOP_FLOPS = 2 * 600 * _FLOPS_OF_A_CORE  # of two cores in ten minutes
+LAPTOP_FLOPS = 2 * 600 * FLOPS_OF_A_CORE  # of two cores in ten minutes
 
 _GRACE = 0.04  # of a budget: a round that lasts longer past its end is given up
 _SLOWDOWN = 1.15  # a long run is allowed to be this much slower than its timing
-
-Clock = Callable[[], float]  # returns the seconds since the command began
 
 
 class OutOfTimeError(Exception):
@@ -65,23 +58,6 @@ class Budget:
                 raise OutOfTimeError
 
         return enforce
-
-
-def stopwatch() -> Clock:
-    start = time.monotonic()
-    return lambda: time.monotonic() - start
-
-
-def flops_within(seconds: float, cluster: Cluster) -> float:
-    """Returns what the cluster computes in that time, if its devices are slow CPU cores."""
-    return _FLOPS_OF_A_CORE * len(cluster.devices) * seconds
-
-
-def too_short(missing: float, to_lower: str) -> InputError:
-    return InputError(
-        f"the shortest search needs {duration(missing)} more than `budget` gives it here; raise "
-        f"that, or lower {to_lower}"
-    )
 
 
 def epochs_that_fit(

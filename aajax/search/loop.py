@@ -14,8 +14,9 @@ from aajax.policy.file import POLICY_FILE, policy_bytes
 from aajax.policy.load import load_policy
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
+from aajax.runs.budget import Clock, stopwatch
 from aajax.runs.progress import as_progress
-from aajax.search.budget import Budget, Clock, epochs_that_fit, stopwatch
+from aajax.search.budget import Budget, epochs_that_fit
 from aajax.search.children.programs import search_programs
 from aajax.search.children.setup import Setup
 from aajax.search.children.training import Children

@@ -1,6 +1,5 @@
 """The options of `search`, and the group of them that `compare` shares."""
 
-import re
 from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
@@ -8,7 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from aajax.checks import checked_choice, invalid, is_number
+from aajax.checks import checked_choice, invalid
 from aajax.data.load import Data
 from aajax.data.options import DataOptions
 from aajax.data.target import TargetOptions
@@ -17,21 +16,12 @@ from aajax.errors import InputError
 from aajax.options import Kind, count, number, one_of, option
 from aajax.policy.scales import SCALES
 from aajax.policy.table import Policy
+from aajax.runs.budget import TIME
 from aajax.runs.options import RunOptions
 from aajax.search.config import PRESETS
 from aajax.search.methods import REWARDS, STRATEGIES
 from aajax.search.runner import Strategy
 from aajax.train.options import ARCH, MODULE_HELP, BaselineOptions, WeightsOptions
-
-
-def seconds_in(name: str, value: object) -> float:
-    """Returns the seconds in a number, or in text such as "90s", "10m" or "1.5h"."""
-    if is_number(value) and 0 < value < 1e100:  # type: ignore[operator]
-        return float(value)  # type: ignore[arg-type]
-    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d)", str(value).strip().lower())
-    if not match or not float(match[1]):
-        raise invalid(name, "a time such as 90s, 10m or 1.5h", value)
-    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2][0]]
 
 
 def _checked_strategy(name: str, value: Any) -> str | Strategy:
@@ -93,6 +83,10 @@ class ChildOptions(WeightsOptions, BaselineOptions, RunOptions, DataOptions):
         setting="verdict_seeds",
     )
 
+    @property
+    def preset_name(self) -> str:
+        return self.preset or "quick"
+
 
 @dataclass(frozen=True)
 class SearchOptions(TargetOptions, ChildOptions, HardwareOptions):
@@ -103,7 +97,7 @@ class SearchOptions(TargetOptions, ChildOptions, HardwareOptions):
     budget: str | float | None = option(
         "how long to search, such as 10m or 2h; in Python also a number of seconds. The verdict's "
         "time is extra. With `weights` it is 10m by default, and the search may end sooner",
-        Kind(seconds_in, {"metavar": "TIME"}),
+        TIME,
         setting="budget",
     )
     samples: int | None = option(

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from aajax.runs.budget import too_short
 from aajax.runs.progress import Progress, duration
-from aajax.search.budget import too_short
 from aajax.search.children.training import Children
 from aajax.search.methods.method import Method
 from aajax.search.run import SearchRun
@@ -50,7 +50,10 @@ def announce_time(method: Method[Any, Any], finished: int) -> None:
     seconds = children.seconds_for(trials, cost.trial.epochs) if cost.trial else 0.0
     seconds += children.seconds_for(cost.first_rounds)
     if budget and not finished and seconds > max(left := budget.left(), 0):
-        raise too_short(seconds - left, "`child_epochs` or `train_size`")
+        side = max(children.setup.image_shape[:2])
+        has_large_images = side > (96 if config.weights else 32)
+        to_lower = "`image_size`" if has_large_images else "`child_epochs`"
+        raise too_short("search", seconds - left, to_lower)
     if budget:
         about = "at most" if cost.samples else "about"
         search = f"{about} {duration(budget.seconds - budget.earlier)}, with loading and compiling"

@@ -15,11 +15,12 @@ from aajax.data.target import load_target
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.policy.operations import Operation, operation_set
+from aajax.runs.budget import flops_within
 from aajax.runs.config import differences, flatten, override
 from aajax.runs.progress import Progress
 from aajax.runs.reading import DataReader, columns_of
 from aajax.runs.run import Request, Run, open_run
-from aajax.search.budget import LAPTOP_FLOPS, flops_within
+from aajax.search.budget import LAPTOP_FLOPS
 from aajax.search.children.setup import Setup
 from aajax.search.children.steps import round_up_to_devices
 from aajax.search.config import PRETRAINED, SearchConfig, describe_operation, preset_config
@@ -47,12 +48,14 @@ def open_search(options: SearchOptions, cluster: Cluster, progress: Progress) ->
     preset = task.defaults(options.preset_name, flops, cuts_test=_cuts_test(options, task))
 
     def ask(stored: SearchRecord | None) -> Request[SearchConfig]:
-        request = _request(method_for(options), options, task, preset)
+        # The moves follow from the shape of the child's images, which a stored search keeps.
+        own = replace(preset, image_size=stored.settings.image_size) if stored else preset
+        request = _request(method_for(options), options, task, own)
         if not stored:
             return request
         if _keeps_method(stored, options):
             with suppress(InputError):  # The options do not suit that method.
-                request = _request(stored.settings.method, options, task, preset)
+                request = _request(stored.settings.method, options, task, own)
         return _continuing(stored, request, options)
 
     def set_up(

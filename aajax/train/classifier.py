@@ -16,8 +16,8 @@ import numpy as np
 
 from aajax.checks import checked_count
 from aajax.data.batches.crops import CenterCrop
-from aajax.data.batches.stream import evaluation_batches
-from aajax.data.dataset import Split
+from aajax.data.batches.stream import Batches, evaluation_batches
+from aajax.data.dataset import Examples, Split
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
@@ -157,6 +157,11 @@ class Classifier:
 
     def score(self, variables: Variables, split: Split, cluster: Cluster) -> SplitScores:
         """Counts every example once. With several hosts, each calls this and reads its part."""
+        with closing(self.batches_to_score(split, cluster)) as batches:
+            return self.score_batches(variables, batches, cluster)
+
+    def batches_to_score(self, split: Split, cluster: Cluster) -> Batches:
+        """Yields this host's images and labels, with a leading axis for its devices."""
         reader, is_files = self.reader, split.store.shape is None
         reader.check_shape(reader.with_channels(split.image(0), is_files).shape)
         local, each = len(cluster.local_devices), self.images_per_device(split, cluster)
@@ -167,12 +172,16 @@ class Classifier:
             crop=self.crop,
             shard=(cluster.host, cluster.hosts),
         )
-        score_batch, results = self.scorer(cluster), []
         with closing(batches):
             for pixels, classes in batches:
                 batch = reader.with_channels(pixels, is_files), classes
-                images, labels = (array.reshape(local, each, *array.shape[1:]) for array in batch)
-                results.append(jax.tree.map(np.array, score_batch(variables, images, labels)))
+                yield Examples(*(array.reshape(local, each, *array.shape[1:]) for array in batch))
+
+    def score_batches(
+        self, variables: Variables, batches: Iterable[Examples], cluster: Cluster
+    ) -> SplitScores:
+        score_batch = self.scorer(cluster)
+        results = [jax.tree.map(np.array, score_batch(variables, *batch)) for batch in batches]
         answers, labels = map(np.concatenate, zip(*results, strict=True))
         return split_scores(answers, labels, self.preprocessing.classes or labels.max() + 1)
 

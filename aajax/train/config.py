@@ -54,6 +54,8 @@ class TrainConfig:
         near_copies: whether resized and re-encoded images count as copies when the splits are made.
         policy_ramp: the share of the steps over which the policy's strength rises from 0 to 1.
         target: the fingerprint of the target photos; empty without a target.
+        follows_search: whether a search's workdir as the policy gives the settings that it assumed.
+        budget: the seconds that the run was fitted to, if any.
     """
 
     arch: str
@@ -86,6 +88,8 @@ class TrainConfig:
     near_copies: bool = False
     policy_ramp: Fraction = 0.0
     target: str = ""
+    follows_search: bool = False
+    budget: Rate | None = None
 
     def __post_init__(self) -> None:
         if self.crop not in CROPS:

@@ -9,29 +9,35 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from aajax.data.dataset import Split
+from aajax.data.batches import held
+from aajax.data.dataset import Examples, Split
 from aajax.distributed import preemption
 from aajax.distributed.hosts import on_leader
 from aajax.errors import DivergedError, InputError, PreemptedError
 from aajax.files import in_bucket
-from aajax.runs.progress import Progress
+from aajax.runs.budget import Clock
+from aajax.runs.progress import Progress, duration
 from aajax.train.data_parallel import Batch
 from aajax.train.metrics import METRIC_NAMES, Scores, SplitScores, meaningful
 from aajax.train.optimizer import learning_rate_schedule
+from aajax.train.pace import Pace, work_of
 from aajax.train.plan import TrainPlan
 from aajax.train.self_training import SelfTraining
-from aajax.train.step import TrainState, Variables, with_prior_bias
-from aajax.train.workdir import Best, TrainWorkdir
+from aajax.train.step import TrainState, Variables
+from aajax.train.workdir import CHECKPOINT_SHARE, Best, TrainWorkdir
 
 LOG_STEPS = 100  # and at the end of every epoch
-CHECKPOINT_SHARE = 0.03  # of the run's time, so a run saves often if saving is quick
 
 
 class Trainer:
     """A run in its open workdir. It continues from the latest sound checkpoint there."""
 
-    def __init__(self, plan: TrainPlan, workdir: TrainWorkdir, progress: Progress) -> None:
-        self._plan, self._workdir, self._progress = plan, workdir, progress
+    def __init__(
+        self, plan: TrainPlan, workdir: TrainWorkdir, progress: Progress, clock: Clock
+    ) -> None:
+        self._plan, self._workdir, self._progress, self._clock = plan, workdir, progress, clock
+        self._pace: Pace | None = Pace(clock)  # until the time is announced
+        self._decoded: dict[Split, list[Examples]] = {}
         self._next_save = 0.0
         self._board: Any = None
         self._best: Best | None = None
@@ -108,8 +114,11 @@ class Trainer:
             if not math.isfinite(losses[-1]):
                 raise self._diverged(f"the loss is {losses[-1]} at step {first + len(losses)}")
             images = self._plan.config.optimizer.batch_size
+            self._announce_time(first + len(losses))
             self._progress.advance(1, f"loss {losses[-1]:.3f}", images=images)
 
+        if self._pace:
+            self._pace.resume()
         state, loss = take_step(state)
         for _ in range(count - 1):
             is_preempted = preemption.poll()
@@ -128,7 +137,7 @@ class Trainer:
 
         def score(variables: Variables, split: Split) -> SplitScores:
             with self._saving_on_failure(state):
-                return plan.classifier.score(variables, split, plan.cluster)
+                return self._score(variables, split)
 
         for name, split in plan.scored_at(step).items():
             scores, by_class = score(variables, split)
@@ -167,7 +176,7 @@ class Trainer:
         """Returns the batches from this step on, and the step at which they end."""
         plan = self._plan
         if not self._self_training:
-            batches = plan.batches(plan.dataset.train, 0, step, plan.config.balance)
+            batches = plan.batches(plan.train_images, 0, step, plan.config.balance)
             return batches, plan.train_step.total_steps
         with self._saving_on_failure(state):
             mixed = self._self_training.batches(step, _copy_to_host(state.eval_variables))
@@ -175,23 +184,35 @@ class Trainer:
 
     def _first_state(self, step: int) -> TrainState:
         plan, keeps_best = self._plan, self._plan.config.keep_best
-        like = plan.train_step.state_shapes(plan.inputs.image_shape)
         if step:
+            like = plan.train_step.state_shapes(plan.inputs.image_shape)
             state, self._best = self._workdir.restore_state(like, keeps_best)
             return plan.parallel_step.place(state)
-        state = plan.parallel_step.start(self._first_weights(like.variables))
+        state = plan.first_state()
         if keeps_best:
             self._best = Best(np.int32(0), np.float32(0), _copy_to_host(state.eval_variables))
         return state
 
-    def _first_weights(self, like: Variables) -> Variables | None:
-        """None stands for the model's own random start."""
-        plan, labels = self._plan, self._plan.dataset.train.labels
-        if plan.weights:
-            return with_prior_bias(plan.weights.with_new_head(like), labels)
-        if plan.sets_prior_bias:
-            return with_prior_bias(_copy_to_host(plan.parallel_step.start().variables), labels)
-        return None
+    def _score(self, variables: Variables, split: Split) -> SplitScores:
+        """A split is scored many times, so a small one is decoded once."""
+        classifier, cluster = self._plan.classifier, self._plan.cluster
+        each = math.prod(classifier.image_shape) * np.dtype(classifier.scale.dtype).itemsize
+        if len(split) * each > held.MAX_HELD_BYTES:
+            return classifier.score(variables, split, cluster)
+        if split not in self._decoded:
+            self._decoded[split] = list(classifier.batches_to_score(split, cluster))
+        return classifier.score_batches(variables, self._decoded[split], cluster)
+
+    def _announce_time(self, step: int) -> None:
+        """Notes that a step has ended. Once the pace is known, it completes the plan."""
+        if not (pace := self._pace):
+            return
+        pace.note()
+        if pace.is_known or step == self._plan.train_step.total_steps:
+            left = pace.step * (work_of(self._plan, self._plan.config.optimizer.epochs) - step)
+            whole = duration(self._clock() + left + pace.compiling)
+            self._progress.table({"time": f"about {whole}, with loading and compiling"})
+            self._pace = None
 
     @contextmanager
     def _saving_on_failure(self, state: TrainState) -> Iterator[None]:

@@ -30,6 +30,7 @@ from aajax.options import (
 )
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
+from aajax.runs.budget import TIME
 from aajax.runs.options import RunOptions
 from aajax.train.config import RECIPES, TUNES
 from aajax.train.optimizer import SCHEDULES
@@ -119,7 +120,8 @@ class TrainOptions(WeightsOptions, BaselineOptions, RunOptions, TargetOptions, H
     policy: Policy | Transform | PathLike | None = option(
         "none, a policy's name or file, a timm string, or a search's workdir; in Python also a "
         "Policy. The paper's datasets get their published one by default, and yours none. A "
-        "recipe of transforms, or its file, replaces all other augmentation on the device",
+        "recipe of transforms, or its file, replaces all other augmentation on the device. A "
+        "search's workdir also gives the weights and the preprocessing that the search assumed",
         Kind(_checked_policy, {}),
     )
     policy_ramp: float | None = option(
@@ -134,6 +136,12 @@ class TrainOptions(WeightsOptions, BaselineOptions, RunOptions, TargetOptions, H
     recipe: str | None = option(
         f"train as the paper does on this dataset: one of {', '.join(RECIPES)}",
         Kind(_checked_recipe, {"metavar": "DATASET"}),
+    )
+    budget: str | float | None = option(
+        "how long the run may take, such as 10m or 2h; in Python also a number of seconds. It "
+        "decides the length, the image size and, for your own data from scratch, the model",
+        TIME,
+        setting="budget",
     )
     epochs: int | None = option(
         "how long to train. Raise it to extend a run whose schedule is not a cosine",
@@ -196,3 +204,8 @@ class TrainOptions(WeightsOptions, BaselineOptions, RunOptions, TargetOptions, H
     custom: Iterable[Operation] = option(
         "your own operations, if a policy file names them", PYTHON_ONLY, default=()
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.budget and self.compile_only:
+            raise InputError("`budget` times the real devices; with `compile_only`, give `epochs`")

@@ -44,7 +44,7 @@ def config_for(
         if options.label_smoothing:
             raise InputError("the recipe smooths the labels, so leave out `label_smoothing`")
         config = override(config, {"optimizer.label_smoothing": 0.0})
-    if not (size := _size_of(recipe)):
+    if not (size := size_of(recipe)):
         return config
     (height, width), text = size, f"the recipe makes images of {size[0]}x{size[1]}"
     if options.preprocessing not in (None, "none"):
@@ -63,7 +63,7 @@ def loaded_size(recipe: Transform, config: TrainConfig) -> int | None:
 
     A recipe that crops gets the square from which evaluation takes the middle.
     """
-    if config.image_size and _size_of(recipe):
+    if config.image_size and size_of(recipe):
         return math.floor(config.image_size / config.crop_fraction + 1e-9)
     return config.image_size
 
@@ -142,7 +142,7 @@ def check_recipe(
         )
 
 
-def _size_of(recipe: Transform) -> tuple[int, int] | None:
+def size_of(recipe: Transform) -> tuple[int, int] | None:
     """The height and width that the recipe gives its images, if it sets them."""
     found = []
     for stage in stages_of(recipe):

@@ -3,14 +3,16 @@
 import hashlib
 import math
 import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import flax.linen as nn
+import jax
 import numpy as np
 
 from aajax.data.batches.balance import describe_classes, is_uneven
+from aajax.data.batches.held import held_for_training
 from aajax.data.batches.stream import Batches, channel_statistics, train_batches
 from aajax.data.dataset import Dataset, Split
 from aajax.data.splits.cuts import hold_out
@@ -23,7 +25,7 @@ from aajax.train.config import FINE_GRAINED, ModelInputs, TrainConfig
 from aajax.train.data_parallel import DataParallelStep, Layout, plan_layout
 from aajax.train.metrics import METRIC_NAMES, ScoreName
 from aajax.train.own_recipe import check_recipe, loaded_size, statistics_of
-from aajax.train.step import TrainStep
+from aajax.train.step import TrainState, TrainStep, with_prior_bias
 from aajax.train.weights import Weights
 from aajax.transforms import Transform
 from aajax.transforms.preprocessing import Augmentation, policies_of, require_fit
@@ -68,7 +70,10 @@ def policy_digest(policy: Augmentation) -> str:
 
 @dataclass(frozen=True, eq=False)
 class TrainPlan:
-    """`cluster` has the devices that work, and `idle` counts those that get no BatchNorm group."""
+    """`cluster` has the devices that work, and `idle` counts those that get no BatchNorm group.
+
+    `sizing_is_ours` says that the model and the length were chosen for the machine.
+    """
 
     config: TrainConfig
     dataset: Dataset
@@ -81,6 +86,8 @@ class TrainPlan:
     weights: Weights | None = None
     policy_name: str = ""
     target: Target | None = None
+    sizing_is_ours: bool = False
+    _held: dict[int | None, Split] = field(default_factory=dict, repr=False)  # `replace` keeps it
 
     @classmethod
     def of(
@@ -120,6 +127,39 @@ class TrainPlan:
             check_recipe(policy, config, inputs, classifier.preprocessing)
         check_model(plan.train_step, inputs.image_shape, len(inputs.class_names))
         return plan
+
+    def resized(self, size: int) -> Self:
+        config = replace(self.config, image_size=size)
+        inputs = replace(self.inputs, image_shape=(size, size, self.inputs.image_shape[2]))
+        classifier = replace(self.classifier, image_shape=inputs.image_shape)
+        return replace(self, config=config, inputs=inputs, classifier=classifier)
+
+    def shortened(self, epochs: int) -> Self:
+        """The schedule keeps its shape."""
+        old = self.config.optimizer
+        share = epochs / old.epochs
+        drops = tuple(math.ceil(share * epoch) for epoch in old.drop_epochs)
+        warmup = old.warmup_epochs * min(share, 1)
+        new = replace(old, epochs=epochs, drop_epochs=drops, warmup_epochs=warmup)
+        return replace(self, config=replace(self.config, optimizer=new))
+
+    def first_state(self) -> TrainState:
+        step, labels = self.parallel_step, self.dataset.train.labels
+        if self.weights:
+            like = self.train_step.state_shapes(self.inputs.image_shape).variables
+            return step.start(with_prior_bias(self.weights.with_new_head(like), labels))
+        if self.sets_prior_bias:
+            return step.start(with_prior_bias(jax.device_get(step.start().variables), labels))
+        return step.start()
+
+    @property
+    def train_images(self) -> Split:
+        """With a target, each round reads its own mix of images, so none are held in memory."""
+        config, size = self.config, self.loaded_size
+        if not self.target and size not in self._held:
+            self._held.clear()
+            self._held[size] = held_for_training(self.dataset, size, config.crop, config.whole_from)
+        return self._held.get(size, self.dataset.train)
 
     @cached_property
     def train_step(self) -> TrainStep:
@@ -172,10 +212,13 @@ class TrainPlan:
         """Whether a run from scratch starts its head at the labels' log-odds."""
         return self.dataset.multi_label and not is_custom(self.config.arch)
 
+    @property
+    def most_evaluations(self) -> int:
+        return MAX_FINE_TUNE_EVALUATIONS if self.weights else MAX_EVALUATIONS
+
     def scored_at(self, step: int) -> dict[str, Split]:
         """The splits to score after a step: the first held-out one now and then, all at the end."""
-        most = MAX_FINE_TUNE_EVALUATIONS if self.weights else MAX_EVALUATIONS
-        epochs = math.ceil(self.config.optimizer.epochs / most)
+        epochs = math.ceil(self.config.optimizer.epochs / self.most_evaluations)
         splits = [item for item in self.dataset.splits.items() if item[0] != "train"]
         if step == self.train_step.total_steps:
             return dict(splits)

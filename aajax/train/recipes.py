@@ -18,11 +18,16 @@ from aajax.runs.run import Request
 from aajax.train.config import FINE_GRAINED, RECIPES, TrainConfig
 from aajax.train.optimizer import OptimizerConfig
 from aajax.train.options import TrainOptions
+from aajax.train.sizing import (
+    FINE_TUNE_IMAGES,
+    LARGEST_SMALL_IMAGE,
+    Sizing,
+    has_small_images,
+)
 from aajax.train.weights import Weights
 
 _CIFAR_STATISTICS = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)
 _MINUS_ONE_TO_ONE = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
-_LARGEST_SMALL_IMAGE = 64
 
 # By family. The arguments are epochs, batch size, learning rate and weight decay.
 _CIFAR = {
@@ -80,7 +85,6 @@ FINE_TUNE = OptimizerConfig(
     clip_norm=None,
     label_smoothing=0.1,
 )
-_FINE_TUNE_IMAGES = 3500  # a fine-tune sees about this many, or more if the data is large
 _FINE_TUNE_STEPS = 100
 _MOST_FINE_TUNE_EPOCHS = 25
 _WITH_TARGET = 1.5  # times the epochs, because target photos take part of each batch
@@ -91,8 +95,9 @@ def training_request(
     dataset: Dataset,
     weights: Weights | None = None,
     target: Target | None = None,
+    sizing: Sizing | None = None,
 ) -> Request[TrainConfig]:
-    """Returns the recipe for this data, with the options applied."""
+    """Returns the recipe for this data and this `sizing`, with the options applied."""
     arch = None if options.arch is None else name_of(options.arch)
     if weights and options.recipe:
         raise InputError("a `recipe` trains from scratch, so it cannot go with `weights`")
@@ -102,6 +107,10 @@ def training_request(
         count = len(dataset.train)
         if weights:
             recipe = _fine_tuning(weights, dataset)
+            recipe = replace(recipe, image_size=sizing.image_size) if sizing else recipe
+        elif sizing:
+            recipe = _plain_network(sizing, dataset)
+            recipe = with_batch_size(recipe, max(sizing.batch_size, options.group_size or 0))
         else:
             recipe = choose_recipe(name, dataset.image_shape, None if is_custom(arch) else arch)
             recipe = replace(recipe, arch=arch or recipe.arch)
@@ -115,7 +124,8 @@ def training_request(
             size //= 2
         recipe = with_batch_size(recipe, options.batch_size or min(size, count))
         recipe = _for_target(recipe, target) if target else recipe
-        return _with_enough_steps(recipe, count) if is_own and not options.epochs else recipe
+        is_open = is_own and not (options.epochs or sizing)
+        return _with_enough_steps(recipe, count) if is_open else recipe
 
     config = sized_recipe(options.recipe or dataset.name)
     if options.preprocessing:
@@ -128,8 +138,12 @@ def training_request(
     chosen = {"policy", *given, *differences(sized_recipe(""), config)}
     chosen |= options.given().keys() & {"arch", "group_size", "bands", "weights"}
     chosen |= {"target"} if target else set()
-    free = {"micro_batch", "optimizer.epochs"} if config.is_extendable else {"micro_batch"}
-    return Request("train", config, frozenset(chosen), frozenset(free))
+    return Request("train", config, frozenset(chosen), free_settings(config))
+
+
+def free_settings(config: TrainConfig) -> frozenset[str]:
+    """Returns the settings that may change when this run continues."""
+    return frozenset({"micro_batch", *["optimizer.epochs"] * config.is_extendable})
 
 
 def choose_recipe(
@@ -147,15 +161,18 @@ def choose_recipe(
         recipe = _large_images(arch or "inception-v4", _FINE_GRAINED)
         return replace(_as_in_the_paper(recipe), image_size=448, group_size=16, micro_batch=16)
 
-    small = image_shape is not None and max(image_shape) <= _LARGEST_SMALL_IMAGE
-    if small:
+    if has_small_images(image_shape):
         return TrainConfig(arch or "wrn-16-4", _OWN_SMALL)
+    if arch and family(arch) == "small":
+        return with_preprocessing(
+            TrainConfig(arch, _OWN_SMALL, image_size=LARGEST_SMALL_IMAGE), "mild"
+        )
     return _large_images(arch or "resnet50", _OWN_LARGE)
 
 
 def fine_tune_epochs(images: int, share: float = 1.0) -> int:
     """For that many training images. With `share`, that much of the usual length."""
-    epochs = min(max(_FINE_TUNE_IMAGES / images, FINE_TUNE.epochs), _MOST_FINE_TUNE_EPOCHS)
+    epochs = min(max(FINE_TUNE_IMAGES / images, FINE_TUNE.epochs), _MOST_FINE_TUNE_EPOCHS)
     return math.ceil(share * epochs)
 
 
@@ -193,9 +210,22 @@ def forced_by_few_images(stored: TrainConfig, dataset: Dataset) -> frozenset[str
     """
     recipe, count = choose_recipe("", dataset.image_shape, None), len(dataset.train)
     is_whole = stored.optimizer.batch_size == count < recipe.optimizer.batch_size
+    is_whole &= not stored.weights
     if is_whole and stored.group_size == with_batch_size(recipe, count).group_size:
         return frozenset({"optimizer.batch_size", "group_size"})
     return frozenset()
+
+
+def _plain_network(sizing: Sizing, dataset: Dataset) -> TrainConfig:
+    """The weight decay goes from the paper's for 4,000 CIFAR images to that for all of them."""
+    recipe, count = choose_recipe("", dataset.image_shape, sizing.arch), len(dataset.train)
+    optimizer = replace(
+        recipe.optimizer,
+        epochs=math.ceil(sizing.seen / count),
+        weight_decay=round(min(max(20 / count, 5e-4), 5e-3), 4),
+    )
+    size = recipe.image_size and sizing.image_size
+    return replace(recipe, optimizer=optimizer, image_size=size)
 
 
 def _fine_tuning(weights: Weights, dataset: Dataset) -> TrainConfig:
@@ -212,7 +242,7 @@ def _fine_tuning(weights: Weights, dataset: Dataset) -> TrainConfig:
         flip=True,
         statistics=(weights.inputs.mean, weights.inputs.std),
         weights=weights.digest,
-        tune="last" if weights.card else "all",
+        tune=weights.usual_tune,
         keep_best=dataset.validation is not None,
     )
 
@@ -251,7 +281,7 @@ def _large_images(arch: str, optimizer: OptimizerConfig) -> TrainConfig:
         "amoebanet": (331, 8, 8),
         "inception": (299, 32, 32),
         "resnet": (224, 32, 64),
-    }.get(family(arch), (_LARGEST_SMALL_IMAGE, 32, 64))
+    }.get(family(arch), (LARGEST_SMALL_IMAGE, 32, 64))
     return TrainConfig(
         arch,
         optimizer,

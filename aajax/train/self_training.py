@@ -157,6 +157,15 @@ class SelfTraining:
         return jax.jit(features)
 
 
+def images_to_guess(plan: TrainPlan, epochs: int) -> int:
+    """Returns about how many views of target photos a run of that length passes to the model."""
+    if not (plan.target and plan.target.unlabeled):
+        return 0
+    in_a_round = (1 - min(_ROUNDS)) / len(_ROUNDS) * epochs * len(plan.dataset.train)
+    each = min(len(plan.target.photos), max(int(in_a_round), _LEAST_GUESSED))
+    return len(_ROUNDS) * each * len(plan.classifier.known_views[:2])
+
+
 def _class_weights(labels: np.ndarray, classes: int) -> np.ndarray:
     """A large class would crowd out the others, so all get the same weight.
 

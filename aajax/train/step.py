@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from aajax.distributed.forecast import flops_of
 from aajax.train.optimizer import HEAD, OptimizerConfig, build_optimizer
 from aajax.transforms.preprocessing import Augmentation, Preprocessing, label_weights
 
@@ -104,6 +105,15 @@ class TrainStep:
                 lambda: self.init(jax.random.key(0), image_shape)
             )
         return self._shapes[image_shape]
+
+    def flops(self, image_shape: tuple[int, ...], passes: int = 3) -> float:
+        """Of one step, which is taken as so many forward passes."""
+        images = jax.ShapeDtypeStruct(
+            (1, *image_shape[:2], len(self.preprocessing.mean)), "float32"
+        )
+        forward, state = partial(self.model.apply, train=False), self.state_shapes(image_shape)
+        each = max(flops_of(forward, state.variables, images), 1)
+        return passes * self.optimizer.batch_size * each
 
     def compute_grads(
         self,

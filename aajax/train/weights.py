@@ -32,9 +32,11 @@ from aajax.runs.config import is_custom
 from aajax.runs.progress import Progress
 from aajax.runs.workdir import is_workdir
 from aajax.train.classifier import logits_of
+from aajax.train.config import Tune
 from aajax.train.optimizer import HEAD, OptimizerConfig
 from aajax.train.options import WeightsOptions
 from aajax.train.step import Variables
+from aajax.train.summaries import logits_and_summaries
 from aajax.train.trained import load_model
 from aajax.train.workdir import TrainWorkdir
 from aajax.transforms.preprocessing import Preprocessing
@@ -85,6 +87,10 @@ class Weights:
             self.card.build(classes, dtype) if self.card else build_model(self.arch, classes, dtype)
         )
 
+    @property
+    def usual_tune(self) -> Tune:
+        return "last" if self.card else "all"
+
     def tuned(self, tune: str) -> tuple[str, ...]:
         """The top-level keys of the parameters that train."""
         if tune != "last":
@@ -118,10 +124,18 @@ class Weights:
         return np.stack(list(each))
 
     def features(self, images: np.ndarray) -> np.ndarray:
-        """Returns what a head would get. Batches have one size, so that they compile once."""
+        """Returns what a head would get."""
+        return self._in_batches(self._features, images)
+
+    def summaries(self, images: np.ndarray) -> np.ndarray:
+        """Returns how they look to the early layers, as `is_unlike` compares them."""
+        return self._in_batches(self._summaries, images)
+
+    def _in_batches(self, function: Any, images: np.ndarray) -> np.ndarray:
+        """Batches have one size, so that they compile once."""
         count, variables = len(images), jax.device_put(self.variables)
         rows = np.arange(count + -count % _MEASURED_IMAGES).reshape(-1, _MEASURED_IMAGES) % count
-        return np.concatenate([self._features(variables, images[each]) for each in rows])[:count]
+        return np.concatenate([function(variables, images[each]) for each in rows])[:count]
 
     def with_fitting_rates(
         self,
@@ -156,6 +170,16 @@ class Weights:
     def _features(self) -> Any:
         standardizing = Preprocessing(self.inputs.mean, self.inputs.std)
         return jax.jit(partial(logits_of, self.build(0), standardizing))
+
+    @cached_property
+    def _summaries(self) -> Any:
+        model, standardize = (
+            self.build(0),
+            Preprocessing(self.inputs.mean, self.inputs.std).standardize,
+        )
+        return jax.jit(
+            lambda variables, x: logits_and_summaries(model, variables, standardize(x))[1]
+        )
 
 
 def load_weights(
@@ -203,8 +227,12 @@ def _on_scale_of(dataset: Dataset, weights: Weights) -> Weights:
     return replace(weights, inputs=replace(weights.inputs, mean=mean * copies, std=std * copies))
 
 
+def source_name(source: PathLike) -> str:
+    return str(Path(source).resolve()) if Path(source).exists() else os.fspath(source)
+
+
 def _load(source: PathLike, progress: Progress) -> Weights:
-    name = str(Path(source).resolve()) if Path(source).exists() else os.fspath(source)
+    name = source_name(source)
     if not is_workdir(source):
         pretrained = load_pretrained(source)
         card, variables = pretrained.card, _without_head(pretrained.variables)

@@ -32,6 +32,7 @@ from aajax.transforms.preprocessing import Augmentation
 _METRICS = "metrics.jsonl"
 _CHECKPOINTS = "checkpoints"
 _MANIFEST = "images.manifest"
+CHECKPOINT_SHARE = 0.03  # of the run's time, so a run saves often if saving is quick
 GUESSES = "guesses.json"
 
 

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from aajax.cli.main import main
 from aajax.errors import InputError
+from aajax.runs.budget import seconds_in
 from aajax.runs.logs import read_lines, recover_lines
 from aajax.search.children.training import Children
-from aajax.search.options import seconds_in
 from tests.cli.commands import refusal
 from tests.released import COMMANDS, FIXTURES, RELEASED, WORKDIRS, copy_workdir
 

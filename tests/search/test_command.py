@@ -114,7 +114,8 @@ def found_accuracies(workdir):
 def test_images_that_are_too_long_to_augment_are_refused(tmp_path, capsys):
     images = np.random.default_rng(0).integers(0, 256, (10, 2, 17000), np.uint8)
     np.savez(data := tmp_path / "long.npz", images=images, labels=np.arange(10) % 2)
-    assert "a smaller --image-size" in refusal(command(data, tmp_path / "run"), capsys)
+    arguments = [*command(data, tmp_path / "run"), "--child-arch=wrn-10-1"]  # It keeps their size.
+    assert "a smaller --image-size" in refusal(arguments, capsys)
 
 
 @pytest.mark.integration

@@ -71,13 +71,13 @@ def pretend_scores(monkeypatch):
     """Gives a function that sets the next scores. It returns the weights that they are given to."""
     scores, scored = [], []
 
-    def score(self, variables, split, cluster):
+    def score(self, variables, batches, cluster):
         if isinstance(next_score := scores.pop(0), Exception):
             raise next_score
         scored.append(jax.tree.map(np.array, variables))
         return SplitScores({"top1": next_score, "balanced": 1 - next_score, "count": 16}, [])
 
-    monkeypatch.setattr(Classifier, "score", score)
+    monkeypatch.setattr(Classifier, "score_batches", score)
     monkeypatch.setattr("aajax.train.finishing._report_views", lambda *_: None)
     return lambda *values: scores.extend(values) or scored
 

@@ -11,8 +11,8 @@ from aajax.search.options import SearchOptions
 from aajax.search.run import open_search
 from aajax.train import train
 from aajax.train.mirroring import _held_out_outputs, mirrored_classes
+from aajax.train.opening import open_training
 from aajax.train.options import TrainOptions
-from aajax.train.run import open_training
 from tests.models.tiny_pretrained import write_tiny_resnet
 
 RESNET = "timm/resnet18.a1_in1k"

@@ -15,8 +15,8 @@ from aajax.runs.progress import Progress
 from aajax.search.options import SearchOptions
 from aajax.search.run import open_search
 from aajax.train import export_model, train
+from aajax.train.opening import open_training
 from aajax.train.options import TrainOptions
-from aajax.train.run import open_training
 from tests.data.images import encode, noise, write
 from tests.models.tiny_pretrained import write_tiny_resnet
 

@@ -13,8 +13,8 @@ from aajax.runs.progress import Progress
 from aajax.search import compare
 from aajax.train import train
 from aajax.train.evaluation import evaluate
+from aajax.train.opening import open_training
 from aajax.train.options import TrainOptions
-from aajax.train.run import open_training
 from tests.cli.commands import contents
 from tests.released import FORMAT_2, copy_everything
 

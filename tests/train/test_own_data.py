@@ -123,6 +123,7 @@ def test_uneven_classes_show_in_the_plan_and_the_result(tmp_path, capsys):
 @pytest.mark.parametrize("calls", [7, 150])
 def test_files_that_are_removed_during_a_run_cost_no_training(calls, tmp_path, monkeypatch, capsys):
     """After the last of its 150 steps, only the validation images are still to be read."""
+    monkeypatch.setattr("aajax.data.batches.held.MAX_HELD_BYTES", 0)  # as for a large dataset
     data, step, taken = save_noise(tmp_path / "noise"), DataParallelStep.__call__, []
 
     def removing(self, state, batch):

@@ -18,9 +18,9 @@ from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
 from aajax.runs.progress import Progress
 from aajax.train import load_model, train
+from aajax.train.opening import open_training
 from aajax.train.options import TrainOptions
 from aajax.train.plan import policy_digest
-from aajax.train.run import open_training
 from aajax.transforms.preprocessing import Preprocessing
 from tests.cli.commands import ROOT, lines, refusal
 from tests.models.tiny_pretrained import write_tiny_resnet
@@ -79,7 +79,7 @@ def test_a_recipe_is_all_of_the_augmentation_and_is_standardized_once():
     ("recipe", "shape", "model", "loaded", "baseline"),
     [
         (T.flip(), (12, 12), (12, 12), None, "the recipe, standardize"),
-        (T.flip(), (80, 90), (224, 224), 224, "inception crop, the recipe, standardize"),
+        (T.flip(), (80, 90), (96, 96), 96, "mild crop, the recipe, standardize"),
         (T.random_resized_crop(12), (12, 12), (12, 12), None, "the recipe, standardize"),
         (T.random_resized_crop((80, 90)), (80, 90), (80, 90), None, "the recipe, standardize"),
         (ORDINARY, (12, 12), (10, 10), 10, "the recipe, whose normalize evaluation uses too"),

@@ -9,11 +9,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from aajax.distributed.devices import Cluster
 from aajax.errors import InputError
+from aajax.runs.progress import Progress
 from aajax.train import train
 from aajax.train.data_parallel import DataParallelStep
 from aajax.train.evaluation import evaluate
 from aajax.train.guessing import guess_labels
+from aajax.train.opening import open_training
+from aajax.train.options import TrainOptions
 from tests.cli.commands import refusal
 from tests.models.tiny_pretrained import write_tiny_vit
 
@@ -198,6 +202,19 @@ def test_another_target_or_none_is_another_run(run, vit, tmp_path, target):
     workdir = shutil.copytree(run[0].workdir, tmp_path / "copy")
     with pytest.raises(InputError, match="target was"):
         train(SOURCE, weights=vit, target=target, workdir=workdir, **SETTINGS)
+
+
+def test_photos_like_the_training_photos_are_not_guessed(vit):
+    source = SOURCE | {"train": colored(96, 0, green=20)}
+
+    def opened(**options):
+        options = TrainOptions(source, weights=vit, **SETTINGS, **options)
+        return open_training(options, Cluster.found(), Progress()).setup
+
+    alike, labels = colored(50, 3, green=20)
+    assert opened(target=alike).config == opened().config
+    assert len(opened(target=alike, target_labels=(alike[:6], labels[:6])).target.photos) == 6
+    assert len(opened(target=TARGET).target.unlabeled) == 40
 
 
 def test_a_target_needs_weights(stripes_file, capsys):

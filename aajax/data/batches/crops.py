@@ -95,9 +95,17 @@ class Crop(NamedTuple):
     ) -> Picture:
         """Cuts from the image as scoring sees it, which may be stretched to a square."""
         if is_whole(image, whole_from):
-            side = min(max(image.size), math.ceil(self.detail * size))
-            image = image.resize((side, side), Image.Resampling.BILINEAR)
+            image = self.shrunk(image, size, whole_from)
         return self.cut(image, size, random)
+
+    def shrunk(self, image: Picture, size: int, whole_from: float | None) -> Picture:
+        """Returns the image as `cut_square` sees it, with no more detail than that can use."""
+        most, shorter = math.ceil(self.detail * size), min(image.size)
+        if is_whole(image, whole_from):
+            width = height = min(max(image.size), most)
+        else:
+            width, height = (side * min(most, shorter) // shorter for side in image.size)
+        return image.resize((width, height), Image.Resampling.BILINEAR)
 
 
 CROPS = {

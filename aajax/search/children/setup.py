@@ -13,6 +13,7 @@ import numpy as np
 from aajax.data.batches.reduced import SearchData
 from aajax.data.dataset import Examples
 from aajax.distributed.devices import Cluster, copy_to_each
+from aajax.train.sizing import Sizing
 from aajax.train.weights import Weights
 
 SplitName = Literal["train", "validation", "test"]
@@ -59,6 +60,7 @@ class Setup:
         children_per_device: overrides the choice of how many children a device trains at once.
         module: the user's own child, if the setting `child_arch` stands for one.
         weights: those that the setting `weights` stands for.
+        model: what `train` would choose, if the child is a cheaper form of that.
     """
 
     data: SearchData
@@ -66,6 +68,7 @@ class Setup:
     children_per_device: int | None = None
     module: nn.Module | None = None
     weights: Weights | None = None
+    model: Sizing | None = None
     _placed: dict[object, PlacedData] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -5,18 +5,16 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from aajax.data.batches.balance import balanced_order, describe_classes
 from aajax.data.batches.stream import channel_statistics
 from aajax.data.dataset import Split
 from aajax.distributed.devices import Cluster, copy_to_each, spread_over
-from aajax.distributed.forecast import flops_of
 from aajax.distributed.hosts import arrays_from_leader, from_every_host, on_leader
 from aajax.ops.augment import augment
 from aajax.ops.pixel_format import full_range
@@ -28,6 +26,7 @@ from aajax.search.config import SearchConfig
 from aajax.search.space import SearchSpace
 from aajax.train.classifier import build_arch, check_model
 from aajax.train.metrics import Score, jackknife_parts, score_of
+from aajax.train.sizing import Sizing
 from aajax.train.step import TrainState, TrainStep, Variables, with_prior_bias
 from aajax.transforms.preprocessing import Preprocessing, require_fit
 
@@ -131,11 +130,7 @@ class Children:
 
     @cached_property
     def step_flops(self) -> float:
-        """A training step is taken as three forward passes."""
-        step, shape = self.train_step, self.setup.image_shape
-        images = jax.ShapeDtypeStruct((step.optimizer.batch_size, *shape), jnp.float32)
-        forward = partial(step.model.apply, train=False)
-        return 3 * max(flops_of(forward, step.state_shapes(shape).variables, images), 1)
+        return self.train_step.flops(self.setup.image_shape)
 
     @cached_property
     def sample_policy(self) -> Policy:
@@ -195,6 +190,7 @@ class Children:
             "classes": describe_classes(data.class_names, data.train.labels),
             "baseline": self.train_step.preprocessing.describe(),
             "children": config.describe_child() + balanced,
+            **({"for": _describe_model(setup.model)} if setup.model else {}),
             "devices": f"{self.cluster.describe()}, {packing.children} child(ren) each, "
             f"{packing.steps} step(s) a dispatch, utilization {samples / capacity:.0%}",
         }
@@ -277,6 +273,11 @@ class TrainedRound:
         each = jax.device_get([self.children.steps.logits(batch, self.state) for batch in batches])
         own = np.concatenate(np.concatenate(each, axis=2)[:, :, :images])
         return from_every_host(own)[: self.count]
+
+
+def _describe_model(model: Sizing) -> str:
+    size = f" at {model.image_size}x{model.image_size}" if model.image_size else ""
+    return f"{model.arch}{size}, which train chooses here. To fit the time, a child is smaller"
 
 
 def _seconds_for(total: int, call: Callable[[], Any]) -> float:

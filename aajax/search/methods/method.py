@@ -11,10 +11,11 @@ from aajax.distributed.forecast import Program
 from aajax.errors import InputError
 from aajax.options import MAX_COUNT
 from aajax.policy.table import Policy
+from aajax.runs.budget import Clock
 from aajax.runs.config import name_of
 from aajax.runs.progress import Progress
 from aajax.runs.workdir import Workdir
-from aajax.search.budget import Budget, ChildSize, Clock
+from aajax.search.budget import Budget, ChildSize
 from aajax.search.children.training import Children
 from aajax.search.config import SearchConfig
 from aajax.search.findings import Finding

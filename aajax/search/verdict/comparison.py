@@ -19,12 +19,12 @@ from aajax.policy.file import POLICY_FILE, policy_bytes
 from aajax.policy.load import POLICY_NAMES, load_policy
 from aajax.policy.operations import Operation
 from aajax.policy.table import Policy
+from aajax.runs.budget import flops_within
 from aajax.runs.config import differences, flatten, override
 from aajax.runs.progress import Progress, as_progress
 from aajax.runs.reading import DataReader, columns_of
 from aajax.runs.run import RUNS, Request, Run, open_run
 from aajax.runs.workdir import RunRecord
-from aajax.search.budget import flops_within
 from aajax.search.children.training import Children
 from aajax.search.config import (
     PRETRAINED,
@@ -165,12 +165,14 @@ def open_comparison(
     searches = list(_searches_among(_named_sources(options.policies).values()))
     remembered = columns_of([*(folder.path for folder in searches), options.weights])
     reader = DataReader(options.data, options, remembered)
-    task, defaults = _task_and_defaults(options, reader, searches, cluster, progress)
+    flops = flops_within(PRETRAINED.budget or 0, cluster)
+    task, defaults = _task_and_defaults(options, reader, searches, cluster, flops, progress)
     config = override(defaults, given := task.given())
     config = replace(config, verdict_seeds=options.seeds or config.verdict_seeds)
 
     child, data = ChildConfig(**config.values_of(ChildConfig)), task.data(config)
-    usual = with_epochs(preset_config("quick", ""), quick_epochs(len(data.train.labels)))
+    usual = task.with_cheaper_child(preset_config("quick", ""), flops)
+    usual = with_epochs(usual, quick_epochs(len(data.train.labels)))
     # These follow from the data or the weights, so a stored comparison keeps its own.
     measured = {"balance", "bands", "whole_from", "near_copies"}
     measured |= {"child.learning_rate", "child.head_factor"} if task.weights else set()
@@ -207,10 +209,10 @@ def _task_and_defaults(
     reader: DataReader,
     searches: Sequence[SearchWorkdir],
     cluster: Cluster,
+    flops: float,
     progress: Progress,
 ) -> tuple[Task, SearchConfig]:
     """Returns the child of the first search on this data, unless the options ask for another."""
-    flops, preset = flops_within(PRETRAINED.budget or 0, cluster), options.preset or "quick"
 
     @cache
     def task_with(source: str) -> Task:
@@ -224,7 +226,7 @@ def _task_and_defaults(
         if defaults := _inherited(record, task, flops):
             return task, defaults
     task = task_with(str(options.weights or ""))
-    return task, task.defaults(preset, flops)
+    return task, task.defaults(options.preset_name, flops)
 
 
 def _inherited(record: SearchRecord, task: Task, flops: float) -> SearchConfig | None:

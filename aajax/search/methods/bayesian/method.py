@@ -39,7 +39,7 @@ class BayesianMethod(Method[SearchConfig, FirstChildren]):
 
     @classmethod
     def configure(cls, preset: SearchConfig, options: SearchOptions, task: Task) -> SearchConfig:
-        shape = None if task.weights or options.image_size else task.dataset.image_shape
+        shape = None if task.weights or preset.image_size else task.dataset.image_shape
         is_square, update = not shape or shape[0] == shape[1], 4
         if options.budget:  # The result depends on the hardware anyway, so an update fills it.
             update = min(max(len(task.cluster.devices), 2), 8) if task.cluster.is_cpu else 8

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from aajax.errors import InputError
-from aajax.search.budget import too_short
+from aajax.runs.budget import too_short
 from aajax.search.children.rounds import start_round
 from aajax.search.methods.features.bank import CHUNK, FeatureBank
 from aajax.search.methods.method import Context
@@ -66,7 +66,7 @@ class Rows:
                 slowest, is_unsaved = max(slowest, seconds), bool(first) or done >= least
                 missing = now() + seconds * math.ceil((least - done) / CHUNK) - end
                 if done < least and missing > 0:
-                    raise too_short(missing, "`image_size`")
+                    raise too_short("search", missing, "`image_size`")
                 if is_unsaved and now() > last_save + _SECONDS_BETWEEN_SAVES:
                     self._save()
                     last_save, is_unsaved = now(), False

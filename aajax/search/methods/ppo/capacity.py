@@ -48,9 +48,9 @@ class CapacityCheck:
 
 def with_larger_child(config: SearchConfig, fixed: Collection[str] = ()) -> SearchConfig | None:
     """The config with the next larger child, or None if the `fixed` settings forbid one."""
-    small = re.fullmatch(r"small(?:-(\d+))?", config.child_arch)
+    small = re.fullmatch(r"small(?:-(\d+)(-\d+)?)?", config.child_arch)
     if small and (width := int(small[1] or 1)) < 4 and "child_arch" not in fixed:
-        return replace(config, child_arch=f"small-{2 * width}")
+        return replace(config, child_arch=f"small-{2 * width}{small[2] or ''}")
     if "child.epochs" in fixed:
         return None
     return with_epochs(config, 2 * config.child.epochs)
