@@ -45,7 +45,7 @@ def reshaped(folder: Path, shape: str, copy: Path) -> Path:
 def timed(script: str, workdir: Path, *flags: str) -> dict[str, Any]:
     """Returns the minutes that a command took, from its start, and those that its plan gave."""
     if not (result := workdir.with_suffix(".json")).exists():
-        command = [sys.executable, LAUNCH / script, f"--workdir={workdir}", *flags]
+        command = [sys.executable, str(LAUNCH / script), f"--workdir={workdir}", *flags]
         is_new, start = not workdir.exists(), time.monotonic()
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
         took = (time.monotonic() - start) / 60 if is_new else np.nan
