@@ -154,7 +154,8 @@ def test_training_takes_the_searchs_weights_but_a_stored_run_stays_as_it_is(
     path.write_text(json.dumps(record))
     again = train(stripes_file, policy=search, epochs=1, progress=False)
     assert (again.workdir, again.card) == (earlier.workdir, None)
-    assert opened(stripes_file, policy=search, target=stripes(30, seed=9).images).setup.target
+    darker = stripes(30, seed=9).images // 3
+    assert opened(stripes_file, policy=search, target=darker).setup.target
 
 
 def test_each_photo_is_decoded_once_for_training_and_once_for_scoring(
