@@ -55,9 +55,9 @@ benchmark: .venv/keras.installed .venv/peers/installed
 	$(BIN)/python benchmarks/transforms.py $(JPEGS) $(PEERS)
 
 # DATA is a folder with these .npz files. Each is followed by its best controls. It resumes.
-SEARCHED := svhn_reduced.npz=random+s cifar10_reduced.npz=none+x,none+xs \
-	eurosat.npz=none+xyt,none+xyts fashion_mnist.npz=random,none+xs \
-	malaria.npz=none+xyts,trivialaugment+xyts neu_defects.npz=none+xyts,none+xyt
+SEARCHED := svhn_reduced.npz=random+s,random+m cifar10_reduced.npz=none+xs,none+xm \
+	eurosat.npz=none+xyt,none+xytm fashion_mnist.npz=random,none+xm \
+	malaria.npz=none+xyts,none+xytm neu_defects.npz=none+xyts,none+xytm
 
 benchmark-search: .venv/base.installed
 	$(BIN)/python benchmarks/searches.py $(addprefix $(DATA)/,$(SEARCHED))

@@ -4,9 +4,10 @@ It searches each dataset, and trains new children on the found policy and on the
 same seeds. The same command resumes.
 
 A control is a policy on top of moves, as in "random+xs". The policies are none, random and
-trivialaugment. The moves are x and y for the flips, t for transposition, and s for padding by four
-pixels and cropping. If no controls are named, the best two by one child on the validation images
-are used. The table gives the one that does best on the test images.
+trivialaugment. The moves are x and y for the flips, t for transposition, s for padding by four
+pixels and cropping, and m for such shifts with a mirrored edge. If no controls are named, the best
+two by one child on the validation images are used. The table gives the one that does best on the
+test images.
 """
 
 import argparse
@@ -35,11 +36,16 @@ from aajax.search.verdict.controls import control
 from aajax.search.verdict.evaluator import Evaluator
 from aajax.search.workdir import SearchWorkdir
 
-FLIPS = {"x": "FlipX", "y": "FlipY", "t": "Transpose"}
+MOVES = {
+    "x": ("FlipX", 0.5, 0),
+    "y": ("FlipY", 0.5, 0),
+    "t": ("Transpose", 0.5, 0),
+    "m": ("Shift", 1.0, 4),
+}
 CONTROLS = [
     f"{policy}+{flips}{shift}"
     for policy, flips, shift in itertools.product(
-        ("none", "random", "trivialaugment"), ("", "x", "xyt"), ("", "s")
+        ("none", "random", "trivialaugment"), ("", "x", "xyt"), ("", "s", "m")
     )
 ]
 HEADINGS = (
@@ -75,8 +81,9 @@ class Judge:
     def _control(self, name: str, repeat: int) -> Policy:
         kind, _, moves = name.partition("+")
         base = control(kind, self.children[0].config, repeat=repeat)
-        flips = [(FLIPS[move], 0.5, 0) for move in moves if move != "s"]
-        rows = [[*flips, *row] for row in base.sub_policies]
+        first = [MOVES[move] for move in moves if move != "s"]
+        first = [(op, p, round(m * (base.bins - 1) / 9)) for op, p, m in first]
+        rows = [[*first, *row] for row in base.sub_policies]
         return Policy.from_sub_policies(rows, base.scale, bins=base.bins)
 
     def _scores(

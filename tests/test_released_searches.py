@@ -1,4 +1,4 @@
-"""Searches of format 2 open, resume and extend, and each method still tries what it tried then."""
+"""Searches of format 2 open, resume and extend, and PPO still tries what it tried then."""
 
 import json
 import shutil
@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from aajax.cli.main import main
+from aajax.policy.operations import PAPER_OPERATIONS
 from aajax.search.workdir import SearchWorkdir
 from tests.cli.commands import contents, lines
 from tests.released import FORMAT_2, FORMAT_2_COMMANDS, copy_everything
@@ -42,7 +43,7 @@ def test_a_finished_run_is_found_and_left_as_it_is(name, capsys):
     assert contents(Path("runs")) == before
 
 
-@pytest.mark.parametrize("start", ["unfinished/bayesian", "unfinished/ppo", "new/ppo"])
+@pytest.mark.parametrize("start", ["unfinished/ppo", "new/ppo"])
 def test_with_the_rewards_of_the_release_a_method_does_what_the_release_did(start):
     flags = FORMAT_2_COMMANDS[name := Path(start).name][1:]
     replaying(name).command(*flags, f"--workdir={start}", "--verdict-seeds=0")
@@ -53,10 +54,19 @@ def test_with_the_rewards_of_the_release_a_method_does_what_the_release_did(star
     assert [each.word for each in ours.findings] == [each.word for each in theirs.findings]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [*(pytest.param(n, marks=pytest.mark.integration) for n in ("bayesian", "ppo")), "features"],
-)
+@pytest.mark.parametrize("flags", [[], ["--exclude=Temperature"]])
+def test_an_unfinished_bayesian_search_keeps_its_trials_and_its_operations(flags):
+    stored, world = lines(log := Path("unfinished/bayesian/trials.jsonl")), World(Path())
+    flags = *FORMAT_2_COMMANDS["bayesian"][1:], f"--workdir={log.parent}", *flags
+    result = world.command(*flags, "--verdict-seeds=0")
+    assert (len(stored), len(result.trials)) == (4, 8)
+    assert lines(log)[:4] == stored
+    assert not {trial["seed"] for trial in stored} & {child.seed for child in world.trained}
+    used = {name for trial in result.trials for row in trial.sub_policies for name, *_ in row}
+    assert used <= {*PAPER_OPERATIONS, "FlipX", "FlipY", "Transpose", "Shift"}
+
+
+@pytest.mark.parametrize("name", [pytest.param("ppo", marks=pytest.mark.integration), "features"])
 def test_an_unfinished_search_resumes_to_the_rewards_of_the_release(name):
     """The tolerance is for another processor's rounding."""
     flags = f"--workdir=unfinished/{name}", "--verdict-seeds=0"

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import aajax
+from aajax.cli.allocator import keep_freed_memory
 from aajax.cli.commands import COMMANDS, Command
 from aajax.cli.console import Console, force_exit, with_flags
 from aajax.errors import (
@@ -35,6 +36,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. A user's mistake gives one message and exit status 2."""
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.unraisablehook = _ignore_late_callbacks

@@ -79,6 +79,7 @@ class SearchConfig(ChildConfig):
         budget: the seconds that the search was given.
         operations: those that the search chooses from, and that random policies are made of.
         moves: the flips and Shift, if the search chooses from those too.
+        extras: other operations that it may choose, and that random policies lack.
         custom_operations: the name and range of each operation that is the user's own.
         scale: the name of the scale that turns a magnitude into degrees or pixels.
         padded_size: a child's policy is repeated to this many sub-policies, so that all children
@@ -96,6 +97,7 @@ class SearchConfig(ChildConfig):
     budget: Rate | None = None
     operations: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     moves: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
     custom_operations: tuple[str, ...] = ()
     scale: str = "paper"
     padded_size: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 25
@@ -106,7 +108,7 @@ class SearchConfig(ChildConfig):
     @property
     def choices(self) -> tuple[str, ...]:
         """Every operation that a trial may have, apart from Identity."""
-        return tuple(dict.fromkeys((*self.moves, *self.operations)))
+        return tuple(dict.fromkeys((*self.moves, *self.operations, *self.extras)))
 
     def policy(self, table: Table, scale: str = "", bins: int = MAGNITUDES) -> Policy:
         """Returns the policy with these sub-policies, in which a user's operations are names."""

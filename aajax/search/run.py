@@ -137,7 +137,10 @@ def _continuing(
     # In a named folder, a budget may change until it has ended. Beside `samples` it has no effect.
     is_open = options.workdir and options.budget and (options.samples or not stored.config.samples)
     free = request.free | {"budget"} if is_open else request.free
-    return replace(request, config=override(request.config, kept), free=free)
+    chosen = (
+        request.chosen if old.extras else request.chosen - {"extras"}
+    )  # It has none to exclude.
+    return replace(request, config=override(request.config, kept), chosen=chosen, free=free)
 
 
 def _operations(options: SearchOptions, defaults: SearchConfig) -> dict[str, tuple[str, ...]]:
@@ -151,9 +154,11 @@ def _operations(options: SearchOptions, defaults: SearchConfig) -> dict[str, tup
         reason = "`exclude` leaves no operation" if names else "`operations` is empty"
         raise InputError(f"{reason}, so there is nothing to search")
     ranges = tuple(describe_operation(name) for name in own if name in kept)
-    moves = tuple(m for m in defaults.moves if m not in excluded and options.operations is None)
-    changed = {"moves": moves} if moves != defaults.moves else {}
-    return {"operations": kept, "custom_operations": ranges} | changed
+    settings = {"operations": kept, "custom_operations": ranges}
+    for setting, usual in (("moves", defaults.moves), ("extras", defaults.extras)):
+        left = tuple(name for name in usual if name not in excluded and options.operations is None)
+        settings |= {setting: left} if left != usual else {}
+    return settings
 
 
 def _cuts_test(options: SearchOptions, task: Task) -> bool:

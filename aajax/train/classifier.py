@@ -232,7 +232,10 @@ class Classifier:
             else:
                 logits = logits_of(self.model, self.preprocessing, variables, images)
                 answers = ranks_of(logits, labels)
-            return jax.lax.all_gather((answers, labels), "devices", tiled=True)
+            # After a gather, a CPU's devices go on in one thread. So all work must come before it.
+            both = jnp.stack([answers, labels.astype(answers.dtype)])
+            both = jax.lax.all_gather(both, "devices", axis=1, tiled=True)
+            return both[0], both[1].astype(labels.dtype)
 
         return gather
 

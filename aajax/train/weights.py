@@ -22,7 +22,6 @@ from aajax.data.decoding.parallel import thread_map
 from aajax.data.decoding.picture import to_array
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.splits.manifest import Manifest
-from aajax.distributed.forecast import flops_of
 from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError, short_repr
 from aajax.files import PathLike
@@ -113,9 +112,14 @@ class Weights:
         return self.variables | {"params": self.variables["params"] | zeros}
 
     def flops(self, size: int) -> float:
-        """Of one image of this side, without training."""
+        """Of one image of this side, without training. Call it only on a CPU.
+
+        It counts an accelerator's program, because a CPU's saves multiplications with more copying.
+        """
         images = jax.ShapeDtypeStruct((1, size, size, len(self.inputs.mean)), jnp.float32)
-        return flops_of(partial(self.build(0).apply, train=False), self.variables, images)
+        traced = jax.jit(partial(self.build(0).apply, train=False)).trace(self.variables, images)
+        counts: Any = traced.lower(lowering_platforms=("tpu",)).cost_analysis()
+        return counts["flops"]
 
     def images_of(self, split: Split, size: int) -> np.ndarray:
         """Returns a split's images as a fine-tune of this size scores them."""

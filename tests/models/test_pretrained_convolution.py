@@ -66,6 +66,8 @@ def test_the_result_and_both_gradients(size, stride, sides, channels):
     [
         pytest.param(3, SMALL[::-1], WIDE, 2, 1, id="small and wide"),
         pytest.param(3, LARGE[::-1], WIDE + 1, 2, 1, id="odd channels"),
+        pytest.param(3, (7, 7), WIDE + 1, 1, 1, id="tiles that overhang both sides"),
+        pytest.param(3, (4, 9), WIDE, 1, 1, id="too few tiles"),
         pytest.param(3, (1, 1), WIDE, 2, 1, id="one pixel"),
         pytest.param(7, (9, 12), 3, 2, 1, id="a stem"),
         pytest.param(3, (5, 5), 2 * WIDE, 2, 2, id="groups"),
@@ -76,21 +78,22 @@ def test_other_shapes(size, sides, channels, stride, groups):
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("sides", [SMALL, LARGE], ids=str)
-def test_bfloat16_stays_bfloat16(sides):
-    assert_agrees(operands(3, sides, WIDE, dtype=jnp.bfloat16), 2, tolerance=0.02)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_bfloat16_stays_bfloat16(stride):
+    assert_agrees(operands(3, LARGE, WIDE, dtype=jnp.bfloat16), stride, tolerance=0.02)
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("sides", [SMALL, LARGE], ids=str)
+@pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("mapping", [jax.vmap, jax.pmap])
-def test_mapped_over_groups_of_images(mapping, sides):
-    inputs = operands(3, sides, WIDE, batch=(2, 3))
-    assert_agrees(inputs, 2, transform=lambda function: mapping(function, in_axes=(0, None)))
+def test_mapped_over_groups_of_images(mapping, stride):
+    inputs = operands(3, LARGE, WIDE, batch=(2, 3))
+    assert_agrees(inputs, stride, transform=lambda function: mapping(function, in_axes=(0, None)))
 
 
 @pytest.mark.parametrize("sides", [SMALL, LARGE], ids=str)
-def test_an_accelerator_keeps_its_own_convolutions(sides):
-    function = jax.jit(result_and_gradients(convolve, 2))
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_accelerator_keeps_its_own_convolutions(stride, sides):
+    function = jax.jit(result_and_gradients(convolve, stride))
     exported = jax.export.export(function, platforms=["cuda", "tpu"])(*operands(3, sides, WIDE))
     assert "stablehlo.dot_general" not in exported.mlir_module()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,10 @@ def liking(worth, noise=0.005, others=-0.03):
         return 0.7 + gain + random.normal(0, noise)
 
     return score
+
+
+def share_of(name, policy):
+    return max((p for row in policy.sub_policies for op, p, _ in row if op == name), default=0)
 
 
 def is_trivialaugment(policy):
@@ -105,14 +110,61 @@ def test_policy_json_holds_a_control_that_surely_wins_the_verdict(search, world,
 
 
 def test_the_finals_print_the_figures_that_decide(search, world, capsys):
-    """The finalists' children do worse than the random policy's, but their trials were better."""
-    world.score = lambda p: 0.44 if len(p.codes) > 20 else 0.9 if len(world.trained) < 9 else 0.40
+    """The finalists' trials were good, but their new children do worse than the random policy's."""
+    in_the_finals(
+        world,
+        8,
+        lambda _: 0.9 if world.trained else 0.3,
+        lambda p: 0.4 + 0.04 * (len(p.codes) > 20 and not is_trivialaugment(p)),
+    )
     search(samples=8, progress=True)
     table, winner = capsys.readouterr().out.partition("The finals")[2].split("The winner: ")
     scores = dict(re.findall(r"^  (\w[\w ]*?) +([\d.]+)%", table, re.MULTILINE))
     assert re.search(r"random policies +[\d.]+% +44.0%", table)
     assert winner.splitlines()[0] == max(scores, key=lambda name: float(scores[name]))
-    assert "finalist" in winner.splitlines()[0]
+    assert winner.splitlines()[0] == "random policies"
+
+
+def finals_of(result):
+    return Counter(line["stage"] for line in lines(result.workdir / "finals_trials.jsonl"))
+
+
+def in_the_finals(world, trials, before, after):
+    """Children score by `before` in the trials, and by `after` from then on."""
+    world.score = lambda policy: (before if len(world.trained) <= trials else after)(policy)
+
+
+def test_additions_that_new_children_do_not_confirm_give_way_to_all_flips(search, world):
+    flips = dict.fromkeys(("FlipX", "FlipY", "Transpose"), 0.06)
+    lucky = liking(flips | {"Transpose": -0.06, "Shift": 0.05}, noise=0, others=0.02)
+    in_the_finals(world, 24, lucky, liking(flips, noise=0, others=0))
+    assert search().policy.sub_policies == [[(name, 0.5, 0) for name in flips]]
+
+
+def test_only_close_calls_get_more_children(search, world):
+    world.score = liking(CELLS, noise=0, others=0)
+    counts = finals_of(search())
+    assert counts["random"] == counts["trivialaugment"] == counts["flips alone"] == 1
+    assert counts["flips_and_shifts"] > 2
+
+    world.score = lambda policy: 0.9 if is_trivialaugment(policy) else 0.7
+    assert set(finals_of(search("clear")).values()) == {1}
+
+
+def test_it_can_shift_only_half_of_the_images(search, world):
+    def score(policy):
+        return 0.7 + {0: 0, 0.5: 0.1, 1: 0.05}[share_of("Shift", policy)]
+
+    world.score = score
+    assert share_of("Shift", search(samples=32).policy) == 0.5
+
+
+@pytest.mark.parametrize("name", ["Zoom", "Rotate90", "Hue", "Noise"])
+def test_it_finds_an_operation_that_the_paper_lacks(search, world, name):
+    world.score = liking(CELLS | {name: 0.1}, noise=0)
+    assert name in search(samples=64).policy.operations
+    search("without", samples=8, exclude=[name])
+    assert not any(share_of(name, child.policy) for child in world.trained)
 
 
 @pytest.mark.parametrize("stop", [3, 9, 16, 19])

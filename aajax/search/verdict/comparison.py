@@ -43,7 +43,7 @@ from aajax.search.workdir import VERDICT, SearchRecord, SearchWorkdir, VerdictWo
 from aajax.train.weights import load_weights
 
 # With these settings of a search, the controls get the same children as in its own verdict.
-_OF_THE_CONTROLS = ("moves", "scale", "padded_size", "padded_length")
+_OF_THE_CONTROLS = ("moves", "extras", "scale", "padded_size", "padded_length")
 
 PolicySource = Policy | PathLike
 Policies = PolicySource | Sequence[PolicySource] | Mapping[str, PolicySource]

@@ -8,7 +8,7 @@ from aajax.search.config import SearchConfig
 from aajax.search.space import FLIPS, PLAIN, SearchSpace, is_built_in
 from aajax.search.trials import derive_seed
 
-FLIPS_AND_SHIFTS = "flips_and_shifts"
+FLIPS_ALONE, FLIPS_AND_SHIFTS = "flips alone", "flips_and_shifts"
 LABELS = {
     "none": "no policy",
     "flips_and_shifts": "flips and shifts",
@@ -28,9 +28,10 @@ def control(name: str, config: SearchConfig, flips: Sequence[str] = (), repeat: 
     """The control of this name. Each `repeat` of "random" is another policy."""
     if name == "none":
         return Policy.from_sub_policies(PLAIN, config.scale)
-    if name == FLIPS_AND_SHIFTS:
+    if name in (FLIPS_ALONE, FLIPS_AND_SHIFTS):
         row: list[Entry] = [(flip, 0.5, 0) for flip in flips]
-        return Policy.from_sub_policies([[*row, ("Shift", 1.0, _SHIFT)]], config.scale)
+        row += [("Shift", 1.0, _SHIFT)] * (name == FLIPS_AND_SHIFTS)
+        return Policy.from_sub_policies([row] if row else PLAIN, config.scale)
     if name == "random":
         size = max(n for n in range(1, _MOST_RANDOM + 1) if config.padded_size % n == 0)
         seed = derive_seed(config.seed, "random arm", repeat)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from aajax.search.budget import Budget, epochs_that_fit
 from aajax.search.config import SearchConfig, with_epochs
-from aajax.search.methods.bayesian.finals import Finals, final_rounds
+from aajax.search.methods.bayesian.finals import CLOSE_CALLS_SHARE, Finals, final_rounds
 from aajax.search.methods.bayesian.probes import FirstChildren, train_first_children
 from aajax.search.methods.bayesian.strategy import BayesianSearch
 from aajax.search.methods.method import Cost, Method, Outcome
@@ -17,12 +17,14 @@ from aajax.search.space import FLIPS, Table
 from aajax.search.tidying import tidied
 from aajax.search.trials import Trial, TrialLog
 from aajax.search.verdict.evaluator import Evaluator
+from aajax.transforms.preprocessing import unfit_operations
 
 if TYPE_CHECKING:
     from aajax.search.options import SearchOptions
     from aajax.search.task import Task
 
-_WITH_PROBES = 1.15  # the probes make the first children and one update take this much longer
+_EXTRAS = "Zoom", "Rotate90", "Hue", "Stain", "Temperature", "Gamma", "Noise", "GaussianBlur"
+_WITH_PROBES = 1.2  # the probes make the first children and one update take this much longer
 _SPARE_ROUNDS = 3  # children that must be shortened leave time for so many more rounds
 _SHORTEST = 1 / 16  # of their length. Shorter children would tell nothing.
 
@@ -41,16 +43,19 @@ class BayesianMethod(Method[SearchConfig, FirstChildren]):
     def configure(cls, preset: SearchConfig, options: SearchOptions, task: Task) -> SearchConfig:
         shape = None if task.weights or preset.image_size else task.dataset.image_shape
         is_square, update = not shape or shape[0] == shape[1], 4
+        unfit = {*unfit_operations(_EXTRAS, task.dataset.scale.dtype, task.dataset.bands)}
+        unfit |= set() if is_square else {"Transpose", "Rotate90"}
         if options.budget:  # The result depends on the hardware anyway, so an update fills it.
             update = min(max(len(task.cluster.devices), 2), 8) if task.cluster.is_cpu else 8
         config = replace(
             super().configure(preset, options, task),
             samples=0 if preset.budget else 24,
             samples_per_update=update,
-            moves=(*(name for name in FLIPS if is_square or name != "Transpose"), "Shift"),
+            moves=tuple(name for name in (*FLIPS, "Shift") if name not in unfit),
+            extras=tuple(name for name in _EXTRAS if name not in unfit),
             scale="quick",
             padded_size=2520,  # a multiple of every number up to 10
-            padded_length=6,
+            padded_length=7,
         )
         # It chooses flips and shifts itself, whatever the dataset is called.
         return replace(config, flip=False, pad=0) if _is_plain(options) else config
@@ -70,8 +75,12 @@ class BayesianMethod(Method[SearchConfig, FirstChildren]):
             self.resize(with_epochs(self.config, epochs))
 
     def cost(self) -> Cost:
-        first, last = self.children.rounds_for(2), final_rounds(self.children.slots)
-        return Cost(self.config.child, first_rounds=0 if self.state else first, last_rounds=last)
+        return Cost(
+            self.config.child,
+            first_rounds=0 if self.state else self.children.rounds_for(2),
+            last_rounds=final_rounds(self.children),
+            last_share=CLOSE_CALLS_SHARE,
+        )
 
     def prepare(self) -> Scorer:
         reward, progress = self.reward(self.config), self.context.progress
@@ -89,8 +98,8 @@ class BayesianMethod(Method[SearchConfig, FirstChildren]):
         context = self.context
         log = TrialLog.named(context.workdir.path, "finals")
         evaluator = Evaluator(self.children, log, context.progress, context.budget)
-        winner = Finals(self._strategy, evaluator, self.reward(self.config)).run(context.progress)
-        policy = tidied(winner, self.children.setup.image_shape)
+        finals = Finals(self._strategy, evaluator, self.reward(self.config))
+        policy = tidied(finals.run(len(trials), context.progress), self.children.setup.image_shape)
         return Outcome(policy, self._strategy.findings(policy))
 
 

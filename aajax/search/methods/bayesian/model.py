@@ -1,7 +1,7 @@
 """A Bayesian linear model of rewards, whose prior comes from the probes.
 
 It models the merit, -log(1 - reward), in which a move is worth about as much to a good child as to
-a poor one. The constants were set on the validation images of four datasets. They only say where
+a poor one. The constants were set on the validation images of six datasets. They only say where
 to look first: a few children outweigh them.
 """
 
@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
+from aajax.policy.operations import REGISTRY
+from aajax.policy.operations.kinds import Recolor
+from aajax.search.methods.bayesian.probes import Probe
 from aajax.search.methods.bayesian.space import Space, Usage
 
 _LEAST_ERROR = 0.01  # keeps the merit of a perfect child finite
@@ -39,8 +42,9 @@ class RewardModel:
     """
 
     def __init__(self, space: Space, usages: Sequence[Usage], rewards: Sequence[float]) -> None:
-        self._columns = {p: n for n, p in enumerate((*space.involutions, *space.shifts), 1)}
-        self._involutions, self._load = len(space.involutions), 1 + len(self._columns)
+        self._columns = {probe: n for n, probe in enumerate(space.moves, 1)}
+        self._halves = {name: n for n, name in enumerate(space.graded, 1 + len(self._columns))}
+        self._load = 1 + len(self._columns) + len(self._halves)
         for column, own in enumerate(space.pooled.values(), self._load + 1):
             self._columns |= dict.fromkeys(own, column)
         self._size = self._load + 1 + len(space.pooled)
@@ -66,7 +70,9 @@ class RewardModel:
         self.mean = mean + self.covariance @ pull / self.noise**2
 
     def features(self, usage: Usage) -> np.ndarray:
-        """Returns a constant, each involution, each shift, the load, and each pooled operation.
+        """Returns a constant, each move, each half, the load, and each pooled operation.
+
+        A half says that a graded operation meets only some of the images.
 
         With l = share * strangeness for each pooled operation, the load is sum(l), and an
         operation's own feature is sqrt(l). The load harms and the roots help, so several mild
@@ -74,13 +80,14 @@ class RewardModel:
         """
         features = np.zeros(self._size)
         for probe, share in usage.items():
-            column = self._columns[probe]
-            features[column] += share * (
-                max(probe.strangeness, _LEAST_STRANGENESS) if column > self._load else 1
-            )
+            if (column := self._columns[probe]) > self._load:
+                features[column] += share * max(probe.strangeness, _LEAST_STRANGENESS)
+            else:
+                features[column] = 1
+            if probe.operation in self._halves:
+                features[self._halves[probe.operation]] = share < 1
         loads = features[self._load + 1 :]
         features[0], features[self._load] = 1, loads.sum()
-        features[1 : 1 + self._involutions] *= 2
         np.sqrt(loads, out=loads)
         return features
 
@@ -97,15 +104,28 @@ class RewardModel:
 def _prior(space: Space) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the covariance of the weights, in the order of `features`."""
     of_flips = np.array([probe.strangeness for probe in space.involutions])
-    sizes = np.array([probe.magnitude for probe in space.shifts], float)
-    of_shifts, pooled = np.array([probe.strangeness for probe in space.shifts]), len(space.pooled)
-    likeness = np.exp(-0.5 * (np.log(sizes[:, None] / sizes) / 0.6) ** 2)
+    kinds = np.array([isinstance(REGISTRY.get(name), Recolor) for name in space.pooled], bool)
+    is_same_kind, graded = kinds[:, None] == kinds, len(space.graded)
     parts: list[tuple[Any, Any]] = [
         ([1.5], 2.0**2),
         (0.12 - 0.6 * of_flips - 1.2 * of_flips**2, np.diag((0.1 + 0.3 * of_flips) ** 2)),
-        (0.2 * sizes / (sizes + 1) - 0.8 * of_shifts, 0.25**2 + 0.06**2 * likeness),
+        *(_prior_of_graded(probes) for probes in space.graded.values()),
+        ([0.0] * graded, 0.04**2 * np.eye(graded)),
         ([-0.8], 0.4**2),
-        ([0.1] * pooled, 0.12**2 + 0.12**2 * np.eye(pooled)),
+        (
+            [0.0 if name in space.extras else 0.1 for name in space.pooled],
+            0.1**2 + 0.07**2 * is_same_kind + 0.12**2 * np.eye(len(kinds)),
+        ),
     ]
     means, covariances = zip(*parts, strict=True)
     return np.concatenate(means), block_diag(*covariances)
+
+
+def _prior_of_graded(probes: Sequence[Probe]) -> tuple[np.ndarray, np.ndarray]:
+    """Near magnitudes are worth about the same. A shift matters far more than a zoom."""
+    sizes = np.array([probe.magnitude for probe in probes], float)
+    strangeness = np.array([probe.strangeness for probe in probes])
+    likeness = np.exp(-0.5 * (np.log(sizes[:, None] / sizes) / 0.6) ** 2)
+    if probes[0].operation == "Shift":
+        return 0.2 * sizes / (sizes + 1) - 0.8 * strangeness, 0.25**2 + 0.06**2 * likeness
+    return 0.02 - 0.3 * strangeness, 0.05**2 + 0.03**2 * likeness

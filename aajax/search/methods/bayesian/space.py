@@ -1,9 +1,11 @@
 """The policies that the Bayesian search chooses from.
 
-Every image may be flipped, transposed or inverted, and is shifted. A share of the images then gets
-one operation from a pool. The operations of a pool are about equally hard for the child.
+Every image may be flipped, transposed or inverted. Half or all of the images may be shifted, and
+zoomed. A share of them then gets one operation from a pool. The operations of a pool are about
+equally hard for the child.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -15,6 +17,8 @@ from aajax.search.space import FLIPS, PLAIN, Table, is_built_in
 
 # Each undoes itself, so it gives the most variety on half of the images.
 INVOLUTIONS = (*FLIPS, "Invert")
+# Each has a magnitude of its own, and comes on top of the pool.
+GRADED, GRADED_SHARES = ("Shift", "Zoom"), (0.5, 1.0)
 MOST_POOLED = 10  # so that any pool divides a child's `padded_size`
 SHARES = (0.2, 0.4, 0.6, 0.8, 1.0)
 STRENGTHS = (0.03, 0.06, 0.12, 0.2, 0.3)  # the most strangeness in a pool
@@ -23,24 +27,31 @@ Usage = Mapping[Probe, float]  # a policy, as the share of the images that meet 
 
 
 class Space(NamedTuple):
-    """`pooled` has the probes of each other operation, from the mildest to the strongest."""
+    """`graded` and `pooled` have each operation's probes, from the mildest to the strongest."""
 
     involutions: list[Probe]
-    shifts: list[Probe]
+    graded: dict[str, list[Probe]]
     pooled: dict[str, list[Probe]]
+    extras: tuple[str, ...]
 
     @classmethod
     def of(cls, probes: Sequence[Probe], config: SearchConfig) -> "Space":
-        space = cls([], [], {})
+        space = cls([], {}, {}, config.extras)
         for name in config.choices:
             own = [probe for probe in probes if probe.operation == name]
             if is_built_in(name, *INVOLUTIONS):
                 space.involutions.extend([] if name == "FlipX" and config.flip else own)
-            elif is_built_in(name, "Shift"):
-                space.shifts.extend(own)
             elif own:
-                space.pooled[name] = own
+                (space.graded if is_built_in(name, *GRADED) else space.pooled)[name] = own
         return space
+
+    @property
+    def moves(self) -> list[Probe]:
+        """All probes that are not pooled."""
+        return [*self.involutions, *itertools.chain(*self.graded.values())]
+
+    def pool_of(self, usage: Usage) -> dict[Probe, float]:
+        return {p: usage[p] for own in self.pooled.values() for p in own if p in usage}
 
     def at_strength(self, strength: float) -> list[Probe]:
         """Each operation's strongest probe within `strength`, or its mildest if that is near."""
@@ -52,12 +63,9 @@ class Space(NamedTuple):
 
     def table(self, usage: Usage) -> Table:
         moves: list[Entry] = [
-            (probe.operation, usage[probe], probe.magnitude)
-            for probe in (*self.involutions, *self.shifts)
-            if probe in usage
+            (p.operation, usage[p], p.magnitude) for p in self.moves if p in usage
         ]
-        pool = [probe for own in self.pooled.values() for probe in own if probe in usage]
-        share = round(sum(usage[probe] for probe in pool), 6)
+        share = round(sum((pool := self.pool_of(usage)).values()), 6)
         rows = [[*moves, (probe.operation, share, probe.magnitude)] for probe in pool]
         return rows or ([moves] if moves else PLAIN)
 
@@ -65,9 +73,8 @@ class Space(NamedTuple):
         shares: Counter[tuple[str, int]] = Counter()
         for row in table:
             shares.update({(name, magnitude): p / len(table) for name, p, magnitude in row})
-        pooled = (probe for own in self.pooled.values() for probe in own)
         return {
             probe: round(shares[probe.operation, probe.magnitude], 9)
-            for probe in (*self.involutions, *self.shifts, *pooled)
+            for probe in itertools.chain(self.moves, *self.pooled.values())
             if shares[probe.operation, probe.magnitude]
         }

@@ -1,7 +1,7 @@
 """Thompson sampling from the model of rewards, and what the model says at the end."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -10,8 +10,15 @@ from aajax.search.config import SearchConfig
 from aajax.search.findings import POOL, Finding
 from aajax.search.methods.bayesian.model import RewardModel, merit_of, reward_of
 from aajax.search.methods.bayesian.probes import FirstChildren, Probe, first_tables
-from aajax.search.methods.bayesian.space import MOST_POOLED, SHARES, STRENGTHS, Space, Usage
-from aajax.search.space import Table
+from aajax.search.methods.bayesian.space import (
+    GRADED_SHARES,
+    MOST_POOLED,
+    SHARES,
+    STRENGTHS,
+    Space,
+    Usage,
+)
+from aajax.search.space import FLIPS, Table
 
 _SYMMETRIC = 0.05  # a flip that is no stranger is a symmetry of the data
 
@@ -44,13 +51,27 @@ class BayesianSearch:
         return best - reward_of(merit_of(best) - self._model.noise)
 
     def finalists(self) -> list[Table]:
-        """The model's best policy, and the best other one by the model and its own child alike."""
+        """Returns the model's best policy, the sure parts of that, and a runner-up.
+
+        The runner-up is the best other policy by the model and its own child alike.
+        """
         each = zip(self._usages, self._rewards, strict=True)
         tried = sorted(each, key=lambda pair: -self._model.predict(pair[0]) - pair[1])
         usages = self._best_by(self._model.mean), *(usage for usage, _ in tried)
-        tables = (self._space.table(self._with_harmless_flips(usage)) for usage in usages)
-        best = next(tables)
-        return [best, *itertools.islice((table for table in tables if table != best), 1)]
+        best, *others = map(self._with_harmless_flips, usages)
+        tables = [self._space.table(usage) for usage in (best, self._sure_parts(best))]
+        return [
+            *tables,
+            next((t for t in map(self._space.table, others) if t not in tables), tables[0]),
+        ]
+
+    def _sure_parts(self, usage: Usage) -> Usage:
+        """Returns the flips, and each addition whose gain is more than its standard error."""
+        additions = [[p] for p in self._space.moves if p in usage and p.operation not in FLIPS]
+        for probes in (*additions, list(self._space.pool_of(usage))):
+            effect, error = self._effect(usage, without := _without(usage, probes), usage)
+            usage = usage if effect > error else without
+        return usage
 
     def _with_harmless_flips(self, usage: Usage) -> Usage:
         """A small child may gain nothing from a symmetry of the data, but a larger model may."""
@@ -69,29 +90,23 @@ class BayesianSearch:
         if policy.scale != self._config.scale or len(table) > MOST_POOLED:
             table = self.finalists()[0]
         space, usage = self._space, self._space.usage(table)
-        findings: list[Finding] = []
-        for options, share in (*(([p], 0.5) for p in space.involutions), (space.shifts, 1.0)):
-            findings += self._finding(usage, options, share)
-        pool = {p: usage[p] for own in space.pooled.values() for p in own if p in usage}
-        if len(pool) > 1:
-            without = {probe: share for probe, share in usage.items() if probe not in pool}
-            effect = self._effect(usage, without, usage)
+        findings = [self._finding(usage, [probe], 0.5) for probe in space.involutions]
+        findings += (self._finding(usage, options, 1.0) for options in space.graded.values())
+        if len(pool := space.pool_of(usage)) > 1:
+            effect = self._effect(usage, _without(usage, pool), usage)
             findings.append(Finding(POOL, (), round(sum(pool.values()), 6), *effect))
-        for options in space.pooled.values():
-            findings += self._finding(usage, options, SHARES[0])
+        findings += (self._finding(usage, options, SHARES[0]) for options in space.pooled.values())
         return tuple(findings)
 
-    def _finding(self, usage: Usage, options: Sequence[Probe], share: float) -> Iterator[Finding]:
+    def _finding(self, usage: Usage, options: Sequence[Probe], share: float) -> Finding:
         """An unused operation is judged on `share` of the images, as it was tried most often."""
-        if not options:
-            return
         counts = [sum(probe in tried for tried in self._usages) for probe in options]
         probe = next((p for p in options if p in usage), options[int(np.argmax(counts))])
-        without = {other: own for other, own in usage.items() if other != probe}
+        without = _without(usage, [probe])
         effect = self._effect({**without, probe: usage.get(probe, share)}, without, usage)
         gain, error = effect if any(counts) else (None, None)
         share = usage.get(probe, 0)
-        yield Finding(probe.operation, (probe.magnitude,), share, gain, error, probe.strangeness)
+        return Finding(probe.operation, (probe.magnitude,), share, gain, error, probe.strangeness)
 
     def _effect(self, one: Usage, other: Usage, found: Usage) -> tuple[float, float]:
         """The difference in reward and its standard error. One of the two is the `found` policy."""
@@ -116,6 +131,11 @@ class BayesianSearch:
                     yield dict.fromkeys(ranked[:count], each)
 
         parts: list[list[Usage]] = [[{probe: 0.5}] for probe in self._space.involutions]
-        parts += [[{probe: 1.0} for probe in self._space.shifts], list(pools())]
-        best = (max([{}, *options], key=merit) for options in parts)
+        for probes in self._space.graded.values():
+            parts.append([{probe: share} for probe in probes for share in GRADED_SHARES])
+        best = (max([{}, *options], key=merit) for options in (*parts, list(pools())))
         return {probe: share for part in best for probe, share in part.items()}
+
+
+def _without(usage: Usage, probes: Collection[Probe]) -> Usage:
+    return {probe: share for probe, share in usage.items() if probe not in probes}
