@@ -16,6 +16,8 @@ def keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] != "glibc" or len(os.sched_getaffinity(0)) > _MOST_CORES:
         return
+    if any(name.startswith("MALLOC_") for name in os.environ):  # The user has chosen.
+        return
     mallopt = ctypes.CDLL(None).mallopt
     if mallopt(_M_MMAP_THRESHOLD, _KEPT):  # An old glibc refuses so high a value.
         mallopt(_M_TRIM_THRESHOLD, _KEPT)

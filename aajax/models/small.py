@@ -47,6 +47,12 @@ def name_of(widen: int, depth: int) -> str:
     return f"small-{widen}-{depth}" if depth != 4 else f"small-{widen}".removesuffix("-1")
 
 
+def size_of(name: str) -> tuple[int, int] | None:
+    """Returns `widen` and `depth`, if this is the name of such a network."""
+    match = re.fullmatch(r"small(?:-([1-9]\d*)(?:-([1-9]\d?))?)?", name)
+    return (int(match[1] or 1), int(match[2] or 4)) if match else None
+
+
 def depth_for(side: float) -> int:
     """Returns the number of layers that leave about 4x4 places of an image with this side."""
     return 4 + 2 * max(round(math.log2(side / 32)), 0)
@@ -60,8 +66,8 @@ def flops(widen: int, depth: int, image_shape: tuple[int, int, int]) -> float:
 
 
 def find(name: str) -> Constructor | None:
-    if not (match := re.fullmatch(r"small(?:-([1-9]\d*)(?:-([1-9]\d?))?)?", name)):
+    if not (size := size_of(name)):
         return None
-    widen, depth = int(match[1] or 1), int(match[2] or 4)
+    widen, depth = size
     require_limits(name, depth, 9 * sum(a * b for a, b in pairwise(_widths(widen, depth))))
     return partial(SmallNet, widen=widen, depth=depth)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from aajax.data.batches.reduced import MIXED_IMAGE_SIZE
 from aajax.runs.budget import too_short
 from aajax.runs.progress import Progress, duration
 from aajax.search.children.training import Children
@@ -9,6 +10,7 @@ from aajax.search.methods.method import Method
 from aajax.search.run import SearchRun
 from aajax.search.trials import TrialLog
 from aajax.search.verdict.judge import Judge
+from aajax.train.sizing import SMALLEST_PRETRAINED
 
 
 def announce_plan(run: SearchRun, method: Method[Any, Any]) -> None:
@@ -51,7 +53,7 @@ def announce_time(method: Method[Any, Any], finished: int) -> None:
     seconds += children.seconds_for(cost.first_rounds)
     if budget and not finished and seconds > max(left := budget.left(), 0):
         side = max(children.setup.image_shape[:2])
-        has_large_images = side > (96 if config.weights else 32)
+        has_large_images = side > (SMALLEST_PRETRAINED if config.weights else MIXED_IMAGE_SIZE)
         to_lower = "`image_size`" if has_large_images else "`child_epochs`"
         raise too_short("search", seconds - left, to_lower)
     if budget:

@@ -92,6 +92,7 @@ class Classifier:
         scale: that of the training data's pixel values.
         known_views: those that training showed to the model.
         views: how many of them are averaged.
+        after_block: if set, `score_batches` takes this block's output in place of images.
     """
 
     model: nn.Module
@@ -103,6 +104,7 @@ class Classifier:
     scale: PixelScale = EIGHT_BITS
     known_views: tuple[View, ...] = (View(),)
     views: int = 1
+    after_block: str = ""
 
     @classmethod
     def of(
@@ -225,19 +227,35 @@ class Classifier:
         """Made once, because pmap finds its compilations by the function's identity."""
 
         def gather(variables: Variables, images: jax.Array, labels: jax.Array) -> Any:
-            if self.multi_label:
+            if self.views > 1:
                 answers = self._answers(variables, images)[0]
-            elif self.views > 1:
-                answers = ranks_of(self._answers(variables, images)[0], labels)
             else:
-                logits = logits_of(self.model, self.preprocessing, variables, images)
-                answers = ranks_of(logits, labels)
+                logits = self._logits(variables, images)
+                answers = nn.sigmoid(logits) if self.multi_label else logits
+            answers = answers if self.multi_label else ranks_of(answers, labels)
             # After a gather, a CPU's devices go on in one thread. So all work must come before it.
             both = jnp.stack([answers, labels.astype(answers.dtype)])
             both = jax.lax.all_gather(both, "devices", axis=1, tiled=True)
             return both[0], both[1].astype(labels.dtype)
 
         return gather
+
+    def _logits(self, variables: Variables, inputs: jax.Array) -> jax.Array:
+        if not self.after_block:
+            return logits_of(self.model, self.preprocessing, variables, inputs)
+
+        def skip(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
+            is_known = (context.module.path, context.method_name) == (
+                (self.after_block,),
+                "__call__",
+            )
+            return inputs if is_known else call(*arguments, **keywords)
+
+        with nn.intercept_methods(
+            skip
+        ):  # The earlier blocks are then unused, and are not computed.
+            blank = jnp.zeros((len(inputs), *self.image_shape), self.scale.dtype)
+            return logits_of(self.model, self.preprocessing, variables, blank)
 
     @cached_property
     def _answers(self) -> Any:

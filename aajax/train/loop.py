@@ -9,8 +9,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from aajax.data.batches import held
-from aajax.data.dataset import Examples, Split
+from aajax.data.dataset import Split
 from aajax.distributed import preemption
 from aajax.distributed.hosts import on_leader
 from aajax.errors import DivergedError, InputError, PreemptedError
@@ -18,6 +17,7 @@ from aajax.files import in_bucket
 from aajax.runs.budget import Clock
 from aajax.runs.progress import Progress, duration
 from aajax.train.data_parallel import Batch
+from aajax.train.held_out import HeldOutScorer
 from aajax.train.metrics import METRIC_NAMES, Scores, SplitScores, meaningful
 from aajax.train.optimizer import learning_rate_schedule
 from aajax.train.pace import Pace, work_of
@@ -37,7 +37,8 @@ class Trainer:
     ) -> None:
         self._plan, self._workdir, self._progress, self._clock = plan, workdir, progress, clock
         self._pace: Pace | None = Pace(clock)  # until the time is announced
-        self._decoded: dict[Split, list[Examples]] = {}
+        self._score = HeldOutScorer(plan)
+        self._scores_at: dict[int, SplitScores] = {}  # on the validation images, by step
         self._next_save = 0.0
         self._board: Any = None
         self._best: Best | None = None
@@ -142,12 +143,14 @@ class Trainer:
         for name, split in plan.scored_at(step).items():
             scores, by_class = score(variables, split)
             if self._best and name == "validation":
+                self._scores_at[step] = SplitScores(scores, by_class)
                 best = self._keep_if_best(state, step, np.float32(scores[plan.metric]))
                 chosen = {"best_step": int(best.step)} if is_last else {}
                 if is_last and best.step != step:
                     lines.append({"split": name, **scores})
                     variables = best.variables
-                    scores, by_class = score(variables, split)
+                    known = self._scores_at.get(int(best.step))  # unless the run has resumed since
+                    scores, by_class = known or score(variables, split)
             if is_last:
                 lines.append({"split": name, **scores, **chosen, "by_class": by_class})
             else:
@@ -192,16 +195,6 @@ class Trainer:
         if keeps_best:
             self._best = Best(np.int32(0), np.float32(0), _copy_to_host(state.eval_variables))
         return state
-
-    def _score(self, variables: Variables, split: Split) -> SplitScores:
-        """A split is scored many times, so a small one is decoded once."""
-        classifier, cluster = self._plan.classifier, self._plan.cluster
-        each = math.prod(classifier.image_shape) * np.dtype(classifier.scale.dtype).itemsize
-        if len(split) * each > held.MAX_HELD_BYTES:
-            return classifier.score(variables, split, cluster)
-        if split not in self._decoded:
-            self._decoded[split] = list(classifier.batches_to_score(split, cluster))
-        return classifier.score_batches(variables, self._decoded[split], cluster)
 
     def _announce_time(self, step: int) -> None:
         """Notes that a step has ended. Once the pace is known, it completes the plan."""

@@ -48,7 +48,7 @@ def work_of(plan: TrainPlan, epochs: int) -> float:
     """Returns the time of a run of that length, scoring and saving included, in steps."""
     dataset, batch = plan.dataset, plan.config.optimizer.batch_size
     held_out = [len(split) for split in (dataset.validation, dataset.test) if split]
-    evaluations = epochs // math.ceil(epochs / plan.most_evaluations)
+    evaluations = math.ceil(epochs / plan.epochs_between_scores(epochs))
     scored = (evaluations - 1) * sum(held_out[:1]) + sum(held_out)
     scored += min(len(dataset.train), _SUMMARIZED) // 2
     scored += images_to_guess(plan, epochs)

@@ -212,13 +212,13 @@ class TrainPlan:
         """Whether a run from scratch starts its head at the labels' log-odds."""
         return self.dataset.multi_label and not is_custom(self.config.arch)
 
-    @property
-    def most_evaluations(self) -> int:
-        return MAX_FINE_TUNE_EVALUATIONS if self.weights else MAX_EVALUATIONS
+    def epochs_between_scores(self, epochs: int) -> int:
+        """In a run of that length."""
+        return math.ceil(epochs / (MAX_FINE_TUNE_EVALUATIONS if self.weights else MAX_EVALUATIONS))
 
     def scored_at(self, step: int) -> dict[str, Split]:
         """The splits to score after a step: the first held-out one now and then, all at the end."""
-        epochs = math.ceil(self.config.optimizer.epochs / self.most_evaluations)
+        epochs = self.epochs_between_scores(self.config.optimizer.epochs)
         splits = [item for item in self.dataset.splits.items() if item[0] != "train"]
         if step == self.train_step.total_steps:
             return dict(splits)

@@ -21,7 +21,7 @@ from aajax.train.opening import module_in, open_training
 from aajax.train.options import TrainOptions
 from aajax.train.plan import TrainPlan
 from aajax.train.programs import train_programs
-from aajax.train.trained import TrainedModel, load_model
+from aajax.train.trained import TrainedModel, model_in
 
 TO_SAVE_MEMORY = (
     "lower `micro_batch`; below one BatchNorm group, lower `group_size` or `image_size`"
@@ -86,7 +86,7 @@ def train(options: TrainOptions) -> TrainedModel | Any:
         if not run.stored:
             workdir.write_policy(plan.policy, progress)
         Trainer(plan, workdir, progress, clock).run(options.tensorboard)
-        model = load_model(workdir.path, arch=module_in(options))
+        model = model_in(workdir, module_in(options))
         trained_on = [plan.dataset.train, *([plan.target.photos] if plan.target else [])]
         return finish(model, plan, trained_on, progress)
 

@@ -30,7 +30,7 @@ _ENOUGH_SEEN = 100_000  # images, before a larger model is worth more than a lon
 _LEAST_EPOCHS, MOST_EPOCHS = 30, 400
 _SEEN_OF_VERY_FEW = 32_000  # Very few images get more epochs, to have enough steps.
 _ENOUGH_FOR_RESNET = 10_000  # photos
-_SMALLEST_PRETRAINED = 96  # pixels. A pretrained model recognizes little in smaller images.
+SMALLEST_PRETRAINED = 96  # pixels. A pretrained model recognizes little in smaller images.
 
 
 class Sizing(NamedTuple):
@@ -88,10 +88,10 @@ def fine_tune(weights: Weights, tune: str, cluster: Cluster, budget: float | Non
 def affordable_size(weights: Weights, flops: float, cluster: Cluster) -> int:
     """Returns the model's own size, or on a CPU a lower one whose forward pass costs `flops`."""
     own, step = weights.inputs.size, weights.card.size_step if weights.card else 1
-    if not cluster.is_cpu or own <= _SMALLEST_PRETRAINED:
+    if not cluster.is_cpu or own <= SMALLEST_PRETRAINED:
         return own
     share = flops / weights.flops(own)
-    return min(step * round(max(own * math.sqrt(share), _SMALLEST_PRETRAINED) / step), own)
+    return min(step * round(max(own * math.sqrt(share), SMALLEST_PRETRAINED) / step), own)
 
 
 def _flops(seconds: float, cluster: Cluster, groups: int) -> float:

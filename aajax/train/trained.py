@@ -137,7 +137,10 @@ def load_model(workdir: PathLike, *, arch: nn.Module | None = None) -> TrainedMo
         >>> load_model("runs/stripes").step
         30
     """
-    folder = TrainWorkdir(workdir)
+    return model_in(TrainWorkdir(workdir), arch)
+
+
+def model_in(folder: TrainWorkdir, arch: nn.Module | None) -> TrainedModel:
     config, inputs = (run := folder.read()).settings, run.inputs
     classifier = Classifier.of(config, inputs, Cluster.found(), arch)
     train_step = TrainStep(classifier.model, classifier.preprocessing, config.optimizer, 1)

@@ -16,7 +16,7 @@ from aajax.files import read_limited
 from aajax.policy.file import POLICY_FILE, policy_bytes
 from aajax.policy.load import RECIPE_FILE
 from aajax.policy.table import Policy
-from aajax.runs.checkpoints import Checkpoints, DamagedCheckpointError, open_checkpoints
+from aajax.runs.checkpoints import Checkpoints, Content, DamagedCheckpointError, open_checkpoints
 from aajax.runs.config import Count, Fraction, convert
 from aajax.runs.logs import append_lines, read_lines, recover_lines, replace_lines
 from aajax.runs.outputs import MAX_OUTPUT_BYTES
@@ -106,7 +106,7 @@ class TrainWorkdir(Workdir[TrainRecord]):
         """The latest state, on every host. Of `like`, only the structure and shapes are used."""
 
         def read() -> tuple[TrainState, Any]:
-            content = self._checkpoints.restore(step := self.saved_step())
+            content = self._restore(step := self.saved_step())
             self._check_fit(content["variables"], like.variables)
             opt_state = jax.tree.unflatten(jax.tree.structure(like.opt_state), content["optimiser"])
             count: Any = np.int32(step)
@@ -123,7 +123,7 @@ class TrainWorkdir(Workdir[TrainRecord]):
             if not (step := self.saved_step()):
                 raise InputError(f"{self.path} has no checkpoint yet")
             try:
-                content = self._checkpoints.restore(step)
+                content = self._restore(step)
             except DamagedCheckpointError as error:
                 raise InputError(
                     f"{error}. Run the same training again, which goes back to the checkpoint "
@@ -145,7 +145,7 @@ class TrainWorkdir(Workdir[TrainRecord]):
         damaged: dict[int, DamagedCheckpointError] = {}
         for step in reversed(self._checkpoints.steps()):
             try:
-                self._checkpoints.restore(step)
+                self._sound[step] = self._checkpoints.restore(step)
             except DamagedCheckpointError as error:
                 damaged[step] = error
                 continue
@@ -232,6 +232,14 @@ class TrainWorkdir(Workdir[TrainRecord]):
     @cached_property
     def _checkpoints(self) -> Checkpoints:
         return open_checkpoints(self.path / _CHECKPOINTS)
+
+    @cached_property
+    def _sound(self) -> dict[int, Content]:
+        """The checkpoint that `set_aside_damage` has read, until `_restore` takes it."""
+        return {}
+
+    def _restore(self, step: int) -> Content:
+        return self._sound.pop(step, None) or self._checkpoints.restore(step)
 
     def _is_logged_as_best(self, step: int) -> bool:
         return any(line.get("best_step") == step for line in self.read_metrics())

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import platform
 import pty
 import subprocess
 import sys
@@ -26,6 +27,18 @@ class Finder:
             {}
 sys.meta_path.insert(0, Finder())
 """
+# Prints the page faults of a thread's first and second buffer of 128 MiB.
+BUFFERS = """
+import concurrent.futures, resource
+from aajax.cli.main import main
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+main([])
+def faults(size):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    b"x" * size
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+print(list(concurrent.futures.ThreadPoolExecutor(1).map(faults, [2**27] * 2)))
+"""
 
 
 def python(*statements, arguments=(), **options):
@@ -44,6 +57,15 @@ def test_help_and_a_mistyped_command_load_nothing_heavy(arguments, status):
     assert result.returncode == status
     assert len(result.stderr.splitlines()) == bool(status)
     assert not modules(result) & HEAVY
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
+@pytest.mark.parametrize(("chosen", "is_kept"), [({}, True), ({"MALLOC_ARENA_MAX": "4"}, False)])
+def test_a_thread_of_a_command_reuses_a_large_buffer_without_page_faults(chosen, is_kept):
+    environment = {name: value for name, value in os.environ.items() if "MALLOC" not in name}
+    result = python(BUFFERS, env=environment | chosen)
+    first, last = json.loads(result.stdout)
+    assert (last < first / 10) == is_kept
 
 
 @pytest.mark.parametrize("launcher", [None, "search", "train", "train_imagenet"])

@@ -4,12 +4,13 @@ import jax
 import numpy as np
 
 from aajax.policy.operations import PAPER_OPERATIONS
+from aajax.search.methods.bayesian.method import EXTRAS
 from aajax.train import load_model
 from aajax.train.workdir import TrainWorkdir
 from tests.cli.commands import ROOT
 
 DATA = f"--dataset={ROOT / 'tests/fixtures/stripes.npz'}"
-_LEFT_OUT = ",".join(set(PAPER_OPERATIONS) - {"Invert", "Solarize", "Brightness"})
+_LEFT_OUT = ",".join({*PAPER_OPERATIONS, *EXTRAS} - {"Invert", "Solarize", "Brightness"})
 
 
 def search(workdir, *flags):

@@ -15,6 +15,11 @@ WIDE, NARROW = 128, 6
 SMALL, LARGE = (7, 4), (10, 9)  # each has an odd and an even side
 
 
+@pytest.fixture(autouse=True)
+def _tiles_for_any_amount_of_work(monkeypatch):
+    monkeypatch.setattr("aajax.models.pretrained.convolution._TILED_WORK", 0)
+
+
 def reference(x, kernel, stride, groups):
     padding = [(len(kernel) // 2,) * 2] * 2
     layout = ("NHWC", "HWIO", "NHWC")
@@ -28,7 +33,7 @@ def result_and_gradients(function, stride, groups=1):
         y, backward = jax.vjp(lambda x, kernel: function(x, kernel, stride, groups), x, kernel)
         # Each output gets another weight, so a gradient from the wrong place cannot agree.
         weights = np.random.default_rng(1).normal(size=y.shape).astype(y.dtype)
-        return y, *backward(weights)
+        return function(x, kernel, stride, groups), y, *backward(weights)
 
     return run
 

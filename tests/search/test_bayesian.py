@@ -141,6 +141,16 @@ def test_additions_that_new_children_do_not_confirm_give_way_to_all_flips(search
     assert search().policy.sub_policies == [[(name, 0.5, 0) for name in flips]]
 
 
+def test_a_finalist_that_diverges_does_not_drag_the_others_down(search, world):
+    score = world.score = liking(CELLS, noise=0, others=0.02)
+    first = search("sound")
+    trials = lines(first.workdir / "finals_trials.jsonl")
+    table = next(each["sub_policies"] for each in trials if each["stage"] == "second finalist")
+    second = aajax.Policy.from_sub_policies(table, "quick")
+    in_the_finals(world, 24, score, lambda policy: None if policy == second else score(policy))
+    assert len(search().policy.sub_policies) > 1  # a finalist, since no control here has a pool
+
+
 def test_only_close_calls_get_more_children(search, world):
     world.score = liking(CELLS, noise=0, others=0)
     counts = finals_of(search())

@@ -13,6 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import aajax
 from aajax.cli.main import main
+from aajax.runs.checkpoints import Checkpoints
 from aajax.train import load_model, train
 from aajax.train.data_parallel import DataParallelStep
 from tests.cli.commands import ROOT, contents, kill_when, lines, refusal
@@ -76,6 +77,18 @@ def test_a_killed_run_resumes_to_the_same_bits(unbroken, stripes_file, tmp_path,
     assert 0 < int(re.search(r"resuming +from step (\d+)", capsys.readouterr().out)[1]) < 120
     assert metrics.read_text() == (unbroken / "metrics.jsonl").read_text()
     assert_same_weights(metrics.parent, unbroken)
+
+
+def test_a_run_that_resumes_or_is_finished_reads_its_checkpoint_once(
+    stripes_file, tmp_path, monkeypatch
+):
+    assert main(command(stripes_file, tmp_path, "--epochs=1")) == 0
+    restore, steps = Checkpoints.restore, []
+    monkeypatch.setattr(Checkpoints, "restore", lambda own, n: steps.append(n) or restore(own, n))
+    assert main(command(stripes_file, tmp_path, "--epochs=1")) == 0
+    assert steps == [3]
+    assert main(command(stripes_file, tmp_path, "--epochs=2")) == 0
+    assert steps == [3, 3, 6]
 
 
 def test_more_epochs_extend_a_run_where_the_schedule_allows(

@@ -16,6 +16,10 @@ _WORTH_SHRINKING = 1.25  # times the detail that is needed. Less would only blur
 _SPARE = 3  # for that, for oblong images, and for the fourth channel that Pillow gives to RGB
 
 
+def can_hold(values: float, dtype: str) -> bool:
+    return values * np.dtype(dtype).itemsize <= MAX_HELD_BYTES
+
+
 def held_for_training(
     dataset: Dataset, size: int | None, crop: str, whole_from: float | None
 ) -> Split:
@@ -25,8 +29,8 @@ def held_for_training(
     """
     split, detail = dataset.train, math.ceil(CROPS[crop].detail * (size or 0))
     pixels = _SPARE * detail**2 if size else math.prod(dataset.image_shape or [math.inf])
-    each = pixels * dataset.channels * np.dtype(dataset.scale.dtype).itemsize
-    if split.store.shape or (size and whole_from is None) or len(split) * each > MAX_HELD_BYTES:
+    fits = can_hold(len(split) * pixels * dataset.channels, dataset.scale.dtype)
+    if split.store.shape or (size and whole_from is None) or not fits:
         return split
 
     def read(index: int) -> Picture:

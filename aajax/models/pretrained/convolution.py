@@ -1,38 +1,30 @@
 """The convolution of the pretrained ResNets, as matrix products where a CPU is faster with them."""
 
-import math
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-_WIDE = 128  # channels; with fewer, XLA's own convolution is as fast
-_SMALL = 7  # pixels a side; XLA is slower on such inputs, and a hundred times so on 2x2
-_LEAST_TILED = 5  # pixels a side; fewer tiles do not pay for transforming the kernel
+from aajax.models.pretrained import winograd
 
-# Winograd's F(2x2, 3x3), as in Lavin and Gray (2016). Each acts on a flattened square.
-_FROM_TILE, _FROM_KERNEL, _TO_OUTPUT = (
-    np.kron(matrix, matrix)
-    for matrix in (
-        [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
-        [[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]],
-        [[1, 1, 1, 0], [0, 1, -1, -1]],
-    )
-)
+_WIDE = 128  # channels; with fewer, XLA's own gradient is as fast
+_SMALL = 7  # pixels a side; XLA is slower on such inputs, and a hundred times so on 2x2
+# Tiles need enough channels and pixels to pay for their sums, and enough work for their compiling.
+_TILED_CHANNELS, _TILED_SIDE, _TILED_WORK = 64, 5, 2**25
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int, groups: int) -> jax.Array:
     """Convolves NHWC `x` with an HWIO `kernel` of the same dtype, padded by half its size."""
-    side, is_wide = min(x.shape[1:3]), x.shape[-1] >= _WIDE
+    side, channels = min(x.shape[1:3]), x.shape[-1]
     default = partial(_convolve, stride=stride, groups=groups)
-    if groups > 1 or not (is_wide or side <= _SMALL):
-        return default(x, kernel)
-    if is_wide and (len(kernel), stride) == (3, 1) and side >= _LEAST_TILED:
-        return lax.platform_dependent(x, kernel, cpu=_by_tiles, default=default)
-    cpu = partial(_as_one_product, stride=stride)
-    return lax.platform_dependent(x, kernel, cpu=cpu, default=default)
+    is_large = channels >= _TILED_CHANNELS and side >= _TILED_SIDE
+    if (len(kernel), stride, groups) == (3, 1, 1) and is_large and x.size * channels >= _TILED_WORK:
+        return lax.platform_dependent(x, kernel, cpu=winograd.convolve, default=default)
+    if groups == 1 and (channels >= _WIDE or side <= _SMALL):
+        cpu = partial(_as_one_product, stride=stride)
+        return lax.platform_dependent(x, kernel, cpu=cpu, default=default)
+    return default(x, kernel)
 
 
 def _convolve(x: jax.Array, kernel: jax.Array, stride: int, groups: int) -> jax.Array:
@@ -47,34 +39,11 @@ def _convolve(x: jax.Array, kernel: jax.Array, stride: int, groups: int) -> jax.
 
 
 def _as_one_product(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    size = len(kernel)
+    (_, height, width, _), size = x.shape, len(kernel)
     padded = jnp.pad(x, [(0, 0), *[(size // 2,) * 2] * 2, (0, 0)])
-    patches = jnp.concatenate(_windows(padded, size, stride), axis=-1)
-    return patches @ kernel.reshape(-1, kernel.shape[-1])
-
-
-def _by_tiles(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Gets 2x2 outputs from each tile of 4x4 pixels, with 16 multiplications in place of 36."""
-    count, height, width, channels = x.shape
-    padded = jnp.pad(x, [(0, 0), (1, 1 + height % 2), (1, 1 + width % 2), (0, 0)])
-    tiles = jnp.stack([each.reshape(-1, channels) for each in _windows(padded, 4, 2)])
-    kernels = _transformed(_FROM_KERNEL, kernel.reshape(9, channels, -1))
-    outputs = _transformed(_TO_OUTPUT, _transformed(_FROM_TILE, tiles) @ kernels)
-    rows, columns = math.ceil(height / 2), math.ceil(width / 2)
-    outputs = outputs.reshape(2, 2, count, rows, columns, -1).transpose(2, 3, 0, 4, 1, 5)
-    return outputs.reshape(count, 2 * rows, 2 * columns, -1)[:, :height, :width]
-
-
-def _transformed(matrix: np.ndarray, x: jax.Array) -> jax.Array:
-    flat = jnp.asarray(matrix, x.dtype) @ x.reshape(len(x), -1)
-    return flat.reshape(len(matrix), *x.shape[1:])
-
-
-def _windows(padded: jax.Array, size: int, stride: int) -> list[jax.Array]:
-    """The pixels that each position in a sliding window meets."""
-    height, width = (side - size + 1 for side in padded.shape[1:3])
-    return [
+    windows = [
         padded[:, row : row + height : stride, column : column + width : stride]
         for row in range(size)
         for column in range(size)
     ]
+    return jnp.concatenate(windows, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])

@@ -37,6 +37,12 @@ def _close_calls(config: SearchConfig, trials: int) -> int:
     return math.ceil(_CHILDREN_A_TRIAL * trials / config.samples_per_update)
 
 
+def _additions(policy: Policy) -> float:
+    """Returns the steps of a sub-policy that are not flips, on average."""
+    names = [name for row in policy.sub_policies for name, *_ in row]
+    return sum(not is_built_in(name, *FLIPS, "Identity") for name in names) / len(policy.codes)
+
+
 class Finals:
     """Each candidate trains one more child. Those that may still win then train more.
 
@@ -47,9 +53,7 @@ class Finals:
         self._strategy, self._evaluator, self._reward = strategy, evaluator, reward
         self._config = config = evaluator.children.config
         first, sure, second = map(config.policy, strategy.finalists())
-        flips = [name for name in first.operations if is_built_in(name, *FLIPS)]
-        if len(flips) > 1:  # The images have no up, so the third flip may help too.
-            flips = [name for name in FLIPS if name in (*flips, *config.moves)]
+        flips = strategy.likely_flips(first)
         # In the order in which a short budget reaches them.
         each = {
             "first finalist": first,
@@ -99,16 +103,16 @@ class Finals:
         """The model flatters what it chose. So it only tells the finalists from each other."""
         finalists = {n: p.sub_policies for n, p in self._policies.items() if n.endswith("finalist")}
         expected = {n: self._strategy.predict(table) for n, table in finalists.items()}
-        errors = [reward - expected[n] for n in expected for reward in self._rewards(n)]
-        return [expected[name] + float(np.mean(errors or 0))] if name in expected else []
+        # A child that diverged scores 0, and says nothing of the other finalists.
+        errors = [each - expected[n] for n in expected for each in self._rewards(n) if each]
+        return [expected[name] + float(np.median(errors or 0))] if name in expected else []
 
     def _bounds(self, errors: float) -> dict[str, float]:
         """Returns each mean, less its price, plus that many standard errors. The best is first."""
         noise, bounds = self._strategy.noise(), {}
         for name, policy in self._policies.items():
             if rewards := self._rewards(name) + self._estimates(name) * _ESTIMATE_WEIGHT:
-                steps = sum(op not in (*FLIPS, "Identity") for op, *_ in policy.sub_policies[0])
-                margin = errors / math.sqrt(len(rewards)) - _PRICE * steps
+                margin = errors / math.sqrt(len(rewards)) - _PRICE * _additions(policy)
                 bounds[name] = float(np.mean(rewards)) + noise * margin
         return dict(sorted(bounds.items(), key=lambda item: -item[1]))
 

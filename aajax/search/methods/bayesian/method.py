@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from aajax.search.options import SearchOptions
     from aajax.search.task import Task
 
-_EXTRAS = "Zoom", "Rotate90", "Hue", "Stain", "Temperature", "Gamma", "Noise", "GaussianBlur"
+EXTRAS = "Zoom", "Rotate90", "Hue", "Stain", "Temperature", "Gamma", "Noise", "GaussianBlur"
 _WITH_PROBES = 1.2  # the probes make the first children and one update take this much longer
 _SPARE_ROUNDS = 3  # children that must be shortened leave time for so many more rounds
 _SHORTEST = 1 / 16  # of their length. Shorter children would tell nothing.
@@ -43,7 +43,7 @@ class BayesianMethod(Method[SearchConfig, FirstChildren]):
     def configure(cls, preset: SearchConfig, options: SearchOptions, task: Task) -> SearchConfig:
         shape = None if task.weights or preset.image_size else task.dataset.image_shape
         is_square, update = not shape or shape[0] == shape[1], 4
-        unfit = {*unfit_operations(_EXTRAS, task.dataset.scale.dtype, task.dataset.bands)}
+        unfit = {*unfit_operations(EXTRAS, task.dataset.scale.dtype, task.dataset.bands)}
         unfit |= set() if is_square else {"Transpose", "Rotate90"}
         if options.budget:  # The result depends on the hardware anyway, so an update fills it.
             update = min(max(len(task.cluster.devices), 2), 8) if task.cluster.is_cpu else 8
@@ -52,7 +52,7 @@ class BayesianMethod(Method[SearchConfig, FirstChildren]):
             samples=0 if preset.budget else 24,
             samples_per_update=update,
             moves=tuple(name for name in (*FLIPS, "Shift") if name not in unfit),
-            extras=tuple(name for name in _EXTRAS if name not in unfit),
+            extras=tuple(name for name in EXTRAS if name not in unfit),
             scale="quick",
             padded_size=2520,  # a multiple of every number up to 10
             padded_length=7,

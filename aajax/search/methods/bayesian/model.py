@@ -1,8 +1,9 @@
 """A Bayesian linear model of rewards, whose prior comes from the probes.
 
 It models the merit, -log(1 - reward), in which a move is worth about as much to a good child as to
-a poor one. The constants were set on the validation images of six datasets. They only say where
-to look first: a few children outweigh them.
+a poor one. The constants were set on the validation images of SVHN, CIFAR-10, Fashion-MNIST,
+EuroSAT and two sets of plant photos. They only say where to look first: a few children outweigh
+them.
 """
 
 import math

@@ -21,6 +21,7 @@ from aajax.search.methods.bayesian.space import (
 from aajax.search.space import FLIPS, Table
 
 _SYMMETRIC = 0.05  # a flip that is no stranger is a symmetry of the data
+_DESTRUCTIVE = 0.5  # a flip that is stranger changes the labels
 
 
 class BayesianSearch:
@@ -64,6 +65,13 @@ class BayesianSearch:
             *tables,
             next((t for t in map(self._space.table, others) if t not in tables), tables[0]),
         ]
+
+    def likely_flips(self, policy: Policy) -> list[str]:
+        """Returns its flips. With two, the images have no up, so the third may well help too."""
+        probes = [probe for probe in self._space.involutions if probe.operation in FLIPS]
+        used = [probe for probe in probes if probe.operation in policy.operations]
+        harmless = [probe for probe in probes if len(used) > 1 and probe.strangeness < _DESTRUCTIVE]
+        return [probe.operation for probe in probes if probe in (*used, *harmless)]
 
     def _sure_parts(self, usage: Usage) -> Usage:
         """Returns the flips, and each addition whose gain is more than its standard error."""

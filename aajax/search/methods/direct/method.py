@@ -171,10 +171,12 @@ class DirectMethod(Method[SearchConfig, FeatureCount]):
 
     def _are_new_photos_unlike(self) -> bool:
         data, say = self.children.setup.data, self.context.progress.say
+        weights = self.children.setup.weights
+        assert weights
         assert data.train_as_scored
         new = (data.target or data.validation).images
-        known = self._bank.summaries(data.train_as_scored.images)
-        summaries = self._bank.summaries(new[to_compare(len(new))])
+        known = weights.summaries(data.train_as_scored.images)
+        summaries = weights.summaries(new[to_compare(len(new))])
         answer = is_unlike(summaries, known, self._classes, is_target=bool(data.target))
         answer = answer if self._classes <= MOST_CLASSES else None
         if answer and not data.target:

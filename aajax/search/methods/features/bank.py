@@ -15,7 +15,6 @@ from aajax.policy.table import Policy
 from aajax.search.children.training import Children
 from aajax.search.methods.features.views import View, Views
 from aajax.search.trials import derive_seed
-from aajax.train.summaries import logits_and_summaries
 
 CHUNK = 16  # rows that are computed together
 CROPS = 4  # of each image without a policy; the views all share the first
@@ -53,10 +52,6 @@ class FeatureBank:
         def features(variables: Any, inputs: jax.Array) -> jax.Array:
             return jnp.asarray(model.apply(variables, inputs, train=False), jnp.float32)
 
-        def summaries(variables: Any, inputs: jax.Array) -> jax.Array:
-            return logits_and_summaries(model, variables, inputs)[1]
-
-        self._summaries = jax.pmap(summaries, devices=self._devices)
         self._prepare = jax.pmap(prepare, devices=self._devices)
         self._standardize = jax.pmap(preprocessing.standardize, devices=self._devices)
         self._features = jax.pmap(features, devices=self._devices)
@@ -86,16 +81,10 @@ class FeatureBank:
 
     def of_images(self, images: np.ndarray) -> np.ndarray:
         """The features of images as they are scored, with the shape (images, features)."""
-        return self._as_scored(self._features, images)
-
-    def summaries(self, images: np.ndarray) -> np.ndarray:
-        """How they look to the model's early layers, as `is_unlike` compares them."""
-        return self._as_scored(self._summaries, images)
-
-    def _as_scored(self, function: Any, images: np.ndarray) -> np.ndarray:
         rows = np.arange(CHUNK * math.ceil(len(images) / CHUNK)) % len(images)
         work = self._on_devices(list(images[rows.reshape(-1, CHUNK)]))
-        each = [np.asarray(function(self._variables, self._standardize(part))) for part in work]
+        inputs = map(self._standardize, work)
+        each = [np.asarray(self._features(self._variables, part)) for part in inputs]
         return np.concatenate(np.concatenate(each))[: len(images)]
 
     def _on_devices(self, items: Sequence[Any]) -> list[Any]:

@@ -1,9 +1,9 @@
 """Whether a child is large enough to gain from augmentation, and which child is next larger."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from aajax.models import small
 from aajax.runs.config import Fraction
 from aajax.search.config import SearchConfig, with_epochs
 
@@ -48,9 +48,9 @@ class CapacityCheck:
 
 def with_larger_child(config: SearchConfig, fixed: Collection[str] = ()) -> SearchConfig | None:
     """The config with the next larger child, or None if the `fixed` settings forbid one."""
-    small = re.fullmatch(r"small(?:-(\d+)(-\d+)?)?", config.child_arch)
-    if small and (width := int(small[1] or 1)) < 4 and "child_arch" not in fixed:
-        return replace(config, child_arch=f"small-{2 * width}{small[2] or ''}")
+    size = small.size_of(config.child_arch)
+    if size and size[0] < 4 and "child_arch" not in fixed:
+        return replace(config, child_arch=small.name_of(2 * size[0], size[1]))
     if "child.epochs" in fixed:
         return None
     return with_epochs(config, 2 * config.child.epochs)
