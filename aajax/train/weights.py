@@ -44,7 +44,7 @@ from aajax.transforms.preprocessing import Preprocessing
 # differ tenfold in that size, so the rate is a share of it. Transformers need a smaller share.
 _RELATIVE_RATE = {"convolutional": 0.005, "transformer": 0.001}
 _LOGIT_STEP = 1.2  # the most that one step of the new head changes a logit
-_MEASURED_IMAGES = 8
+_MEASURED_IMAGES = _BATCH = 8
 _LEAST_CONTRAST = 0.25  # of the images that the weights were trained on
 _HEADS = (HEAD, "auxiliary_head")  # the layers whose shapes depend on the classes
 
@@ -136,9 +136,10 @@ class Weights:
         return self._in_batches(self._summaries, images)
 
     def _in_batches(self, function: Any, images: np.ndarray) -> np.ndarray:
-        """Batches have one size, so that they compile once."""
+        """Batches have one size, so that they compile once. Small ones compile sooner on a CPU."""
         count, variables = len(images), jax.device_put(self.variables)
-        rows = np.arange(count + -count % _MEASURED_IMAGES).reshape(-1, _MEASURED_IMAGES) % count
+        size = _BATCH if count > _MEASURED_IMAGES else 2
+        rows = np.arange(count + -count % size).reshape(-1, size) % count
         return np.concatenate([function(variables, images[each]) for each in rows])[:count]
 
     def with_fitting_rates(

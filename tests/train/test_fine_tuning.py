@@ -66,6 +66,32 @@ def test_tune_chooses_the_layers(tune, resnet, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("write", "tune"),
+    [
+        (write_tiny_resnet, "last"),
+        pytest.param(write_tiny_vit, "last", marks=pytest.mark.integration),
+        pytest.param(write_tiny_vit, "head", marks=pytest.mark.integration),
+    ],
+)
+def test_frozen_blocks_see_held_out_images_once_and_the_score_is_that_of_predict(
+    write, tune, tmp_path, monkeypatch
+):
+    score, dtypes, test = Classifier.score_batches, [], stripes(200, seed=2, noise=120)
+
+    def spying(self, variables, batches, cluster):
+        dtypes.append(batches[0].images.dtype)
+        return score(self, variables, batches, cluster)
+
+    monkeypatch.setattr(Classifier, "score_batches", spying)
+    monkeypatch.setattr("aajax.train.finishing._report_views", lambda *_: None)
+    weights, data = write(tmp_path / "weights"), DATA | {"test": test}
+    model = train(data, weights=weights, tune=tune, workdir=tmp_path / "run", **SETTINGS)
+    assert dtypes == [np.float32] * 5  # four epochs and the test, and no second score of the best
+    right = model.predict(test.images).argmax(axis=1) == test.labels
+    assert model.metrics["test"]["top1"] == right.mean()
+
+
 @pytest.fixture
 def pretend_scores(monkeypatch):
     """Gives a function that sets the next scores. It returns the weights that they are given to."""
