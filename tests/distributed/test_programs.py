@@ -52,6 +52,7 @@ def listed(programs):
 @pytest.mark.parametrize("fine_tunes", [False, True])
 @pytest.mark.integration
 def test_those_of_training(fine_tunes, calls, monkeypatch, tmp_path):
+    monkeypatch.setattr(Cluster, "is_cpu", False)  # A forecast is for an accelerator's programs.
     plans, run = [], Trainer.run
     monkeypatch.setattr(Trainer, "run", lambda self, _: (plans.append(self._plan), run(self)))
     (source := tmp_path / "resnet").mkdir()
