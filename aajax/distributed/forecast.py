@@ -110,9 +110,10 @@ def cost_of(program: Program) -> Cost:
     return Cost(seconds * program.trips, memory + program.resident_bytes)
 
 
-def flops_of(function: Callable[..., Any], *arguments: Any) -> float:
-    """The arithmetic of one call, by the compiler's count."""
-    lowered = jax.jit(function).lower(*arguments)
+def flops_of(function: Callable[..., Any], *arguments: Any, platform: str | None = None) -> float:
+    """The arithmetic of one call, by the compiler's count. Only a CPU counts another `platform`."""
+    traced = jax.jit(function).trace(*arguments)
+    lowered = traced.lower(lowering_platforms=(platform,) if platform else None)
     # Some backends count only what they have compiled.
     counts: Any = lowered.cost_analysis() or lowered.compile().cost_analysis()
     return counts.get("flops", 0.0)

@@ -137,9 +137,8 @@ def _continuing(
     # In a named folder, a budget may change until it has ended. Beside `samples` it has no effect.
     is_open = options.workdir and options.budget and (options.samples or not stored.config.samples)
     free = request.free | {"budget"} if is_open else request.free
-    chosen = (
-        request.chosen if old.extras else request.chosen - {"extras"}
-    )  # It has none to exclude.
+    # A search without extras has none to exclude.
+    chosen = request.chosen if old.extras else request.chosen - {"extras"}
     return replace(request, config=override(request.config, kept), chosen=chosen, free=free)
 
 

@@ -25,6 +25,7 @@ from aajax.models.registry import build_model
 from aajax.ops.batch import MAX_PIXELS, MAX_SIDE
 from aajax.runs.config import is_custom, name_of
 from aajax.train.config import ModelInputs, TrainConfig
+from aajax.train.halves import logits_after
 from aajax.train.images import ImageReader, ImageSource
 from aajax.train.metrics import SplitScores, ranks_of, split_scores
 from aajax.train.step import TrainStep, Variables
@@ -241,21 +242,9 @@ class Classifier:
         return gather
 
     def _logits(self, variables: Variables, inputs: jax.Array) -> jax.Array:
-        if not self.after_block:
-            return logits_of(self.model, self.preprocessing, variables, inputs)
-
-        def skip(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
-            is_known = (context.module.path, context.method_name) == (
-                (self.after_block,),
-                "__call__",
-            )
-            return inputs if is_known else call(*arguments, **keywords)
-
-        with nn.intercept_methods(
-            skip
-        ):  # The earlier blocks are then unused, and are not computed.
-            blank = jnp.zeros((len(inputs), *self.image_shape), self.scale.dtype)
-            return logits_of(self.model, self.preprocessing, variables, blank)
+        if self.after_block:
+            return logits_after(self.after_block, self.model, variables, inputs, self.image_shape)
+        return logits_of(self.model, self.preprocessing, variables, inputs)
 
     @cached_property
     def _answers(self) -> Any:

@@ -8,6 +8,8 @@ import numpy as np
 
 from aajax.data.batches.held import can_hold
 from aajax.data.dataset import Examples, Split
+from aajax.train.classifier import Classifier
+from aajax.train.halves import output_of
 from aajax.train.metrics import SplitScores
 from aajax.train.plan import TrainPlan
 from aajax.train.step import Variables
@@ -17,7 +19,7 @@ class HeldOutScorer:
     """A small split is decoded once. On a CPU, it also goes through the frozen blocks only once."""
 
     def __init__(self, plan: TrainPlan) -> None:
-        self._plan, self._held = plan, dict[Split, list[Examples]]()
+        self._plan, self._held = plan, dict[Split, tuple[Classifier, list[Examples]]]()
         card, tuned = plan.inputs.card, plan.train_step.tuned or ()
         frozen = [name for name in card.blocks if name not in tuned] if card else []
         self._block = frozen[-1] if frozen and plan.cluster.is_cpu else ""
@@ -30,14 +32,17 @@ class HeldOutScorer:
         classifier, cluster = self._plan.classifier, self._plan.cluster
         if not can_hold(len(split) * math.prod(classifier.image_shape), classifier.scale.dtype):
             return classifier.score(variables, split, cluster)
-        skips_blocks = bool(self._block) and self._can_hold_outputs(variables, split)
         if split not in self._held:
-            self._held[split] = [
-                Examples(np.asarray(self._frozen(variables, x)) if skips_blocks else x, labels)
-                for x, labels in classifier.batches_to_score(split, cluster)
-            ]
-        scorer = self._tail if skips_blocks else classifier
-        return scorer.score_batches(variables, self._held[split], cluster)
+            self._held[split] = self._hold(variables, split)
+        scorer, batches = self._held[split]
+        return scorer.score_batches(variables, batches, cluster)
+
+    def _hold(self, variables: Variables, split: Split) -> tuple[Classifier, list[Examples]]:
+        """Returns a split's batches, with the classifier that takes them."""
+        batches = self._plan.classifier.batches_to_score(split, self._plan.cluster)
+        if not (self._block and self._can_hold_outputs(variables, split)):
+            return self._plan.classifier, list(batches)
+        return self._tail, [Examples(np.asarray(self._frozen(variables, x)), y) for x, y in batches]
 
     def _can_hold_outputs(self, variables: Variables, split: Split) -> bool:
         classifier = self._plan.classifier
@@ -47,10 +52,5 @@ class HeldOutScorer:
 
     def _frozen_output(self, variables: Variables, images: jax.Array) -> jax.Array:
         classifier = self._plan.classifier
-        _, state = classifier.model.apply(
-            variables,
-            classifier.preprocessing.standardize(images),
-            train=False,
-            capture_intermediates=lambda layer, _: layer.path == (self._block,),
-        )
-        return state["intermediates"][self._block]["__call__"][0]
+        inputs = classifier.preprocessing.standardize(images)
+        return output_of(self._block, classifier.model, variables, inputs)

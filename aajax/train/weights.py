@@ -22,6 +22,7 @@ from aajax.data.decoding.parallel import thread_map
 from aajax.data.decoding.picture import to_array
 from aajax.data.decoding.scale import EIGHT_BITS, PixelScale
 from aajax.data.splits.manifest import Manifest
+from aajax.distributed.forecast import flops_of
 from aajax.distributed.hosts import on_leader
 from aajax.errors import InputError, short_repr
 from aajax.files import PathLike
@@ -44,7 +45,7 @@ from aajax.transforms.preprocessing import Preprocessing
 # differ tenfold in that size, so the rate is a share of it. Transformers need a smaller share.
 _RELATIVE_RATE = {"convolutional": 0.005, "transformer": 0.001}
 _LOGIT_STEP = 1.2  # the most that one step of the new head changes a logit
-_MEASURED_IMAGES = _BATCH = 8
+_MEASURED_IMAGES = 8  # for the head's rate
 _LEAST_CONTRAST = 0.25  # of the images that the weights were trained on
 _HEADS = (HEAD, "auxiliary_head")  # the layers whose shapes depend on the classes
 
@@ -117,9 +118,8 @@ class Weights:
         It counts an accelerator's program, because a CPU's saves multiplications with more copying.
         """
         images = jax.ShapeDtypeStruct((1, size, size, len(self.inputs.mean)), jnp.float32)
-        traced = jax.jit(partial(self.build(0).apply, train=False)).trace(self.variables, images)
-        counts: Any = traced.lower(lowering_platforms=("tpu",)).cost_analysis()
-        return counts["flops"]
+        forward = partial(self.build(0).apply, train=False)
+        return flops_of(forward, self.variables, images, platform="tpu")
 
     def images_of(self, split: Split, size: int) -> np.ndarray:
         """Returns a split's images as a fine-tune of this size scores them."""
@@ -138,7 +138,7 @@ class Weights:
     def _in_batches(self, function: Any, images: np.ndarray) -> np.ndarray:
         """Batches have one size, so that they compile once. Small ones compile sooner on a CPU."""
         count, variables = len(images), jax.device_put(self.variables)
-        size = _BATCH if count > _MEASURED_IMAGES else 2
+        size = 8 if count > _MEASURED_IMAGES else 2
         rows = np.arange(count + -count % size).reshape(-1, size) % count
         return np.concatenate([function(variables, images[each]) for each in rows])[:count]
 
@@ -178,10 +178,8 @@ class Weights:
 
     @cached_property
     def _summaries(self) -> Any:
-        model, standardize = (
-            self.build(0),
-            Preprocessing(self.inputs.mean, self.inputs.std).standardize,
-        )
+        model = self.build(0)
+        standardize = Preprocessing(self.inputs.mean, self.inputs.std).standardize
         return jax.jit(
             lambda variables, x: logits_and_summaries(model, variables, standardize(x))[1]
         )
