@@ -74,7 +74,18 @@ def batch_norm(x: jax.Array, train: bool, epsilon: float = 1e-5, scale: float = 
 
 
 def max_pool(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
-    return nn.max_pool(x, (size, size), (stride, stride), _sides(padding))
+    """A CPU finds the same maxima sooner one axis at a time, but their gradient later."""
+
+    def at_once(x: jax.Array) -> jax.Array:
+        return nn.max_pool(x, (size, size), (stride, stride), _sides(padding))
+
+    @jax.custom_jvp
+    def by_axis(x: jax.Array) -> jax.Array:
+        x = nn.max_pool(x, (1, size), (1, stride), _sides(padding, rows=False))
+        return nn.max_pool(x, (size, 1), (stride, 1), _sides(padding, columns=False))
+
+    by_axis.defjvp(lambda *inputs: jax.jvp(at_once, *inputs))
+    return jax.lax.platform_dependent(x, cpu=by_axis, default=at_once)
 
 
 def average_pool(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
@@ -88,8 +99,12 @@ def average_pool(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.
     ).astype(x.dtype)
 
 
-def _sides(padding: Padding) -> str | list[tuple[int, int]]:
-    return padding if isinstance(padding, str) else [(padding, padding)] * 2
+def _sides(
+    padding: Padding, rows: bool = True, columns: bool = True
+) -> str | list[tuple[int, int]]:
+    if isinstance(padding, str):
+        return padding
+    return [(padding, padding) if is_padded else (0, 0) for is_padded in (rows, columns)]
 
 
 def scale_images(x: jax.Array, factors: jax.Array) -> jax.Array:

@@ -57,12 +57,16 @@ class DataParallelStep:
     ) -> None:
         self._layout, self._cluster = layout, cluster.at_most(layout.devices)
         init_key, key = jax.random.split(jax.random.key(seed))
+        # As an argument, it lets a run with another seed find the step in the compilation cache.
+        self.key_data = np.asarray(jax.random.key_data(key))
 
         def init(_: jax.Array) -> TrainState:
             return train_step.init(init_key, image_shape)
 
-        def compute_grads(state: TrainState, batch: Any, groups: jax.Array) -> StepOutput:
-            images, labels, *offsets = batch
+        def compute_grads(
+            state: TrainState, batch: Any, groups: jax.Array, key_data: jax.Array
+        ) -> StepOutput:
+            (images, labels, *offsets), key = batch, jax.random.wrap_key_data(key_data)
             return train_step.compute_grads(state, images, labels, groups, policy, key, *offsets)
 
         def add(total: StepOutput, output: StepOutput) -> StepOutput:
@@ -82,7 +86,7 @@ class DataParallelStep:
             lambda v, _: train_step.init_from(v), in_axes=(None, 0), out_axes=None
         )
         self._place = pmap(lambda state, _: state, in_axes=(None, 0), out_axes=None)
-        self.compute_grads = pmap(compute_grads, in_axes=(None, 0, 0))
+        self.compute_grads = pmap(compute_grads, in_axes=(None, 0, 0, None))
         self.add = pmap(add, donate_argnums=0)
         self.update = pmap(update, in_axes=(None, 0), out_axes=None, donate_argnums=0)
 
@@ -105,7 +109,7 @@ class DataParallelStep:
         groups = np.arange(cluster.hosts * math.prod(shape), dtype=np.int32).reshape(-1, *shape)
         total = None
         for *arrays, numbers in zip(*parts, groups[cluster.host], strict=True):
-            output = self.compute_grads(state, type(batch)(*arrays), numbers)
+            output = self.compute_grads(state, type(batch)(*arrays), numbers, self.key_data)
             if total is not None:
                 # Every queued call holds a set of gradients, so stay only one call ahead.
                 output = self.add(jax.block_until_ready(total), output)

@@ -66,7 +66,8 @@ def step_program(plan: TrainPlan) -> Program:
     if plan.target:
         offsets: Any = jax.ShapeDtypeStruct((*shape, len(plan.inputs.class_names)), jnp.float32)
         batch = OffsetExamples(batch.images, batch.labels, offsets)
-    inputs = state, batch, jax.ShapeDtypeStruct(shape[:2], jnp.int32)
+    groups = jax.ShapeDtypeStruct(shape[:2], jnp.int32)
+    inputs = state, batch, groups, shapes_of(plan.parallel_step.key_data)
     # The step takes neither the optimizer's state nor the sum of the earlier gradients.
     resident = bytes_of((state.opt_state, state.ema)) + bytes_of(_output(plan)) * (parts > 1)
     calls = plan.train_step.total_steps * parts

@@ -22,6 +22,15 @@ def test_pools_ignore_their_padding(pool, reduce, padding, rows, columns):
     np.testing.assert_allclose(pool(IMAGES, 3, 2, padding), reduce(windows, (4, 5)), atol=1e-6)
 
 
+def test_max_pool_sends_its_gradient_to_each_maximum():
+    expected = np.zeros_like(IMAGES)
+    for image, top, left, channel in np.ndindex(2, 2, 2, 3):
+        window = np.s_[image, 2 * top : 2 * top + 3, 2 * left : 2 * left + 3, channel]
+        expected[window] += IMAGES[window] == IMAGES[window].max()
+    gradient = jax.vmap(jax.grad(lambda x: max_pool(x[None], 3, 2, "VALID").sum()))(IMAGES)
+    np.testing.assert_array_equal(gradient, expected)
+
+
 def test_factorized_conv_reads_even_pixels_then_odd_ones():
     class Halve(nn.Module):
         @nn.compact

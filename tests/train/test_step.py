@@ -76,6 +76,19 @@ def test_offsets_change_the_loss_and_leave_a_class_without_a_share_alone():
 
 
 @pytest.mark.integration
+def test_seeds_share_one_program_and_draw_differently():
+    noisy = Preprocessing((0.0,) * 3, (1.0,) * 3, cutout=6)
+    train_step = TrainStep(TwoHeads(), noisy, OptimizerConfig(1, 32, 0.1, 0.0), 3)
+    batch, programs, losses = jax.tree.map(lambda x: x[None, None], BATCH), set(), set()
+    for seed in (0, 1):
+        layout = Layout(accumulation_steps=1, devices=1, groups=1, group_size=32)
+        step = DataParallelStep(train_step, (12, 12, 3), None, seed, layout, Cluster.found())
+        inputs = step.start(), batch, np.zeros((1, 1), np.int32), step.key_data
+        programs.add(step.compute_grads.lower(*inputs).as_text())
+        losses.add(float(step(step.start(), BATCH)[1]))
+    assert (len(programs), len(losses)) == (1, 2)
+
+
 def test_devices_and_accumulation_do_not_change_the_experiment():
     baseline = Preprocessing((0.5,) * 3, (0.25,) * 3, flip=True, pad=2, cutout=4)
     train_step = TrainStep(build_model("small", 3), baseline, OptimizerConfig(1, 32, 0.1, 1e-3), 3)
