@@ -90,6 +90,8 @@ class PrintedProgress(Progress):
         left = ""
         if rate := self._rate(position):
             seconds = min((self._total - position) / rate, self._end - now)
+            if position >= self._total and self._end < math.inf:  # The total was too low a guess.
+                seconds = self._end - now
             left = f", {tqdm.format_interval(max(seconds, 0))} left"
         if self._is_terminal:
             self._draw = self._draw or tqdm.status_printer(sys.stdout)

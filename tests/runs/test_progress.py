@@ -9,12 +9,12 @@ from aajax.cli.console import Console
 from aajax.runs.progress import duration
 
 
-def run_a_stage(monkeypatch, **limit):
+def run_a_stage(monkeypatch, total=10, **limit):
     """Ten units of 20 seconds, of which two were done before."""
     clock = [0.0]
     monkeypatch.setattr(aajax.runs.progress.time, "monotonic", lambda: clock[0])
     console = Console()
-    console.begin("train", 10, "steps", done=2, **limit)
+    console.begin("train", total, "steps", done=2, **limit)
     clock[0] += 500  # compiling
     for _ in range(8):
         clock[0] += 20
@@ -31,6 +31,11 @@ def test_plain_lines_give_speed_and_time_left(monkeypatch, capsys):
 def test_the_time_left_stays_within_a_stages_limit(monkeypatch, capsys):
     run_a_stage(monkeypatch, limit=590)
     assert capsys.readouterr().out.splitlines()[2].endswith(", 00:30 left")
+
+
+def test_past_a_guessed_total_the_time_left_is_the_limits(monkeypatch, capsys):
+    run_a_stage(monkeypatch, total=4, limit=700)
+    assert capsys.readouterr().out.splitlines()[-1].endswith(", 00:40 left")
 
 
 def test_a_terminal_gets_one_changing_line(monkeypatch, capsys):
