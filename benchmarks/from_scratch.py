@@ -1,8 +1,8 @@
 """Do `search` and `train` work together on photos? python benchmarks/from_scratch.py FOLDER ...
 
 Each folder has train/, val/ and test/. It runs the two commands with their defaults, and then the
-same training with only flips. It prints the times beside those that the plans gave. A command that
-has finished is not run again.
+same training without a search: with only flips, and with crops and flips. It prints the times
+beside those that the plans gave. A command that has finished is not run again.
 """
 
 import argparse
@@ -65,7 +65,9 @@ def row_of(folder: Path, shape: str, flags: argparse.Namespace) -> list[str]:
     )
     train = timed("train.py", runs / "found", data, f"--policy={runs / 'search'}")
     timed("train.py", runs / "flips", data, f"--policy={flips}", "--preprocessing=none")
-    scores = (load_model(runs / name).metrics["test"]["top1"] for name in ("found", "flips"))
+    timed("train.py", runs / "crops", data, "--flip", "--policy=none")
+    names = "found", "flips", "crops"
+    scores = (load_model(runs / name).metrics["test"]["top1"] for name in names)
     times = (f"{each['took']:.1f} ({each['planned']:.1f})" for each in (search, train))
     return [f"{folder.name}, {shape}", *times, *(f"{100 * each:.1f}" for each in scores)]
 
@@ -77,7 +79,8 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES[:1])
     parser.add_argument("--budget", default="10m", help="of the search")
     flags = parser.parse_args()
-    print("| Data | Search, minutes (planned) | Training, minutes (planned) | Found | Only flips |")
+    times = "Search, minutes (planned) | Training, minutes (planned)"
+    print(f"| Data | {times} | Found | Only flips | Crops and flips |")
     for folder in flags.folders:
         for shape in flags.shapes:
             print(f"| {' | '.join(row_of(folder, shape, flags))} |", flush=True)
