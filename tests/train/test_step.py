@@ -89,6 +89,7 @@ def test_seeds_share_one_program_and_draw_differently():
     assert (len(programs), len(losses)) == (1, 2)
 
 
+@pytest.mark.integration
 def test_devices_and_accumulation_do_not_change_the_experiment():
     baseline = Preprocessing((0.5,) * 3, (0.25,) * 3, flip=True, pad=2, cutout=4)
     train_step = TrainStep(build_model("small", 3), baseline, OptimizerConfig(1, 32, 0.1, 1e-3), 3)
