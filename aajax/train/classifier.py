@@ -242,9 +242,11 @@ class Classifier:
         return gather
 
     def _logits(self, variables: Variables, inputs: jax.Array) -> jax.Array:
-        if self.after_block:
-            return logits_after(self.after_block, self.model, variables, inputs, self.image_shape)
-        return logits_of(self.model, self.preprocessing, variables, inputs)
+        if not self.after_block:
+            return logits_of(self.model, self.preprocessing, variables, inputs)
+        images = jnp.zeros((len(inputs), *self.image_shape), self.scale.dtype)
+        blank = self.preprocessing.standardize(images)
+        return logits_after(self.after_block, self.model, variables, inputs, blank)
 
     @cached_property
     def _answers(self) -> Any:

@@ -21,11 +21,11 @@ def output_of(block: str, model: nn.Module, variables: Variables, inputs: jax.Ar
 
 
 def logits_after(
-    block: str, model: nn.Module, variables: Variables, output: jax.Array, shape: tuple[int, ...]
+    block: str, model: nn.Module, variables: Variables, output: jax.Array, blank: jax.Array
 ) -> jax.Array:
-    """Goes on from what `output_of` gave for images of that shape.
+    """Goes on from what `output_of` gave for inputs of the shape and type of `blank`.
 
-    The model gets blank images. Under jit, the blocks that see them are not computed.
+    The model gets `blank`. Under jit, the blocks that see it are not computed.
     """
 
     def replace_output(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
@@ -33,4 +33,4 @@ def logits_after(
         return output if is_block else call(*arguments, **keywords)
 
     with nn.intercept_methods(replace_output):
-        return jnp.asarray(model.apply(variables, jnp.zeros((len(output), *shape)), train=False))
+        return jnp.asarray(model.apply(variables, blank, train=False))
