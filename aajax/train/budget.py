@@ -30,7 +30,7 @@ _LEAST_SHARE = 0.5  # of the epochs. If fewer fit, the images get smaller
 _CLOSE_ENOUGH = 0.85  # of the epochs that fit. A new length would have to compile again
 _QUICKEST = 3  # times the speed of a slow device
 _SLOWDOWN = 1.05  # a long run is allowed to be this much slower than its timing
-_MOST_TIMED_STEPS = 200
+_TIMED_SECONDS, _MOST_TIMED_STEPS = 3, 200
 _LEAST_SIDE, _LEAST_PRETRAINED_SIDE = 32, 64
 
 
@@ -135,7 +135,7 @@ def _seconds(plan: TrainPlan, epochs: int, timing: Timing) -> float:
 def _timed(plan: TrainPlan, clock: Clock) -> Timing:
     """Takes real steps, and throws their result away. Every host gets the leader's figures."""
     with closing(plan.batches(plan.train_images, 0, 0, plan.config.balance)) as batches:
-        state, earlier, pace = plan.first_state(), None, Pace(clock)
+        state, earlier, pace = plan.first_state(), None, Pace(clock, _TIMED_SECONDS)
         for _ in range(_MOST_TIMED_STEPS):
             state, loss = plan.parallel_step(state, _as_in_training(next(batches), plan))
             jax.block_until_ready(loss if earlier is None else earlier)

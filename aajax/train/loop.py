@@ -27,6 +27,7 @@ from aajax.train.step import TrainState, Variables
 from aajax.train.workdir import CHECKPOINT_SHARE, Best, TrainWorkdir
 
 LOG_STEPS = 100  # and at the end of every epoch
+_TIMED_SECONDS = 12  # for the plan. The first two or so are slower than the rest
 
 
 class Trainer:
@@ -36,7 +37,7 @@ class Trainer:
         self, plan: TrainPlan, workdir: TrainWorkdir, progress: Progress, clock: Clock
     ) -> None:
         self._plan, self._workdir, self._progress, self._clock = plan, workdir, progress, clock
-        self._pace: Pace | None = Pace(clock)  # until the time is announced
+        self._pace: Pace | None = Pace(clock, _TIMED_SECONDS)  # until the time is announced
         self._score = HeldOutScorer(plan)
         self._scores_at: dict[int, SplitScores] = {}  # on the validation images, by step
         self._next_save = 0.0

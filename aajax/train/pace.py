@@ -11,15 +11,15 @@ from aajax.train.sizing import PASSES
 from aajax.train.workdir import CHECKPOINT_SHARE
 
 _COMPILED = 2  # steps that are not timed. The second may begin before the first is noted
-_TIMED_SECONDS, _TIMED_STEPS = 3.0, 6
+_TIMED_STEPS, _MOST_SECONDS = 6, 30
 _SUMMARIZED = 256  # training images, at the end of a run
 
 
 class Pace:
-    """Times steps, from the first one on. Call `note` after each, and `resume` after a pause."""
+    """Times `enough` seconds of steps. Call `note` after each, and `resume` after a pause."""
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock, self._since = clock, clock()
+    def __init__(self, clock: Clock, enough: float) -> None:
+        self._clock, self._since, self._enough = clock, clock(), enough
         self._seconds: list[float] = []
 
     def resume(self) -> None:
@@ -31,8 +31,9 @@ class Pace:
 
     @property
     def is_known(self) -> bool:
+        """The last step does not count, or timing would tend to end on one that seems long."""
         timed = self._seconds[_COMPILED:]
-        return sum(timed) >= _TIMED_SECONDS * (1 if len(timed) >= _TIMED_STEPS else 10)
+        return sum(timed[:-1]) >= (self._enough if len(timed) >= _TIMED_STEPS else _MOST_SECONDS)
 
     @property
     def step(self) -> float:

@@ -31,10 +31,12 @@ class Said(Progress):
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
     """A step takes `seconds` at 64 pixels, and in proportion to the pixels otherwise."""
-    machine, step = SimpleNamespace(now=0.0, seconds=1.0, said=Said()), DataParallelStep.__call__
+    machine = SimpleNamespace(now=0.0, seconds=1.0, warm_at=0, said=Said())
+    step = DataParallelStep.__call__
 
     def timed(self, state, batch):
-        machine.now += machine.seconds * (batch.images.shape[1] / 64) ** 2
+        slowdown = 1.5 if machine.now < machine.warm_at else 1
+        machine.now += slowdown * machine.seconds * (batch.images.shape[1] / 64) ** 2
         return step(self, state, batch)
 
     def run(**options):
@@ -51,6 +53,13 @@ def test_the_plan_says_how_long_a_run_takes(machine):
     machine.train(epochs=40)
     (planned,) = re.findall(r"time +about (\d+) seconds", machine.said.text)
     assert (machine.now, int(planned)) == (80, pytest.approx(80, rel=0.1))
+
+
+def test_the_plan_is_not_misled_by_a_slow_start(machine):
+    machine.seconds, machine.warm_at = 0.25, 3
+    machine.train(epochs=100)
+    (planned,) = re.findall(r"time +about (\d+) seconds", machine.said.text)
+    assert (machine.now, int(planned)) == (51, pytest.approx(51, rel=0.15))
 
 
 def test_a_budget_shortens_the_run_and_the_run_keeps_that_length(machine):
