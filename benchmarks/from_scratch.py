@@ -6,6 +6,7 @@ beside those that the plans gave. A command that has finished is not run again.
 """
 
 import argparse
+import io
 import json
 import re
 import subprocess
@@ -38,7 +39,9 @@ def reshaped(folder: Path, shape: str, copy: Path) -> Path:
             size = round(side * aspect), round(side / aspect)
         if not (path := copy / file.relative_to(folder).with_suffix(".png")).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            Image.open(file).convert("RGB").resize(size, Image.Resampling.BICUBIC).save(path)
+            image = Image.open(file).convert("RGB").resize(size, Image.Resampling.BICUBIC)
+            image.save(png := io.BytesIO(), "PNG")
+            write_atomically(path, png.getvalue())
     return copy
 
 
